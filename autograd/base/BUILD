@@ -1,0 +1,27 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "base",
+    srcs = [
+        "types.cc",
+        "window.cc",
+    ],
+    hdrs = [
+        "random.h",
+        "status.h",
+        "types.h",
+        "window.h",
+    ],
+    deps = ["//third_party:absl"],
+)
+
+cc_library(
+    name = "testing",
+    testonly = True,
+    hdrs = ["testing.h"],
+    deps = [
+        ":base",
+        "//third_party:absl",
+        "//third_party:gtest",
+    ],
+)
