@@ -1,0 +1,53 @@
+// Causal grouped-query attention, in tiles: scratch is linear in the sequence length.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/cpu/math/thread_pool.h"
+
+namespace weft {
+
+// q, out and their gradients: [batch, queries, key_heads, group, head_dim].
+// k, v and their gradients:   [batch, keys, key_heads, head_dim].
+// lse and row_bits:           [batch, queries, key_heads, group].
+struct AttentionShape {
+  int64_t batch = 0;
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t key_heads = 0;
+  int64_t group = 1;
+  int64_t head_dim = 0;
+};
+
+// Query i of sequence b sees the keys j with first_keys[b, i] <= j <= positions[i]. Both may hold
+// any values, in any order. A query that sees no key gives out 0, lse -inf and no gradient.
+// A hidden key has weight 0, so as in a plain product a value that is not finite can spread to the
+// other positions of its sequence and key head.
+struct AttentionInputs {
+  const float* q = nullptr;
+  const float* k = nullptr;
+  const float* v = nullptr;
+  float scale = 1;                      // Multiplies the scores.
+  const int32_t* positions = nullptr;   // [queries]
+  const int32_t* first_keys = nullptr;  // [batch, queries]; null means 0.
+
+  // A row keeps the probability of key j iff DropoutKeeps(DerivedBits(row_bits[row], j), rate),
+  // scaled by 1 / (1 - rate). There is no dropout if the rate is 0 or row_bits is null.
+  float dropout_rate = 0;
+  const int32_t* row_bits = nullptr;
+};
+
+int64_t AttentionWorkspaceBytes(const AttentionShape& shape, int threads);
+
+// lse is the log-sum-exp of each row's scaled scores, before dropout. out may be q.
+void Attention(ThreadPool& pool, const AttentionShape& shape, const AttentionInputs& inputs,
+               float* out, float* lse, void* workspace);
+
+int64_t AttentionGradWorkspaceBytes(const AttentionShape& shape, int threads);
+
+// out and lse are what Attention gave. dq may be q, out or d_out; dk may be k; dv may be v.
+void AttentionGrad(ThreadPool& pool, const AttentionShape& shape, const AttentionInputs& inputs,
+                   const float* out, const float* lse, const float* d_out, float* dq, float* dk,
+                   float* dv, void* workspace);
+
+}  // namespace weft
