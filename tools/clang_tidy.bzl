@@ -1,0 +1,95 @@
+"""Runs clang-tidy as one cached action per file: ./bazelw build --config=tidy TARGETS."""
+
+load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
+load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@deps//:paths.bzl", "PREFIX")
+load("@weft_dev//:paths.bzl", "DEV_PREFIX")
+
+# Quiet unless there is a finding, whose path then loses the sandbox's prefix.
+_COMMAND = 'log=$1; shift; "$@" >"$log" 2>&1 || { sed -E "s|^$PWD/(\\./)?||" "$log"; exit 1; }'
+
+def _stem(file):
+    return file.path.rpartition(".")[0]
+
+def _files_to_check(rule):
+    """Sources, and the headers that no source of the same name brings along."""
+    files = getattr(rule.files, "srcs", []) + getattr(rule.files, "hdrs", [])
+    files = [file for file in files if file.is_source]
+    sources = [file for file in files if file.extension == "cc"]
+    covered = [_stem(file) for file in sources]
+
+    # Highway's -inl.h files make sense only inside the sources that include them.
+    return sources + [
+        file
+        for file in files
+        if file.extension == "h" and _stem(file) not in covered and not file.path.endswith("-inl.h")
+    ]
+
+def _compiler_flags(ctx, context):
+    toolchain = find_cpp_toolchain(ctx)
+    features = cc_common.configure_features(
+        ctx = ctx,
+        cc_toolchain = toolchain,
+        requested_features = ctx.features,
+        unsupported_features = ctx.disabled_features + ["layering_check", "module_maps"],
+    )
+    copts = [flag for copt in getattr(ctx.rule.attr, "copts", []) for flag in ctx.tokenize(copt)]
+    variables = cc_common.create_compile_variables(
+        cc_toolchain = toolchain,
+        feature_configuration = features,
+        include_directories = context.includes,
+        preprocessor_defines = depset(
+            getattr(ctx.rule.attr, "local_defines", []),
+            transitive = [context.defines],
+        ),
+        quote_include_directories = context.quote_includes,
+        system_include_directories = context.system_includes,
+        user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + copts,
+    )
+    return cc_common.get_memory_inefficient_command_line(
+        action_name = ACTION_NAMES.cpp_compile,
+        feature_configuration = features,
+        variables = variables,
+    )
+
+def _clang_tidy_impl(target, ctx):
+    if not ctx.rule.kind.startswith("cc_") or CcInfo not in target:
+        return []
+    private_deps = getattr(ctx.rule.attr, "implementation_deps", [])
+    context = cc_common.merge_compilation_contexts(
+        compilation_contexts = [t[CcInfo].compilation_context for t in [target] + private_deps],
+    )
+
+    # This clang-tidy lives apart from the compiler, whose standard library it has to read.
+    # Compiler warnings are the build's business.
+    flags = _compiler_flags(ctx, context) + ["--gcc-toolchain=" + PREFIX, "-w", "-xc++"]
+    logs = []
+    for file in _files_to_check(ctx.rule):
+        log = ctx.actions.declare_file("_tidy/%s/%s.log" % (ctx.label.name, file.short_path))
+        ctx.actions.run_shell(
+            inputs = depset([file, ctx.file._config], transitive = [context.headers]),
+            outputs = [log],
+            command = _COMMAND,
+            arguments = [
+                log.path,
+                DEV_PREFIX + "/bin/clang-tidy",
+                "--quiet",
+                "--config-file=" + ctx.file._config.path,
+                file.path,
+                "--",
+            ] + flags,
+            mnemonic = "ClangTidy",
+            progress_message = "Linting " + file.short_path,
+        )
+        logs.append(log)
+    return [OutputGroupInfo(clang_tidy = depset(logs))]
+
+clang_tidy = aspect(
+    implementation = _clang_tidy_impl,
+    attrs = {
+        "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+    },
+    fragments = ["cpp"],
+    toolchains = use_cpp_toolchain(),
+)
