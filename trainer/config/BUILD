@@ -1,0 +1,47 @@
+package(default_visibility = ["//trainer:__subpackages__"])
+
+cc_library(
+    name = "config",
+    srcs = [
+        "keys.cc",
+        "keys.h",
+        "run_config.cc",
+    ],
+    hdrs = ["run_config.h"],
+    deps = [
+        ":toml",
+        "//autograd/base",
+        "//third_party:absl",
+        "//trainer/io:file",
+        "//trainer/io:json",
+    ],
+)
+
+cc_library(
+    name = "toml",
+    srcs = ["toml.cc"],
+    hdrs = ["toml.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:toml",
+        "//trainer/io:json",
+    ],
+)
+
+cc_test(
+    name = "config_test",
+    size = "small",
+    srcs = ["config_test.cc"],
+    deps = [
+        ":config",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+        "//trainer/io:file",
+        "//trainer/io:testing",
+    ],
+)

@@ -1,0 +1,129 @@
+// The settings of a run. Structs and fields are named as the sections and keys of the run file,
+// which docs/run-file.md describes. The defaults are here.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+// What to do with a row of data that is longer than a sequence.
+enum class Overflow : uint8_t { kError, kTruncate, kDrop };
+
+struct RunConfig {
+  struct Model {
+    enum class Init : uint8_t { kAuto, kRandom };
+
+    std::string path;
+    Init init = Init::kAuto;
+    std::vector<std::string> freeze;  // Globs over Hugging Face parameter names.
+  } model;
+
+  struct Data {
+    std::vector<std::string> train;  // Files or globs.
+    std::vector<std::string> valid;
+    bool shuffle = true;
+    bool pack = false;
+    Overflow overflow = Overflow::kError;
+  } data;
+
+  struct Train {
+    enum class Device : uint8_t { kAuto, kCpu, kCuda };
+    enum class Precision : uint8_t { kAuto, kFloat32, kBFloat16 };
+    enum class Recompute : uint8_t { kNone, kFull, kAuto };
+
+    int64_t steps = 100;
+    std::optional<double> epochs;  // If set, it takes the place of `steps`: see TotalSteps.
+    double max_minutes = 0;
+    int64_t stop_after = 0;
+    int64_t batch = 8;
+    int64_t seq_len = 256;
+    int microbatches = 1;
+    int64_t seed = 0;
+    Device device = Device::kAuto;
+    Precision dtype = Precision::kAuto;
+    int threads = 0;  // Per rank; 0 shares out the cores.
+    Recompute recompute = Recompute::kNone;
+    std::optional<int64_t> memory_limit;  // Bytes per rank; unset for "auto".
+  } train;
+
+  struct Optim {
+    enum class Name : uint8_t { kAdamW, kSgd };
+    enum class Schedule : uint8_t { kConstant, kCosine, kLinear };
+
+    Name name = Name::kAdamW;
+    double lr = 3e-4;
+    double min_lr = 0;
+    Schedule schedule = Schedule::kConstant;
+    int64_t warmup_steps = 0;
+    std::array<double, 2> betas = {0.9, 0.95};
+    double eps = 1e-8;
+    double weight_decay = 0.1;
+    double clip_norm = 1;  // 0: off.
+  } optim;
+
+  struct Parallel {
+    enum class Overlap : uint8_t { kNone, kStep, kFull };
+
+    std::optional<int> dp;  // If unset: whatever fills a launcher's ranks, or else 1.
+    int tp = 1;
+    int cp = 1;
+    int pp = 1;
+    bool sequence_parallel = false;
+    int zero = 0;
+    int zero_group = 0;
+    std::vector<std::string> offload;
+    std::string schedule = "1f1b";
+    int chunks = 1;
+    Overlap overlap = Overlap::kFull;
+    int auto_ranks = 0;
+    bool processes = false;
+    double timeout_s = 300;
+  } parallel;
+
+  struct Checkpoint {
+    int64_t every = 0;
+    double every_minutes = 30;
+    int64_t keep = 3;
+    int64_t keep_every = 0;
+    std::string from;
+  } checkpoint;
+
+  struct Eval {
+    int64_t every = 0;
+    int64_t max_batches = 0;
+  } eval;
+
+  struct Output {
+    std::string dir = "runs/run";  // A run file's default is runs/<its name>, beside it.
+    bool trace = false;
+  } output;
+
+  struct Debug {
+    double link_mb_per_s = 0;
+  } debug;
+};
+
+// Reads a TOML run file, then `flags` of the form --section.key=value, which win over it, and
+// validates the result. `path` and the paths in flags are relative to where the user stands, those
+// in the file to the file; all come back absolute.
+absl::StatusOr<RunConfig> LoadRunConfig(const std::string& path,
+                                        std::span<const std::string> flags = {});
+
+// Holds a config that was built in code to the same rules as one that was loaded.
+absl::Status ValidateRunConfig(const RunConfig& config);
+
+// `steps`, or the fewest steps that cover `epochs` passes over `num_sequences`.
+int64_t TotalSteps(const RunConfig::Train& train, int64_t num_sequences);
+
+// The rate of `step`, counted from 1, in a run of `steps`.
+double LearningRate(const RunConfig::Optim& optim, int64_t step, int64_t steps);
+
+}  // namespace weft

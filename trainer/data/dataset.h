@@ -1,0 +1,73 @@
+// Training data as an endless, fixed order of sequences. docs/formats.md lists the kinds of file.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "trainer/config/run_config.h"
+
+namespace weft {
+
+// The target of a position that adds nothing to the loss.
+inline constexpr int32_t kUnscoredTarget = -100;
+
+struct DatasetOptions {
+  std::vector<std::string> files;  // Files or globs.
+  int64_t seq_len = 0;
+  int64_t vocab_size = 0;
+  bool shuffle = true;
+  uint64_t seed = 0;
+  Overflow overflow = Overflow::kError;
+  bool has_tokenizer = false;        // If so, text is refused rather than read as bytes.
+  std::optional<int32_t> eos_token;  // Ends each JSONL text and completion.
+};
+
+class SequenceSource;
+
+// Positions count sequences from the start of the run, on through the epochs: step s (from 1) reads
+// `batch` of them from (s - 1) * batch. What a position holds depends on nothing that was read
+// before. Thread-safe; copies share the open files.
+class Dataset {
+ public:
+  static absl::StatusOr<Dataset> Open(const DatasetOptions& options);
+
+  // In one epoch. At least 1.
+  int64_t num_sequences() const { return ends_.back(); }
+
+  // What the globs matched, in the order read.
+  const std::vector<std::string>& files() const { return files_; }
+
+  // Rows that were longer than a sequence, and so were truncated or dropped.
+  int64_t num_long_rows() const { return num_long_rows_; }
+
+  // Writes the sequences at `count` positions from `first` as two [count, seq_len] arrays. Targets
+  // are already shifted. Padding has input 0 and kUnscoredTarget. Fails on a token outside the
+  // vocabulary.
+  absl::Status Fill(int64_t first, int64_t count, std::span<int32_t> inputs,
+                    std::span<int32_t> targets) const;
+
+  // Fails if Fill would for any of these positions. Reads at most one epoch.
+  absl::Status Check(int64_t first, int64_t count) const;
+
+ private:
+  Dataset() = default;
+
+  absl::Status OpenSources();
+  void Add(std::shared_ptr<const SequenceSource> source);
+  int64_t IndexAt(int64_t position) const;
+  absl::Status Read(int64_t index, std::span<int32_t> inputs, std::span<int32_t> targets) const;
+
+  DatasetOptions options_;
+  std::vector<std::string> files_;
+  std::vector<std::shared_ptr<const SequenceSource>> sources_;
+  std::vector<int64_t> ends_;  // Sequences up to and including each source.
+  int64_t num_long_rows_ = 0;
+};
+
+}  // namespace weft

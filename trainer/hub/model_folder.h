@@ -1,0 +1,65 @@
+// Hugging Face model folders: config.json, weights in safetensors, and a tokenizer.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "autograd/base/types.h"
+#include "autograd/base/window.h"
+#include "trainer/hub/model_config.h"
+#include "trainer/io/json.h"
+#include "trainer/io/safetensors.h"
+
+namespace weft {
+
+// Tensors go by the names that `transformers` gives the parameters of the causal language model,
+// such as "transformer.h.0.ln_1.weight", however the files spell them. Thread-safe.
+class ModelFolder {
+ public:
+  // Weights in a format that cannot be read are an error, unless `ignore_weights` is set.
+  static absl::StatusOr<ModelFolder> Open(const std::string& path, bool ignore_weights = false);
+
+  const std::string& path() const { return path_; }
+  const ModelConfig& config() const { return config_; }
+  const Json& config_json() const { return config_json_; }
+  bool has_weights() const { return weights_.has_value(); }
+  bool has_tokenizer() const { return has_tokenizer_; }
+
+  // Fails unless the weights hold this tensor, readable and of this shape.
+  absl::Status CheckTensor(std::string_view name, ShapeView shape) const;
+
+  // Reads just `window` of a tensor into `values`, which has the window's size.
+  absl::Status ReadTensor(std::string_view name, const Window& window,
+                          std::span<float> values) const;
+
+ private:
+  ModelFolder() = default;
+
+  absl::Status OpenWeights();
+  absl::Status CheckTiedCopiesAgree() const;
+  absl::StatusOr<std::string> StoredName(std::string_view name) const;
+
+  std::string path_;
+  Json config_json_;
+  ModelConfig config_;
+  std::optional<SafetensorsReader> weights_;
+  bool has_tokenizer_ = false;
+};
+
+// Gives all the values of one tensor, row-major.
+using TensorSource = absl::FunctionRef<absl::StatusOr<std::vector<float>>(const NamedShape&)>;
+
+// Writes `tensors` in float32 as the model folder `path`, with the config, tokenizer files, chat
+// template and generation settings of `source`. Asks `values` for each tensor once, in order.
+// A model already at `path`, which may be `source` itself, is replaced only once the new one is
+// complete. Files there that are no part of a model are kept.
+absl::Status WriteModelFolder(const ModelFolder& source, const std::string& path,
+                              std::span<const NamedShape> tensors, TensorSource values);
+
+}  // namespace weft

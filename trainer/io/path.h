@@ -1,0 +1,44 @@
+// Paths and folders. Unlike std::filesystem, nothing here throws.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+// "folder/name", or `name` alone if it is absolute or `folder` is empty.
+std::string JoinPath(std::string_view folder, std::string_view name);
+std::string_view FolderOf(std::string_view path);    // "a/b.txt" -> "a"; "b.txt" -> ""
+std::string_view FileNameOf(std::string_view path);  // "a/b.txt" -> "b.txt"
+std::string ExtensionOf(std::string_view path);      // "a/b.TXT" -> ".txt"
+std::string_view WithoutExtension(std::string_view path);
+
+// Where the user stands, which under `bazel run` is not where the process does.
+std::string UserFolder();
+
+// A path that a user wrote, taken relative to `base`. A leading "~/" is the home folder.
+std::string ResolvePath(std::string_view path, std::string_view base = UserFolder());
+
+bool PathExists(const std::string& path);  // True for a broken link too.
+bool IsFolder(const std::string& path);    // Follows links.
+
+// The names in a folder, sorted.
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
+
+// Creates any missing parents too. A folder that exists is fine.
+absl::Status CreateFolder(const std::string& path);
+
+absl::Status Rename(const std::string& from, const std::string& to);
+
+// Removes a file, or a folder with all that it holds. A missing path is fine.
+absl::Status RemovePath(const std::string& path);
+
+// "path: cannot <action>: <what errno says>". A wrong path is kNotFound or kInvalidArgument; a
+// fault of the system, such as a full disk, is kUnavailable.
+absl::Status FileError(std::string_view path, std::string_view action, int error_number);
+
+}  // namespace weft

@@ -1,0 +1,78 @@
+// The safetensors format: a JSON header, then the tensors' bytes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "autograd/base/types.h"
+#include "autograd/base/window.h"
+#include "trainer/io/file.h"
+
+namespace weft {
+
+struct NamedShape {
+  std::string name;
+  Shape shape;
+};
+
+// Reads F32, F16 and BF16 tensors as float32. Others may be present, but not read. Thread-safe.
+class SafetensorsReader {
+ public:
+  // `path` is a .safetensors file, or the .json index of several. Checks every header.
+  static absl::StatusOr<SafetensorsReader> Open(const std::string& path);
+
+  std::vector<std::string> Names() const;  // Sorted.
+  bool Contains(std::string_view name) const { return tensors_.contains(name); }
+
+  // Fails unless the tensor is there and can be read.
+  absl::StatusOr<Shape> ShapeOf(std::string_view name) const;
+
+  // Reads just `window` of a tensor into `values`, which has the window's size.
+  absl::Status Read(std::string_view name, const Window& window, std::span<float> values) const;
+
+ private:
+  struct Tensor {
+    std::string dtype;
+    Shape shape;
+    size_t file;     // Which of files_.
+    int64_t offset;  // Bytes from the start of the file.
+  };
+
+  absl::Status AddFile(const std::string& path);
+  absl::Status AddIndexedFiles();
+
+  std::string path_;
+  std::vector<InputFile> files_;
+  std::map<std::string, Tensor, std::less<>> tensors_;
+};
+
+// Writes float32 tensors without holding them: the header first, then their values in order.
+class SafetensorsWriter {
+ public:
+  static absl::StatusOr<SafetensorsWriter> Create(const std::string& path,
+                                                  std::span<const NamedShape> tensors);
+
+  // Writes all the values of the next tensor.
+  absl::Status Append(std::span<const float> values);
+
+  // Gives the file its name, once every tensor is written.
+  absl::Status Commit();
+
+ private:
+  SafetensorsWriter(AtomicFile file, std::span<const NamedShape> tensors)
+      : file_(std::move(file)), tensors_(tensors.begin(), tensors.end()) {}
+
+  AtomicFile file_;
+  std::vector<NamedShape> tensors_;
+  size_t written_ = 0;
+};
+
+}  // namespace weft
