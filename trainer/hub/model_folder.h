@@ -42,8 +42,6 @@ class ModelFolder {
   ModelFolder() = default;
 
   absl::Status OpenWeights();
-  absl::Status CheckTiedCopiesAgree() const;
-  absl::StatusOr<std::string> StoredName(std::string_view name) const;
 
   std::string path_;
   Json config_json_;

@@ -1,0 +1,292 @@
+#include "trainer/config/keys.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "autograd/base/status.h"
+
+namespace weft {
+namespace {
+
+// Keys whose feature does not exist yet. They take their default, and at most one other value.
+struct Limit {
+  std::string_view key;
+  std::string_view reason;  // Completes "this version of Weft ...".
+  std::string_view also_allowed;
+};
+
+constexpr auto kLimits = std::to_array<Limit>({
+    {"data.valid", "does not evaluate"},
+    {"data.pack", "supports only false"},
+    {"train.max_minutes", "writes no checkpoints"},
+    {"train.stop_after", "writes no checkpoints"},
+    {"train.device", R"(supports only "auto" and "cpu")", R"("cpu")"},
+    {"train.dtype", R"(supports only "auto" and "float32")", R"("float32")"},
+    {"train.recompute", R"(supports only "none")"},
+    {"parallel.tp", "supports only 1"},
+    {"parallel.cp", "supports only 1"},
+    {"parallel.pp", "supports only 1"},
+    {"parallel.sequence_parallel", "supports only false"},
+    {"parallel.zero", "supports only 0"},
+    {"parallel.zero_group", "supports only 0"},
+    {"parallel.offload", "supports only []"},
+    {"parallel.schedule", R"(supports only "1f1b")"},
+    {"parallel.chunks", "supports only 1"},
+    {"parallel.overlap", R"(supports only "full")"},
+    {"parallel.auto_ranks", "supports only 0"},
+    {"checkpoint.every", "writes no checkpoints"},
+    {"checkpoint.every_minutes", "writes no checkpoints", "0.0"},
+    {"checkpoint.keep", "writes no checkpoints"},
+    {"checkpoint.keep_every", "writes no checkpoints"},
+    {"checkpoint.from", "reads no checkpoints"},
+    {"eval.every", "does not evaluate"},
+    {"eval.max_batches", "does not evaluate"},
+    {"output.trace", "supports only false"},
+    {"debug.link_mb_per_s", "supports only 0"},
+});
+
+// Upper bounds far above any real run, which keep products of sizes within 64 bits.
+constexpr int64_t kMaxSteps = std::numeric_limits<int32_t>::max();
+constexpr int64_t kMaxExtent = int64_t{1} << 24;
+constexpr int64_t kMaxRanks = int64_t{1} << 16;
+
+template <typename T>
+Json ToJson(const T& value) {
+  return value;
+}
+
+template <typename T>
+Json ToJson(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+// Stores `value`, if there is one.
+template <typename Target, typename T>
+bool Store(Target& target, const std::optional<T>& value) {
+  if (value) target = *value;
+  return value.has_value();
+}
+
+Field Flag(bool& field) {
+  return {"true or false", [&field] { return Json(field); },
+          [&field](const Json& json) { return Store(field, json.boolean()); }};
+}
+
+template <typename T>
+Field Integer(T& field, int64_t low, int64_t high) {
+  return {absl::StrCat("a whole number from ", low, " to ", high),
+          [&field] { return ToJson(field); },
+          [&field, low, high](const Json& json) {
+            const std::optional<int64_t> value = json.integer();
+            return value >= low && value <= high && Store(field, value);
+          }};
+}
+
+template <typename T>
+Field NonNegative(T& field) {
+  return {"a number from 0 to 1e9", [&field] { return ToJson(field); },
+          [&field](const Json& json) {
+            const std::optional<double> value = json.number();
+            return value >= 0 && value <= 1e9 && Store(field, value);
+          }};
+}
+
+template <typename T>
+Field Positive(T& field) {
+  Field result = NonNegative(field);
+  result.expected = "a number above 0, up to 1e9";
+  result.set = [set = result.set](const Json& json) { return json.number() > 0 && set(json); };
+  return result;
+}
+
+Field Betas(std::array<double, 2>& field) {
+  return {.expected = "two numbers, each at least 0 and below 1",
+          .get = [&field] { return Json(Json::Array{field[0], field[1]}); },
+          .set =
+              [&field](const Json& json) {
+                if (json.array() == nullptr || json.array()->size() != 2) return false;
+                for (size_t i = 0; i < 2; ++i) field[i] = (*json.array())[i].number().value_or(-1);
+                return std::ranges::all_of(field,
+                                           [](double beta) { return beta >= 0 && beta < 1; });
+              },
+          .is_list = true};
+}
+
+// A zero would end the string early where the system reads it as a path.
+bool IsText(const Json& json) {
+  return json.string() != nullptr && json.string()->find('\0') == std::string::npos;
+}
+
+bool IsNonEmptyText(const Json& json) { return IsText(json) && !json.string()->empty(); }
+
+Field Text(std::string& field, std::string expected, Field::Kind kind,
+           bool (*accepts)(const Json&)) {
+  return {std::move(expected), [&field] { return Json(field); },
+          [&field, accepts](const Json& json) {
+            if (accepts(json)) field = *json.string();
+            return accepts(json);
+          },
+          kind};
+}
+
+Field Name(std::string& field) {
+  return Text(field, "a name in quotes", Field::Kind::kText, IsNonEmptyText);
+}
+
+Field Path(std::string& field, bool (*accepts)(const Json&) = IsNonEmptyText) {
+  return Text(field, "a path in quotes", Field::Kind::kPath, accepts);
+}
+
+Field List(std::vector<std::string>& field, Field::Kind kind) {
+  return {.expected = "a string or a list of strings, none empty",
+          .get = [&field] { return Json(Json::Array(field.begin(), field.end())); },
+          .set =
+              [&field](const Json& json) {
+                const Json::Array items =
+                    json.array() != nullptr ? *json.array() : Json::Array{json};
+                if (!std::ranges::all_of(items, IsNonEmptyText)) return false;
+                field.clear();
+                for (const Json& item : items) field.push_back(*item.string());
+                return true;
+              },
+          .kind = kind,
+          .is_list = true};
+}
+
+// `names` are in the order of the enumerators.
+template <typename Enum>
+Field Choice(Enum& field, const std::vector<std::string_view>& names) {
+  return {absl::StrCat("one of \"", absl::StrJoin(names, "\", \""), "\""),
+          [&field, names] { return Json(names[static_cast<size_t>(field)]); },
+          [&field, names](const Json& json) {
+            const auto found = std::ranges::find(names, IsText(json) ? *json.string() : "");
+            if (found != names.end()) field = static_cast<Enum>(found - names.begin());
+            return found != names.end();
+          },
+          Field::Kind::kText};
+}
+
+// "6GiB", "1.5 GB" or "4096". As in Slurm and Docker, a bare "G" is binary.
+std::optional<double> ParseBytes(std::string_view text) {
+  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  std::string_view number = lower;
+  const bool is_binary = absl::ConsumeSuffix(&number, "ib");
+  const double base = !is_binary && absl::ConsumeSuffix(&number, "b") ? 1000 : 1024;
+  const size_t power = number.empty() ? 0 : std::string_view("kmgt").find(number.back()) + 1;
+  if (power > 0) number.remove_suffix(1);
+  double count = 0;
+  if ((is_binary && power == 0) || !absl::SimpleAtod(number, &count)) return std::nullopt;
+  return count * std::pow(base, power);
+}
+
+Field Bytes(std::optional<int64_t>& field) {
+  return {R"("auto", a size such as "6GiB", or a count of bytes)",
+          [&field] { return field ? Json(*field) : Json("auto"); },
+          [&field](const Json& json) {
+            field.reset();
+            if (IsText(json) && *json.string() == "auto") return true;
+            const double bytes =
+                (IsText(json) ? ParseBytes(*json.string()) : json.number()).value_or(0);
+            if (bytes >= 1 && bytes <= 0x1p62) field = static_cast<int64_t>(bytes);
+            return field.has_value();
+          }};
+}
+
+bool IsDefault(const Key& key) {
+  RunConfig defaults;
+  const std::vector<Key> keys = KeysOf(defaults);
+  return std::ranges::find(keys, key.name, &Key::name)->field.get().Dump() ==
+         key.field.get().Dump();
+}
+
+}  // namespace
+
+absl::Status Key::Set(const Json& value) const {
+  if (!field.set(value)) {
+    return InvalidArgument(name, " = ", value.Brief(), ": expected ", field.expected);
+  }
+  const auto* const limit = std::ranges::find(kLimits, name, &Limit::key);
+  if (limit == kLimits.end() || IsDefault(*this) || field.get().Dump() == limit->also_allowed) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(name, " = ", value.Brief(), ": this version of Weft ", limit->reason);
+}
+
+std::vector<Key> KeysOf(RunConfig& config) {
+  auto& [model, data, train, optim, parallel, checkpoint, eval, output, debug] = config;
+  return {
+      {"model.path", Path(model.path)},
+      {"model.init", Choice(model.init, {"auto", "random"})},
+      {"model.freeze", List(model.freeze, Field::Kind::kText)},
+
+      {"data.train", List(data.train, Field::Kind::kPath)},
+      {"data.valid", List(data.valid, Field::Kind::kPath)},
+      {"data.shuffle", Flag(data.shuffle)},
+      {"data.pack", Flag(data.pack)},
+      {"data.overflow", Choice(data.overflow, {"error", "truncate", "drop"})},
+
+      {"train.steps", Integer(train.steps, 1, kMaxSteps)},
+      {"train.epochs", Positive(train.epochs)},
+      {"train.max_minutes", NonNegative(train.max_minutes)},
+      {"train.stop_after", Integer(train.stop_after, 0, kMaxSteps)},
+      {"train.batch", Integer(train.batch, 1, kMaxExtent)},
+      {"train.seq_len", Integer(train.seq_len, 1, kMaxExtent)},
+      {"train.microbatches", Integer(train.microbatches, 1, kMaxRanks)},
+      {"train.seed", Integer(train.seed, 0, std::numeric_limits<int64_t>::max())},
+      {"train.device", Choice(train.device, {"auto", "cpu", "cuda"})},
+      {"train.dtype", Choice(train.dtype, {"auto", "float32", "bfloat16"})},
+      {"train.threads", Integer(train.threads, 0, 1024)},
+      {"train.recompute", Choice(train.recompute, {"none", "full", "auto"})},
+      {"train.memory_limit", Bytes(train.memory_limit)},
+
+      {"optim.name", Choice(optim.name, {"adamw", "sgd"})},
+      {"optim.lr", NonNegative(optim.lr)},
+      {"optim.min_lr", NonNegative(optim.min_lr)},
+      {"optim.schedule", Choice(optim.schedule, {"constant", "cosine", "linear"})},
+      {"optim.warmup_steps", Integer(optim.warmup_steps, 0, kMaxSteps)},
+      {"optim.betas", Betas(optim.betas)},
+      {"optim.eps", Positive(optim.eps)},
+      {"optim.weight_decay", NonNegative(optim.weight_decay)},
+      {"optim.clip_norm", NonNegative(optim.clip_norm)},
+
+      {"parallel.dp", Integer(parallel.dp, 1, kMaxRanks)},
+      {"parallel.tp", Integer(parallel.tp, 1, kMaxRanks)},
+      {"parallel.cp", Integer(parallel.cp, 1, kMaxRanks)},
+      {"parallel.pp", Integer(parallel.pp, 1, kMaxRanks)},
+      {"parallel.sequence_parallel", Flag(parallel.sequence_parallel)},
+      {"parallel.zero", Integer(parallel.zero, 0, 3)},
+      {"parallel.zero_group", Integer(parallel.zero_group, 0, kMaxRanks)},
+      {"parallel.offload", List(parallel.offload, Field::Kind::kText)},
+      {"parallel.schedule", Name(parallel.schedule)},
+      {"parallel.chunks", Integer(parallel.chunks, 1, kMaxRanks)},
+      {"parallel.overlap", Choice(parallel.overlap, {"none", "step", "full"})},
+      {"parallel.auto_ranks", Integer(parallel.auto_ranks, 0, kMaxRanks)},
+      {"parallel.processes", Flag(parallel.processes)},
+      {"parallel.timeout_s", Positive(parallel.timeout_s)},
+
+      {"checkpoint.every", Integer(checkpoint.every, 0, kMaxSteps)},
+      {"checkpoint.every_minutes", NonNegative(checkpoint.every_minutes)},
+      {"checkpoint.keep", Integer(checkpoint.keep, 1, kMaxSteps)},
+      {"checkpoint.keep_every", Integer(checkpoint.keep_every, 0, kMaxSteps)},
+      {"checkpoint.from", Path(checkpoint.from, IsText)},
+
+      {"eval.every", Integer(eval.every, 0, kMaxSteps)},
+      {"eval.max_batches", Integer(eval.max_batches, 0, kMaxSteps)},
+
+      {"output.dir", Path(output.dir)},
+      {"output.trace", Flag(output.trace)},
+
+      {"debug.link_mb_per_s", NonNegative(debug.link_mb_per_s)},
+  };
+}
+
+}  // namespace weft

@@ -1,0 +1,226 @@
+#include "trainer/config/run_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <numeric>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "autograd/base/status.h"
+#include "trainer/config/keys.h"
+#include "trainer/config/toml.h"
+#include "trainer/io/json.h"
+#include "trainer/io/path.h"
+#include "trainer/io/text.h"
+
+namespace weft {
+namespace {
+
+std::string_view SectionOf(std::string_view name) { return name.substr(0, name.find('.')); }
+std::string_view LeafOf(std::string_view name) { return name.substr(name.find('.') + 1); }
+
+// The fewest insertions, deletions, changes and swaps of neighbours that turn `a` into `b`.
+int EditDistance(std::string_view a, std::string_view b) {
+  std::vector<std::vector<int>> cost(a.size() + 1, std::vector<int>(b.size() + 1));
+  std::iota(cost[0].begin(), cost[0].end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    cost[i][0] = static_cast<int>(i);
+    for (size_t j = 1; j <= b.size(); ++j) {
+      cost[i][j] = std::min({cost[i - 1][j] + 1, cost[i][j - 1] + 1,
+                             cost[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 1);
+      }
+    }
+  }
+  return cost[a.size()][b.size()];
+}
+
+// From 0 (the same) to 1. "batch_size" is near "batch", and "learning_rate" near its initials.
+double Unlikeness(std::string_view typed, std::string_view known) {
+  const std::string word = absl::AsciiStrToLower(typed.substr(0, 64));
+  if (word == known) return 0;
+  std::string initials;
+  for (const std::string_view part : absl::StrSplit(word, '_')) initials += part.substr(0, 1);
+  const bool is_related = initials == known || word.find(known) != std::string::npos ||
+                          known.find(word) != std::string_view::npos;
+  const double share =
+      EditDistance(word, known) / static_cast<double>(std::max(word.size(), known.size()));
+  return is_related ? share / 3 : share;
+}
+
+// Applies the settings of one origin, the file or the flags, to a config.
+class Settings {
+ public:
+  // Paths are relative to `base`.
+  Settings(RunConfig& config, std::string base)
+      : config_(config), keys_(KeysOf(config)), base_(std::move(base)) {}
+
+  absl::Status CheckSection(std::string_view name) const {
+    const Key& nearest = *std::ranges::min_element(
+        keys_, {}, [&](const Key& key) { return Unlikeness(name, SectionOf(key.name)); });
+    if (SectionOf(nearest.name) == name) return absl::OkStatus();
+    return InvalidArgument("unknown section [", name, "]; did you mean [", SectionOf(nearest.name),
+                           "]?");
+  }
+
+  absl::StatusOr<const Key*> Find(std::string_view name) const {
+    // A right key in the wrong section is a likelier slip than a very different key.
+    const Key& nearest = *std::ranges::min_element(keys_, {}, [&](const Key& key) {
+      return Unlikeness(LeafOf(name), LeafOf(key.name)) +
+             (Unlikeness(SectionOf(name), SectionOf(key.name)) / 4);
+    });
+    if (nearest.name == name) return &nearest;
+    return InvalidArgument("unknown key ", name, "; did you mean ", nearest.name, "?");
+  }
+
+  absl::Status Set(const Key& key, const Json& value) {
+    WEFT_RETURN_IF_ERROR(key.Set(value));
+    if (key.field.kind == Field::Kind::kPath) key.field.set(Resolved(key.field.get()));
+    given_.insert(key.name);
+    if (given_.contains("train.steps") && given_.contains("train.epochs")) {
+      return InvalidArgument("give train.steps or train.epochs, not both");
+    }
+    if (key.name == "train.steps") config_.train.epochs.reset();  // A flag wins over the file.
+    return absl::OkStatus();
+  }
+
+ private:
+  Json Resolved(const Json& paths) const {
+    if (const std::string* path = paths.string()) {
+      return path->empty() ? *path : ResolvePath(*path, base_);
+    }
+    Json::Array resolved;
+    for (const Json& path : *paths.array()) resolved.push_back(Resolved(path));
+    return resolved;
+  }
+
+  RunConfig& config_;
+  std::vector<Key> keys_;
+  std::string base_;
+  std::set<std::string_view> given_;
+};
+
+absl::Status ApplyEntry(const TomlEntry& entry, Settings& settings) {
+  if (!entry.value) return settings.CheckSection(entry.name);
+  if (settings.CheckSection(entry.name).ok()) {
+    return InvalidArgument(entry.name, " is a section: write [", entry.name, "] above its keys");
+  }
+  WEFT_ASSIGN_OR_RETURN(const Key* key, settings.Find(entry.name));
+  return settings.Set(*key, *entry.value);
+}
+
+absl::Status ApplyFile(std::string_view text, Settings settings) {
+  WEFT_ASSIGN_OR_RETURN(const std::vector<TomlEntry> entries, ParseToml(text));
+  for (const TomlEntry& entry : entries) {
+    WEFT_RETURN_IF_ERROR(
+        WithContext(ApplyEntry(entry, settings), absl::StrCat("line ", entry.line)));
+  }
+  return absl::OkStatus();
+}
+
+bool IsEnclosed(std::string_view text, char open, char close) {
+  return text.size() >= 2 && text.front() == open && text.back() == close;
+}
+
+Json ParseFlagItem(std::string_view text, Field::Kind kind) {
+  if (IsEnclosed(text, '"', '"') || IsEnclosed(text, '\'', '\'')) {
+    return text.substr(1, text.size() - 2);
+  }
+  if (kind != Field::Kind::kScalar) return text;
+  std::string digits(text);
+  std::erase(digits, '_');
+  if (int64_t whole = 0; absl::SimpleAtoi(digits, &whole)) return whole;
+  if (double real = 0; absl::SimpleAtod(digits, &real)) return real;
+  if (bool truth = false; absl::SimpleAtob(text, &truth)) return truth;
+  return text;
+}
+
+// A shell strips quotes, so ["a","b"] usually arrives as [a,b].
+Json ParseFlagValue(std::string_view text, const Field& field) {
+  if (!field.is_list) return ParseFlagItem(text, field.kind);
+  if (IsEnclosed(text, '[', ']')) {
+    if (absl::StatusOr<Json> list = ParseJson(text); list.ok()) return *std::move(list);
+    text = text.substr(1, text.size() - 2);
+  } else if (field.kind != Field::Kind::kScalar) {
+    return ParseFlagItem(text, field.kind);
+  }
+  Json::Array items;
+  for (const std::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    items.push_back(ParseFlagItem(absl::StripAsciiWhitespace(item), field.kind));
+  }
+  return items;
+}
+
+absl::Status ApplyFlag(std::string_view flag, Settings& settings) {
+  if (!absl::ConsumePrefix(&flag, "--")) return InvalidArgument("expected --section.key=value");
+  const size_t equals = flag.find('=');
+  WEFT_ASSIGN_OR_RETURN(const Key* key, settings.Find(flag.substr(0, equals)));
+  if (equals != std::string_view::npos) {
+    return settings.Set(*key, ParseFlagValue(flag.substr(equals + 1), key->field));
+  }
+  if (key->field.get().boolean().has_value()) return settings.Set(*key, true);
+  return InvalidArgument("needs a value, as in --", key->name, "=VALUE");
+}
+
+}  // namespace
+
+absl::StatusOr<RunConfig> LoadRunConfig(const std::string& path,
+                                        std::span<const std::string> flags) {
+  const std::string file = ResolvePath(path);
+  const std::string folder(FolderOf(file));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadText(file));
+  RunConfig config;
+  config.output.dir = JoinPath(folder, JoinPath("runs", WithoutExtension(FileNameOf(file))));
+  WEFT_RETURN_IF_ERROR(WithContext(ApplyFile(text, Settings(config, folder)), file));
+  Settings from_flags(config, UserFolder());
+  for (const std::string& flag : flags) {
+    WEFT_RETURN_IF_ERROR(WithContext(ApplyFlag(flag, from_flags), flag));
+  }
+  WEFT_RETURN_IF_ERROR(WithContext(ValidateRunConfig(config), file));
+  return config;
+}
+
+absl::Status ValidateRunConfig(const RunConfig& config) {
+  if (config.model.path.empty()) {
+    return InvalidArgument("model.path is not set; it names a folder with a config.json");
+  }
+  RunConfig copy = config;
+  for (const Key& key : KeysOf(copy)) {
+    if (const Json value = key.field.get(); !value.is_null()) WEFT_RETURN_IF_ERROR(key.Set(value));
+  }
+  return absl::OkStatus();
+}
+
+int64_t TotalSteps(const RunConfig::Train& train, int64_t num_sequences) {
+  if (!train.epochs) return train.steps;
+  // Whole sequences first, lest 1.1 * 100 = 110.00000000000001 cost a step.
+  const double sequences = std::round(*train.epochs * static_cast<double>(num_sequences));
+  const double steps = std::ceil(sequences / static_cast<double>(train.batch));
+  return static_cast<int64_t>(std::clamp<double>(steps, 1, std::numeric_limits<int32_t>::max()));
+}
+
+double LearningRate(const RunConfig::Optim& optim, int64_t step, int64_t steps) {
+  using Schedule = RunConfig::Optim::Schedule;
+  const int64_t warmup = optim.warmup_steps;
+  if (warmup > 0 && step <= warmup) {
+    return optim.lr * static_cast<double>(step) / static_cast<double>(warmup);
+  }
+  if (optim.schedule == Schedule::kConstant) return optim.lr;
+  if (step >= steps) return optim.min_lr;
+  const double progress = static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
+  const double share = optim.schedule == Schedule::kCosine
+                           ? (1 + std::cos(std::numbers::pi * progress)) / 2
+                           : 1 - progress;
+  return optim.min_lr + ((optim.lr - optim.min_lr) * share);
+}
+
+}  // namespace weft

@@ -1,0 +1,76 @@
+// Files that are one long run of tokens, and the sequences cut from them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "trainer/data/source.h"
+#include "trainer/io/file.h"
+#include "trainer/io/text.h"
+
+namespace weft {
+
+// How a file stores its tokens.
+struct TokenLayout {
+  int64_t header_bytes = 0;
+  int64_t token_bytes = 1;
+  bool is_signed = false;
+};
+
+class TokenFile {
+ public:
+  // Maps an llm.c, Megatron or nanoGPT file, and reads only enough to tell which and check its
+  // size.
+  static absl::StatusOr<TokenFile> OpenBinary(const std::string& path);
+
+  // Each byte of the decoded text is a token.
+  static absl::StatusOr<TokenFile> OpenText(const std::string& path);
+
+  int64_t size() const {
+    return (std::ssize(bytes()) - layout_.header_bytes) / layout_.token_bytes;
+  }
+
+  // Fails on a token outside the vocabulary.
+  absl::Status Read(int64_t first, int64_t vocab_size, std::span<int32_t> tokens) const;
+
+ private:
+  using Storage = std::variant<MappedFile, TextFile>;
+
+  TokenFile(std::string path, Storage storage, TokenLayout layout)
+      : path_(std::move(path)), storage_(std::move(storage)), layout_(layout) {}
+
+  std::string_view bytes() const;
+
+  std::string path_;
+  Storage storage_;
+  TokenLayout layout_;
+};
+
+// Files joined end to end. Sequence k is tokens k * seq_len to (k + 1) * seq_len, the last one only
+// a target.
+class TokenStream final : public SequenceSource {
+ public:
+  TokenStream(std::vector<TokenFile> files, int64_t seq_len, int64_t vocab_size);
+
+  int64_t num_tokens() const { return starts_.back(); }
+  int64_t size() const override { return num_tokens() == 0 ? 0 : (num_tokens() - 1) / seq_len_; }
+  absl::Status Read(int64_t index, std::span<int32_t> inputs,
+                    std::span<int32_t> targets) const override;
+
+ private:
+  absl::Status ReadTokens(int64_t first, std::span<int32_t> tokens) const;
+
+  std::vector<TokenFile> files_;
+  std::vector<int64_t> starts_ = {0};  // Of each file, then the end.
+  int64_t seq_len_;
+  int64_t vocab_size_;
+};
+
+}  // namespace weft

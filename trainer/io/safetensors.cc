@@ -1,0 +1,270 @@
+#include "trainer/io/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "autograd/base/status.h"
+#include "trainer/io/json.h"
+#include "trainer/io/path.h"
+
+namespace weft {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "files are read as they lie");
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+// Nothing for a type that cannot be read as float32.
+std::optional<int64_t> FloatBytes(std::string_view dtype) {
+  if (dtype == "F32") return 4;
+  if (dtype == "F16" || dtype == "BF16") return 2;
+  return std::nullopt;
+}
+
+float F16ToFloat(uint16_t bits) {
+  // Shifted into place, a half is off by a constant factor, subnormals included.
+  const uint32_t magnitude = static_cast<uint32_t>(bits & 0x7FFF) << 13;
+  const bool is_finite = (bits & 0x7C00) != 0x7C00;
+  const float value = is_finite ? std::bit_cast<float>(magnitude) * 0x1p112F
+                                : std::bit_cast<float>(magnitude | 0x7F800000U);
+  return (bits & 0x8000) != 0 ? -value : value;
+}
+
+absl::Status ReadFloats(const InputFile& file, std::string_view dtype, int64_t tensor_offset,
+                        int64_t first, std::span<float> values) {
+  const int64_t count = std::ssize(values);
+  if (dtype == "F32") return file.Read(tensor_offset + (4 * first), 4 * count, values.data());
+  const auto widen = dtype == "F16" ? F16ToFloat : BF16ToFloat;
+  std::array<uint16_t, 16384> halves;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for (int64_t done = 0; done < count; done += std::ssize(halves)) {
+    const int64_t size = std::min(count - done, std::ssize(halves));
+    WEFT_RETURN_IF_ERROR(file.Read(tensor_offset + (2 * (first + done)), 2 * size, halves.data()));
+    std::ranges::transform(std::span(halves).first(size), values.begin() + done, widen);
+  }
+  return absl::OkStatus();
+}
+
+std::optional<Shape> ToSizes(const Json* list) {
+  if (list == nullptr || list->array() == nullptr) return std::nullopt;
+  Shape sizes;
+  for (const Json& item : *list->array()) {
+    sizes.push_back(item.integer().value_or(-1));
+    if (sizes.back() < 0) return std::nullopt;
+  }
+  return sizes;
+}
+
+// One tensor of a header. Its bytes are [begin, end) of the data.
+struct Entry {
+  std::string name;
+  std::string dtype;
+  Shape shape;
+  int64_t begin;
+  int64_t end;
+};
+
+absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& json) {
+  const Json* dtype = json.Find("dtype");
+  const std::optional<Shape> shape = ToSizes(json.Find("shape"));
+  const std::optional<Shape> offsets = ToSizes(json.Find("data_offsets"));
+  if (dtype == nullptr || dtype->string() == nullptr || !shape || !offsets ||
+      offsets->size() != 2 || offsets->front() > offsets->back()) {
+    return InvalidArgument("tensor ", name, ": expected a dtype, a shape and two data_offsets, ",
+                           "found ", json.Brief());
+  }
+  Entry entry{name, *dtype->string(), *shape, offsets->front(), offsets->back()};
+  double bound = 1;
+  for (const int64_t extent : entry.shape) bound *= std::max(static_cast<double>(extent), 1.0);
+  const std::optional<int64_t> element_bytes = FloatBytes(entry.dtype);
+  if (bound > 0x1p60 ||
+      (element_bytes && NumElements(entry.shape) * *element_bytes != entry.end - entry.begin)) {
+    return InvalidArgument("tensor ", name, ": ", entry.dtype, ShapeToString(entry.shape),
+                           " does not match the ", entry.end - entry.begin, " bytes it is given");
+  }
+  return entry;
+}
+
+// Checks that the tensors tile the `data_bytes` that follow the header.
+absl::StatusOr<std::vector<Entry>> ParseHeader(std::string_view text, int64_t data_bytes) {
+  const absl::StatusOr<Json> header = ParseJson(text);
+  WEFT_RETURN_IF_ERROR(WithContext(header.status(), "header"));
+  if (header->object() == nullptr) return InvalidArgument("the header is not a JSON object");
+  std::vector<Entry> entries;
+  for (const auto& [name, json] : *header->object()) {
+    if (name == kMetadataKey) continue;
+    WEFT_ASSIGN_OR_RETURN(entries.emplace_back(), ParseEntry(name, json));
+  }
+  std::ranges::sort(entries, {}, [](const Entry& e) { return std::pair(e.begin, e.end); });
+  int64_t end = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != end) {
+      return InvalidArgument("tensor ", entry.name, ": starts at byte ", entry.begin,
+                             " of the data, but the one before ends at ", end);
+    }
+    end = entry.end;
+    if (end > data_bytes) {
+      return InvalidArgument("is cut off in tensor ", entry.name, ": it has ", data_bytes, " of ",
+                             entries.back().end, " bytes of data");
+    }
+  }
+  if (end < data_bytes)
+    return InvalidArgument("has ", data_bytes - end, " bytes after its tensors");
+  return entries;
+}
+
+absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
+  if (file.size() == 0) return InvalidArgument(file.path(), ": is empty");
+  uint64_t length = 0;
+  WEFT_RETURN_IF_ERROR(file.Read(0, kLengthBytes, &length));
+  if (length > kMaxHeaderBytes) {
+    return InvalidArgument(file.path(), ": is not a safetensors file: it starts with a header ",
+                           "length of ", length);
+  }
+  return file.Read(kLengthBytes, static_cast<int64_t>(length));
+}
+
+bool Fits(const Window& window, ShapeView shape) {
+  if (window.shape.size() != shape.size() || window.offset.size() != shape.size()) return false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t offset = window.offset[axis];
+    const int64_t extent = window.shape[axis];
+    if (offset < 0 || extent < 0 || (extent > 0 && extent > shape[axis] - offset)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<SafetensorsReader> SafetensorsReader::Open(const std::string& path) {
+  SafetensorsReader reader;
+  reader.path_ = path;
+  WEFT_RETURN_IF_ERROR(ExtensionOf(path) == ".json" ? reader.AddIndexedFiles()
+                                                    : reader.AddFile(path));
+  return reader;
+}
+
+absl::Status SafetensorsReader::AddFile(const std::string& path) {
+  WEFT_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  WEFT_ASSIGN_OR_RETURN(const std::string header, ReadHeader(file));
+  const int64_t data_start = kLengthBytes + std::ssize(header);
+  const absl::StatusOr<std::vector<Entry>> entries = ParseHeader(header, file.size() - data_start);
+  WEFT_RETURN_IF_ERROR(WithContext(entries.status(), path));
+  for (const Entry& entry : *entries) {
+    const auto [tensor, is_new] = tensors_.try_emplace(
+        entry.name, Tensor{entry.dtype, entry.shape, files_.size(), data_start + entry.begin});
+    if (!is_new) {
+      return InvalidArgument(path, ": tensor ", entry.name, " is also in ",
+                             files_[tensor->second.file].path());
+    }
+  }
+  files_.push_back(std::move(file));
+  return absl::OkStatus();
+}
+
+absl::Status SafetensorsReader::AddIndexedFiles() {
+  WEFT_ASSIGN_OR_RETURN(const Json index, ReadJsonObject(path_));
+  const Json* map = index.Find("weight_map");
+  if (map == nullptr || map->object() == nullptr) {
+    return InvalidArgument(path_, ": has no weight_map object");
+  }
+  std::set<std::string> opened;
+  for (const auto& [name, file] : *map->object()) {
+    if (file.string() == nullptr) {
+      return InvalidArgument(path_, ": tensor ", name, ": expected a file, found ", file.Brief());
+    }
+    const std::string path = JoinPath(FolderOf(path_), *file.string());
+    if (opened.insert(path).second) WEFT_RETURN_IF_ERROR(AddFile(path));
+    if (!Contains(name)) {
+      return InvalidArgument(path, ": has no tensor ", name, ", though the index says so");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::string> SafetensorsReader::Names() const {
+  std::vector<std::string> names;
+  names.reserve(tensors_.size());
+  for (const auto& [name, tensor] : tensors_) names.push_back(name);
+  return names;
+}
+
+absl::StatusOr<Shape> SafetensorsReader::ShapeOf(std::string_view name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) return InvalidArgument(path_, ": has no tensor ", name);
+  const Tensor& tensor = found->second;
+  if (!FloatBytes(tensor.dtype)) {
+    return InvalidArgument(files_[tensor.file].path(), ": tensor ", name, " is ", tensor.dtype,
+                           "; only F32, F16 and BF16 can be read");
+  }
+  return tensor.shape;
+}
+
+absl::Status SafetensorsReader::Read(std::string_view name, const Window& window,
+                                     std::span<float> values) const {
+  WEFT_ASSIGN_OR_RETURN(const Shape shape, ShapeOf(name));
+  if (!Fits(window, shape) || window.size() != std::ssize(values)) {
+    return InvalidArgument(path_, ": tensor ", name, " has shape ", ShapeToString(shape),
+                           "; cannot read ", ShapeToString(window.shape), " at ",
+                           ShapeToString(window.offset), " into ", values.size(), " values");
+  }
+  const Tensor& tensor = tensors_.find(name)->second;
+  absl::Status status;
+  ForEachSharedRun(Window::Whole(shape), window, [&](int64_t from, int64_t to, int64_t length) {
+    if (!status.ok()) return;
+    status = ReadFloats(files_[tensor.file], tensor.dtype, tensor.offset, from,
+                        values.subspan(to, length));
+  });
+  return status;
+}
+
+absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(const std::string& path,
+                                                            std::span<const NamedShape> tensors) {
+  // Older versions of `transformers` insist on this metadata.
+  Json::Object entries = {{std::string(kMetadataKey), Json::Object{{"format", "pt"}}}};
+  std::set<std::string_view> names = {kMetadataKey};
+  int64_t end = 0;
+  for (const auto& [name, shape] : tensors) {
+    if (!names.insert(name).second) return InvalidArgument(path, ": ", name, " is given twice");
+    const int64_t begin = std::exchange(end, end + F32(shape).bytes());
+    entries.emplace_back(name, Json::Object{{"dtype", "F32"},
+                                            {"shape", Json::Array(shape.begin(), shape.end())},
+                                            {"data_offsets", Json::Array{begin, end}}});
+  }
+  std::string header = Json(std::move(entries)).Dump();
+  header.resize((header.size() + 7) / 8 * 8, ' ');  // Aligns the data for readers that map it.
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{header.size()});
+  WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+  WEFT_RETURN_IF_ERROR(file.Append({length.data(), length.size()}));
+  WEFT_RETURN_IF_ERROR(file.Append(header));
+  return SafetensorsWriter(std::move(file), tensors);
+}
+
+absl::Status SafetensorsWriter::Append(std::span<const float> values) {
+  if (written_ == tensors_.size()) {
+    return InvalidArgument(file_.path(), ": all ", written_, " tensors are already written");
+  }
+  const auto& [name, shape] = tensors_[written_];
+  if (NumElements(shape) != std::ssize(values)) {
+    return InvalidArgument(file_.path(), ": tensor ", name, " has shape ", ShapeToString(shape),
+                           ", but got ", values.size(), " values");
+  }
+  WEFT_RETURN_IF_ERROR(
+      file_.Append({reinterpret_cast<const char*>(values.data()), values.size_bytes()}));
+  ++written_;
+  return absl::OkStatus();
+}
+
+absl::Status SafetensorsWriter::Commit() {
+  if (written_ < tensors_.size()) {
+    return InvalidArgument(file_.path(), ": tensor ", tensors_[written_].name, " is not written");
+  }
+  return file_.Commit();
+}
+
+}  // namespace weft
