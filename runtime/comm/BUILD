@@ -13,10 +13,90 @@ cc_library(
 )
 
 cc_library(
-    name = "threads",
-    hdrs = ["threads.h"],
+    name = "collective",
+    srcs = [
+        "collective.cc",
+        "reduce.cc",
+    ],
+    hdrs = [
+        "abort_flag.h",
+        "collective.h",
+        "reduce.h",
+    ],
+    visibility = ["//visibility:private"],
     deps = [
         ":communicator",
+        "//autograd/base",
         "//third_party:absl",
+        "//third_party:hwy",
+    ],
+)
+
+cc_library(
+    name = "threads",
+    srcs = ["threads.cc"],
+    hdrs = ["threads.h"],
+    deps = [
+        ":collective",
+        ":communicator",
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:glog",
+        "//third_party:hwy",
+    ],
+)
+
+cc_library(
+    name = "mpi",
+    srcs = [
+        "mpi_channel.cc",
+        "mpi_channel.h",
+        "mpi_communicator.cc",
+        "mpi_job.cc",
+        "mpi_job.h",
+        "mpi_launch.cc",
+    ],
+    hdrs = [
+        "mpi_communicator.h",
+        "mpi_launch.h",
+    ],
+    linkopts = ["-ldl"],
+    deps = [
+        ":collective",
+        ":communicator",
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:mpi",
+    ],
+)
+
+cc_test(
+    name = "communicator_test",
+    srcs = ["communicator_test.cc"],
+    # mpiexec listens on every interface that it can see.
+    tags = ["block-network"],
+    deps = [
+        ":communicator",
+        ":mpi",
+        ":threads",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)
+
+cc_binary(
+    name = "threads_benchmark",
+    testonly = True,
+    srcs = ["threads_benchmark.cc"],
+    deps = [
+        ":communicator",
+        ":threads",
+        "//third_party:absl",
+        "//third_party:benchmark",
+        "//third_party:benchmark_main",
+        "//third_party:glog",
     ],
 )

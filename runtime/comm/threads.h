@@ -9,7 +9,7 @@
 
 namespace weft {
 
-// One communicator per rank, in rank order; they may be destroyed in any order. Members read each
+// One communicator for each of `ranks` > 0, in order; any may be destroyed first. Members read each
 // other's buffers in place. A call that waits longer than `timeout` fails with kDeadlineExceeded.
 std::vector<std::unique_ptr<Communicator>> CreateThreadCommunicators(int ranks,
                                                                      absl::Duration timeout);

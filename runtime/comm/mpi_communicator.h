@@ -1,0 +1,31 @@
+// Ranks as the processes of an MPI job.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "runtime/comm/communicator.h"
+
+namespace weft {
+
+// Destruction waits for the other ranks and finalises MPI. After an abort it waits only briefly,
+// and if a rank is missing leaves MPI running, so that the end of this process ends the job.
+class MpiCommunicator : public Communicator {
+ public:
+  // This rank's fair share of the cores that it may run on, at least 1. A launcher may have bound
+  // it to cores of its own, which dividing by local_size() would share out a second time.
+  virtual int cores() const = 0;
+
+  // Ends the job with `exit_status`, whether one rank calls this or all do, and whatever the others
+  // are doing. Only one caller, as a rule the lowest rank, writes its `line` to standard error.
+  // Call Abort first to tell the others the cause. No call of this rank may be pending.
+  [[noreturn]] virtual void FailJob(std::string_view line, int exit_status) = 0;
+};
+
+// Starts MPI, once per process and only if LaunchedByMpi(). Create and destroy the result on the
+// main thread. A call that waits longer than `timeout` fails with kDeadlineExceeded.
+absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Duration timeout);
+
+}  // namespace weft

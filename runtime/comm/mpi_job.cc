@@ -1,0 +1,93 @@
+#include "runtime/comm/mpi_job.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "autograd/base/status.h"
+#include "runtime/comm/collective.h"
+#include "runtime/comm/communicator.h"
+
+namespace weft::comm {
+namespace {
+
+constexpr int kAbortTag = Communicator::kMaxChannelId + 1;
+
+// Small enough for MPI to deliver without waiting for the receiver.
+constexpr int kMaxNoticeBytes = 3072;
+
+constexpr Clock::duration kSpinTime = std::chrono::microseconds(20);
+constexpr Clock::duration kLongestNap = std::chrono::milliseconds(1);
+
+}  // namespace
+
+absl::Status MpiStatus(int code) {
+  if (code == MPI_SUCCESS) return absl::OkStatus();
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  return absl::InternalError(absl::StrCat("MPI failed: ", text.data()));
+}
+
+MpiJob::MpiJob(MPI_Comm world) : world_(world) {
+  MPI_Comm_rank(world_, &rank_);
+  MPI_Comm_size(world_, &size_);
+}
+
+void MpiJob::Abort(const absl::Status& status) {
+  if (!PollAbort().ok() || !aborted_.Set(status)) return;
+  const absl::Status cause = aborted_.status();
+  notice_ = static_cast<char>(cause.code());
+  notice_ += cause.message().substr(0, kMaxNoticeBytes - 1);
+  // Errors are dropped: a rank that the notice misses is left with its timeout.
+  std::vector<MPI_Request> requests(size_, MPI_REQUEST_NULL);
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    MPI_Isend(notice_.data(), static_cast<int>(notice_.size()), MPI_BYTE, peer, kAbortTag, world_,
+              &requests[peer]);
+  }
+  Await(absl::MakeSpan(requests), absl::Seconds(1), OnAbort::kKeepWaiting).IgnoreError();
+}
+
+absl::Status MpiJob::PollAbort() {
+  const std::scoped_lock lock(poll_mutex_);
+  if (aborted_.is_set()) return aborted_.status();
+  int found = 0;
+  MPI_Status envelope;
+  WEFT_RETURN_IF_ERROR(MpiStatus(MPI_Iprobe(MPI_ANY_SOURCE, kAbortTag, world_, &found, &envelope)));
+  if (found == 0) return absl::OkStatus();
+  int length = 0;
+  MPI_Get_count(&envelope, MPI_BYTE, &length);
+  std::string notice(length, '\0');
+  WEFT_RETURN_IF_ERROR(MpiStatus(MPI_Recv(notice.data(), length, MPI_BYTE, envelope.MPI_SOURCE,
+                                          kAbortTag, world_, MPI_STATUS_IGNORE)));
+  aborted_.Set({static_cast<absl::StatusCode>(notice[0]), std::string_view(notice).substr(1)});
+  return aborted_.status();
+}
+
+absl::StatusOr<bool> MpiJob::Await(absl::Span<MPI_Request> requests, absl::Duration timeout,
+                                   OnAbort on_abort) {
+  const Clock::time_point start = Clock::now();
+  const Clock::time_point deadline = Deadline(start, timeout);
+  for (MPI_Request& request : requests) {
+    while (true) {
+      int done = 0;
+      WEFT_RETURN_IF_ERROR(MpiStatus(MPI_Test(&request, &done, MPI_STATUS_IGNORE)));
+      if (done != 0) break;
+      const Clock::time_point now = Clock::now();
+      if (now - start < kSpinTime) continue;
+      if (on_abort == OnAbort::kStop) WEFT_RETURN_IF_ERROR(PollAbort());
+      if (now >= deadline) return false;
+      // In proportion to the wait so far, which bounds both the delay and the number of polls.
+      std::this_thread::sleep_for(std::min((now - start) / 8, kLongestNap));
+    }
+  }
+  return true;
+}
+
+}  // namespace weft::comm

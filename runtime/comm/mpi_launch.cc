@@ -1,0 +1,150 @@
+#include "runtime/comm/mpi_launch.h"
+
+#include <dlfcn.h>
+#include <mpi.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "autograd/base/status.h"
+
+namespace weft {
+namespace {
+
+// Open MPI 5 speaks PMIx alone.
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5
+constexpr bool kSpeaksPmi = false;
+#else
+constexpr bool kSpeaksPmi = true;
+#endif
+
+constexpr auto kLocalSettings = std::to_array<std::pair<std::string_view, std::string_view>>({
+    // Shared memory between ranks, and loopback to the launcher.
+    {"OMPI_MCA_pml", "ob1"},
+    {"OMPI_MCA_btl", "self,sm"},
+    {"OMPI_MCA_osc", "^ucx"},
+    {"OMPI_MCA_coll", "^ucc,hcoll"},
+    {"OMPI_MCA_accelerator", "null"},
+    {"PRTE_MCA_prte_if_include", "lo"},
+    {"PMIX_MCA_ptl_base_if_include", "lo"},
+    // This host alone, even inside a batch allocation. The agent must exist but is never run.
+    {"PRTE_MCA_ras", "^slurm,pbs,lsf,gridengine"},
+    {"PRTE_MCA_plm", "ssh"},
+    {"PRTE_MCA_plm_ssh_agent", "/bin/false"},
+    {"OMPI_MCA_mpi_yield_when_idle", "1"},
+});
+
+bool IsSet(const char* name) { return std::getenv(name) != nullptr; }
+
+// Zero if the variable is unset or not a number.
+int64_t NumberIn(const char* name) {
+  const char* text = std::getenv(name);
+  int64_t number = 0;
+  return text != nullptr && absl::SimpleAtoi(text, &number) ? number : 0;
+}
+
+bool UnderMpirun() { return IsSet("OMPI_COMM_WORLD_SIZE"); }
+
+// The shells of salloc, sbatch and `srun --pty` run once, whatever task counts they carry.
+bool InSlurmShell() {
+  constexpr int64_t kFirstReservedStep = 0xfffffff0;
+  if (NumberIn("SLURM_STEP_ID") >= kFirstReservedStep) return true;
+  // Tasks that such a shell starts inherit its variables, but not its terminal.
+  return IsSet("SLURM_PTY_PORT") &&
+         (isatty(STDIN_FILENO) != 0 || isatty(STDOUT_FILENO) != 0 || isatty(STDERR_FILENO) != 0);
+}
+
+// Another MPI's launcher would start ranks that cannot find each other, so PATH comes last.
+std::string FindMpiexec() {
+  Dl_info library;
+  if (dladdr(reinterpret_cast<void*>(&MPI_Init_thread), &library) != 0) {
+    const std::filesystem::path beside =
+        std::filesystem::path(library.dli_fname).parent_path() / "../bin/mpiexec";
+    if (access(beside.c_str(), X_OK) == 0) return beside.lexically_normal();
+  }
+  return "mpiexec";
+}
+
+std::vector<std::string> LaunchEnvironment() {
+  std::map<std::string_view, std::string_view> variables(kLocalSettings.begin(),
+                                                         kLocalSettings.end());
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string_view::npos) {
+      variables.try_emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  variables.try_emplace("HOME", "/");  // Only searched for settings, but required.
+  std::vector<std::string> environment;
+  environment.reserve(variables.size());
+  for (const auto& [name, value] : variables) environment.push_back(absl::StrCat(name, "=", value));
+  return environment;
+}
+
+std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+}  // namespace
+
+absl::Status comm::CheckAllTasksJoined(int world_size) {
+  if (UnderMpirun()) return absl::OkStatus();
+  if (const int64_t tasks = NumberIn("SLURM_STEP_NUM_TASKS"); tasks > world_size) {
+    return InvalidArgument("srun started ", tasks,
+                           " tasks that MPI has no way to join: use srun --mpi=pmix, or mpirun");
+  }
+  if (const int64_t tasks = NumberIn("PMI_SIZE"); tasks > world_size) {
+    return InvalidArgument("the launcher started ", tasks,
+                           " processes that this MPI has no way to join: use ", FindMpiexec());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> LaunchedByMpi() {
+  if (UnderMpirun()) return true;
+  if (InSlurmShell()) return false;
+  if (IsSet("PMIX_RANK") || (kSpeaksPmi && IsSet("PMI_RANK"))) return true;
+  WEFT_RETURN_IF_ERROR(comm::CheckAllTasksJoined(1));
+  return false;
+}
+
+absl::Status RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv) {
+  if (ranks < 1) return InvalidArgument("cannot start ", ranks, " processes");
+  if (std::ranges::find(argv, ":") != argv.end()) {
+    return InvalidArgument("the argument \":\" cannot be passed through mpiexec");
+  }
+  std::error_code error;
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return absl::InternalError(absl::StrCat("cannot find this binary: ", error.message()));
+
+  std::vector<std::string> command = {FindMpiexec(), "--quiet", "--allow-run-as-root",
+                                      "--oversubscribe"};
+  command.insert(command.end(), {"--bind-to", "none", "--stdin", "none"});
+  command.insert(command.end(), {"--host", "localhost", "-n", absl::StrCat(ranks), self});
+  if (!argv.empty()) command.insert(command.end(), argv.begin() + 1, argv.end());
+  std::vector<std::string> environment = LaunchEnvironment();
+
+  std::fflush(nullptr);
+  execvpe(command[0].c_str(), NullTerminated(command).data(), NullTerminated(environment).data());
+  error.assign(errno, std::generic_category());
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot run ", command[0], ": ", error.message()));
+}
+
+}  // namespace weft

@@ -1,0 +1,27 @@
+// Telling whether a launcher started this process, and having one start it.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+namespace weft {
+
+// Whether this process is a rank started by mpirun or srun. A shell inside a Slurm allocation is
+// not one. Fails with kInvalidArgument in one of several tasks that MPI has no way to join.
+absl::StatusOr<bool> LaunchedByMpi();
+
+// Replaces this process with an mpiexec that runs `ranks` copies of this binary on this host, over
+// shared memory and unbound. `argv` is as main got it. mpiexec prints nothing of its own and exits
+// with the status of the first rank to fail. Returns only on failure.
+absl::Status RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv);
+
+namespace comm {
+
+// Fails if MPI found `world_size` ranks where the launcher started more.
+absl::Status CheckAllTasksJoined(int world_size);
+
+}  // namespace comm
+}  // namespace weft
