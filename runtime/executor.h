@@ -1,0 +1,70 @@
+// Runs one rank's plan on the CPU.
+//
+//   plan = PlanPrograms({&train, &evaluate}, rank, CpuDevice(threads));
+//   executor = Executor::Create(std::move(plan), communicator, threads);
+//   executor->Input(0, "x")->CopyFromWhole(batch);
+//   executor->Run(0);
+//   loss = executor->Gather(*executor->Output(0, "loss"));
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/plan/plan.h"
+#include "runtime/profile.h"
+#include "runtime/shard.h"
+
+namespace weft {
+
+// One thread at a time may call an executor. A call marked "collective" is made by all ranks, at
+// once and in the same order; if it fails it aborts the communicator, so that no peer hangs.
+class Executor {
+ public:
+  // Collective: the ranks compare their programs. Maps the arena, filled with zeros, or fails with
+  // kResourceExhausted. `communicator` and the plan's graphs must outlive the executor.
+  static absl::StatusOr<std::unique_ptr<Executor>> Create(Plan plan, Communicator* communicator,
+                                                          int threads);
+  ~Executor();
+
+  const Plan& plan() const;
+
+  // Programs are numbered as they were given to the planner. An unknown name is kNotFound.
+  // A parameter or state.
+  absl::StatusOr<Shard> Persistent(std::string_view name) const;
+  // An input of any kind. One that is not persistent keeps its contents until the caller writes it.
+  absl::StatusOr<Shard> Input(int program, std::string_view name) const;
+  // Holds its value from a run of `program` until the next run of any program.
+  absl::StatusOr<Shard> Output(int program, std::string_view name) const;
+
+  // Collective if the program has collectives. Computes on the calling thread and allocates
+  // nothing. After a failure parameters and state are undefined, and every later run fails.
+  absl::Status Run(int program);
+  // How long, in the last run, compute stood still for transfers.
+  double stall_seconds() const;
+
+  // Collective: gives each rank the whole tensor. A replicated one needs no communication.
+  absl::StatusOr<WholeTensor> Gather(const Shard& shard);
+  // Collective: replaces each of `values` by its maximum over the ranks.
+  absl::Status MaxOverRanks(absl::Span<double> values);
+  // Collective.
+  absl::Status Barrier();
+
+  // While this is on, runs time each kernel.
+  void set_profiling(bool profiling);
+  // Totals over all timed runs, slowest op first.
+  std::vector<OpProfile> Profile() const;
+
+ private:
+  struct State;
+
+  explicit Executor(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft

@@ -1,0 +1,98 @@
+// What one rank will do, and where in its one arena each value lies. It holds for any device.
+//
+//   | parameters | state | each program's inputs | scratch, which the programs share |
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "autograd/ir/graph.h"
+
+namespace weft {
+
+inline constexpr int64_t kArenaAlignment = 64;
+// The offset of a value that the rank does not hold.
+inline constexpr int64_t kNotHeld = -1;
+
+constexpr int64_t AlignInArena(int64_t bytes) {
+  return (bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
+}
+
+// Each stream runs its instructions in order. Only events order one stream against another.
+enum Stream : uint8_t { kComputeStream, kCommunicationStream, kNumStreams };
+
+struct ChannelPlan {
+  // A stream makes its calls in graph order on every rank, so its number is all the id it needs.
+  Stream id;
+  std::vector<int> ranks;
+};
+
+struct LaunchKernel {
+  static constexpr int kNoChannel = -1;
+
+  const Node* node;
+  int64_t workspace = 0;
+  int64_t workspace_bytes = 0;
+  int channel = kNoChannel;  // An index into `Plan::channels`.
+};
+
+struct CopyBytes {
+  int64_t from;
+  int64_t to;
+  int64_t bytes;
+};
+
+struct RecordEvent {
+  int event;
+};
+
+struct AwaitEvent {
+  int event;
+};
+
+using Instruction = std::variant<LaunchKernel, CopyBytes, RecordEvent, AwaitEvent>;
+
+struct ProgramPlan {
+  const Graph* graph = nullptr;
+  // By value id.
+  std::vector<int64_t> offsets;
+  // Where each output of the graph is after a run.
+  std::vector<int64_t> output_offsets;
+  std::array<std::vector<Instruction>, kNumStreams> streams;
+  int events = 0;
+  int64_t scratch_bytes = 0;
+  // The most scratch that is in use at once. No packing could need less.
+  int64_t live_scratch_bytes = 0;
+};
+
+// In bytes, on one rank.
+struct MemoryUse {
+  int64_t parameters = 0;
+  int64_t state = 0;
+  int64_t scratch = 0;  // Inputs, activations, gradients and workspace.
+
+  int64_t total() const { return parameters + state + scratch; }
+  // "3.5 GiB (parameters 512.0 MiB, state 1.0 GiB, scratch 2.0 GiB)"
+  std::string ToString() const;
+};
+
+struct PersistentPlan {
+  const Value* value;  // In the first program that has it.
+  int64_t offset;
+};
+
+// Points into the graphs that it was made from.
+struct Plan {
+  int rank = 0;
+  MemoryUse memory;
+  std::map<std::string, PersistentPlan, std::less<>> persistent;
+  std::vector<ProgramPlan> programs;
+  std::vector<ChannelPlan> channels;
+};
+
+}  // namespace weft

@@ -1,0 +1,30 @@
+// Plans memory and streams before anything is allocated.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "autograd/ir/graph.h"
+#include "runtime/plan/plan.h"
+
+namespace weft {
+
+// What the planner needs to know of a device.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // The scratch memory that `node` needs on `rank`, or an error if the device cannot run it.
+  virtual absl::StatusOr<int64_t> WorkspaceBytes(const Node& node, int rank) const = 0;
+};
+
+// Plans one arena for all `programs`, which run one at a time and share their parameters and state
+// by name. They must pass the verifier, and outlive the plan unchanged.
+absl::StatusOr<Plan> PlanPrograms(absl::Span<const Graph* const> programs, int rank,
+                                  const Device& device);
+
+// The same in every process that compiled the same programs, whatever its rank.
+uint64_t HashPrograms(const Plan& plan);
+
+}  // namespace weft
