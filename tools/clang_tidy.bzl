@@ -25,6 +25,10 @@ def _files_to_check(rule):
         if file.extension == "h" and _stem(file) not in covered and not file.path.endswith("-inl.h")
     ]
 
+def _words(ctx, attribute):
+    """Bazel reads copts and local_defines as a shell would."""
+    return [word for text in getattr(ctx.rule.attr, attribute, []) for word in ctx.tokenize(text)]
+
 def _compiler_flags(ctx, context):
     toolchain = find_cpp_toolchain(ctx)
     features = cc_common.configure_features(
@@ -33,18 +37,14 @@ def _compiler_flags(ctx, context):
         requested_features = ctx.features,
         unsupported_features = ctx.disabled_features + ["layering_check", "module_maps"],
     )
-    copts = [flag for copt in getattr(ctx.rule.attr, "copts", []) for flag in ctx.tokenize(copt)]
     variables = cc_common.create_compile_variables(
         cc_toolchain = toolchain,
         feature_configuration = features,
         include_directories = context.includes,
-        preprocessor_defines = depset(
-            getattr(ctx.rule.attr, "local_defines", []),
-            transitive = [context.defines],
-        ),
+        preprocessor_defines = depset(_words(ctx, "local_defines"), transitive = [context.defines]),
         quote_include_directories = context.quote_includes,
         system_include_directories = context.system_includes,
-        user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + copts,
+        user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + _words(ctx, "copts"),
     )
     return cc_common.get_memory_inefficient_command_line(
         action_name = ACTION_NAMES.cpp_compile,

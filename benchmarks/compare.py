@@ -1,0 +1,288 @@
+"""Times Weft and PyTorch in turn on the same workloads, and prints a Markdown table.
+
+Each figure is the median over rounds. PyTorch runs eager and compiled, and the faster mode counts.
+"""
+
+import argparse
+import array
+import json
+import os
+import random
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Layout:
+    weft_flags: list[str]
+    peer_layout: str  # As torch_train.py names it.
+
+
+LAYOUTS = {
+    "single": Layout([], "single"),
+    "dp": Layout(["--parallel.dp=2"], "ddp"),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    config: dict[str, Any]  # A Hugging Face config.json.
+    batch: int
+    seq_len: int
+    microbatches: int  # Only for pipelines; other layouts take the batch whole.
+    warmup: int
+    steps: int
+
+    def flops_per_token(self) -> int:
+        """6 x the weights in matrix products, plus causal attention."""
+        config = self.config
+        if config["model_type"] == "gpt2":
+            width, layers = config["n_embd"], config["n_layer"]
+            layer_weights = 12 * width * width
+        else:
+            width, layers = config["hidden_size"], config["num_hidden_layers"]
+            kv_width = width // config["num_attention_heads"] * config["num_key_value_heads"]
+            layer_weights = width * (2 * width + 2 * kv_width + 3 * config["intermediate_size"])
+        weights = layers * layer_weights + width * config["vocab_size"]
+        return int(6 * weights + 6 * layers * width * self.seq_len)
+
+
+WORKLOADS = {
+    name: Workload(**fields)
+    for name, fields in json.loads((HERE / "workloads.json").read_text()).items()
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    tokens_per_s: float
+    peak_mib: float  # Of the largest process.
+
+
+def median(results: list[Result]) -> Result:
+    return Result(
+        statistics.median(result.tokens_per_s for result in results),
+        statistics.median(result.peak_mib for result in results),
+    )
+
+
+def output_of(*command: str | Path, env: dict[str, str] | None = None) -> str:
+    """Runs a command quietly. If it fails, shows what it said and exits."""
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(words, capture_output=True, text=True, env=env)
+    except OSError as error:
+        sys.exit(f"cannot run {words[0]}: {error.strerror}")
+    if done.returncode != 0:
+        sys.exit(f"{done.stdout}{done.stderr}{shlex.join(words)}: exit status {done.returncode}")
+    return done.stdout
+
+
+def conda_env(name: str, packages: Path) -> Path:
+    command = [str(ROOT / "tools/conda_env.sh"), name, str(packages)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if done.returncode != 0:
+        sys.exit(done.returncode)
+    return Path(done.stdout.strip())
+
+
+def build(*targets: str) -> None:
+    if subprocess.run([ROOT / "bazelw", "build", *targets], cwd=ROOT).returncode != 0:
+        sys.exit(f"cannot build {' '.join(targets)}")
+
+
+def write_run(folder: Path, work: Workload) -> Path:
+    """Writes a model without weights, random tokens, and a run file with the peer's optimizer."""
+    (folder / "model").mkdir()
+    (folder / "model/config.json").write_text(json.dumps(work.config))
+    steps = work.warmup + work.steps
+    count = steps * work.batch * work.seq_len + 1
+    tokens = random.Random(1).choices(range(work.config["vocab_size"]), k=count)
+    (folder / "train.bin").write_bytes(array.array("H", tokens).tobytes())
+    run_file = folder / "run.toml"
+    run_file.write_text(f"""\
+[model]
+path = "model"
+
+[data]
+train = ["train.bin"]
+shuffle = false
+
+[train]
+steps = {steps}
+batch = {work.batch}
+seq_len = {work.seq_len}
+microbatches = 1
+device = "cpu"
+dtype = "float32"
+
+[optim]
+name = "adamw"
+lr = 3e-4
+betas = [0.9, 0.999]
+weight_decay = 0.01
+clip_norm = 1.0
+
+[output]
+dir = "out"
+""")
+    return run_file
+
+
+def time_weft(weft: Path, work: Workload, layout: Layout) -> Result:
+    with tempfile.TemporaryDirectory(prefix="weft-benchmark-") as name:
+        folder = Path(name)
+        output_of(weft, "train", write_run(folder, work), *layout.weft_flags)
+        lines = (folder / "out/metrics.jsonl").read_text().splitlines()
+        summary = json.loads((folder / "out/summary.json").read_text())
+    step_ms = statistics.median(
+        line["step_ms"]
+        for line in map(json.loads, lines)
+        if "step_ms" in line and line["step"] > work.warmup
+    )
+    return Result(work.batch * work.seq_len * 1000 / step_ms, summary["peak_rss_bytes"] / MIB)
+
+
+class Peer:
+    """PyTorch, under the given Python or one installed for the purpose."""
+
+    def __init__(self, python: str | None) -> None:
+        self.python = python or conda_env("peer", HERE / "peer.txt") / "bin/python"
+        self.version = output_of(
+            self.python, "-c", "import torch; print(torch.__version__)"
+        ).strip()
+        self.env = dict(os.environ)
+        if "CXX" not in self.env and not shutil.which("g++"):  # torch.compile needs one.
+            toolchain = conda_env("env", ROOT / "third_party/conda/linux-64.lock")
+            self.env["CXX"] = str(toolchain / "bin/x86_64-conda-linux-gnu-g++")
+
+    def time(self, workload: str, layout: Layout, mode: str) -> Result:
+        flags = ["--compile"] if mode == "compiled" else []
+        script = HERE / "torch_train.py"
+        output = output_of(self.python, script, workload, layout.peer_layout, *flags, env=self.env)
+        result = json.loads(output.splitlines()[-1])
+        return Result(result["tokens_per_s"], result["peak_rss_mib"])
+
+
+def measure(
+    weft: Path, peer: Peer | None, workload: str, layout: str, rounds: int
+) -> dict[str, Result]:
+    """Returns the result of "weft" and, with a peer, of "eager" and "compiled"."""
+    results = defaultdict(list)
+    for round_number in range(1, rounds + 1):
+        for runner in ["weft", "eager", "compiled"] if peer else ["weft"]:
+            if peer and runner != "weft":
+                result = peer.time(workload, LAYOUTS[layout], runner)
+            else:
+                result = time_weft(weft, WORKLOADS[workload], LAYOUTS[layout])
+            results[runner].append(result)
+            print(
+                f"{workload}, {layout}, round {round_number} of {rounds}, {runner}: "
+                f"{result.tokens_per_s:,.0f} tokens/s, {result.peak_mib:,.0f} MiB",
+                file=sys.stderr,
+            )
+    return {runner: median(runs) for runner, runs in results.items()}
+
+
+def table_row(
+    workload: str, layout: str, results: dict[str, Result], ceiling_gflops: float
+) -> dict[str, str]:
+    def share(result: Result) -> str:
+        flops = result.tokens_per_s * WORKLOADS[workload].flops_per_token()
+        return f"{flops / (ceiling_gflops * 1e9):.0%}"
+
+    ours = results["weft"]
+    row = {"Workload": workload, "Layout": layout, "Weft tokens/s": f"{ours.tokens_per_s:,.0f}"}
+    modes = [runner for runner in results if runner != "weft"]
+    if not modes:
+        return row | {"Weft % of FMA": share(ours), "Weft MiB": f"{ours.peak_mib:,.0f}"}
+    mode = max(modes, key=lambda mode: results[mode].tokens_per_s)
+    theirs = results[mode]
+    return row | {
+        "PyTorch tokens/s": f"{theirs.tokens_per_s:,.0f} ({mode})",
+        "Speed ratio": f"{ours.tokens_per_s / theirs.tokens_per_s:.2f}",
+        "Weft % of FMA": share(ours),
+        "PyTorch % of FMA": share(theirs),
+        "Weft MiB": f"{ours.peak_mib:,.0f}",
+        "PyTorch MiB": f"{theirs.peak_mib:,.0f}",
+        "Memory ratio": f"{ours.peak_mib / theirs.peak_mib:.2f}",
+    }
+
+
+def markdown(rows: list[dict[str, str]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def processor_name() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, "an unknown processor")
+
+
+def names_from(known: list[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        for name in text.split(","):
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(known)}")
+        return text.split(",")
+
+    return parse
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    for flag, known in [("--workloads", list(WORKLOADS)), ("--layouts", list(LAYOUTS))]:
+        parser.add_argument(
+            flag, type=names_from(known), default=",".join(known), help="default: %(default)s"
+        )
+    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--weft", type=Path, help="time this binary; default: build //trainer:weft")
+    peer = parser.add_mutually_exclusive_group()
+    peer.add_argument("--python", help="a Python that has PyTorch; default: install one")
+    peer.add_argument("--no-peer", action="store_true", help="time Weft alone")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    peer = None if args.no_peer else Peer(args.python)
+    build("//benchmarks:fma_peak", *([] if args.weft else ["//trainer:weft"]))
+    # bazel-bin moves with the configuration of the latest build, so follow it now.
+    binaries = (ROOT / "bazel-bin").resolve()
+    weft = args.weft.resolve() if args.weft else binaries / "trainer/weft"
+
+    cores = len(os.sched_getaffinity(0))
+    ceiling_gflops = float(output_of(binaries / "benchmarks/fma_peak", str(cores)))
+    rows = [
+        table_row(name, layout, measure(weft, peer, name, layout, args.rounds), ceiling_gflops)
+        for name in args.workloads
+        for layout in args.layouts
+    ]
+    facts = [f"{cores} cores of {processor_name()}", f"FMA ceiling {ceiling_gflops:.0f} GFLOP/s"]
+    facts += [f"PyTorch {peer.version}"] if peer else []
+    facts += [f"median of {args.rounds} rounds" if args.rounds > 1 else "one round"]
+    print(f"{'; '.join(facts)}.\n\n{markdown(rows)}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
