@@ -24,10 +24,9 @@ inline absl::Status WithContext(const absl::Status& status, std::string_view con
 
 }  // namespace weft
 
-#define WEFT_RETURN_IF_ERROR(expression)                            \
-  do {                                                              \
-    if (absl::Status weft_status = (expression); !weft_status.ok()) \
-      return weft_status;                                           \
+#define WEFT_RETURN_IF_ERROR(expression)                                                \
+  do {                                                                                  \
+    if (absl::Status weft_status = (expression); !weft_status.ok()) return weft_status; \
   } while (false)
 
 #define WEFT_ASSIGN_OR_RETURN(target, expression) \

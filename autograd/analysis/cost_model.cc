@@ -1,0 +1,57 @@
+#include "autograd/analysis/cost_model.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "autograd/ir/collectives.h"
+
+namespace weft {
+namespace {
+
+int64_t ShardBytes(const Value* value) {
+  return NumElements(value->LargestShard()) * SizeOf(value->dtype());
+}
+
+std::vector<Shape> LargestShards(absl::Span<Value* const> values) {
+  std::vector<Shape> shapes;
+  shapes.reserve(values.size());
+  for (const Value* value : values) shapes.push_back(value->LargestShard());
+  return shapes;
+}
+
+}  // namespace
+
+double Flops(const Node& node) {
+  if (node.op().view) return 0;
+  const std::vector<Shape> results = LargestShards(node.results());
+  if (node.op().flops) return node.op().flops(node, LargestShards(node.operands()), results);
+  double elements = 0;
+  for (const Shape& shape : results) elements += static_cast<double>(NumElements(shape));
+  return elements;
+}
+
+int64_t BytesAccessed(const Node& node) {
+  if (node.op().view) return 0;
+  int64_t bytes = 0;
+  for (const Value* operand : node.operands()) bytes += ShardBytes(operand);
+  for (const Value* result : node.results()) bytes += ShardBytes(result);
+  return bytes;
+}
+
+int64_t BytesSent(const Node& node) {
+  if (!node.op().collective) return 0;
+  const int64_t bytes = std::max(ShardBytes(node.operand(0)), ShardBytes(node.result()));
+  if (node.Is("transfer")) return bytes;
+  const int64_t one_pass = bytes - bytes / NumPieces(MovedCuts(node));
+  return node.Is("all_reduce") ? 2 * one_pass : one_pass;
+}
+
+double RooflineCostModel::Seconds(const Node& node) const {
+  if (node.op().collective) {
+    return rates_.link_latency_s + static_cast<double>(BytesSent(node)) / rates_.link_bytes_per_s;
+  }
+  return std::max(Flops(node) / rates_.flops_per_s,
+                  static_cast<double>(BytesAccessed(node)) / rates_.memory_bytes_per_s);
+}
+
+}  // namespace weft

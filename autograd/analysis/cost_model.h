@@ -1,0 +1,44 @@
+// What a node costs. Passes ask this; only the caller knows the machine.
+#pragma once
+
+#include <cstdint>
+
+#include "autograd/ir/graph.h"
+
+namespace weft {
+
+// These count the largest shard, so that all ranks decide alike.
+double Flops(const Node& node);
+int64_t BytesAccessed(const Node& node);
+// What one rank sends in a collective that runs as a ring; 0 for other nodes.
+int64_t BytesSent(const Node& node);
+
+class CostModel {
+ public:
+  virtual ~CostModel() = default;
+
+  virtual double Seconds(const Node& node) const = 0;
+  // Scratch memory that the node needs while it runs, beyond its operands and results.
+  virtual int64_t WorkspaceBytes(const Node& node) const = 0;
+};
+
+// A node takes as long as its arithmetic or its memory traffic, whichever is slower.
+class RooflineCostModel : public CostModel {
+ public:
+  struct Rates {
+    double flops_per_s;
+    double memory_bytes_per_s;
+    double link_bytes_per_s;
+    double link_latency_s;
+  };
+
+  explicit RooflineCostModel(const Rates& rates) : rates_(rates) {}
+
+  double Seconds(const Node& node) const override;
+  int64_t WorkspaceBytes(const Node&) const override { return 0; }
+
+ private:
+  Rates rates_;
+};
+
+}  // namespace weft

@@ -1,0 +1,29 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "ir",
+    srcs = [
+        "builder.cc",
+        "collectives.cc",
+        "graph.cc",
+        "layout.cc",
+        "mesh.cc",
+        "op.cc",
+        "verifier.cc",
+    ],
+    hdrs = [
+        "builder.h",
+        "collectives.h",
+        "graph.h",
+        "layout.h",
+        "mesh.h",
+        "op.h",
+        "op_calls.h",
+        "verifier.h",
+    ],
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)

@@ -1,0 +1,66 @@
+#include "autograd/ir/op.h"
+
+#include <map>
+#include <mutex>
+
+#include "autograd/base/status.h"
+#include "autograd/ir/builder.h"
+#include "autograd/ir/graph.h"
+#include "glog/logging.h"
+
+namespace weft {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, OpDef, std::less<>> ops;
+};
+
+Registry& GlobalRegistry() {
+  static auto* const kRegistry = new Registry;
+  return *kRegistry;
+}
+
+ResultTypes InferFromDecomposition(const Node& node) {
+  std::vector<TensorType> types;
+  for (const Value* operand : node.operands()) types.push_back(operand->type());
+  WEFT_ASSIGN_OR_RETURN(const auto graph, DecompositionGraph(node, types));
+  types.clear();
+  for (const Value* output : graph->outputs()) types.push_back(output->type());
+  return types;
+}
+
+}  // namespace
+
+OpRegistration::OpRegistration(OpDef op) {
+  CHECK(op.infer || op.decompose) << "op " << op.name << " needs `infer` or `decompose`";
+  if (!op.infer) op.infer = InferFromDecomposition;
+  Registry& registry = GlobalRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  const std::string name = op.name;
+  CHECK(registry.ops.emplace(name, std::move(op)).second) << "two ops are named " << name;
+}
+
+const OpDef* FindOp(std::string_view name) {
+  Registry& registry = GlobalRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  const auto found = registry.ops.find(name);
+  return found == registry.ops.end() ? nullptr : &found->second;
+}
+
+std::vector<const OpDef*> AllOps() {
+  Registry& registry = GlobalRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  std::vector<const OpDef*> ops;
+  ops.reserve(registry.ops.size());
+  for (const auto& [name, op] : registry.ops) ops.push_back(&op);
+  return ops;
+}
+
+std::function<std::vector<int>(const Node&, int)> Overwrites(std::vector<int> operands) {
+  return [operands = std::move(operands)](const Node&, int result) {
+    return result == 0 ? operands : std::vector<int>();
+  };
+}
+
+}  // namespace weft

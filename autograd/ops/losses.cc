@@ -1,0 +1,159 @@
+// Softmax, and the losses built on it.
+//
+// Cross entropy is `softmax_stats(logits, targets) -> lse, picked` and a few ops on rows. Both
+// statistics combine across a split vocabulary, so the logits never have to be gathered.
+#include <cmath>
+
+#include "autograd/ops/support.h"
+
+namespace weft {
+namespace {
+
+constexpr IndexOperand kTargets = {.operand = 1, .axis = -1, .negative_is_ignored = true};
+
+// Checks (scores[rows..., classes], targets[rows...]) and returns the type of a value per row.
+absl::StatusOr<TensorType> CheckRows(const Node& node) {
+  TensorType rows = node.operand(0)->type();
+  WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
+  if (rows.rank() == 0) return InvalidArgument("the scores have no class axis");
+  rows.shape.pop_back();
+  WEFT_RETURN_IF_ERROR(ExpectType(node, 1, I32(rows.shape)));
+  return rows;
+}
+
+Tensor IsTarget(Tensor scores, Tensor targets) {
+  return Equal(Iota(scores.builder(), scores.dim(-1)), Unsqueeze(targets, -1));
+}
+
+Tensor Picked(Tensor scores, Tensor targets) {
+  return Sum(WhereOrZero(IsTarget(scores, targets), scores), {-1});
+}
+
+Tensor IsScored(Tensor targets) { return LessEqual(ScalarLike(targets, 0), targets); }
+
+Tensor CountOf(Tensor scored, DType dtype) { return Cast(Sum(Cast(scored, DType::kI32)), dtype); }
+
+// A batch that scores nothing has loss 0 and no gradient, rather than NaN.
+Tensor MeanOver(Tensor total, Tensor count) { return total / Maximum(count, ScalarLike(count, 1)); }
+
+// Visits each logit with its row, and whether it is that row's target.
+void ForEachLogit(const ReferenceCall& call,
+                  absl::FunctionRef<void(int64_t at, int64_t row, bool is_target)> visit) {
+  const Window& window = call.operand(0).window;
+  const int64_t classes = window.shape.back();
+  for (int64_t at = 0; at < window.size(); ++at) {
+    const auto label = static_cast<double>(window.offset.back() + at % classes);
+    visit(at, at / classes, label == call.operand(1)[at / classes]);
+  }
+}
+
+const OpRegistration kSoftmax({
+    .name = "softmax",
+    .min_operands = 1,
+    .attributes = {Required<int64_t>("axis")},
+    .infer = [](const Node& node) -> ResultTypes {
+      WEFT_RETURN_IF_ERROR(CheckAxis(node.attr<int64_t>("axis"), node.operand(0)->rank()).status());
+      return SameFloats(node);
+    },
+    .decompose =
+        [](Builder&, const Node& node, Operands x) {
+          return Tensors{Exp(LogSoftmax(x[0], node.attr<int64_t>("axis")))};
+        },
+    .gradient =
+        [](GradientCall& call) {
+          const Tensor y = call.result();
+          const Tensor dy = call.incoming();
+          call.Give(
+              0, [&] { return y * (dy - Sum(dy * y, {call.node().attr<int64_t>("axis")}, true)); });
+        },
+});
+
+const OpRegistration kSoftmaxStats({
+    .name = "softmax_stats",
+    .min_operands = 2,
+    .infer = [](const Node& node) -> ResultTypes {
+      WEFT_ASSIGN_OR_RETURN(const TensorType rows, CheckRows(node));
+      return Types(2, rows);
+    },
+    .reference =
+        [](ReferenceCall& call) {
+          const Literal& logits = call.operand(0);
+          Literal& lse = call.result(0);
+          lse.data.assign(lse.size(), ReductionIdentity(Reduction::kLogSumExp));
+          ForEachLogit(call, [&](int64_t at, int64_t row, bool is_target) {
+            lse[row] = Combine(Reduction::kLogSumExp, lse[row], logits[at]);
+            if (is_target) call.result(1)[row] = logits[at];
+          });
+        },
+    .decompose = [](Builder&, const Node&,
+                    Operands x) { return Tensors{LogSumExp(x[0], {-1}), Picked(x[0], x[1])}; },
+    .gradient =
+        [](GradientCall& call) {
+          const Tensor lse = call.result(0);
+          call.Give(0, [&] {
+            return call.builder().Op("softmax_stats_grad", {call.operand(0), call.operand(1), lse,
+                                                            OrZeros(call.incoming(0), lse),
+                                                            OrZeros(call.incoming(1), lse)});
+          });
+        },
+    .gradient_results = 2,
+    .flops = [](const Node&, Shapes in, Shapes) { return static_cast<double>(NumElements(in[0])); },
+    .index = kTargets,
+});
+
+// (logits, targets, lse, d_lse, d_picked) -> d_logits
+const OpRegistration kSoftmaxStatsGrad({
+    .name = "softmax_stats_grad",
+    .min_operands = 5,
+    .infer = [](const Node& node) -> ResultTypes {
+      WEFT_ASSIGN_OR_RETURN(const TensorType rows, CheckRows(node));
+      for (const int i : {2, 3, 4}) WEFT_RETURN_IF_ERROR(ExpectType(node, i, rows));
+      return SameAsFirst(node);
+    },
+    .reference =
+        [](ReferenceCall& call) {
+          ForEachLogit(call, [&](int64_t at, int64_t row, bool is_target) {
+            const double probability = std::exp(call.operand(0)[at] - call.operand(2)[row]);
+            call.result()[at] =
+                probability * call.operand(3)[row] + (is_target ? call.operand(4)[row] : 0);
+          });
+        },
+    .decompose = [](Builder&, const Node&, Operands x) -> Tensors {
+      return {Exp(x[0] - Unsqueeze(x[2], -1)) * Unsqueeze(x[3], -1) +
+              WhereOrZero(IsTarget(x[0], x[1]), Unsqueeze(x[4], -1))};
+    },
+    .overwrites = Overwrites({0}),
+});
+
+// (log_probabilities, targets) -> the summed loss, the number of scored targets
+const OpRegistration kNllLoss({
+    .name = "nll_loss",
+    .min_operands = 2,
+    .infer = [](const Node& node) -> ResultTypes {
+      WEFT_ASSIGN_OR_RETURN(const TensorType rows, CheckRows(node));
+      return Types(2, {rows.dtype, {}});
+    },
+    .decompose = [](Builder&, const Node&, Operands x) -> Tensors {
+      return {-Sum(Picked(x[0], x[1])), CountOf(IsScored(x[1]), x[0].dtype())};
+    },
+    .index = kTargets,
+});
+
+}  // namespace
+
+Tensor Softmax(Tensor x, int64_t axis) { return x.builder().Op("softmax", {x}, {{"axis", axis}}); }
+
+Tensor LogSoftmax(Tensor x, int64_t axis) { return x - LogSumExp(x, {axis}, true); }
+
+Tensor NllLoss(Tensor log_probabilities, Tensor targets) {
+  const Tensors sums = targets.builder().MultiOp("nll_loss", {log_probabilities, targets}, {}, 2);
+  return MeanOver(sums[0], StopGradient(sums[1]));
+}
+
+Tensor CrossEntropy(Tensor logits, Tensor targets) {
+  const Tensors stats = logits.builder().MultiOp("softmax_stats", {logits, targets}, {}, 2);
+  const Tensor scored = IsScored(targets);
+  return MeanOver(Sum(WhereOrZero(scored, stats[0] - stats[1])), CountOf(scored, logits.dtype()));
+}
+
+}  // namespace weft

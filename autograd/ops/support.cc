@@ -1,0 +1,79 @@
+#include "autograd/ops/support.h"
+
+#include <optional>
+#include <utility>
+
+namespace weft {
+
+absl::Status ExpectType(const Node& node, int operand, const TensorType& type) {
+  if (node.operand(operand)->type() == type) return absl::OkStatus();
+  return InvalidArgument("operand ", operand, " must be ", type.ToString());
+}
+
+absl::Status ExpectDType(const Node& node, int operand, DType dtype) {
+  return ExpectType(node, operand, {dtype, node.operand(operand)->shape()});
+}
+
+absl::Status ExpectFloat(const Node& node, int operand) {
+  if (IsFloat(node.operand(operand)->dtype())) return absl::OkStatus();
+  return InvalidArgument("operand ", operand, " must be floating-point");
+}
+
+absl::Status ExpectRate(const Node& node) {
+  const double rate = node.attr<double>(kDropoutRate);
+  if (rate >= 0 && rate < 1) return absl::OkStatus();
+  return InvalidArgument("the dropout rate must be at least 0 and below 1, not ", rate);
+}
+
+absl::StatusOr<DType> DTypeAttribute(const Node& node) {
+  const auto& name = node.attr<std::string>("dtype");
+  if (const std::optional<DType> dtype = DTypeFromName(name)) return *dtype;
+  return InvalidArgument("there is no element type named ", name);
+}
+
+ResultTypes SameAsFirst(const Node& node) { return Types{node.operand(0)->type()}; }
+
+ResultTypes SameFloats(const Node& node) {
+  WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
+  for (int i = 1; i < node.num_operands(); ++i) {
+    WEFT_RETURN_IF_ERROR(ExpectType(node, i, node.operand(0)->type()));
+  }
+  return SameAsFirst(node);
+}
+
+void CopyFirst(ReferenceCall& call) { call.result().data = call.operand(0).data; }
+
+Tensor OrZeros(Tensor x, Tensor like) { return x ? x : ZerosLike(like); }
+
+OpWithAddend::OpWithAddend(const OpDef& op, int (*bias_rank)(const Node&)) {
+  const int addend = op.min_operands;
+  OpDef fused = {.name = op.name + "_add",
+                 .min_operands = addend + 1,
+                 .attributes = op.attributes,
+                 .flops = op.flops,
+                 .overwrites = Overwrites({addend}),
+                 .index = op.index};
+  fused.infer = [=, infer = op.infer](const Node& node) -> ResultTypes {
+    WEFT_ASSIGN_OR_RETURN(Types types, infer(node));
+    const ShapeView shape = types[0].shape;
+    const bool bias = bias_rank != nullptr && node.operand(addend)->rank() == bias_rank(node);
+    const ShapeView expected = bias ? shape.last(bias_rank(node)) : shape;
+    WEFT_RETURN_IF_ERROR(ExpectType(node, addend, {types[0].dtype, Join(expected, {})}));
+    return types;
+  };
+  fused.decompose = [=, name = op.name](Builder& builder, const Node& node, Operands x) {
+    return Tensors{builder.Op(name, x.first(addend), node.attributes()) + x[addend]};
+  };
+  if (op.reference) {
+    fused.reference = [=, reference = op.reference](ReferenceCall& call) {
+      reference(call);
+      const Literal& extra = call.operand(addend);
+      for (int64_t i = 0; i < call.result().size(); ++i)
+        call.result()[i] += extra[i % extra.size()];
+    };
+  }
+  const OpRegistration plain(op);
+  const OpRegistration with_addend(std::move(fused));
+}
+
+}  // namespace weft

@@ -1,0 +1,49 @@
+// What the files that define ops have in common.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "autograd/base/status.h"
+#include "autograd/base/types.h"
+#include "autograd/ir/builder.h"
+#include "autograd/ir/graph.h"
+#include "autograd/ir/op.h"
+#include "autograd/ir/op_calls.h"
+#include "autograd/ops/ops.h"
+#include "autograd/ops/shapes.h"
+
+namespace weft {
+
+using Operands = absl::Span<const Tensor>;
+using Tensors = std::vector<Tensor>;
+using Types = std::vector<TensorType>;
+using Shapes = absl::Span<const Shape>;
+
+absl::Status ExpectType(const Node& node, int operand, const TensorType& type);
+absl::Status ExpectDType(const Node& node, int operand, DType dtype);
+absl::Status ExpectFloat(const Node& node, int operand);
+absl::Status ExpectRate(const Node& node);
+absl::StatusOr<DType> DTypeAttribute(const Node& node);
+
+// For `OpDef::infer`: the type of the first operand.
+ResultTypes SameAsFirst(const Node& node);
+// For `OpDef::infer`: all operands have one floating-point type, as has the result.
+ResultTypes SameFloats(const Node& node);
+// For `OpDef::reference`: the first operand's elements.
+void CopyFirst(ReferenceCall& call);
+
+// `x`, or zeros of the type of `like` if it is absent.
+Tensor OrZeros(Tensor x, Tensor like);
+
+// Registers `op`, and "<name>_add", which adds one more operand to its result and may do so in that
+// operand's memory. With `bias_rank`, the addend may instead have only that many trailing axes.
+class OpWithAddend {
+ public:
+  explicit OpWithAddend(const OpDef& op, int (*bias_rank)(const Node&) = nullptr);
+};
+
+}  // namespace weft

@@ -1,0 +1,102 @@
+// The ops of an optimizer step. Each update works on whole lists of tensors:
+//
+//   sgd(lr, gradient_scale, parameters..., gradients...) -> parameters...
+//   adamw(lr, gradient_scale, step, parameters..., gradients..., means..., variances...)
+//       -> parameters..., means..., variances...
+#include "autograd/ops/support.h"
+
+namespace weft {
+namespace {
+
+// Checks `scalars` leading operands and then `lists` equally long lists, of which the second is the
+// gradients. The results are the other lists.
+ResultTypes InferUpdate(const Node& node, int scalars, int lists) {
+  for (int i = 0; i < scalars; ++i)
+    WEFT_RETURN_IF_ERROR(ExpectType(node, i, i < 2 ? F32({}) : I32({})));
+  if ((node.num_operands() - scalars) % lists != 0) {
+    return InvalidArgument("its ", lists, " lists of tensors differ in length");
+  }
+  const int count = (node.num_operands() - scalars) / lists;
+  Types results;
+  for (int i = 0; i < lists * count; ++i) {
+    const TensorType type = F32(node.operand(scalars + i % count)->shape());
+    WEFT_RETURN_IF_ERROR(ExpectType(node, scalars + i, type));
+    if (i / count != 1) results.push_back(type);
+  }
+  return results;
+}
+
+const OpRegistration kSumSquares({
+    .name = "sum_squares",
+    .min_operands = 1,
+    .infer = [](const Node& node) -> ResultTypes {
+      WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
+      return Types{{node.operand(0)->dtype(), {}}};
+    },
+    .decompose = [](Builder&, const Node&, Operands x) { return Tensors{Sum(x[0] * x[0])}; },
+    .flops = [](const Node&, Shapes in,
+                Shapes) { return 2.0 * static_cast<double>(NumElements(in[0])); },
+});
+
+const OpRegistration kSgd({
+    .name = "sgd",
+    .min_operands = 4,
+    .max_operands = OpDef::kAny,
+    .attributes = {{"weight_decay", 0.0}},
+    .infer = [](const Node& node) { return InferUpdate(node, 2, 2); },
+    .decompose =
+        [](Builder&, const Node& node, Operands in) {
+          const size_t count = (in.size() - 2) / 2;
+          Tensors updated;
+          for (size_t i = 0; i < count; ++i) {
+            const Tensor parameter = in[2 + i];
+            const Tensor gradient = in[2 + count + i] * in[1];
+            updated.push_back(parameter -
+                              in[0] * (gradient + parameter * node.attr<double>("weight_decay")));
+          }
+          return updated;
+        },
+    .overwrites = [](const Node&, int result) { return std::vector{2 + result}; },
+});
+
+const OpRegistration kAdamW({
+    .name = "adamw",
+    .min_operands = 7,
+    .max_operands = OpDef::kAny,
+    .attributes = {Required<double>("beta1"),
+                   Required<double>("beta2"),
+                   Required<double>("eps"),
+                   {"weight_decay", 0.0}},
+    .infer = [](const Node& node) { return InferUpdate(node, 3, 4); },
+    .decompose =
+        [](Builder&, const Node& node, Operands in) {
+          const size_t count = (in.size() - 3) / 4;
+          const double beta1 = node.attr<double>("beta1");
+          const double beta2 = node.attr<double>("beta2");
+          const Tensor lr = in[0];
+          const Tensor step = Cast(in[2], DType::kF32);
+          const Tensor mean_bias = 1 - Pow(ScalarLike(lr, beta1), step);
+          const Tensor variance_bias = 1 - Pow(ScalarLike(lr, beta2), step);
+          const Tensor decay = 1 - lr * node.attr<double>("weight_decay");
+          Tensors updated(3 * count);
+          for (size_t i = 0; i < count; ++i) {
+            const auto list = [&](size_t which) { return in[3 + which * count + i]; };
+            const Tensor gradient = list(1) * in[1];
+            const Tensor mean = list(2) * beta1 + gradient * (1 - beta1);
+            const Tensor variance = list(3) * beta2 + gradient * gradient * (1 - beta2);
+            const Tensor spread = Sqrt(variance / variance_bias) + node.attr<double>("eps");
+            updated[i] = list(0) * decay - lr / mean_bias * mean / spread;
+            updated[count + i] = mean;
+            updated[2 * count + i] = variance;
+          }
+          return updated;
+        },
+    .overwrites =
+        [](const Node& node, int result) {
+          const int count = node.num_results() / 3;
+          return std::vector{3 + result + (result < count ? 0 : count)};
+        },
+});
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,28 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "passes",
+    srcs = [
+        "chunk_loss.cc",
+        "cleanup.cc",
+        "decompose.cc",
+        "fuse.cc",
+        "pass.cc",
+        "remesh.cc",
+    ],
+    hdrs = [
+        "chunk_loss.h",
+        "cleanup.h",
+        "decompose.h",
+        "fuse.h",
+        "pass.h",
+        "remesh.h",
+    ],
+    deps = [
+        "//autograd/base",
+        "//autograd/ir",
+        "//autograd/ops",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "autograd/ir/graph.h"
+#include "autograd/ir/mesh.h"
+
+namespace weft {
+
+// Moves a graph that is not yet partitioned to another mesh. Marks follow their axes by name, so a
+// model is marked once and runs at any size. Marks on sub-meshes stay as they are.
+absl::Status Remesh(Graph& graph, const Mesh& mesh);
+
+bool UsesSubMesh(const Graph& graph);
+
+}  // namespace weft

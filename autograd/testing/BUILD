@@ -1,0 +1,17 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "op_cases",
+    testonly = True,
+    srcs = ["op_cases.cc"],
+    hdrs = ["op_cases.h"],
+    deps = [
+        "//autograd/base",
+        "//autograd/ir",
+        "//autograd/ops",
+        "//autograd/reference",
+        "//autograd/text",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)

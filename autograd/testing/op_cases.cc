@@ -1,0 +1,277 @@
+#include "autograd/testing/op_cases.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "autograd/base/random.h"
+#include "autograd/ops/element.h"
+#include "autograd/text/text.h"
+#include "glog/logging.h"
+
+namespace weft {
+namespace {
+
+using Inputs = std::vector<std::pair<std::string_view, std::string_view>>;
+
+OpCase Case(std::string name, const Inputs& inputs, std::string_view body) {
+  std::string text;
+  for (const auto& [input, type] : inputs)
+    absl::StrAppend(&text, "%", input, " = input : ", type, "\n");
+  return {std::move(name), absl::StrCat(text, body, "\n")};
+}
+
+void AddElementwiseCases(std::vector<OpCase>& cases) {
+  for (const char* op : {"neg", "abs", "reciprocal", "exp", "sin", "cos", "tanh", "sigmoid", "erf",
+                         "identity", "gelu", "sum_squares"}) {
+    cases.push_back(Case(op, {{"x", "f32[3,5]"}}, absl::StrCat("%y = ", op, " %x")));
+  }
+  for (const char* op : {"sqrt", "rsqrt", "log"}) {
+    cases.push_back(Case(op, {{"positive", "f32[3,5]"}}, absl::StrCat("%y = ", op, " %positive")));
+  }
+  for (const char* op : {"add", "sub", "mul", "div", "maximum", "minimum", "log_add_exp", "equal",
+                         "less", "less_equal"}) {
+    cases.push_back(
+        Case(op, {{"a", "f32[2,1,5]"}, {"b", "f32[3,1]"}, {"c", "f32[2,3,5]"}, {"s", "f32[]"}},
+             absl::StrCat("%y = ", op, " %a, %b\n%e = sin %c\n%z = ", op, " %e, %c\n%t = ", op,
+                          " %c, %s")));
+  }
+  cases.insert(
+      cases.end(),
+      {
+          Case("pow", {{"positive", "f32[3,4]"}, {"b", "f32[4]"}}, "%y = pow %positive, %b"),
+          Case("integers", {{"a", "i32[3,4]"}, {"b", "i32[4]"}}, R"(
+           %s = add %a, %b
+           %p = mul %s, %a
+           %n = neg %p
+           %m = maximum %n, %b
+           %d = sub %m, %a
+           %y = abs %d
+           %e = equal %a, %b
+           %r = reduce_sum %a (axes=[0])
+           %t = reduce_max %a (axes=[1]))"),
+          Case("logic", {{"a", "bool[3,4]"}, {"b", "bool[4]"}}, "%n = not %a\n%y = and %n, %b"),
+          Case("where", {{"c", "bool[3,1]"}, {"a", "f32[3,4]"}, {"b", "f32[4]"}},
+               "%y = where %c, %a, %b"),
+          Case("cast", {{"i", "i32[3,4]"}, {"b", "bool[4]"}, {"x", "f32[3,4]"}}, R"(
+           %f = cast %i (dtype=f32)
+           %g = cast %b (dtype=f32)
+           %j = cast %x (dtype=i32)
+           %c = cast %i (dtype=bool)
+           %h = cast %i (dtype=bf16)
+           %w = cast %h (dtype=f32)
+           %y = mul %f, %x)"),
+          Case("stop_gradient", {{"i", "i32[3]"}, {"x", "f32[3]"}},
+               "%f = cast %i (dtype=f32)\n%s = stop_gradient %f\n%y = mul %s, %x"),
+          Case("gelu_tanh", {{"x", "f32[3,5]"}}, "%y = gelu %x (approximate=true)"),
+          Case("gelu_grad", {{"dy", "f32[3,5]"}, {"x", "f32[3,5]"}},
+               "%a = gelu_grad %dy, %x\n%b = gelu_grad %dy, %x (approximate=true)"),
+          Case("swiglu", {{"gate", "f32[3,5]"}, {"up", "f32[3,5]"}}, "%y = swiglu %gate, %up"),
+          Case("swiglu_grad", {{"dy", "f32[3,5]"}, {"gate", "f32[3,5]"}, {"up", "f32[3,5]"}},
+               "%a, %b = swiglu_grad %dy, %gate, %up"),
+          Case("sources", {{"key", "i32[3]"}}, R"(
+           %a = constant (values=[1.5], shape=[3,2])
+           %b = constant (values=[1,2,3,4,5,6], shape=[2,3], dtype=i32)
+           %i = iota (size=5)
+           %r = random_bits %key (shape=[4,1], stream=2)
+           %k = dropout_keeps %r, %i (dropout=0.5))"),
+          Case("dropout", {{"x", "f32[6,8]"}, {"key", "i32[3]"}},
+               "%y = dropout %x, %key (dropout=0.3, stream=1)"),
+      });
+}
+
+void AddShapeCases(std::vector<OpCase>& cases) {
+  const Inputs x = {{"x", "f32[4,3,6]"}};
+  for (const char* kind : {"sum", "max", "min", "logsumexp"}) {
+    const std::string op = absl::StrCat("reduce_", kind);
+    cases.push_back(Case(op, x,
+                         absl::StrCat("%a = ", op, " %x (axes=[0,-1])\n%b = ", op,
+                                      " %x (axes=[1], keep_dims=true)\n%c = ", op,
+                                      " %x (axes=[0,1])\n%d = ", op, " %x (axes=[0,1,2])")));
+  }
+  cases.insert(
+      cases.end(),
+      {
+          Case("reshape", x, "%a = reshape %x (shape=[12,1,2,3])\n%b = reshape %x (shape=[2,6,6])"),
+          Case("unsqueeze", x, "%y = unsqueeze %x (axis=-2)"),
+          Case("transpose", x, "%y = transpose %x (permutation=[2,0,-2])"),
+          Case("broadcast", {{"x", "f32[3,1]"}}, "%y = broadcast %x (shape=[2,3,4])"),
+          Case("slice", x,
+               "%a = slice %x (axis=-1, begin=1, end=6, step=2)\n%b = slice %x (axis=0, begin=-3, "
+               "end=9)"),
+          Case("slice_scatter", {{"x", "f32[4,6]"}, {"part", "f32[4,2]"}},
+               "%y = slice_scatter %x, %part (axis=1, begin=1, end=5, step=3)"),
+          Case("select", x, "%y = select %x (axis=-2, index=-1)"),
+          Case("concat", {{"a", "f32[3,2]"}, {"b", "f32[3,0]"}, {"c", "f32[3,4]"}},
+               "%y = concat %a, %b, %c, %a (axis=-1)"),
+          Case("stack", {{"a", "f32[3,4]"}, {"b", "f32[3,4]"}}, "%y = stack %a, %b (axis=-2)"),
+          Case("split", x, "%a, %b, %c = split %x (axis=2, sizes=[1,2,3])"),
+      });
+}
+
+void AddProductCases(std::vector<OpCase>& cases) {
+  cases.insert(
+      cases.end(),
+      {
+          Case("matmul", {{"a", "f32[2,3,4]"}, {"b", "f32[4,5]"}}, "%y = matmul %a, %b"),
+          Case("matmul_batched", {{"a", "f32[2,3,4]"}, {"b", "f32[2,5,4]"}},
+               "%y = matmul %a, %b (batch=1, transpose_b=true)"),
+          Case("matmul_factors", {{"a", "f32[2,3,4]"}, {"b", "f32[2,3,2,3]"}},
+               "%y = matmul %a, %b (contract=2, transpose_a=true)"),
+          Case("matmul_both_transposed", {{"a", "f32[4,3]"}, {"b", "f32[5,4]"}},
+               "%y = matmul %a, %b (transpose_a=true, transpose_b=true)"),
+          Case("matmul_add",
+               {{"a", "f32[3,4]"}, {"b", "f32[4,5]"}, {"c", "f32[3,5]"}, {"bias", "f32[5]"}},
+               "%y = matmul_add %a, %b, %c\n%z = matmul_add %a, %b, %bias"),
+          Case("embedding", {{"table", "f32[5,3]"}, {"ids", "i32[2,4]"}},
+               "%y = embedding %table, %ids"),
+          Case("embedding_grad", {{"dy", "f32[2,4,3]"}, {"ids", "i32[2,4]"}, {"sum", "f32[5,3]"}},
+               "%y = embedding_grad %dy, %ids (rows=5)\n%z = embedding_grad_add %dy, %ids, %sum "
+               "(rows=5)"),
+      });
+}
+
+void AddLayerCases(std::vector<OpCase>& cases) {
+  const Inputs norm = {{"x", "f32[2,3,5]"}, {"w", "f32[5]"}, {"b", "f32[5]"}};
+  const Inputs saved = {{"dy", "f32[2,3,5]"},     {"x", "f32[2,3,5]"}, {"mean", "f32[2,3]"},
+                        {"positive", "f32[2,3]"}, {"w", "f32[5]"},     {"more", "f32[2,3,5]"}};
+  const Inputs qkv = {
+      {"q", "f32[2,3,2,2,2]"}, {"k", "f32[2,3,2,2]"}, {"v", "f32[2,3,2,2]"}, {"key", "i32[3]"}};
+  const Inputs scores = {{"x", "f32[2,3,5]"}, {"targets", "i32[2,3]"}};
+  cases.insert(
+      cases.end(),
+      {
+          Case("rms_norm", norm, "%y, %rstd = rms_norm %x, %w (eps=1e-5)"),
+          Case("layer_norm", norm, "%y, %mean, %rstd = layer_norm %x, %w, %b (eps=1e-5)"),
+          Case("layer_norm_two_axes", {{"x", "f32[4,2,3]"}, {"w", "f32[2,3]"}, {"b", "f32[2,3]"}},
+               "%y, %mean, %rstd = layer_norm %x, %w, %b (eps=1e-3)"),
+          Case("rms_norm_grad", saved, R"(
+           %a = rms_norm_grad %dy, %x, %positive, %w
+           %b = rms_norm_grad_add %dy, %x, %positive, %w, %more
+           %c = rms_norm_weight_grad %dy, %x, %positive)"),
+          Case("layer_norm_grad", saved, R"(
+           %a = layer_norm_grad %dy, %x, %mean, %positive, %w
+           %b = layer_norm_grad_add %dy, %x, %mean, %positive, %w, %more
+           %c = layer_norm_weight_grad %dy, %x, %mean, %positive)"),
+          Case("rotary", {{"x", "f32[2,3,2,4]"}, {"cos", "f32[3,2]"}, {"sin", "f32[3,2]"}},
+               "%y = rotary %x, %cos, %sin\n%z = rotary %x, %cos, %sin (inverse=true)"),
+          Case("rotary_fixed_angles", {{"x", "f32[2,3,2]"}}, R"(
+           %angles = constant (values=[0,0.5,2], shape=[3,1])
+           %cos = cos %angles
+           %sin = sin %angles
+           %y = rotary %x, %cos, %sin)"),
+          Case("attention", qkv,
+               "%at = iota (size=3)\n%out, %lse = attention %q, %k, %v, %at (scale=0.7)"),
+          Case("attention_packed_with_dropout", qkv, R"(
+           %at = constant (values=[2,0,1], shape=[3], dtype=i32)
+           %first = constant (values=[1,0,1,0,0,0], shape=[2,3], dtype=i32)
+           %bits = random_bits %key (shape=[2,3,2,2], stream=0)
+           %out, %lse = attention %q, %k, %v, %at, %first, %bits (scale=0.7, dropout=0.25))"),
+          Case("attention_grad", qkv, R"(
+           %at = iota (size=3)
+           %out, %lse = attention %q, %k, %v, %at (scale=0.7)
+           %dy = sin %q
+           %dq, %dk, %dv = attention_grad %q, %k, %v, %out, %lse, %dy, %at (scale=0.7))"),
+          Case("softmax", scores, "%a = softmax %x (axis=-1)\n%b = softmax %x (axis=1)"),
+          Case("softmax_stats", scores, "%lse, %picked = softmax_stats %x, %targets"),
+          Case("softmax_stats_grad", scores, R"(
+           %lse, %picked = softmax_stats %x, %targets
+           %d = sin %lse
+           %y = softmax_stats_grad %x, %targets, %lse, %d, %picked)"),
+          Case("nll_loss", scores, "%total, %count = nll_loss %x, %targets"),
+      });
+}
+
+void AddStepCases(std::vector<OpCase>& cases) {
+  cases.insert(cases.end(),
+               {
+                   Case("sgd",
+                        {{"lr", "f32[]"},
+                         {"scale", "f32[]"},
+                         {"p", "f32[3,4]"},
+                         {"q", "f32[5]"},
+                         {"dp", "f32[3,4]"},
+                         {"dq", "f32[5]"}},
+                        "%p2, %q2 = sgd %lr, %scale, %p, %q, %dp, %dq (weight_decay=0.1)"),
+                   Case("adamw",
+                        {{"lr", "f32[]"},
+                         {"scale", "f32[]"},
+                         {"step", "i32[]"},
+                         {"p", "f32[3,4]"},
+                         {"q", "f32[5]"},
+                         {"dp", "f32[3,4]"},
+                         {"dq", "f32[5]"},
+                         {"mp", "f32[3,4]"},
+                         {"mq", "f32[5]"},
+                         {"p_variance", "f32[3,4]"},
+                         {"q_variance", "f32[5]"}},
+                        "%a, %b, %c, %d, %e, %f = adamw %lr, %scale, %step, %p, %q, %dp, %dq, %mp, "
+                        "%mq, %p_variance, "
+                        "%q_variance (beta1=0.9, beta2=0.95, eps=1e-4, weight_decay=0.1)"),
+                   Case("while", {{"n", "i32[]"}, {"x", "f32[4,3]"}, {"w", "f32[3,3]"}}, R"(
+           %left, %y, %same = while %n, %x, %w (max_trips=3) {
+             %n = input : i32[]
+             %x = input : f32[4,3]
+             %w = input : f32[3,3]
+             %zero = constant (values=[0], dtype=i32)
+             %go = less %zero, %n
+             output go = %go
+           } {
+             %n = input : i32[]
+             %x = input : f32[4,3]
+             %w = input : f32[3,3]
+             %one = constant (values=[1], dtype=i32)
+             %m = sub %n, %one
+             %p = matmul %x, %w
+             %y = tanh %p
+             output n = %m
+             output x = %y
+             output w = %w
+           })"),
+               });
+}
+
+double RandomElement(const Value& input, uint32_t bits) {
+  if (input.dtype() == DType::kBool) return bits % 2;
+  if (input.dtype() == DType::kI32) return input.rank() == 0 ? bits % 4 + 1 : bits % 6 - 1.0;
+  const bool positive = input.name().starts_with("positive") || input.name().ends_with("variance");
+  return RoundTo(input.dtype(),
+                 (UnitUniform(bits) + 0.25F) * (positive || bits % 2 == 0 ? 1.0F : -1.0F));
+}
+
+}  // namespace
+
+std::unique_ptr<Graph> OpCase::Build() const {
+  absl::StatusOr<std::unique_ptr<Graph>> parsed = ParseGraph(text);
+  CHECK(parsed.ok()) << name << ": " << parsed.status();
+  Graph& graph = **parsed;
+  graph.ForEachValue([&](Value& value) {
+    if (value.producer() != nullptr && value.uses().empty())
+      graph.AddOutput(&value, {.name = value.name()});
+  });
+  return *std::move(parsed);
+}
+
+const std::vector<OpCase>& OpCases() {
+  static const auto* const kCases = [] {
+    auto* cases = new std::vector<OpCase>;
+    for (const auto add :
+         {AddElementwiseCases, AddShapeCases, AddProductCases, AddLayerCases, AddStepCases}) {
+      add(*cases);
+    }
+    return cases;
+  }();
+  return *kCases;
+}
+
+Literals RandomInputs(const Graph& graph, uint64_t seed) {
+  Literals inputs;
+  for (const Value* input : graph.inputs()) {
+    const RandomStream stream(seed, 0, StableHash(input->name()));
+    Literal literal(Window::Whole(input->shape()));
+    for (int64_t i = 0; i < literal.size(); ++i) literal[i] = RandomElement(*input, stream[i]);
+    inputs[input->name()] = std::move(literal);
+  }
+  return inputs;
+}
+
+}  // namespace weft

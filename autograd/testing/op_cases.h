@@ -1,0 +1,33 @@
+// One list of small graphs that between them use every op. It drives the gradient checks, the
+// sharding tests and each back end's comparison with the interpreter.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "autograd/ir/graph.h"
+#include "autograd/reference/interpreter.h"
+
+namespace weft {
+
+struct OpCase {
+  std::string name;
+  // In the text form. Results that nothing reads become the outputs.
+  std::string text;
+
+  std::unique_ptr<Graph> Build() const;
+  friend void PrintTo(const OpCase& op_case, std::ostream* out) { *out << op_case.name; }
+};
+
+// Leaves out the ops that need a partitioned graph.
+const std::vector<OpCase>& OpCases();
+
+// Seeded values for every input of a graph, exact in its element type. Floats lie in ±[0.25, 1.25),
+// and are positive where the name starts with "positive" or ends with "variance". Integers lie in
+// [-1, 5), but a scalar one is from 1 to 4.
+Literals RandomInputs(const Graph& graph, uint64_t seed);
+
+}  // namespace weft
