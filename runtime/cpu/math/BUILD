@@ -1,67 +1,234 @@
+load(":defs.bzl", "HWY_DEFINES", "simd_library")
+
 package(default_visibility = ["//runtime:__subpackages__"])
 
 cc_library(
+    name = "sizes",
+    hdrs = [
+        "sizes.h",
+        "tile.h",
+    ],
+    visibility = ["//visibility:private"],
+)
+
+cc_library(
+    name = "simd",
+    textual_hdrs = [
+        "simd-inl.h",
+        "tile-inl.h",
+    ],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":sizes",
+        "//autograd/base",
+        "//third_party:hwy",
+    ],
+)
+
+cc_library(
+    name = "cores",
+    srcs = ["cores.cc"],
+    hdrs = ["cores.h"],
+    visibility = ["//visibility:private"],
+    deps = [":sizes"],
+)
+
+cc_library(
     name = "thread_pool",
+    srcs = ["thread_pool.cc"],
     hdrs = ["thread_pool.h"],
-    deps = ["//third_party:absl"],
+    deps = [
+        ":cores",
+        ":sizes",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
 )
 
-cc_library(
-    name = "activation",
-    hdrs = ["activation.h"],
-    deps = [":thread_pool"],
+simd_library(
+    name = "gemm",
+    srcs = [
+        "gemm.cc",
+        "gemm_engines.h",
+        "gemm_highway.cc",
+        "gemm_onednn.cc",
+    ],
+    hdrs = ["gemm.h"],
+    linkopts = ["-ldl"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+        "//third_party:onednn",
+    ],
 )
 
-cc_library(
+simd_library(
     name = "attention",
+    srcs = [
+        "attention.cc",
+        "attention_grad.cc",
+        "attention_plan.h",
+    ],
     hdrs = ["attention.h"],
-    deps = [":thread_pool"],
+    textual_hdrs = ["attention-inl.h"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+        "//autograd/base",
+    ],
 )
 
-cc_library(
+simd_library(
+    name = "activation",
+    srcs = ["activation.cc"],
+    hdrs = ["activation.h"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+    ],
+)
+
+simd_library(
     name = "dropout",
+    srcs = ["dropout.cc"],
     hdrs = ["dropout.h"],
     deps = ["//autograd/base"],
 )
 
-cc_library(
+simd_library(
     name = "elementwise",
+    srcs = ["elementwise.cc"],
     hdrs = ["elementwise.h"],
-    deps = [":thread_pool"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+    ],
 )
 
-cc_library(
+simd_library(
     name = "embedding",
+    srcs = ["embedding.cc"],
     hdrs = ["embedding.h"],
-    deps = [":thread_pool"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+    ],
 )
 
-cc_library(
-    name = "gemm",
-    hdrs = ["gemm.h"],
-    deps = [":thread_pool"],
-)
-
-cc_library(
+simd_library(
     name = "norm",
+    srcs = ["norm.cc"],
     hdrs = ["norm.h"],
-    deps = [":thread_pool"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+    ],
 )
 
-cc_library(
+simd_library(
     name = "optimizer",
+    srcs = ["optimizer.cc"],
     hdrs = ["optimizer.h"],
-    deps = [],
 )
 
-cc_library(
+simd_library(
     name = "rotary",
+    srcs = ["rotary.cc"],
     hdrs = ["rotary.h"],
-    deps = [":thread_pool"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+    ],
+)
+
+simd_library(
+    name = "softmax",
+    srcs = ["softmax.cc"],
+    hdrs = ["softmax.h"],
+    deps = [
+        ":sizes",
+        ":thread_pool",
+    ],
 )
 
 cc_library(
-    name = "softmax",
-    hdrs = ["softmax.h"],
-    deps = [":thread_pool"],
+    name = "testing",
+    testonly = True,
+    srcs = ["testing.cc"],
+    hdrs = ["testing.h"],
+    local_defines = HWY_DEFINES,
+    visibility = ["//visibility:private"],
+    deps = [
+        ":thread_pool",
+        "//autograd/base",
+        "//third_party:gtest",
+        "//third_party:hwy",
+    ],
+)
+
+cc_test(
+    name = "thread_pool_test",
+    size = "small",
+    srcs = ["thread_pool_test.cc"],
+    deps = [
+        ":cores",
+        ":thread_pool",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "products_test",
+    srcs = ["products_test.cc"],
+    deps = [
+        ":attention",
+        ":gemm",
+        ":testing",
+        "//autograd/base",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "pointwise_test",
+    size = "small",
+    srcs = ["pointwise_test.cc"],
+    deps = [
+        ":activation",
+        ":dropout",
+        ":elementwise",
+        ":embedding",
+        ":norm",
+        ":optimizer",
+        ":rotary",
+        ":softmax",
+        ":testing",
+        ":thread_pool",
+        "//autograd/base",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)
+
+cc_binary(
+    name = "math_benchmark",
+    srcs = ["math_benchmark.cc"],
+    deps = [
+        ":activation",
+        ":attention",
+        ":dropout",
+        ":elementwise",
+        ":embedding",
+        ":gemm",
+        ":norm",
+        ":optimizer",
+        ":rotary",
+        ":softmax",
+        ":thread_pool",
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:benchmark",
+    ],
 )

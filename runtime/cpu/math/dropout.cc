@@ -1,0 +1,46 @@
+#include "runtime/cpu/math/dropout.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "autograd/base/random.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/math/dropout.cc"
+#include "hwy/foreach_target.h"  // Must precede the other Highway headers.
+#include "hwy/highway.h"
+#include "runtime/cpu/math/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::HWY_NAMESPACE {
+namespace {
+
+void DropoutSpan(RandomStream stream, uint64_t first_index, float rate, int64_t count,
+                 const float* x, float* y) {
+  constexpr int64_t kBlock = 64;
+  const DropoutFactor factor(rate);
+  for (int64_t begin = 0; begin < count; begin += kBlock) {
+    float factors[kBlock];
+    for (int64_t i = 0; i < kBlock; ++i) factors[i] = factor(stream[first_index + begin + i]);
+    ForEachChunk(0, std::min(kBlock, count - begin), [&](auto chunk) WEFT_SIMD {
+      chunk.Store(hn::Mul(chunk.Load(x + begin), chunk.Load(factors)), y + begin);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft {
+
+HWY_EXPORT(DropoutSpan);
+
+void Dropout(const RandomStream& stream, uint64_t first_index, float rate, int64_t count,
+             const float* x, float* y) {
+  HWY_DYNAMIC_DISPATCH(DropoutSpan)(stream, first_index, rate, count, x, y);
+}
+
+}  // namespace weft
+#endif

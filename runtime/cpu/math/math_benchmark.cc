@@ -1,0 +1,260 @@
+// The routines at the shapes of the benchmark workloads, on one thread and on two.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "autograd/base/random.h"
+#include "benchmark/benchmark.h"
+#include "runtime/cpu/math/activation.h"
+#include "runtime/cpu/math/attention.h"
+#include "runtime/cpu/math/dropout.h"
+#include "runtime/cpu/math/elementwise.h"
+#include "runtime/cpu/math/embedding.h"
+#include "runtime/cpu/math/gemm.h"
+#include "runtime/cpu/math/norm.h"
+#include "runtime/cpu/math/optimizer.h"
+#include "runtime/cpu/math/rotary.h"
+#include "runtime/cpu/math/softmax.h"
+#include "runtime/cpu/math/thread_pool.h"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+// Random floats in [0, 1), on huge pages where the system gives them.
+class Buffer {
+ public:
+  explicit Buffer(int64_t count) {
+    constexpr int64_t kHugePage = 2 << 20;
+    const int64_t bytes = ((count * kFloatBytes / kHugePage) + 1) * kHugePage;
+    data_ = static_cast<float*>(std::aligned_alloc(kHugePage, bytes));
+    madvise(data_, bytes, MADV_HUGEPAGE);
+    for (int64_t i = 0; i < count; ++i) data_[i] = UnitUniform(Mix32(i));
+  }
+  ~Buffer() { std::free(data_); }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  // NOLINTNEXTLINE(google-explicit-constructor): stands for its array in calls.
+  operator float*() const { return data_; }
+
+ private:
+  float* data_;
+};
+
+// Registers body(state, pool) under `name`.
+template <typename Body>
+void Register(const std::string& name, Body body) {
+  benchmark::RegisterBenchmark(name,
+                               [body](benchmark::State& state) {
+                                 ThreadPool pool(static_cast<int>(state.range(0)));
+                                 body(state, pool);
+                               })
+      ->ArgName("threads")
+      ->Arg(1)
+      ->Arg(2)
+      ->UseRealTime()
+      ->Unit(benchmark::kMicrosecond);
+}
+
+void ReportFlops(benchmark::State& state, int64_t per_call) {
+  state.counters["FLOP"] = {static_cast<double>(per_call),
+                            benchmark::Counter::kIsIterationInvariantRate};
+}
+
+void RegisterGemm(std::string_view name, const GemmShape& shape) {
+  for (const GemmEngine engine : {GemmEngine::kHighway, GemmEngine::kOneDnn}) {
+    const char* engine_name = engine == GemmEngine::kHighway ? "highway" : "onednn";
+    Register(
+        absl::StrCat("gemm/", name, "/", shape.m, "x", shape.n, "x", shape.k, "/", engine_name),
+        [=](benchmark::State& state, ThreadPool& pool) {
+          const Buffer a(shape.m * shape.k);
+          const Buffer b(shape.k * shape.n);
+          const Buffer c(shape.m * shape.n);
+          const Buffer workspace(GemmWorkspaceBytes(shape, pool.threads()) / kFloatBytes);
+          while (state.KeepRunning()) Gemm(pool, shape, a, b, {}, c, workspace, engine);
+          ReportFlops(state, 2 * shape.m * shape.n * shape.k);
+        });
+  }
+}
+
+// The three products of a layer whose weight is [out, in], as Llama's are, or else [in, out].
+void RegisterLinear(std::string_view model, int64_t tokens, int64_t in, int64_t out,
+                    bool out_first) {
+  RegisterGemm(absl::StrCat(model, "/y"),
+               {.m = tokens, .n = out, .k = in, .transpose_b = out_first});
+  RegisterGemm(absl::StrCat(model, "/dx"),
+               {.m = tokens, .n = in, .k = out, .transpose_b = !out_first});
+  RegisterGemm(
+      absl::StrCat(model, "/dw"),
+      {.m = out_first ? out : in, .n = out_first ? in : out, .k = tokens, .transpose_a = true});
+}
+
+void RegisterAttention(std::string_view model, const AttentionShape& shape) {
+  for (const bool backward : {false, true}) {
+    Register(
+        absl::StrCat(backward ? "attention_grad/" : "attention/", model),
+        [=](benchmark::State& state, ThreadPool& pool) {
+          const int64_t rows = shape.batch * shape.queries * shape.key_heads * shape.group;
+          const int64_t count = rows * shape.head_dim;
+          const Buffer q(count);
+          const Buffer k(count);
+          const Buffer v(count);
+          const Buffer out(count);
+          const Buffer lse(rows);
+          const Buffer d_out(count);
+          const Buffer dq(count);
+          const Buffer dk(count);
+          const Buffer dv(count);
+          const Buffer workspace(std::max(AttentionWorkspaceBytes(shape, pool.threads()),
+                                          AttentionGradWorkspaceBytes(shape, pool.threads())) /
+                                 kFloatBytes);
+          std::vector<int32_t> positions(shape.queries);
+          std::iota(positions.begin(), positions.end(), 0);
+          const AttentionInputs inputs = {.q = q, .k = k, .v = v, .positions = positions.data()};
+          Attention(pool, shape, inputs, out, lse, workspace);
+          while (state.KeepRunning()) {
+            backward ? AttentionGrad(pool, shape, inputs, out, lse, d_out, dq, dk, dv, workspace)
+                     : Attention(pool, shape, inputs, out, lse, workspace);
+          }
+          // Only the visible half counts, and the scores that the gradient computes again do not.
+          ReportFlops(state, (backward ? 4 : 2) * count * shape.keys);
+        });
+  }
+}
+
+// Arrays for a routine that streams [rows, width].
+struct Operands {
+  int64_t rows;
+  int64_t width;
+  int64_t count = rows * width;
+  Buffer a{count};
+  Buffer b{count};
+  Buffer c{count};
+  Buffer y{count};
+  Buffer z{count};
+  std::vector<int32_t> ids = std::vector<int32_t>(rows, 1);
+};
+
+// `passes` counts the arrays that routine(pool, operands) reads, plus those that it writes.
+void RegisterStream(std::string_view name, int64_t rows, int64_t width, int passes,
+                    void (*routine)(ThreadPool&, const Operands&)) {
+  Register(absl::StrCat(name, "/", rows, "x", width),
+           [=](benchmark::State& state, ThreadPool& pool) {
+             const Operands operands{rows, width};
+             while (state.KeepRunning()) routine(pool, operands);
+             state.SetBytesProcessed(state.iterations() * passes * operands.count * kFloatBytes);
+           });
+}
+
+void RegisterRowRoutines(int64_t rows, int64_t width) {
+  RegisterStream("add", rows, width, 3,
+                 [](ThreadPool& pool, const Operands& o) { Add(pool, o.count, o.a, o.b, o.y); });
+  RegisterStream("rms_norm", rows, width, 2, [](ThreadPool& pool, const Operands& o) {
+    RmsNorm(pool, o.rows, o.width, o.a, o.b, 1e-5F, o.y, o.z);
+  });
+  RegisterStream("layer_norm", rows, width, 2, [](ThreadPool& pool, const Operands& o) {
+    LayerNorm(pool, o.rows, o.width, o.a, o.b, o.b, 1e-5F, o.y, o.c, o.z);
+  });
+  RegisterStream("rms_norm_input_grad", rows, width, 4, [](ThreadPool& pool, const Operands& o) {
+    RmsNormInputGrad(pool, o.rows, o.width, o.a, o.b, o.z, o.z, o.c, o.y);
+  });
+  RegisterStream("rms_norm_weight_grad", rows, width, 2, [](ThreadPool& pool, const Operands& o) {
+    RmsNormWeightGrad(pool, o.rows, o.width, o.a, o.b, o.c, nullptr, o.y, o.z);
+  });
+  RegisterStream("column_sums", rows, width, 1, [](ThreadPool& pool, const Operands& o) {
+    ColumnSums(pool, o.rows, o.width, o.a, nullptr, o.y, o.z);
+  });
+  RegisterStream("rotary", rows, width, 2, [](ThreadPool& pool, const Operands& o) {
+    Rotary(pool, {o.rows / 128, 128, 4, o.width / 4}, o.a, o.b, o.c, /*inverse=*/false, o.y);
+  });
+  RegisterStream("embedding_grad", rows, width, 2, [](ThreadPool& pool, const Operands& o) {
+    EmbeddingGrad(pool, {o.rows, o.rows, o.width}, o.a, o.ids.data(), nullptr, o.y);
+  });
+}
+
+void RegisterActivations(int64_t rows, int64_t width) {
+  RegisterStream("swiglu", rows, width, 3,
+                 [](ThreadPool& pool, const Operands& o) { SwiGlu(pool, o.count, o.a, o.b, o.y); });
+  RegisterStream("swiglu_grad", rows, width, 5, [](ThreadPool& pool, const Operands& o) {
+    SwiGluGrad(pool, o.count, o.a, o.b, o.c, o.y, o.z);
+  });
+  RegisterStream("gelu", rows, width, 2, [](ThreadPool& pool, const Operands& o) {
+    Gelu(pool, GeluForm::kTanh, o.count, o.a, o.y);
+  });
+  RegisterStream("gelu_grad", rows, width, 3, [](ThreadPool& pool, const Operands& o) {
+    GeluGrad(pool, GeluForm::kTanh, o.count, o.a, o.b, o.y);
+  });
+  RegisterStream("dropout", rows, width, 2, [](ThreadPool& pool, const Operands& o) {
+    pool.ParallelFor(o.count, o.width, [&](int64_t begin, int64_t end) {
+      Dropout({1, 2, 3}, begin, 0.1F, end - begin, o.a + begin, o.y + begin);
+    });
+  });
+}
+
+void RegisterLoss(int64_t rows, int64_t classes) {
+  RegisterStream("softmax_stats", rows, classes, 1, [](ThreadPool& pool, const Operands& o) {
+    SoftmaxStats(pool, o.rows, o.width, 0, o.a, o.ids.data(), o.y, o.z);
+  });
+  RegisterStream("softmax_stats_grad", rows, classes, 2, [](ThreadPool& pool, const Operands& o) {
+    SoftmaxStatsGrad(pool, o.rows, o.width, 0, o.a, o.ids.data(), o.b, o.b, o.b, o.a);
+  });
+}
+
+void RegisterUpdate(int64_t rows, int64_t width) {
+  RegisterStream("sum_of_squares", rows, width, 1, [](ThreadPool& pool, const Operands& o) {
+    benchmark::DoNotOptimize(SumOfSquares(pool, o.count, o.a));
+  });
+  RegisterStream("adamw", rows, width, 7, [](ThreadPool& pool, const Operands& o) {
+    pool.ParallelFor(o.count, o.width, [&](int64_t i, int64_t end) {
+      AdamW({.learning_rate = 1e-3}, end - i, o.a + i, o.c + i, o.y + i, o.z + i, o.c + i, o.y + i,
+            o.z + i);
+    });
+  });
+}
+
+void RegisterAll() {
+  RegisterLinear("llama-1m", 1024, 128, 128, /*out_first=*/true);
+  RegisterLinear("llama-1m", 1024, 128, 384, /*out_first=*/true);
+  RegisterLinear("llama-30m", 2048, 512, 512, /*out_first=*/true);
+  RegisterLinear("llama-30m", 2048, 512, 1376, /*out_first=*/true);
+  RegisterLinear("llama-30m", 512, 512, 8192, /*out_first=*/true);
+  RegisterLinear("gpt2-124m", 1024, 768, 2304, /*out_first=*/false);
+  RegisterLinear("gpt2-124m", 1024, 3072, 768, /*out_first=*/false);
+  RegisterLinear("gpt2-124m", 256, 768, 50257, /*out_first=*/true);
+  RegisterGemm("sampling", {.m = 1, .n = 50257, .k = 768, .transpose_b = true});
+  RegisterGemm("sampling", {.m = 1, .n = 3072, .k = 768});
+  RegisterAttention("llama-1m", {8, 128, 128, 2, 2, 32});
+  RegisterAttention("llama-30m", {8, 256, 256, 4, 2, 64});
+  RegisterAttention("gpt2-124m", {4, 256, 256, 12, 1, 64});
+  RegisterRowRoutines(1024, 128);
+  RegisterRowRoutines(2048, 512);
+  RegisterActivations(1024, 384);
+  RegisterActivations(1024, 3072);
+  RegisterLoss(512, 8192);
+  RegisterLoss(256, 50257);
+  RegisterUpdate(1024, 1024);
+  RegisterUpdate(50257, 768);
+  Register("pool_round_trip", [](benchmark::State& state, ThreadPool& pool) {
+    while (state.KeepRunning()) pool.Run([](int /*worker*/) {});
+  });
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  weft::RegisterAll();
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+}

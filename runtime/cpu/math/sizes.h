@@ -1,0 +1,40 @@
+// Arithmetic on sizes that the routines share.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+// The folder's private names are short, so this keeps them apart from others at link time.
+namespace weft::inline math {
+
+inline constexpr int64_t kFloatBytes = sizeof(float);
+
+// The floats in a cache line, and in the widest vector.
+inline constexpr int64_t kLineFloats = 16;
+
+// Fewer floats than this are streamed sooner than another thread can be told about them.
+inline constexpr int64_t kStreamGrain = 8192;
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }
+
+// kStreamGrain in rows of `width` floats.
+constexpr int64_t RowGrain(int64_t width) {
+  return CeilDiv(kStreamGrain, std::max<int64_t>(width, 1));
+}
+
+struct Range {
+  constexpr int64_t size() const { return end - begin; }
+
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// Part `part` of [0, count) cut into `parts` even parts, at multiples of `grain`.
+constexpr Range EvenPart(int64_t count, int64_t grain, int64_t parts, int64_t part) {
+  const int64_t grains = CeilDiv(count, grain);
+  const auto edge = [&](int64_t i) { return std::min(count, CeilDiv(grains * i, parts) * grain); };
+  return {.begin = edge(part), .end = edge(part + 1)};
+}
+
+}  // namespace weft::inline math
