@@ -50,8 +50,8 @@ double Unlikeness(std::string_view typed, std::string_view known) {
   if (word == known) return 0;
   std::string initials;
   for (const std::string_view part : absl::StrSplit(word, '_')) initials += part.substr(0, 1);
-  const bool is_related = initials == known || word.find(known) != std::string::npos ||
-                          known.find(word) != std::string_view::npos;
+  const bool is_related = initials == known || word.starts_with(known) || word.ends_with(known) ||
+                          known.starts_with(word) || known.ends_with(word);
   const double share =
       EditDistance(word, known) / static_cast<double>(std::max(word.size(), known.size()));
   return is_related ? share / 3 : share;

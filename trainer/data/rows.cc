@@ -152,6 +152,10 @@ std::string_view RowFile::TextOf(const Line& line) const {
 
 absl::Status RowFile::IndexLines() {
   constexpr size_t kEvictEvery = size_t{8} << 20;
+  if (absl::StripLeadingAsciiWhitespace(file_.text()).starts_with('[')) {
+    return InvalidArgument(
+        "holds a JSON array, not one object a line; convert it, as with `jq -c '.[]'`");
+  }
   size_t evicted = 0;
   for (Line next{0, 1}; next.offset < file_.text().size();) {
     const Line line = next;

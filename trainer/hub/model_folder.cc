@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -178,7 +180,8 @@ absl::StatusOr<ModelFolder> ModelFolder::Open(const std::string& path, bool igno
 absl::Status ModelFolder::OpenWeights() {
   for (const char* name : {kWeightsFile, kIndexFile}) {
     if (const std::string path = JoinPath(path_, name); PathExists(path)) {
-      WEFT_ASSIGN_OR_RETURN(weights_, SafetensorsReader::Open(path));
+      WEFT_ASSIGN_OR_RETURN(SafetensorsReader reader, SafetensorsReader::Open(path));
+      weights_ = std::make_shared<SafetensorsReader>(std::move(reader));
       return config_.tied_embeddings ? CheckTiedCopiesAgree(*weights_, config_, path)
                                      : absl::OkStatus();
     }

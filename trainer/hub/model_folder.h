@@ -1,7 +1,7 @@
 // Hugging Face model folders: config.json, weights in safetensors, and a tokenizer.
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,7 +19,8 @@
 namespace weft {
 
 // Tensors go by the names that `transformers` gives the parameters of the causal language model,
-// such as "transformer.h.0.ln_1.weight", however the files spell them. Thread-safe.
+// such as "transformer.h.0.ln_1.weight", however the files spell them. Thread-safe; copies share
+// the open files.
 class ModelFolder {
  public:
   // Weights in a format that cannot be read are an error, unless `ignore_weights` is set.
@@ -28,7 +29,7 @@ class ModelFolder {
   const std::string& path() const { return path_; }
   const ModelConfig& config() const { return config_; }
   const Json& config_json() const { return config_json_; }
-  bool has_weights() const { return weights_.has_value(); }
+  bool has_weights() const { return weights_ != nullptr; }
   bool has_tokenizer() const { return has_tokenizer_; }
 
   // Fails unless the weights hold this tensor, readable and of this shape.
@@ -46,7 +47,7 @@ class ModelFolder {
   std::string path_;
   Json config_json_;
   ModelConfig config_;
-  std::optional<SafetensorsReader> weights_;
+  std::shared_ptr<const SafetensorsReader> weights_;
   bool has_tokenizer_ = false;
 };
 

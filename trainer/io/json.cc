@@ -218,9 +218,10 @@ absl::StatusOr<Json> ParseJson(std::string_view text, int64_t first_line) {
   if (nlohmann::json::sax_parse(Cursor{&at}, Cursor{&end}, &builder)) return builder.TakeResult();
   const std::string_view before = text.substr(0, std::max<ptrdiff_t>(at - text.data() - 1, 0));
   const std::string_view line = before.substr(before.rfind('\n') + 1);
+  const std::string_view next = text.substr(before.size(), 12);
   return InvalidArgument("line ", first_line + std::ranges::count(before, '\n'), ", column ",
                          1 + line.size() - std::ranges::count_if(line, ContinuesCharacter), ": ",
-                         builder.error());
+                         builder.error(), ", at ", Json(next.substr(0, next.find('\n'))).Dump());
 }
 
 absl::StatusOr<Json> ReadJsonObject(const std::string& path) {

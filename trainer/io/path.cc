@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string_view Environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): never set here.
+  const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
 

@@ -41,7 +41,7 @@ absl::Status ReadFloats(const InputFile& file, std::string_view dtype, int64_t t
   const int64_t count = std::ssize(values);
   if (dtype == "F32") return file.Read(tensor_offset + (4 * first), 4 * count, values.data());
   const auto widen = dtype == "F16" ? F16ToFloat : BF16ToFloat;
-  std::array<uint16_t, 16384> halves;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<uint16_t, 16384> halves;
   for (int64_t done = 0; done < count; done += std::ssize(halves)) {
     const int64_t size = std::min(count - done, std::ssize(halves));
     WEFT_RETURN_IF_ERROR(file.Read(tensor_offset + (2 * (first + done)), 2 * size, halves.data()));

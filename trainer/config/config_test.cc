@@ -1,0 +1,259 @@
+#include <cstdlib>
+#include <random>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "autograd/base/testing.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "trainer/config/run_config.h"
+#include "trainer/io/testing.h"
+
+namespace weft {
+namespace {
+
+using ::testing::ElementsAre;
+
+constexpr std::string_view kEveryKey = R"([model]
+path = "gpt2"
+init = "auto"
+freeze = []
+[data]
+train = ["a.txt"]
+valid = []
+shuffle = true
+pack = false
+overflow = "error"
+[train]
+steps = 100
+max_minutes = 0
+stop_after = 0
+batch = 8
+seq_len = 256
+microbatches = 1
+seed = 0
+device = "auto"
+dtype = "auto"
+threads = 0
+recompute = "none"
+memory_limit = "auto"
+[optim]
+name = "adamw"
+lr = 3e-4
+min_lr = 0.0
+schedule = "constant"
+warmup_steps = 0
+betas = [0.9, 0.95]
+eps = 1e-8
+weight_decay = 0.1
+clip_norm = 1.0
+[parallel]
+dp = 1
+tp = 1
+cp = 1
+pp = 1
+sequence_parallel = false
+zero = 0
+zero_group = 0
+offload = []
+schedule = "1f1b"
+chunks = 1
+overlap = "full"
+auto_ranks = 0
+processes = false
+timeout_s = 300
+[checkpoint]
+every = 0
+every_minutes = 30
+keep = 3
+keep_every = 0
+from = ""
+[eval]
+every = 0
+max_batches = 0
+[output]
+dir = "out"
+trace = false
+[debug]
+link_mb_per_s = 0
+)";
+
+class RunFile : public ::testing::Test {
+ protected:
+  absl::StatusOr<RunConfig> Load(std::string_view text,
+                                 const std::vector<std::string>& flags = {}) {
+    return LoadRunConfig(folder_.Write("small.toml", text), flags);
+  }
+
+  // `text` starts on line 2.
+  absl::StatusOr<RunConfig> With(std::string_view text,
+                                 const std::vector<std::string>& flags = {}) {
+    return Load(absl::StrCat("model.path = 'm'\n", text), flags);
+  }
+
+  ScratchFolder folder_;
+};
+
+TEST_F(RunFile, KnowsEveryKey) {
+  ASSERT_OK_AND_ASSIGN(const RunConfig config, Load(kEveryKey));
+  EXPECT_EQ(config.parallel.dp, 1);
+  EXPECT_EQ(config.output.dir, folder_.Path("out"));
+}
+
+TEST_F(RunFile, LeavesUnsetWhatWasNotGiven) {
+  ASSERT_OK_AND_ASSIGN(const RunConfig config, With(""));
+  EXPECT_FALSE(config.parallel.dp || config.train.epochs || config.train.memory_limit);
+  EXPECT_EQ(config.output.dir, folder_.Path("runs/small"));
+  EXPECT_THAT(Load(""), FailsWith("small.toml: model.path is not set"));
+}
+
+TEST_F(RunFile, FlagsWinAndNeedNoQuotes) {
+  ASSERT_OK_AND_ASSIGN(
+      const RunConfig config,
+      With("[train]\r\nbatch = 2\r\nseq_len = 1e2\r\n[data]\r\noverflow = 'drop'",
+           {"--train.batch=1_000", "--optim.lr=.5", "--optim.name=sgd", "--optim.betas=[0, 0.5]",
+            "--data.shuffle=false", "--parallel.processes", "--model.freeze=[*.wte.*, '*.bias']",
+            "--output.dir=/123", R"(--data.train=["/a,b", "/c"])", "--train.dtype=\"float32\""}));
+  EXPECT_EQ(config.train.batch, 1000);
+  EXPECT_EQ(config.train.seq_len, 100);
+  EXPECT_EQ(config.train.dtype, RunConfig::Train::Precision::kFloat32);
+  EXPECT_EQ(config.data.overflow, Overflow::kDrop);
+  EXPECT_EQ(config.optim.lr, 0.5);
+  EXPECT_EQ(config.optim.name, RunConfig::Optim::Name::kSgd);
+  EXPECT_THAT(config.optim.betas, ElementsAre(0, 0.5));
+  EXPECT_FALSE(config.data.shuffle);
+  EXPECT_TRUE(config.parallel.processes);
+  EXPECT_THAT(config.model.freeze, ElementsAre("*.wte.*", "*.bias"));
+  EXPECT_THAT(config.data.train, ElementsAre("/a,b", "/c"));
+  EXPECT_EQ(config.output.dir, "/123");
+}
+
+TEST_F(RunFile, PathsAreRelativeToTheFileOrToTheUser) {
+  folder_.Write("sub/a.toml", "model.path = 'm'\ndata.train = '*.txt'");
+  const std::vector<std::string> flags = {"--output.dir=out"};
+  setenv("BUILD_WORKING_DIRECTORY", folder_.path().c_str(), 1);
+  const absl::StatusOr<RunConfig> config = LoadRunConfig("sub/a.toml", flags);
+  unsetenv("BUILD_WORKING_DIRECTORY");
+  ASSERT_OK(config);
+  EXPECT_EQ(config->model.path, folder_.Path("sub/m"));
+  EXPECT_THAT(config->data.train, ElementsAre(folder_.Path("sub/*.txt")));
+  EXPECT_EQ(config->output.dir, folder_.Path("out"));
+}
+
+TEST_F(RunFile, TakesStepsOrEpochs) {
+  EXPECT_THAT(With("[train]\nsteps = 1\nepochs = 1"), FailsWith("line 4: give train.steps or"));
+  EXPECT_EQ(TotalSteps(With("train.epochs = 3", {"--train.steps=5"})->train, 20), 5);
+  EXPECT_EQ(TotalSteps(With("train.steps = 5", {"--train.epochs=3"})->train, 20), 8);
+  EXPECT_EQ(TotalSteps({.epochs = 1.1, .batch = 10}, 100), 11);
+  EXPECT_EQ(TotalSteps({.epochs = 1e-9}, 100), 1);
+}
+
+TEST_F(RunFile, ReadsSizes) {
+  const auto limit = [&](const std::string& text) {
+    return With("", {"--train.memory_limit=" + text});
+  };
+  EXPECT_EQ(limit("6GiB")->train.memory_limit, int64_t{6} << 30);
+  EXPECT_EQ(limit("1.5 gb")->train.memory_limit, 1'500'000'000);
+  EXPECT_EQ(limit("512M")->train.memory_limit, 512 << 20);
+  EXPECT_EQ(limit("4096")->train.memory_limit, 4096);
+  EXPECT_FALSE(With("train.memory_limit = 9", {"--train.memory_limit=auto"})->train.memory_limit);
+  for (const char* bad : {"", "0", "-1GiB", "GiB", "6iB", "six", "1e30", "nan"}) {
+    EXPECT_THAT(limit(bad), FailsWith("a size such as")) << bad;
+  }
+}
+
+TEST_F(RunFile, NamesThePlaceAndTheCause) {
+  const std::vector<std::pair<std::string_view, std::string_view>> cases = {
+      {"[train]\nstesp = 1",
+       "small.toml: line 3: unknown key train.stesp; did you mean train.steps?"},
+      {"[trian]", "line 2: unknown section [trian]; did you mean [train]?"},
+      {"[optimizer]", "did you mean [optim]?"},
+      {"train.lr = 1", "did you mean optim.lr?"},
+      {"optim.learning_rate = 1", "did you mean optim.lr?"},
+      {"train.batch_size = 1", "did you mean train.batch?"},
+      {"steps = 1", "did you mean train.steps?"},
+      {"[[train]]", "line 2: train is a section"},
+      {"train.steps = '5'", "line 2: train.steps = \"5\": expected a whole number from 1 to"},
+      {"train.batch = 0", "expected a whole number"},
+      {"train.batch = 2.5", "expected a whole number"},
+      {"train.batch = 2026-01-01", "expected a whole number"},
+      {"parallel.dp = 4294967297", "expected a whole number"},
+      {"train.seed = 99999999999999999999", "line 2, column"},
+      {"optim.lr = nan", "optim.lr = NaN: expected a number"},
+      {"optim.betas = [0.9, 1]", "expected two numbers"},
+      {"optim.name = 'adam'", R"(expected one of "adamw", "sgd")"},
+      {"data.train = [1]", "expected a string or a list of strings"},
+      {"data.shuffle = 1", "expected true or false"},
+      {"output.dir = ''", "expected a path"},
+      {"output.dir = \"cut", "line 2, column"},
+      {"[=", "line 2, column 2: invalid TOML"},
+      {"é = 1", "line 2, column 1: invalid TOML"},
+      {"a = [}", "line 2, column 6: invalid TOML"},
+      {"parallel.pp = 2", "line 2: parallel.pp = 2: this version of Weft supports only 1"},
+      {"train.device = 'cuda'", "this version of Weft supports only"},
+      {"checkpoint.every = 10", "this version of Weft writes no checkpoints"},
+      {"data.valid = 'v.txt'", "this version of Weft does not evaluate"},
+  };
+  for (const auto& [text, message] : cases) EXPECT_THAT(With(text), FailsWith(message));
+  EXPECT_OK(With("checkpoint.every_minutes = 0\ntrain.device = 'cpu'"));
+  EXPECT_THAT(With("", {"--optim.rl=1"}),
+              FailsWith("--optim.rl=1: unknown key optim.rl; did you mean optim.lr?"));
+  EXPECT_THAT(With("", {"--train.steps"}), FailsWith("needs a value"));
+  EXPECT_THAT(With("", {"train.steps=1"}), FailsWith("expected --section.key=value"));
+  EXPECT_THAT(LoadRunConfig(folder_.path()), FailsWith("is a folder"));
+}
+
+TEST_F(RunFile, RefusesDeepNesting) {
+  std::string key;
+  for (int i = 0; i < 100'000; ++i) key += "a.";
+  EXPECT_THAT(With(key + "a = 1"), FailsWith("line 2: keys are nested too deeply"));
+  EXPECT_THAT(With("[" + key + "a]"), FailsWith("line 2: keys are nested too deeply"));
+  EXPECT_THAT(With("a = " + std::string(100'000, '[')), FailsWith("nested value depth"));
+}
+
+TEST_F(RunFile, BlamesTheFileForAnySlipOfTheKeyboard) {
+  const std::vector<std::string> slips = {"[", "]",  "{",  "}",  "=",    "\"",    "'",
+                                          ".", ",",  "\\", "\n", "#",    "-",     "_",
+                                          ":", "0x", "é",  "“",  "\xFF", "\"\"\""};
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    std::string text(kEveryKey);
+    const size_t at = random() % text.size();
+    text.replace(at, trial % 10 == 0 ? text.size() : trial % 3, slips[random() % slips.size()]);
+    if (const auto config = Load(text); !config.ok())
+      EXPECT_THAT(config, FailsWith("small.toml: "));
+  }
+}
+
+TEST(RunConfigInCode, IsHeldToTheSameRules) {
+  RunConfig config{.model = {.path = "m"}};
+  EXPECT_OK(ValidateRunConfig(config));
+  config.parallel.tp = 2;
+  EXPECT_THAT(ValidateRunConfig(config), FailsWith("parallel.tp = 2: this version"));
+  config.train.batch = -1;
+  EXPECT_THAT(ValidateRunConfig(config), FailsWith("train.batch = -1: expected"));
+}
+
+TEST(LearningRate, WarmsUpThenFollowsTheSchedule) {
+  using Schedule = RunConfig::Optim::Schedule;
+  const auto rates = [](Schedule schedule, int64_t warmup) {
+    const RunConfig::Optim optim{
+        .lr = 10, .min_lr = 2, .schedule = schedule, .warmup_steps = warmup};
+    std::vector<float> all;
+    for (int step = 1; step <= 5; ++step)
+      all.push_back(static_cast<float>(LearningRate(optim, step, 5)));
+    return all;
+  };
+  EXPECT_THAT(rates(Schedule::kConstant, 2), ElementsAre(5, 10, 10, 10, 10));
+  EXPECT_THAT(rates(Schedule::kCosine, 2), ElementsAre(5, 10, 8, 4, 2));
+  EXPECT_THAT(rates(Schedule::kLinear, 1), ElementsAre(10, 8, 6, 4, 2));
+  EXPECT_THAT(rates(Schedule::kLinear, 0), ElementsAre(8.4F, 6.8F, 5.2F, 3.6F, 2));
+  EXPECT_THAT(rates(Schedule::kCosine, 5), ElementsAre(2, 4, 6, 8, 10));
+  EXPECT_THAT(rates(Schedule::kCosine, 10), ElementsAre(1, 2, 3, 4, 5));
+}
+
+}  // namespace
+}  // namespace weft
