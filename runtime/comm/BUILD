@@ -55,6 +55,8 @@ cc_library(
         "mpi_job.cc",
         "mpi_job.h",
         "mpi_launch.cc",
+        "mpiexec.cc",
+        "mpiexec.h",
     ],
     hdrs = [
         "mpi_communicator.h",

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -75,8 +76,7 @@ JobResult RelaunchThisTest(Environment environment = {}) {
     for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
     dup2(creat((log + ".out").c_str(), 0600), STDOUT_FILENO);
     dup2(creat((log + ".err").c_str(), 0600), STDERR_FILENO);
-    EXPECT_OK(RelaunchUnderMpi(kRanks, {"test", filter}));
-    std::exit(127);
+    std::_Exit(RelaunchUnderMpi(kRanks, {"test", filter}).value());
   }
   int status = -1;
   waitpid(child, &status, 0);
@@ -465,6 +465,13 @@ TEST(MpiJobTest, FailsWhileAnotherRankIsStuck) {
         job.FailJob(Barrier(Open(job)).message(), 3);
       },
       3, "bad at 1\n");
+}
+
+TEST(MpiJobTest, ReportsARankThatWasKilled) {
+  if (LaunchedByMpi().value()) std::raise(SIGKILL);
+  const JobResult job = RelaunchThisTest();
+  EXPECT_EQ(job.exit_status, 128 + SIGKILL);
+  EXPECT_THAT(job.errors, testing::HasSubstr("signal 9"));
 }
 
 TEST(MpiJobTest, RelaunchesInsideASlurmAllocation) {

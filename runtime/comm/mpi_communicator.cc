@@ -78,7 +78,7 @@ class ProcessCommunicator final : public MpiCommunicator {
     const bool all_met = MeetToLeave(/*failed=*/true);
     if (!all_met || lowest_failed_rank_ == rank()) absl::FPrintF(stderr, "%s\n", line);
     std::fflush(nullptr);
-    // A launcher ends the job when a rank exits without finalising. MPI_Abort would add a banner.
+    // A launcher ends the job when a rank exits without finalising. MPI_Abort would be noisier.
     if (all_met) MPI_Finalize();
     std::_Exit(exit_status);
   }
@@ -122,6 +122,8 @@ absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Dur
   MPI_Initialized(&started);
   if (started != 0) return absl::FailedPreconditionError("MPI can be started only once");
 
+  // Our waits sleep. A poll that also yields loses a whole time slice to the compute thread.
+  setenv("OMPI_MCA_mpi_yield_when_idle", "0", /*replace=*/0);
   int threading = MPI_THREAD_SINGLE;
   WEFT_RETURN_IF_ERROR(
       comm::MpiStatus(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading)));

@@ -6,9 +6,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdint>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -20,6 +18,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "runtime/comm/mpiexec.h"
 
 namespace weft {
 namespace {
@@ -44,7 +43,6 @@ constexpr auto kLocalSettings = std::to_array<std::pair<std::string_view, std::s
     {"PRTE_MCA_ras", "^slurm,pbs,lsf,gridengine"},
     {"PRTE_MCA_plm", "ssh"},
     {"PRTE_MCA_plm_ssh_agent", "/bin/false"},
-    {"OMPI_MCA_mpi_yield_when_idle", "1"},
 });
 
 bool IsSet(const char* name) { return std::getenv(name) != nullptr; }
@@ -95,12 +93,6 @@ std::vector<std::string> LaunchEnvironment() {
   return environment;
 }
 
-std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
-  return pointers;
-}
-
 }  // namespace
 
 absl::Status comm::CheckAllTasksJoined(int world_size) {
@@ -124,7 +116,7 @@ absl::StatusOr<bool> LaunchedByMpi() {
   return false;
 }
 
-absl::Status RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv) {
+absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv) {
   if (ranks < 1) return InvalidArgument("cannot start ", ranks, " processes");
   if (std::ranges::find(argv, ":") != argv.end()) {
     return InvalidArgument("the argument \":\" cannot be passed through mpiexec");
@@ -133,18 +125,13 @@ absl::Status RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv) {
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return absl::InternalError(absl::StrCat("cannot find this binary: ", error.message()));
 
-  std::vector<std::string> command = {FindMpiexec(), "--quiet", "--allow-run-as-root",
-                                      "--oversubscribe"};
+  std::vector<std::string> command = {FindMpiexec(), "--allow-run-as-root", "--oversubscribe"};
   command.insert(command.end(), {"--bind-to", "none", "--stdin", "none"});
-  command.insert(command.end(), {"--host", "localhost", "-n", absl::StrCat(ranks), self});
+  // A slot for each rank: where it counts too few, Open MPI yields in every poll.
+  command.insert(command.end(), {"--host", absl::StrCat("localhost:", ranks)});
+  command.insert(command.end(), {"-n", absl::StrCat(ranks), self});
   if (!argv.empty()) command.insert(command.end(), argv.begin() + 1, argv.end());
-  std::vector<std::string> environment = LaunchEnvironment();
-
-  std::fflush(nullptr);
-  execvpe(command[0].c_str(), NullTerminated(command).data(), NullTerminated(environment).data());
-  error.assign(errno, std::generic_category());
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot run ", command[0], ": ", error.message()));
+  return comm::RunMpiexec(std::move(command), LaunchEnvironment());
 }
 
 }  // namespace weft

@@ -13,10 +13,10 @@ namespace weft {
 // not one. Fails with kInvalidArgument in one of several tasks that MPI has no way to join.
 absl::StatusOr<bool> LaunchedByMpi();
 
-// Replaces this process with an mpiexec that runs `ranks` copies of this binary on this host, over
-// shared memory and unbound. `argv` is as main got it. mpiexec prints nothing of its own and exits
-// with the status of the first rank to fail. Returns only on failure.
-absl::Status RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv);
+// Runs `ranks` copies of this binary under mpiexec, on this host, over shared memory and unbound.
+// `argv` is as main got it. Returns the status to exit with: that of the first rank to fail, or 0.
+// mpiexec is heard only if a rank crashes or cannot start.
+absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv);
 
 namespace comm {
 

@@ -1,0 +1,17 @@
+// Running Open MPI's launcher as if it were not there.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace weft::comm {
+
+// Runs `command` and returns its exit status, or 128 plus the signal that ended it. It gets the
+// signals sent to this process and does not outlive it. Its standard error is passed on, less the
+// banners which only repeat that a rank failed: Open MPI 5 has no option to turn those off.
+absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
+                               std::vector<std::string> environment);
+
+}  // namespace weft::comm
