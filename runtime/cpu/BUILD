@@ -1,14 +1,53 @@
-package(default_visibility = [
-    "//runtime:__subpackages__",
-    "//trainer:__subpackages__",
-])
+package(default_visibility = ["//runtime:__subpackages__"])
 
 cc_library(
     name = "cpu",
+    srcs = ["device.cc"],
     hdrs = ["device.h"],
+    visibility = [
+        "//runtime:__subpackages__",
+        "//trainer:__subpackages__",
+    ],
     deps = [
+        ":kernel",
+        "//autograd/base",
         "//autograd/ir",
+        "//runtime/cpu/kernels",
         "//runtime/plan",
         "//third_party:absl",
+    ],
+)
+
+# Public, so that users can give their own ops kernels.
+cc_library(
+    name = "kernel",
+    srcs = [
+        "bf16.cc",
+        "bf16.h",
+        "kernel.cc",
+    ],
+    hdrs = ["kernel.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":loops",
+        "//autograd/base",
+        "//autograd/ir",
+        "//runtime/cpu/math:thread_pool",
+        "//runtime/plan",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)
+
+cc_library(
+    name = "loops",
+    srcs = ["loops.cc"],
+    hdrs = ["loops.h"],
+    deps = [
+        "//autograd/base",
+        "//autograd/ops",
+        "//runtime/cpu/math:thread_pool",
+        "//third_party:absl",
+        "//third_party:glog",
     ],
 )

@@ -1,0 +1,15 @@
+#include "runtime/cpu/device.h"
+
+#include "autograd/base/status.h"
+#include "runtime/cpu/kernel.h"
+
+namespace weft {
+
+bool HasCpuKernel(const Node& node) { return node.op().view || FindKernel(node) != nullptr; }
+
+absl::StatusOr<int64_t> CpuDevice::WorkspaceBytes(const Node& node, int rank) const {
+  WEFT_ASSIGN_OR_RETURN(const Kernel kernel, PrepareKernel(node, rank, threads_));
+  return kernel.workspace_bytes;
+}
+
+}  // namespace weft

@@ -1,0 +1,78 @@
+#include "runtime/cpu/math/attention.h"
+
+#include "runtime/cpu/kernel.h"
+#include "runtime/cpu/math/rotary.h"
+
+namespace weft {
+namespace {
+
+Kernel PrepareRotary(const KernelSetup& setup) {
+  const ShapeView x = setup.operand(0).shape;
+  const RotaryShape shape = {.batch = x[0],
+                             .length = x[1],
+                             .heads = NumElements(x.subspan(2, x.size() - 3)),
+                             .head_dim = x.back()};
+  return Kernel([shape, inverse = setup.node.attr<bool>("inverse")](const KernelCall& call) {
+    Rotary(call.pool, shape, call.operand(0), call.operand(1), call.operand(2), inverse,
+           call.result());
+  });
+}
+
+// What attention and its gradient have in common.
+struct AttentionProblem {
+  explicit AttentionProblem(const KernelSetup& setup)
+      : scale(static_cast<float>(setup.node.attr<double>("scale"))),
+        dropout_rate(static_cast<float>(setup.node.attr<double>(kDropoutRate))) {
+    const Shape& q = setup.operand(0).shape;
+    shape = {.batch = q[0],
+             .queries = q[1],
+             .keys = setup.operand(1).shape[1],
+             .key_heads = q[2],
+             .group = q[3],
+             .head_dim = q[4]};
+  }
+
+  // `masks` is the operand at which they start.
+  AttentionInputs Inputs(const KernelCall& call, int masks) const {
+    return {.q = call.operand(0),
+            .k = call.operand(1),
+            .v = call.operand(2),
+            .scale = scale,
+            .positions = call.operand<int32_t>(masks),
+            .first_keys = call.operand<int32_t>(masks + 1),
+            .dropout_rate = dropout_rate,
+            .row_bits = call.operand<int32_t>(masks + 2)};
+  }
+
+  AttentionShape shape;
+  float scale;
+  float dropout_rate;
+};
+
+Kernel PrepareAttention(const KernelSetup& setup) {
+  const AttentionProblem problem(setup);
+  return Kernel(
+      [problem](const KernelCall& call) {
+        Attention(call.pool, problem.shape, problem.Inputs(call, /*masks=*/3), call.result(0),
+                  call.result(1), call.workspace);
+      },
+      AttentionWorkspaceBytes(problem.shape, setup.threads));
+}
+
+Kernel PrepareAttentionGrad(const KernelSetup& setup) {
+  const AttentionProblem problem(setup);
+  return Kernel(
+      [problem](const KernelCall& call) {
+        AttentionGrad(call.pool, problem.shape, problem.Inputs(call, /*masks=*/6), call.operand(3),
+                      call.operand(4), call.operand(5), call.result(0), call.result(1),
+                      call.result(2), call.workspace);
+      },
+      AttentionGradWorkspaceBytes(problem.shape, setup.threads));
+}
+
+const KernelRegistration kRotary({"rotary", PrepareRotary});
+const KernelRegistration kAttention({"attention", PrepareAttention});
+const KernelRegistration kAttentionGrad({"attention_grad", PrepareAttentionGrad});
+
+}  // namespace
+}  // namespace weft

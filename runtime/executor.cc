@@ -1,0 +1,222 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "autograd/base/status.h"
+#include "runtime/arena.h"
+#include "runtime/gather.h"
+#include "runtime/plan/planner.h"
+#include "runtime/prepared_stream.h"
+#include "runtime/stream_thread.h"
+
+namespace weft {
+namespace {
+
+// Each rank's `values`, one list after another.
+template <typename T>
+absl::StatusOr<std::vector<T>> GatherFromAll(Channel& everyone, absl::Span<const T> values) {
+  std::vector<T> all(values.size() * everyone.size());
+  const std::vector<int64_t> words(everyone.size(), values.size() * sizeof(T) / sizeof(int32_t));
+  WEFT_RETURN_IF_ERROR(everyone.AllGather(values.data(), all.data(), words, DType::kI32));
+  return all;
+}
+
+absl::Status CheckSamePrograms(const Plan& plan, Channel& everyone) {
+  if (everyone.size() == 1) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const auto hashes, GatherFromAll<uint64_t>(everyone, {HashPrograms(plan)}));
+  for (int rank = 1; rank < everyone.size(); ++rank) {
+    if (hashes[rank] == hashes[0]) continue;
+    return InvalidArgument("ranks 0 and ", rank, " compiled different programs: every process ",
+                           "needs the same settings, the same model and the same build");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckRanks(const Plan& plan, const Communicator& communicator) {
+  if (plan.rank != communicator.rank()) {
+    return InvalidArgument("rank ", communicator.rank(), " was given the plan of rank ", plan.rank);
+  }
+  for (const ProgramPlan& program : plan.programs) {
+    const Mesh& mesh = program.graph->mesh();
+    if (program.graph->partitioned() && mesh.size() != communicator.size()) {
+      return InvalidArgument("mesh ", mesh.ToString(), " needs ", mesh.size(),
+                             " ranks, but there are ", communicator.size());
+    }
+  }
+  return absl::OkStatus();
+}
+
+int MostEvents(const Plan& plan) {
+  int events = 0;
+  for (const ProgramPlan& program : plan.programs) events = std::max(events, program.events);
+  return events;
+}
+
+}  // namespace
+
+struct Executor::State {
+  State(Plan given_plan, Communicator* given_communicator)
+      : plan(std::move(given_plan)), communicator(*given_communicator), events(MostEvents(plan)) {}
+
+  absl::Status SetUp(int threads) {
+    if (threads < 1) return InvalidArgument("a rank needs at least one thread, not ", threads);
+    WEFT_RETURN_IF_ERROR(CheckRanks(plan, communicator));
+    std::vector<int> ranks(communicator.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    WEFT_ASSIGN_OR_RETURN(everyone, communicator.OpenChannel(kComputeStream, ranks));
+    WEFT_RETURN_IF_ERROR(CheckSamePrograms(plan, *everyone));
+    WEFT_RETURN_IF_ERROR(
+        WithContext(arena.Map(plan.memory.total()),
+                    absl::StrCat("rank ", plan.rank, " needs ", plan.memory.ToString())));
+    std::vector<Channel*> channels;
+    for (const ChannelPlan& channel : plan.channels) {
+      WEFT_ASSIGN_OR_RETURN(channels.emplace_back(),
+                            communicator.OpenChannel(channel.id, channel.ranks));
+    }
+    for (const ProgramPlan& program : plan.programs) {
+      for (const Stream stream : {kComputeStream, kCommunicationStream}) {
+        WEFT_ASSIGN_OR_RETURN(
+            PreparedStream prepared,
+            PreparedStream::Create(program, stream, {plan.rank, threads, arena, channels}));
+        streams[stream].push_back(std::move(prepared));
+      }
+    }
+    pools[kComputeStream].emplace(threads);
+    if (std::ranges::all_of(streams[kCommunicationStream], &PreparedStream::empty))
+      return absl::OkStatus();
+    pools[kCommunicationStream].emplace(1);
+    WEFT_ASSIGN_OR_RETURN(communication_thread, StreamThread::Create([this](int program) {
+                            RunStream(kCommunicationStream, program);
+                          }));
+    return absl::OkStatus();
+  }
+
+  void RunStream(Stream stream, int program) {
+    AbortOnError(streams[stream][program].Run(*pools[stream], events, profiling)).IgnoreError();
+  }
+
+  // Releases the other stream and every peer from whatever they are waiting for.
+  absl::Status AbortOnError(absl::Status status) {
+    if (status.ok()) return status;
+    events.Fail(status);
+    communicator.Abort(status);
+    return status;
+  }
+
+  absl::Status CheckProgram(int program) const {
+    if (program >= 0 && program < std::ssize(plan.programs)) return absl::OkStatus();
+    return InvalidArgument("there is no program ", program, " among ", plan.programs.size());
+  }
+
+  Shard ShardAt(const Value* value, int64_t offset) const {
+    return {value, plan.rank, value->WindowOn(plan.rank), arena.At(offset)};
+  }
+
+  const Plan plan;
+  Communicator& communicator;
+  Channel* everyone = nullptr;
+  Arena arena;
+  Events events;
+  std::array<std::vector<PreparedStream>, kNumStreams> streams;  // By stream, then by program.
+  std::array<std::optional<ThreadPool>, kNumStreams> pools;
+  bool profiling = false;
+  double stall_seconds = 0;
+  std::unique_ptr<StreamThread> communication_thread;
+};
+
+Executor::Executor(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Executor::~Executor() = default;
+
+absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(Plan plan, Communicator* communicator,
+                                                           int threads) {
+  if (communicator == nullptr) return InvalidArgument("an executor needs a communicator");
+  auto state = std::make_unique<State>(std::move(plan), communicator);
+  WEFT_RETURN_IF_ERROR(state->AbortOnError(state->SetUp(threads)));
+  return std::unique_ptr<Executor>(new Executor(std::move(state)));
+}
+
+const Plan& Executor::plan() const { return state_->plan; }
+
+absl::StatusOr<Shard> Executor::Persistent(std::string_view name) const {
+  const auto found = plan().persistent.find(name);
+  if (found == plan().persistent.end()) {
+    return absl::NotFoundError(absl::StrCat("there is no parameter or state named \"", name, "\""));
+  }
+  return state_->ShardAt(found->second.value, found->second.offset);
+}
+
+absl::StatusOr<Shard> Executor::Input(int program, std::string_view name) const {
+  WEFT_RETURN_IF_ERROR(state_->CheckProgram(program));
+  const ProgramPlan& planned = plan().programs[program];
+  const Value* input = planned.graph->FindInput(name);
+  if (input == nullptr)
+    return absl::NotFoundError(absl::StrCat("there is no input named \"", name, "\""));
+  return state_->ShardAt(input, planned.offsets[input->id()]);
+}
+
+absl::StatusOr<Shard> Executor::Output(int program, std::string_view name) const {
+  WEFT_RETURN_IF_ERROR(state_->CheckProgram(program));
+  const ProgramPlan& planned = plan().programs[program];
+  for (int i = 0; i < std::ssize(planned.output_offsets); ++i) {
+    const OutputRole& role = planned.graph->output_role(i);
+    if (role.updates != nullptr || role.name != name) continue;
+    return state_->ShardAt(planned.graph->outputs()[i], planned.output_offsets[i]);
+  }
+  return absl::NotFoundError(absl::StrCat("there is no output named \"", name, "\""));
+}
+
+absl::Status Executor::Run(int program) {
+  State& state = *state_;
+  WEFT_RETURN_IF_ERROR(state.events.status());
+  WEFT_RETURN_IF_ERROR(state.AbortOnError(state.CheckProgram(program)));
+  const bool overlaps = !state.streams[kCommunicationStream][program].empty();
+  state.events.Reset();
+  if (overlaps) state.communication_thread->Start(program);
+  state.RunStream(kComputeStream, program);
+  if (overlaps) state.communication_thread->Finish();
+  state.stall_seconds = state.streams[kComputeStream][program].stall_seconds();
+  return state.events.status();
+}
+
+double Executor::stall_seconds() const { return state_->stall_seconds; }
+
+absl::StatusOr<WholeTensor> Executor::Gather(const Shard& shard) {
+  absl::StatusOr<WholeTensor> whole = GatherShards(shard, state_->communicator, *state_->everyone);
+  WEFT_RETURN_IF_ERROR(state_->AbortOnError(whole.status()));
+  return whole;
+}
+
+absl::Status Executor::MaxOverRanks(absl::Span<double> values) {
+  WEFT_ASSIGN_OR_RETURN(const auto all, GatherFromAll<double>(*state_->everyone, values));
+  for (size_t i = 0; i < all.size(); ++i) {
+    double& value = values[i % values.size()];
+    value = Combine(Reduction::kMax, value, all[i]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Barrier() {
+  return state_->everyone->AllReduce(nullptr, nullptr, 0, DType::kI32, Reduction::kSum);
+}
+
+void Executor::set_profiling(bool profiling) { state_->profiling = profiling; }
+
+std::vector<OpProfile> Executor::Profile() const {
+  std::map<std::string, OpProfile> by_op;
+  for (const std::vector<PreparedStream>& programs : state_->streams) {
+    for (const PreparedStream& stream : programs) stream.AddProfile(by_op);
+  }
+  std::vector<OpProfile> profile;
+  profile.reserve(by_op.size());
+  for (auto& [op, total] : by_op) profile.push_back(std::move(total));
+  std::ranges::sort(profile, std::greater(), &OpProfile::seconds);
+  return profile;
+}
+
+}  // namespace weft

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/shard.h"
+
+namespace weft {
+
+// Puts a tensor together on every rank. `everyone` is the compute stream's channel of all ranks.
+absl::StatusOr<WholeTensor> GatherShards(const Shard& shard, Communicator& communicator,
+                                         Channel& everyone);
+
+}  // namespace weft

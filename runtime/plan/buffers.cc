@@ -1,0 +1,179 @@
+#include "runtime/plan/buffers.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "autograd/base/status.h"
+
+namespace weft {
+namespace {
+
+// The memory of a value that is not a view.
+struct Storage {
+  int64_t born = -1;
+  int64_t last_read = -1;  // Where its last reader starts.
+  int64_t needed_until = -1;
+  int64_t needed_by_others_until = -1;  // By all but the last reader.
+  bool taken_over = false;
+
+  void Read(int64_t start, int64_t finish) {
+    last_read = start;
+    needed_by_others_until = needed_until;
+    needed_until = std::max(needed_until, finish);
+  }
+
+  // Whether one operand of the node at `position` is all that still needs it.
+  bool DiesAt(int64_t position) const {
+    return last_read == position && needed_by_others_until < position && !taken_over;
+  }
+};
+
+class BufferAssigner {
+ public:
+  BufferAssigner(const Graph& graph, int rank)
+      : graph_(graph),
+        rank_(rank),
+        bytes_(graph.value_id_limit()),
+        owners_(graph.value_id_limit()),
+        storage_(graph.value_id_limit()) {
+    buffers_.homes.resize(graph.value_id_limit());
+    graph.ForEachValue([&](const Value& value) {
+      bytes_[value.id()] = BytesHeld(value, rank);
+      owners_[value.id()] = &value;
+    });
+  }
+
+  absl::StatusOr<Buffers> Assign() && {
+    WEFT_RETURN_IF_ERROR(FindLifetimes());
+    for (const Value* input : graph_.inputs()) {
+      if (Held(input)) HomeOf(input).input = input;
+    }
+    // Updates choose first, so that nothing else takes an operand that one of them needs.
+    for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
+      const Value* target = graph_.output_role(i).updates;
+      if (target != nullptr && Held(target)) UpdateInPlace(target, Owner(graph_.outputs()[i]));
+    }
+    for (const Task& task : buffers_.tasks) {
+      for (const Value* result : task.node->results()) {
+        if (Held(result) && HomeOf(result).input == nullptr) PlaceInScratch(result);
+      }
+    }
+    graph_.ForEachValue([&](const Value& value) { HomeOf(&value) = HomeOf(Owner(&value)); });
+    return std::move(buffers_);
+  }
+
+ private:
+  bool Held(const Value* value) const { return bytes_[value->id()] != kNotHeld; }
+  const Value* Owner(const Value* value) const { return owners_[value->id()]; }
+  Storage& StorageOf(const Value* value) { return storage_[Owner(value)->id()]; }
+  Home& HomeOf(const Value* value) { return buffers_.homes[value->id()]; }
+
+  absl::Status FindLifetimes() {
+    std::vector<int64_t> waited_at(graph_.value_id_limit());
+    int64_t position = 0;
+    for (const Node& node : graph_.nodes()) {
+      if (node.Is("wait")) waited_at[node.operand(0)->id()] = position;
+      ++position;
+    }
+    for (const Node& node : graph_.nodes()) {
+      const int64_t start = buffers_.end++;
+      const int64_t finish = node.op().collective ? waited_at[node.result()->id()] : start;
+      const absl::Status status = Visit({&node, start, finish});
+      if (!status.ok()) return WithContext(status, node.Describe());
+    }
+    for (const Value* output : graph_.outputs()) StorageOf(output).Read(position, position);
+    return absl::OkStatus();
+  }
+
+  absl::Status Visit(const Task& task) {
+    const Node& node = *task.node;
+    const auto held = [&](const Value* value) { return Held(value); };
+    const bool sends = node.op().collective && Held(node.operand(0));
+    if (!sends && std::ranges::none_of(node.results(), held)) return absl::OkStatus();
+    if (!node.op().collective && !(std::ranges::all_of(node.operands(), held) &&
+                                   std::ranges::all_of(node.results(), held))) {
+      return InvalidArgument("rank ", rank_, " runs it but is off the mesh of one of its values");
+    }
+    if (node.op().view) {
+      if (bytes_[node.result()->id()] != bytes_[node.operand(0)->id()]) {
+        return InvalidArgument("it is a view, but its layout changes the shard on rank ", rank_);
+      }
+      owners_[node.result()->id()] = Owner(node.operand(0));
+      return absl::OkStatus();
+    }
+    for (const Value* operand : node.operands()) StorageOf(operand).Read(task.start, task.finish);
+    for (const Value* result : node.results()) {
+      StorageOf(result) = {.born = task.start, .needed_until = task.finish};
+    }
+    buffers_.tasks.push_back(task);
+    return absl::OkStatus();
+  }
+
+  // The best of the owners whose memory `result` may take over, among those that are `wanted`.
+  const Value* FindDonor(const Value* result, absl::FunctionRef<bool(const Value*)> wanted) {
+    const Node& node = *result->producer();
+    if (!node.op().overwrites) return nullptr;
+    for (const int index : node.op().overwrites(node, result->index())) {
+      const Value* donor = Owner(node.operand(index));
+      if (bytes_[donor->id()] == bytes_[result->id()] &&
+          StorageOf(donor).DiesAt(StorageOf(result).born) && wanted(donor)) {
+        return donor;
+      }
+    }
+    return nullptr;
+  }
+
+  // Computes `value` in the memory of `target`, and then the operand that it takes over, and so on
+  // back, for as long as the old contents are no longer needed.
+  void UpdateInPlace(const Value* target, const Value* value) {
+    const auto is_target = [&](const Value* donor) { return donor == target; };
+    const auto fits = [&](const Value* candidate) {
+      if (HomeOf(candidate).input != nullptr) return false;
+      return StorageOf(candidate).born > StorageOf(target).needed_until ||
+             FindDonor(candidate, is_target) != nullptr;
+    };
+    if (!fits(value)) return;
+    while (true) {
+      HomeOf(value).input = target;
+      value = FindDonor(value, fits);
+      if (value == nullptr) return;
+      StorageOf(value).taken_over = true;
+    }
+  }
+
+  void PlaceInScratch(const Value* result) {
+    const Storage& storage = StorageOf(result);
+    const auto in_scratch = [&](const Value* donor) { return HomeOf(donor).input == nullptr; };
+    if (const Value* donor = FindDonor(result, in_scratch)) {
+      StorageOf(donor).taken_over = true;
+      HomeOf(result) = HomeOf(donor);
+      buffers_.blocks[HomeOf(result).block].last = storage.needed_until;
+      return;
+    }
+    HomeOf(result).block = std::ssize(buffers_.blocks);
+    buffers_.blocks.push_back(
+        {AlignInArena(bytes_[result->id()]), storage.born, storage.needed_until});
+  }
+
+  const Graph& graph_;
+  int rank_;
+  // These three are by value id.
+  std::vector<int64_t> bytes_;
+  std::vector<const Value*> owners_;
+  std::vector<Storage> storage_;
+  Buffers buffers_;
+};
+
+}  // namespace
+
+int64_t BytesHeld(const Value& value, int rank) {
+  const std::optional<Window> window = value.WindowOn(rank);
+  return window ? window->size() * SizeOf(value.dtype()) : kNotHeld;
+}
+
+absl::StatusOr<Buffers> AssignBuffers(const Graph& graph, int rank) {
+  return BufferAssigner(graph, rank).Assign();
+}
+
+}  // namespace weft

@@ -1,0 +1,41 @@
+// Decides which values of one program share memory on one rank, and for how long they need it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "autograd/ir/graph.h"
+#include "runtime/plan/packing.h"
+#include "runtime/plan/plan.h"
+
+namespace weft {
+
+// The size of the rank's window of `value`, or kNotHeld.
+int64_t BytesHeld(const Value& value, int rank);
+
+// A node that the rank runs. Positions count all the nodes of the graph.
+struct Task {
+  const Node* node;
+  int64_t start;
+  int64_t finish;  // For a collective, the position of its wait.
+};
+
+// Where a value lies: in the memory of an input of the graph, in a block of scratch, or nowhere.
+struct Home {
+  static constexpr int64_t kNoBlock = -1;
+
+  const Value* input = nullptr;
+  int64_t block = kNoBlock;
+};
+
+struct Buffers {
+  std::vector<Task> tasks;  // In order. Views, waits among them, are not tasks.
+  std::vector<Home> homes;  // By value id.
+  std::vector<Block> blocks;
+  int64_t end = 0;  // The position after the last node, at which outputs are read.
+};
+
+absl::StatusOr<Buffers> AssignBuffers(const Graph& graph, int rank);
+
+}  // namespace weft

@@ -1,0 +1,209 @@
+#include "runtime/plan/planner.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "autograd/base/random.h"
+#include "autograd/base/status.h"
+#include "autograd/text/text.h"
+#include "runtime/plan/buffers.h"
+#include "runtime/plan/packing.h"
+#include "runtime/plan/streams.h"
+
+namespace weft {
+namespace {
+
+// Keeps every sum of sizes far from overflow.
+constexpr int64_t kMaxBytes = int64_t{1} << 61;
+
+absl::Status AddBytes(int64_t bytes, int64_t& total) {
+  if (bytes > kMaxBytes - total) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the tensors take more than ", BytesToString(kMaxBytes)));
+  }
+  total += bytes;
+  return absl::OkStatus();
+}
+
+std::string DescribePersistent(const Value& value) {
+  return absl::StrCat(value.kind() == ValueKind::kParameter ? "parameter " : "state ",
+                      value.type().ToString(), value.layout() ? value.layout()->ToString() : "");
+}
+
+Cuts PartialCuts(const Value& value) {
+  return value.graph().partitioned() && value.layout() ? value.layout()->partial : Cuts();
+}
+
+absl::Status CheckSamePersistent(const Value& a, const Value& b, int rank) {
+  if (a.kind() == b.kind() && a.type() == b.type() && a.WindowOn(rank) == b.WindowOn(rank) &&
+      std::ranges::is_permutation(PartialCuts(a), PartialCuts(b))) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(a.name(), " is ", DescribePersistent(a), " in one program, but ",
+                         DescribePersistent(b), " in another");
+}
+
+// Places the inputs of one kind from `top` on, and moves it past them.
+absl::Status PlaceInputs(ValueKind kind, Plan& plan, int64_t& top) {
+  for (ProgramPlan& program : plan.programs) {
+    for (const Value* input : program.graph->inputs()) {
+      if (input->kind() != kind) continue;
+      const int64_t bytes = BytesHeld(*input, plan.rank);
+      int64_t& offset = program.offsets[input->id()];
+      offset = bytes == kNotHeld ? kNotHeld : top;
+      if (input->persistent()) {
+        const auto [known, added] = plan.persistent.try_emplace(input->name(), input, offset);
+        WEFT_RETURN_IF_ERROR(CheckSamePersistent(*known->second.value, *input, plan.rank));
+        offset = known->second.offset;
+        if (!added) continue;
+      }
+      if (bytes != kNotHeld) WEFT_RETURN_IF_ERROR(AddBytes(AlignInArena(bytes), top));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Plans what one program does with the scratch that starts at `base`. Its inputs are placed.
+class ProgramPlanner {
+ public:
+  ProgramPlanner(Plan& plan, ProgramPlan& program, Buffers buffers, int64_t base)
+      : plan_(plan),
+        program_(program),
+        graph_(*program.graph),
+        buffers_(std::move(buffers)),
+        base_(base) {}
+
+  absl::Status Run(const Device& device) {
+    WEFT_RETURN_IF_ERROR(AddWorkspaces(device));
+    AddFinalCopies();
+    int64_t unpacked = 0;
+    for (const Block& block : buffers_.blocks)
+      WEFT_RETURN_IF_ERROR(AddBytes(block.bytes, unpacked));
+    packing_ = Pack(buffers_.blocks);
+    program_.scratch_bytes = packing_.bytes;
+    program_.live_scratch_bytes = packing_.live_bytes;
+
+    graph_.ForEachValue([&](const Value& value) {
+      program_.offsets[value.id()] = OffsetOf(buffers_.homes[value.id()]);
+    });
+    for (const Home& home : output_homes_) program_.output_offsets.push_back(OffsetOf(home));
+    for (size_t i = 0; i < launches_.size(); ++i) {
+      if (launches_[i].workspace_bytes > 0) launches_[i].workspace = OffsetOf(workspaces_[i]);
+    }
+    PlanStreams(buffers_.tasks, launches_, plan_.rank, program_, plan_.channels);
+    for (const auto& [from, to, bytes] : copies_) {
+      program_.streams[kComputeStream].emplace_back(CopyBytes{OffsetOf(from), OffsetOf(to), bytes});
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct FinalCopy {
+    Home from;
+    Home to;
+    int64_t bytes;
+  };
+
+  Home AddBlock(int64_t bytes, int64_t first, int64_t last) {
+    buffers_.blocks.push_back({AlignInArena(bytes), first, last});
+    return {.block = std::ssize(buffers_.blocks) - 1};
+  }
+
+  int64_t OffsetOf(const Home& home) const {
+    if (home.input != nullptr) return program_.offsets[home.input->id()];
+    return home.block == Home::kNoBlock ? kNotHeld : base_ + packing_.offsets[home.block];
+  }
+
+  absl::Status AddWorkspaces(const Device& device) {
+    // Peers count on this rank for a collective, but other nodes with empty results are no work.
+    std::erase_if(buffers_.tasks, [&](const Task& task) {
+      const auto empty = [&](const Value* result) { return BytesHeld(*result, plan_.rank) == 0; };
+      return !task.node->op().collective && std::ranges::all_of(task.node->results(), empty);
+    });
+    for (const Task& task : buffers_.tasks) {
+      WEFT_ASSIGN_OR_RETURN(const int64_t bytes, device.WorkspaceBytes(*task.node, plan_.rank));
+      launches_.push_back({.node = task.node, .workspace_bytes = bytes});
+      workspaces_.push_back(bytes > 0 ? AddBlock(bytes, task.start, task.finish) : Home());
+    }
+    return absl::OkStatus();
+  }
+
+  // Copies the updates that were not computed in place. An output that one of those copies would
+  // overwrite, as in a swap, is first set aside.
+  void AddFinalCopies() {
+    const auto outputs = static_cast<int>(graph_.outputs().size());
+    absl::flat_hash_set<const Value*> overwritten;
+    for (int i = 0; i < outputs; ++i) {
+      const Home& home = output_homes_.emplace_back(buffers_.homes[graph_.outputs()[i]->id()]);
+      const Value* target = graph_.output_role(i).updates;
+      if (target != nullptr && target != home.input && OutputBytes(i) > 0)
+        overwritten.insert(target);
+    }
+    for (int i = 0; i < outputs; ++i) {
+      if (!overwritten.contains(output_homes_[i].input)) continue;
+      MoveOutput(i, AddBlock(OutputBytes(i), buffers_.end, buffers_.end));
+    }
+    for (int i = 0; i < outputs; ++i) {
+      const Value* target = graph_.output_role(i).updates;
+      if (overwritten.contains(target)) MoveOutput(i, {.input = target});
+    }
+  }
+
+  int64_t OutputBytes(int output) const { return BytesHeld(*graph_.outputs()[output], plan_.rank); }
+
+  void MoveOutput(int output, const Home& to) {
+    copies_.push_back({std::exchange(output_homes_[output], to), to, OutputBytes(output)});
+  }
+
+  Plan& plan_;
+  ProgramPlan& program_;
+  const Graph& graph_;
+  Buffers buffers_;
+  int64_t base_;
+  std::vector<LaunchKernel> launches_;  // One for each task, as are the workspaces.
+  std::vector<Home> workspaces_;
+  std::vector<Home> output_homes_;
+  std::vector<FinalCopy> copies_;
+  Packing packing_;
+};
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanPrograms(absl::Span<const Graph* const> programs, int rank,
+                                  const Device& device) {
+  Plan plan = {.rank = rank};
+  for (const Graph* graph : programs) {
+    if (graph->partitioned() && !graph->mesh().Contains(rank)) {
+      return InvalidArgument("mesh ", graph->mesh().ToString(), " has no rank ", rank);
+    }
+    plan.programs.push_back({graph, std::vector<int64_t>(graph->value_id_limit(), kNotHeld)});
+  }
+  int64_t top = 0;
+  WEFT_RETURN_IF_ERROR(PlaceInputs(ValueKind::kParameter, plan, top));
+  plan.memory.parameters = top;
+  WEFT_RETURN_IF_ERROR(PlaceInputs(ValueKind::kState, plan, top));
+  plan.memory.state = top - plan.memory.parameters;
+  WEFT_RETURN_IF_ERROR(PlaceInputs(ValueKind::kInput, plan, top));
+
+  int64_t shared = 0;
+  for (ProgramPlan& program : plan.programs) {
+    WEFT_ASSIGN_OR_RETURN(Buffers buffers, AssignBuffers(*program.graph, rank));
+    WEFT_RETURN_IF_ERROR(ProgramPlanner(plan, program, std::move(buffers), top).Run(device));
+    shared = std::max(shared, program.scratch_bytes);
+  }
+  plan.memory.scratch = top + shared - plan.memory.parameters - plan.memory.state;
+  return plan;
+}
+
+uint64_t HashPrograms(const Plan& plan) {
+  uint64_t hash = 0;
+  for (const ProgramPlan& program : plan.programs) {
+    hash = Mix64(hash ^ StableHash(ToText(*program.graph)));
+  }
+  return hash;
+}
+
+}  // namespace weft

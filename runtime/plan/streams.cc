@@ -1,0 +1,57 @@
+#include "runtime/plan/streams.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+
+#include "autograd/ir/collectives.h"
+
+namespace weft {
+namespace {
+
+int FindOrAddChannel(Stream stream, const std::vector<int64_t>& group,
+                     std::vector<ChannelPlan>& channels) {
+  const auto found = std::ranges::find_if(channels, [&](const ChannelPlan& channel) {
+    return channel.id == stream && std::ranges::equal(channel.ranks, group);
+  });
+  const auto index = static_cast<int>(found - channels.begin());
+  if (found == channels.end()) channels.push_back({stream, {group.begin(), group.end()}});
+  return index;
+}
+
+}  // namespace
+
+void PlanStreams(absl::Span<const Task> tasks, absl::Span<const LaunchKernel> launches, int rank,
+                 ProgramPlan& program, std::vector<ChannelPlan>& channels) {
+  std::vector<Instruction>& compute = program.streams[kComputeStream];
+  std::vector<Instruction>& communication = program.streams[kCommunicationStream];
+  std::map<int64_t, int> pending;  // The position of each wait to come, and its event.
+  const auto await_up_to = [&](int64_t position) {
+    for (; !pending.empty() && pending.begin()->first < position; pending.erase(pending.begin())) {
+      compute.emplace_back(AwaitEvent{pending.begin()->second});
+    }
+  };
+
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    const Task& task = tasks[i];
+    await_up_to(task.start);
+    // Positions count the nodes that this rank skips too, so all ranks choose the same stream.
+    const Stream stream = task.finish > task.start + 1 ? kCommunicationStream : kComputeStream;
+    LaunchKernel launch = launches[i];
+    if (task.node->op().collective) {
+      launch.channel = FindOrAddChannel(stream, GroupOf(*task.node, rank), channels);
+    }
+    if (stream == kComputeStream) {
+      compute.emplace_back(launch);
+      continue;
+    }
+    const int ready = program.events++;
+    const int done = program.events++;
+    compute.emplace_back(RecordEvent{ready});
+    communication.insert(communication.end(), {AwaitEvent{ready}, launch, RecordEvent{done}});
+    pending.emplace(task.finish, done);
+  }
+  for (const auto& [position, done] : pending) compute.emplace_back(AwaitEvent{done});
+}
+
+}  // namespace weft

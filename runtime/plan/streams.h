@@ -1,0 +1,17 @@
+// Deals a program's kernels out to streams, with the events that order them.
+#pragma once
+
+#include <vector>
+
+#include "absl/types/span.h"
+#include "runtime/plan/buffers.h"
+#include "runtime/plan/plan.h"
+
+namespace weft {
+
+// Fills the streams of `program` with `launches`, one for each of `tasks`, and adds any channels
+// that they need. The compute stream ends only after the communication stream has.
+void PlanStreams(absl::Span<const Task> tasks, absl::Span<const LaunchKernel> launches, int rank,
+                 ProgramPlan& program, std::vector<ChannelPlan>& channels);
+
+}  // namespace weft

@@ -1,0 +1,82 @@
+#include "runtime/stream_thread.h"
+
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace weft {
+
+void Events::Reset() {
+  const std::scoped_lock lock(mutex_);
+  recorded_.assign(recorded_.size(), false);
+}
+
+void Events::Record(int event) {
+  {
+    const std::scoped_lock lock(mutex_);
+    recorded_[event] = true;
+  }
+  changed_.notify_all();
+}
+
+bool Events::Await(int event) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return recorded_[event] || !status_.ok(); });
+  return status_.ok();
+}
+
+void Events::Fail(const absl::Status& status) {
+  const std::scoped_lock lock(mutex_);
+  status_.Update(status);
+  changed_.notify_all();
+}
+
+absl::Status Events::status() const {
+  const std::scoped_lock lock(mutex_);
+  return status_;
+}
+
+absl::StatusOr<std::unique_ptr<StreamThread>> StreamThread::Create(std::function<void(int)> run) {
+  std::unique_ptr<StreamThread> stream(new StreamThread);
+  try {
+    stream->thread_ = std::thread(&StreamThread::Work, stream.get(), std::move(run));
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
+  }
+  return stream;
+}
+
+StreamThread::~StreamThread() {
+  Order(kQuit);
+  if (thread_.joinable()) thread_.join();
+}
+
+void StreamThread::Start(int program) { Order(program); }
+
+void StreamThread::Finish() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return order_ == kIdle; });
+}
+
+void StreamThread::Order(int order) {
+  {
+    const std::scoped_lock lock(mutex_);
+    order_ = order;
+  }
+  changed_.notify_all();
+}
+
+void StreamThread::Work(const std::function<void(int)>& run) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return order_ != kIdle; });
+    const int program = order_;
+    lock.unlock();
+    if (program == kQuit) return;
+    run(program);
+    Order(kIdle);
+  }
+}
+
+}  // namespace weft
