@@ -72,7 +72,7 @@ Json ToJson(const std::optional<T>& value) {
 // Stores `value`, if there is one.
 template <typename Target, typename T>
 bool Store(Target& target, const std::optional<T>& value) {
-  if (value) target = *value;
+  if (value) target = T{*value};
   return value.has_value();
 }
 
