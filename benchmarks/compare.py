@@ -269,12 +269,16 @@ def main() -> None:
     weft = args.weft.resolve() if args.weft else binaries / "trainer/weft"
 
     cores = len(os.sched_getaffinity(0))
-    ceiling_gflops = float(output_of(binaries / "benchmarks/fma_peak", str(cores)))
-    rows = [
-        table_row(name, layout, measure(weft, peer, name, layout, args.rounds), ceiling_gflops)
-        for name in args.workloads
-        for layout in args.layouts
-    ]
+    ceiling_gflops = 0.0
+    results = {}
+    for name in args.workloads:
+        # Whatever else the machine does can only lower the ceiling, so the best reading counts.
+        reading = float(output_of(binaries / "benchmarks/fma_peak", str(cores)))
+        ceiling_gflops = max(ceiling_gflops, reading)
+        for layout in args.layouts:
+            results[name, layout] = measure(weft, peer, name, layout, args.rounds)
+
+    rows = [table_row(*case, result, ceiling_gflops) for case, result in results.items()]
     facts = [f"{cores} cores of {processor_name()}", f"FMA ceiling {ceiling_gflops:.0f} GFLOP/s"]
     facts += [f"PyTorch {peer.version}"] if peer else []
     facts += [f"median of {args.rounds} rounds" if args.rounds > 1 else "one round"]
