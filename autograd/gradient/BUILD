@@ -17,3 +17,21 @@ cc_library(
         "//third_party:absl",
     ],
 )
+
+cc_test(
+    name = "gradient_test",
+    srcs = ["gradient_test.cc"],
+    deps = [
+        ":gradient",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//autograd/ir",
+        "//autograd/ops",
+        "//autograd/reference",
+        "//autograd/testing",
+        "//autograd/testing:op_cases",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)

@@ -27,3 +27,20 @@ cc_library(
         "//third_party:glog",
     ],
 )
+
+cc_test(
+    name = "ir_test",
+    srcs = ["ir_test.cc"],
+    deps = [
+        ":ir",
+        "//autograd/analysis",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//autograd/ops",
+        "//autograd/testing",
+        "//autograd/text",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)

@@ -26,3 +26,22 @@ cc_library(
         "//third_party:glog",
     ],
 )
+
+cc_test(
+    name = "passes_test",
+    srcs = ["passes_test.cc"],
+    deps = [
+        ":passes",
+        "//autograd/analysis",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//autograd/gradient",
+        "//autograd/ops",
+        "//autograd/testing",
+        "//autograd/testing:op_cases",
+        "//autograd/text",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)

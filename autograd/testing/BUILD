@@ -15,3 +15,27 @@ cc_library(
         "//third_party:glog",
     ],
 )
+
+cc_library(
+    name = "testing",
+    testonly = True,
+    srcs = [
+        "meaning.cc",
+        "random_graph.cc",
+    ],
+    hdrs = [
+        "meaning.h",
+        "random_graph.h",
+    ],
+    deps = [
+        ":op_cases",
+        "//autograd/base",
+        "//autograd/ir",
+        "//autograd/ops",
+        "//autograd/passes",
+        "//autograd/reference",
+        "//autograd/text",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)

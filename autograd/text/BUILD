@@ -16,3 +16,18 @@ cc_library(
         "//third_party:absl",
     ],
 )
+
+cc_test(
+    name = "text_test",
+    srcs = ["text_test.cc"],
+    deps = [
+        ":text",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//autograd/testing",
+        "//autograd/testing:op_cases",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)

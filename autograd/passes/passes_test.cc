@@ -1,0 +1,148 @@
+#include <vector>
+
+#include "autograd/analysis/liveness.h"
+#include "autograd/base/testing.h"
+#include "autograd/gradient/gradient.h"
+#include "autograd/ops/ops.h"
+#include "autograd/passes/chunk_loss.h"
+#include "autograd/passes/cleanup.h"
+#include "autograd/passes/decompose.h"
+#include "autograd/passes/fuse.h"
+#include "autograd/passes/pass.h"
+#include "autograd/passes/remesh.h"
+#include "autograd/testing/meaning.h"
+#include "autograd/testing/op_cases.h"
+#include "autograd/text/text.h"
+
+namespace weft {
+namespace {
+
+// On one rank there is nothing to do.
+Pass TrivialPartition() {
+  return {"partition", [](Graph& graph) {
+            graph.set_partitioned(true);
+            return true;
+          }};
+}
+
+TEST(RunPasses, ChecksPrerequisitesFirst) {
+  Graph graph;
+  EXPECT_THAT(RunPasses({ChunkLossPass(), TrivialPartition()}, graph),
+              FailsWith("pass chunk-loss needs partition to run first"));
+  EXPECT_FALSE(graph.partitioned());
+}
+
+TEST(RunPasses, BlamesThePassThatBreaksTheGraphOrItsMeaning) {
+  constexpr std::string_view kText = "%x = input : f32[2]\n%a = exp %x\n%b = sin %a\noutput y = %b";
+  const Pass reverse = {"reverse", [](Graph& graph) {
+                          graph.MoveBefore(graph.Next(nullptr), nullptr);
+                          return true;
+                        }};
+  const Pass skip = {"skip", [](Graph& graph) {
+                       graph.SetUse({graph.Previous(nullptr), 0}, graph.inputs()[0]);
+                       return true;
+                     }};
+  EXPECT_THAT(RunKeepingMeaning({reverse}, *MustParse(kText)),
+              FailsWith("pass reverse broke the graph"));
+  EXPECT_THAT(RunKeepingMeaning({skip}, *MustParse(kText)),
+              FailsWith("after pass skip: y: element 0"));
+}
+
+TEST(Decompose, EveryOpComesApartIntoPrimitives) {
+  for (const OpCase& op_case : OpCases()) {
+    const auto graph = op_case.Build();
+    EXPECT_OK(RunKeepingMeaning(
+        {DecomposePass([](const Node& node) { return !node.op().decompose; })}, *graph))
+        << op_case.name;
+    for (const Node& node : graph->nodes()) EXPECT_FALSE(node.op().decompose) << op_case.name;
+  }
+}
+
+TEST(Decompose, KeepsMarks) {
+  const auto graph =
+      MustParse("mesh [tp=2]\n%x = input : f32[4]\n%y = gelu %x : f32[4]<tp>\noutput y = %y");
+  ASSERT_OK(RunKeepingMeaning({DecomposePass([](const Node& node) { return !node.Is("gelu"); })},
+                              *graph));
+  EXPECT_EQ(graph->outputs()[0]->layout()->ToString(), "<tp>");
+}
+
+TEST(Cleanup, MergesTwinsAndDropsWhatIsDead) {
+  const auto graph = MustParse(R"(
+    %x = input : f32[2]
+    %zero = constant (values=[0])
+    %minus_zero = constant (values=[-0.0])
+    %a = exp %x
+    %b = exp %x
+    %dead = sin %b
+    %p = div %a, %zero
+    %q = div %b, %minus_zero
+    output p = %p
+    output q = %q)");
+  ASSERT_OK(RunKeepingMeaning({CommonSubexpressionPass(), DeadCodePass()}, *graph));
+  EXPECT_EQ(CountNodes(*graph, "exp"), 1);
+  EXPECT_EQ(CountNodes(*graph, "sin"), 0);
+  EXPECT_EQ(CountNodes(*graph, "constant"), 2);
+}
+
+TEST(Fuse, FoldsBiasesAndTotalsButNotOtherBroadcasts) {
+  const auto graph = MustParse(R"(
+    %x = input : f32[3,4]
+    %w = input : f32[4,4]
+    %bias = input : f32[4]
+    %column = input : f32[3,1]
+    %a = matmul %x, %w
+    %biased = add %a, %bias
+    %b = matmul %biased, %w
+    %total = add %biased, %b
+    %c = matmul %total, %w
+    %y = add %c, %column
+    output y = %y)");
+  ASSERT_OK(RunKeepingMeaning({FusePass()}, *graph));
+  EXPECT_EQ(CountNodes(*graph, "matmul_add"), 2);
+  EXPECT_EQ(CountNodes(*graph, "add"), 1);
+}
+
+TEST(Remesh, MarksFollowTheirAxesByName) {
+  const auto graph = MustParse("mesh [tp=1]\n%x = input : f32[4,6]<_, tp>");
+  ASSERT_OK(Remesh(*graph, Mesh({{"dp", 2}, {"tp", 3}})));
+  EXPECT_EQ(graph->inputs()[0]->layout()->LargestShard({4, 6}), (Shape{4, 2}));
+  EXPECT_THAT(Remesh(*graph, Mesh({{"dp", 2}})), FailsWith("has no axis tp for mark <_, tp>"));
+}
+
+enum class Head : uint8_t { kPlain, kLogitsAreAnOutput, kLossSquared };
+
+std::unique_ptr<Graph> HeadWithGradients(Head head) {
+  auto graph = std::make_unique<Graph>();
+  Builder builder(graph.get());
+  const Tensor x = builder.Input("x", F32({2, 7, 3}));
+  const Tensor w = builder.Parameter("w", F32({100, 3}));
+  const Tensor logits = MatMul(x, w, false, true);
+  const Tensor loss = CrossEntropy(logits, builder.Input("targets", I32({2, 7})));
+  const std::vector<Tensor> gradients =
+      Gradients(head == Head::kLossSquared ? loss * loss : loss, {x, w});
+  builder.Output("loss", loss);
+  builder.Output("dx", gradients[0]);
+  builder.Output("dw", gradients[1]);
+  if (head == Head::kLogitsAreAnOutput) builder.Output("logits", logits);
+  return graph;
+}
+
+TEST(ChunkLoss, NeverHoldsAllTheLogits) {
+  const auto graph = HeadWithGradients(Head::kPlain);
+  ASSERT_OK(RunKeepingMeaning(
+      {DeadCodePass(), TrivialPartition(), ChunkLossPass({.max_rows = 3}), FusePass()}, *graph));
+  EXPECT_EQ(CountNodes(*graph, "softmax_stats"), 5);
+  EXPECT_EQ(CountNodes(*graph, "matmul") + CountNodes(*graph, "matmul_add"), 3 * 5);
+  EXPECT_LT(Liveness(*graph).PeakResultBytes(), F32({2, 7, 100}).bytes());
+}
+
+TEST(ChunkLoss, LeavesHeadsThatNeedAllTheLogits) {
+  for (const Head head : {Head::kLogitsAreAnOutput, Head::kLossSquared}) {
+    const auto graph = HeadWithGradients(head);
+    ASSERT_OK(RunKeepingMeaning({TrivialPartition(), ChunkLossPass({.max_rows = 3})}, *graph));
+    EXPECT_EQ(CountNodes(*graph, "softmax_stats"), 1);
+  }
+}
+
+}  // namespace
+}  // namespace weft

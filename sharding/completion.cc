@@ -1,0 +1,233 @@
+#include "sharding/completion.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+#include <vector>
+
+#include "autograd/base/status.h"
+#include "sharding/apply_rule.h"
+#include "sharding/meshes.h"
+#include "sharding/reshard.h"
+#include "sharding/rules/rule.h"
+
+namespace weft {
+namespace {
+
+// A split that has to change direction more often than this is left to the partitioner.
+constexpr int kMaxSweeps = 32;
+
+bool MarkBatch(Graph& graph) {
+  const std::optional<int> axis = graph.mesh().FindAxis(kDataAxis);
+  if (!axis) return false;
+  bool changed = false;
+  std::optional<int64_t> batch;
+  for (Value* input : graph.inputs()) {
+    if (input->kind() != ValueKind::kInput || input->rank() == 0 || IsReservedName(input->name()))
+      continue;
+    if (!batch) batch = input->shape()[0];
+    Layout layout = input->layout().value_or(Layout::Unknown(graph.mesh(), input->rank()));
+    if (input->shape()[0] != batch || layout.mesh != graph.mesh() || !layout.axes[0].unknown ||
+        layout.Uses(*axis)) {
+      continue;
+    }
+    layout.axes[0] = {.cuts = {Cut::Along(graph.mesh(), *axis)}};
+    input->set_layout(std::move(layout));
+    changed = true;
+  }
+  return changed;
+}
+
+// A cut into one piece is no cut. Dropping them lets equal layouts compare equal.
+Layout WithoutIdleCuts(Layout layout) {
+  const auto idle = [](const Cut& cut) { return cut.pieces == 1; };
+  for (AxisLayout& axis : layout.axes) std::erase_if(axis.cuts, idle);
+  std::erase_if(layout.partial, idle);
+  return layout;
+}
+
+class Completion {
+ public:
+  explicit Completion(Graph& graph)
+      : graph_(graph), nodes_(graph.NodeList()), facts_(graph.value_id_limit()) {
+    const std::vector<Mesh> meshes = CompleteMeshes(graph);
+    graph.ForEachValue([&](const Value& value) {
+      Facts& facts = facts_[value.id()];
+      facts.marked = value.layout().has_value();
+      facts.layout = facts.marked ? WithoutIdleCuts(*value.layout())
+                                  : Layout::Unknown(meshes[value.id()], value.rank());
+    });
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      rules_.push_back(RuleFor(*nodes_[i]));
+      facts_[nodes_[i]->result()->id()].node_position = i;
+      NoteDemands(*nodes_[i], rules_.back());
+    }
+    for (const Value* output : graph.outputs()) facts_[output->id()].needed_reduced = true;
+  }
+
+  void Run() {
+    stale_.assign(nodes_.size(), true);
+    for (int sweep = 0; sweep < kMaxSweeps; ++sweep) {
+      const bool forwards = sweep % 2 == 0;
+      for (size_t i = 0; i < nodes_.size(); ++i) {
+        const size_t position = forwards ? i : nodes_.size() - 1 - i;
+        if (stale_[position]) Spread(position);
+      }
+      ShareAcrossUpdates();
+      if (std::find(stale_.begin(), stale_.end(), true) == stale_.end()) break;
+    }
+    for (Value* input : graph_.inputs()) Settle(*input);
+    for (size_t position = 0; position < nodes_.size(); ++position) {
+      const NodeLayouts chosen = Solve(position);
+      for (Value* result : nodes_[position]->results()) {
+        Learn(*result, chosen.results[result->index()], /*from_producer=*/true);
+        Settle(*result);
+      }
+    }
+  }
+
+ private:
+  struct Facts {
+    Layout layout;
+    bool marked = false;
+    // What users need, which a user that would rather have it otherwise must not override.
+    bool needed_reduced = false;
+    uint32_t axes_needed_whole = 0;
+    size_t node_position = 0;  // Kept with a node's first result.
+  };
+
+  void NoteDemands(const Node& node, const Rule& rule) {
+    std::vector<bool> linear(node.num_operands());
+    std::vector<uint32_t> whole(node.num_operands(), ~0U);
+    for (const Clause& clause : rule) {
+      for (const std::vector<int>& set : clause.linear) {
+        for (const int term : set) linear[clause.operands[term].index] = true;
+      }
+      for (const Term& term : clause.operands) {
+        for (size_t axis = 0; axis < term.factors.size(); ++axis) {
+          if (term.factors[axis] != kWholeAxis) whole[term.index] &= ~(1U << axis);
+        }
+      }
+    }
+    for (int i = 0; i < node.num_operands(); ++i) {
+      facts_[node.operand(i)->id()].needed_reduced |= !linear[i];
+      facts_[node.operand(i)->id()].axes_needed_whole |= whole[i];
+    }
+  }
+
+  NodeLayouts Solve(size_t position) const {
+    const Node& node = *nodes_[position];
+    NodeLayouts known;
+    for (const Value* operand : node.operands())
+      known.operands.push_back(facts_[operand->id()].layout);
+    for (const Value* result : node.results()) known.results.push_back(facts_[result->id()].layout);
+    // A sum stays partial unless it must be reduced anyway, or would only grow.
+    return ApplyRule(
+        rules_[position], node, known, [&](const Term& from, const Term& to, const Cut&) {
+          int64_t operand_bytes = 0;
+          for (const Value* operand :
+               node.operands().first(node.op().elementwise ? 0 : node.num_operands())) {
+            if (!facts_[operand->id()].layout.partial.empty())
+              operand_bytes += operand->type().bytes();
+          }
+          const Value& operand = *node.operand(from.index);
+          return !facts_[operand.id()].needed_reduced &&
+                 node.result(to.index)->type().bytes() <=
+                     std::max(operand_bytes, operand.type().bytes());
+        });
+  }
+
+  void Spread(size_t position) {
+    const Node& node = *nodes_[position];
+    const NodeLayouts chosen = Solve(position);
+    for (const Value* result : node.results())
+      Learn(*result, chosen.results[result->index()], /*from_producer=*/true);
+    for (int i = 0; i < node.num_operands(); ++i)
+      Learn(*node.operand(i), chosen.operands[i], /*from_producer=*/false);
+    stale_[position] = false;
+  }
+
+  // State lies the same way before and after a step.
+  void ShareAcrossUpdates() {
+    for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
+      const Value* target = graph_.output_role(i).updates;
+      if (target == nullptr) continue;
+      const Value& updated = *graph_.outputs()[i];
+      Learn(updated, facts_[target->id()].layout, /*from_producer=*/false);
+      Learn(*target, facts_[updated.id()].layout, /*from_producer=*/false);
+    }
+  }
+
+  // Fills unknown axes of `value` with the splits that a neighbour suggests.
+  void Learn(const Value& value, const Layout& suggested, bool from_producer) {
+    Facts& facts = facts_[value.id()];
+    Layout& layout = facts.layout;
+    if (layout.mesh != suggested.mesh) return;
+    bool changed = false;
+    if (from_producer && !facts.marked) {
+      Cuts partial = suggested.partial;
+      std::erase_if(partial,
+                    [cuts = layout.AllCuts()](const Cut& cut) { return Overlaps(cuts, cut); });
+      changed = partial != layout.partial;
+      layout.partial = std::move(partial);
+      layout.reduction = suggested.reduction;
+    }
+    for (size_t axis = 0; axis < layout.axes.size(); ++axis) {
+      if (!layout.axes[axis].unknown ||
+          (!from_producer && (facts.axes_needed_whole >> axis & 1) != 0))
+        continue;
+      for (const Cut& cut : suggested.axes[axis].cuts) {
+        // Inputs outlive the microbatches.
+        if (value.producer() == nullptr && IsMicrobatchCut(layout.mesh, cut)) break;
+        if (Overlaps(layout.AllCuts(), cut) || Overlaps(layout.partial, cut)) break;
+        layout.axes[axis].cuts.push_back(cut);
+        layout.axes[axis].unknown = false;
+        changed = true;
+      }
+    }
+    if (!changed) return;
+    if (value.producer() != nullptr) MarkStale(*value.producer());
+    for (const Use& use : value.uses()) {
+      if (use.user != nullptr) MarkStale(*use.user);
+    }
+  }
+
+  void MarkStale(const Node& node) { stale_[facts_[node.result()->id()].node_position] = true; }
+
+  void Settle(Value& value) {
+    Layout& layout = facts_[value.id()].layout;
+    for (AxisLayout& axis : layout.axes) axis.unknown = false;
+    value.set_layout(layout);
+  }
+
+  Graph& graph_;
+  std::vector<Node*> nodes_;
+  std::vector<Rule> rules_;
+  std::vector<bool> stale_;
+  std::vector<Facts> facts_;
+};
+
+absl::StatusOr<bool> Complete(Graph& graph) {
+  if (graph.partitioned()) return InvalidArgument("the graph is partitioned already");
+  for (const Node& node : graph.nodes()) {
+    if (!HasShardingRule(node.op()))
+      return InvalidArgument(node.Describe(), " has no sharding rule: decompose it first");
+  }
+  absl::Status status;
+  graph.ForEachValue([&](const Value& value) {
+    if (!value.layout() || std::ranges::none_of(value.layout()->AllCuts(), &Cut::fixed)) return;
+    status.Update(
+        InvalidArgument(value.producer() == nullptr ? value.name() : value.producer()->Describe(),
+                        ": mark ", value.layout()->ToString(), " leaves out part of the tensor"));
+  });
+  WEFT_RETURN_IF_ERROR(status);
+  Completion(graph).Run();
+  return true;
+}
+
+}  // namespace
+
+Pass DataParallelPass() { return {"data-parallel", MarkBatch}; }
+Pass CompletionPass() { return {"complete", Complete}; }
+
+}  // namespace weft

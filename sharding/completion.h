@@ -1,0 +1,18 @@
+// From a few marks to a layout for every value.
+#pragma once
+
+#include "autograd/passes/pass.h"
+
+namespace weft {
+
+// "data-parallel": marks the batch as split over the mesh's `dp` axis, if it has one. The batch is
+// the first axis of the first input that has any, and of every other input with the same extent
+// there. An axis that the user marked is left alone.
+Pass DataParallelPass();
+
+// "complete": spreads splits forwards and backwards through the ops' rules, then decides which
+// values stay partial. Marks never change, and what none reaches is replicated. Every op needs a
+// sharding rule, so decompose the others first.
+Pass CompletionPass();
+
+}  // namespace weft

@@ -1,0 +1,93 @@
+// Norms, attention and losses.
+#include "absl/strings/str_cat.h"
+#include "sharding/rules/support.h"
+
+namespace weft {
+namespace {
+
+// The letters of a norm's tensors. The normalised axes stay whole.
+struct NormLetters {
+  std::string x, rows, weight;
+
+  NormLetters(const Value& input, int row_axes)
+      : x(WholeAfter(row_axes, input.rank() - row_axes)),
+        rows(Letters(row_axes)),
+        weight(x.substr(row_axes)) {}
+};
+
+// Operands that are in no clause, here the weight and bias, are replicated.
+const RuleRegistration kNorms({"rms_norm", "layer_norm"}, [](const Node& node) {
+  const NormLetters letters(*node.operand(0), node.result(1)->rank());
+  std::vector results(node.num_results(), letters.rows);
+  results[0] = letters.x;
+  return Rule{Clause::Of({letters.x}, results)};
+});
+
+// For (dy, x, statistics...).
+Clause NormGradient(const Node& node, int statistics, std::string NormLetters::* result) {
+  const NormLetters letters(*node.operand(1), node.operand(2)->rank());
+  std::vector operands = {letters.x, letters.x};
+  operands.insert(operands.end(), statistics, letters.rows);
+  return Clause::Of(operands, {letters.*result});
+}
+
+const RuleWithAddend kRmsNormGrad("rms_norm_grad", [](const Node& node) {
+  return NormGradient(node, 1, &NormLetters::x);
+});
+const RuleWithAddend kLayerNormGrad("layer_norm_grad", [](const Node& node) {
+  return NormGradient(node, 2, &NormLetters::x);
+});
+const RuleRegistration kNormWeightGrads({"rms_norm_weight_grad", "layer_norm_weight_grad"},
+                                        [](const Node& node) {
+                                          return Rule{NormGradient(node, node.num_operands() - 2,
+                                                                   &NormLetters::weight)};
+                                        });
+
+const RuleRegistration kRotary({"rotary"}, [](const Node& node) {
+  const std::string x = WholeAlong(node.result()->rank(), -1);
+  const std::string table = {x[1], kWholeAxis};
+  return Rule{Clause::Of({x, table, table}, {x}).LinearIn({{0}})};
+});
+
+// b: batch, t: query, h: key head, g: group. Each rank sees all the keys of its heads.
+Rule WithGivenMasks(const Node& node, std::string_view tensors, std::string_view results) {
+  Clause clause = Clause::Parse(absl::StrCat(tensors, ",t,bt,bthg->", results));
+  clause.operands.resize(node.num_operands());
+  return {clause};
+}
+
+const RuleRegistration kAttention({"attention"}, [](const Node& node) {
+  return WithGivenMasks(node, "bthg_,b_h_,b_h_", "bthg_,bthg");
+});
+
+const RuleRegistration kAttentionGrad({"attention_grad"}, [](const Node& node) {
+  return WithGivenMasks(node, "bthg_,b_h_,b_h_,bthg_,bthg,bthg_", "bthg_,b_h_,b_h_");
+});
+
+const RuleRegistration kSoftmax({"softmax"}, [](const Node& node) {
+  const std::string letters = WholeAlong(node.result()->rank(), node.attr<int64_t>("axis"));
+  return Rule{Clause::Of({letters}, {letters})};
+});
+
+const RuleRegistration kSoftmaxStats({"softmax_stats"}, [](const Node& node) {
+  const int rank = node.operand(0)->rank();
+  const std::string rows = Letters(rank - 1);
+  Clause clause = Clause::Of({Letters(rank), rows}, {rows, rows});
+  clause.results[0].reduction = Reduction::kLogSumExp;
+  return Rule{clause};
+});
+
+const RuleRegistration kSoftmaxStatsGrad({"softmax_stats_grad"}, [](const Node& node) {
+  const int rank = node.operand(0)->rank();
+  const std::string rows = Letters(rank - 1);
+  return Rule{Clause::Of({Letters(rank), rows, rows, rows, rows}, {Letters(rank)})};
+});
+
+// Both the loss and the count of scored targets are sums over the rows.
+const RuleRegistration kNllLoss({"nll_loss"}, [](const Node& node) {
+  const int rows = node.operand(1)->rank();
+  return Rule{Clause::Of({WholeAfter(rows, 1), Letters(rows)}, {"", ""})};
+});
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,93 @@
+#include "sharding/rules/rule.h"
+
+#include <mutex>
+#include <numeric>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "glog/logging.h"
+#include "sharding/rules/support.h"
+
+namespace weft {
+namespace {
+
+using RuleFunction = std::function<Rule(const Node&)>;
+
+struct Registry {
+  std::mutex mutex;
+  absl::node_hash_map<std::string, RuleFunction> rules;
+};
+
+Registry& GlobalRegistry() {
+  static auto* const kRegistry = new Registry;
+  return *kRegistry;
+}
+
+const RuleFunction* FindRule(const OpDef& op) {
+  Registry& registry = GlobalRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  const auto found = registry.rules.find(op.name);
+  return found == registry.rules.end() ? nullptr : &found->second;
+}
+
+std::vector<Term> InOrder(const std::vector<std::string>& factors) {
+  std::vector<Term> terms;
+  terms.reserve(factors.size());
+  for (const std::string& letters : factors)
+    terms.push_back({static_cast<int>(terms.size()), letters});
+  return terms;
+}
+
+}  // namespace
+
+Clause Clause::Parse(std::string_view notation) {
+  const std::pair<std::string_view, std::string_view> sides = absl::StrSplit(notation, "->");
+  return Of(absl::StrSplit(sides.first, ','), absl::StrSplit(sides.second, ','));
+}
+
+Clause Clause::Of(const std::vector<std::string>& operands,
+                  const std::vector<std::string>& results) {
+  return {InOrder(operands), InOrder(results)};
+}
+
+Clause Clause::LinearIn(std::vector<std::vector<int>> sets) && {
+  linear = std::move(sets);
+  return std::move(*this);
+}
+
+Clause Clause::MovesElements() && {
+  linear = {std::vector<int>(operands.size())};
+  std::iota(linear[0].begin(), linear[0].end(), 0);
+  linear_over.reset();
+  return std::move(*this);
+}
+
+std::string Clause::ToString() const {
+  const auto format = [](std::string* out, const Term& term) { *out += term.factors; };
+  return absl::StrCat(absl::StrJoin(operands, ",", format), "->",
+                      absl::StrJoin(results, ",", format));
+}
+
+std::string Letters(int count, int first) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  return std::string(kLetters.substr(first, count));
+}
+
+RuleRegistration::RuleRegistration(const std::vector<std::string>& ops, const RuleFunction& rule) {
+  Registry& registry = GlobalRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  for (const std::string& op : ops)
+    CHECK(registry.rules.emplace(op, rule).second) << op << " has two rules";
+}
+
+bool HasShardingRule(const OpDef& op) { return op.elementwise || FindRule(op) != nullptr; }
+
+Rule RuleFor(const Node& node) {
+  if (const RuleFunction* rule = FindRule(node.op())) return (*rule)(node);
+  CHECK(node.op().elementwise) << node.op().name << " has no sharding rule";
+  return {ElementwiseClause(node)};
+}
+
+}  // namespace weft

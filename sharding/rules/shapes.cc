@@ -1,0 +1,91 @@
+// Ops that rearrange, cut, join or reduce along axes.
+#include "autograd/ops/shapes.h"
+
+#include <numeric>
+
+#include "sharding/rules/support.h"
+
+namespace weft {
+namespace {
+
+// Pairs off runs of axes with equal products. A split survives only on the leading axis of a run,
+// and where the two leading extents differ, only if it divides both.
+const RuleRegistration kReshape({"reshape"}, [](const Node& node) {
+  const Shape& from = node.operand(0)->shape();
+  const Shape& to = node.result()->shape();
+  Clause clause =
+      Clause::Of({std::string(from.size(), kWholeAxis)}, {std::string(to.size(), kWholeAxis)});
+  for (size_t i = 0, j = 0; NumElements(from) > 0 && i < from.size() && j < to.size();) {
+    if ((from[i] == 1) != (to[j] == 1)) {
+      ++(from[i] == 1 ? i : j);
+      continue;
+    }
+    const char letter = Letters(1, static_cast<int>(i))[0];
+    clause.operands[0].factors[i] = clause.results[0].factors[j] = letter;
+    if (from[i] != to[j]) clause.divisors.emplace_back(letter, std::gcd(from[i], to[j]));
+    for (int64_t before = from[i++], after = to[j++]; before != after;) {
+      if (before < after) {
+        before *= from[i++];
+      } else {
+        after *= to[j++];
+      }
+    }
+  }
+  return Rule{std::move(clause).MovesElements()};
+});
+
+const RuleRegistration kTranspose({"transpose"}, [](const Node& node) {
+  const int rank = node.result()->rank();
+  std::string permuted;
+  for (const int64_t axis : node.attr<Shape>("permutation"))
+    permuted += Letters(1, WrapAxis(axis, rank));
+  return Rule{Clause::Of({Letters(rank)}, {permuted}).MovesElements()};
+});
+
+std::string Without(std::string letters) {
+  std::erase(letters, kWholeAxis);
+  return letters;
+}
+
+const RuleRegistration kNewAxis({"unsqueeze", "stack"}, [](const Node& node) {
+  const std::string result = WholeAlong(node.result()->rank(), node.attr<int64_t>("axis"));
+  return Rule{
+      Clause::Of(std::vector(node.num_operands(), Without(result)), {result}).MovesElements()};
+});
+
+const RuleRegistration kSelect({"select"}, [](const Node& node) {
+  const std::string operand = WholeAlong(node.operand(0)->rank(), node.attr<int64_t>("axis"));
+  return Rule{Clause::Of({operand}, {Without(operand)}).MovesElements()};
+});
+
+Rule AllAlike(const Node& node, const std::string& letters) {
+  return {Clause::Of(std::vector(node.num_operands(), letters),
+                     std::vector(node.num_results(), letters))
+              .MovesElements()};
+}
+
+const RuleRegistration kAlongAxis({"concat", "split"}, [](const Node& node) {
+  return AllAlike(node, WholeAlong(node.result()->rank(), node.attr<int64_t>("axis")));
+});
+
+const RuleRegistration kSlices({"slice", "slice_scatter"}, [](const Node& node) {
+  const Value& whole = *node.operand(0);
+  const SliceRange range = SliceRangeOf(node);
+  const bool takes_all = range.count == whole.shape()[range.axis];
+  return AllAlike(node, takes_all ? Letters(whole.rank()) : WholeAlong(whole.rank(), range.axis));
+});
+
+const RuleRegistration kReductions(
+    {"reduce_sum", "reduce_max", "reduce_min", "reduce_logsumexp"}, [](const Node& node) {
+      const int rank = node.operand(0)->rank();
+      std::string result = Letters(rank);
+      for (const int64_t axis : node.attr<Shape>("axes")) result[WrapAxis(axis, rank)] = kWholeAxis;
+      Clause clause =
+          Clause::Of({Letters(rank)}, {node.attr<bool>("keep_dims") ? result : Without(result)});
+      clause.linear_over = ReductionFromName(node.op().name.substr(sizeof("reduce")));
+      clause.results[0].reduction = *clause.linear_over;
+      return Rule{std::move(clause).LinearIn({{0}})};
+    });
+
+}  // namespace
+}  // namespace weft
