@@ -56,6 +56,7 @@ simd_library(
     hdrs = ["gemm.h"],
     linkopts = ["-ldl"],
     deps = [
+        ":elementwise",
         ":sizes",
         ":thread_pool",
         "//third_party:onednn",

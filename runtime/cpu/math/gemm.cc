@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "runtime/cpu/math/elementwise.h"
 #include "runtime/cpu/math/gemm_engines.h"
 #include "runtime/cpu/math/sizes.h"
 #include "runtime/cpu/math/thread_pool.h"
@@ -16,30 +17,45 @@ namespace {
 // Multiply-adds that take about as long as handing them to another thread.
 constexpr int64_t kLeastWork = 1 << 17;
 
-// How each c of the batch is cut into blocks, one per task. k is never cut, so no sums are merged.
+// Packing or merging a float costs about as much as this many multiply-adds.
+constexpr int64_t kMoveCost = 12;
+
+// The cost of a block of c per step along k. An `a` that is not transposed is read but not packed.
+int64_t BlockCost(int64_t m, int64_t n, bool transpose_a) {
+  return (m * n) + (m * (transpose_a ? kMoveCost : kMoveCost / 2)) + (n * kMoveCost);
+}
+
+// How each c of the batch is cut into blocks, one per task.
 struct Grid {
   int64_t rows = 1;
   int64_t columns = 1;
+  int64_t cost = std::numeric_limits<int64_t>::max();  // Of the largest block.
 };
 
-// The grid of `blocks` blocks whose largest costs least.
 Grid ChooseGrid(const GemmShape& shape, int64_t blocks) {
-  // Packing a float costs about as much as 12 multiply-adds. An `a` that is not transposed is not
-  // packed, and its rows are likely in the cache of the thread that gets them if m is cut.
-  constexpr int64_t kPackCost = 12;
-  const int64_t row_cost = shape.transpose_a ? kPackCost : kPackCost / 2;
   Grid best;
-  int64_t least = std::numeric_limits<int64_t>::max();
   for (int64_t rows = blocks; rows > 0; --rows) {
     if (blocks % rows != 0) continue;
-    const int64_t m = EvenPart(shape.m, 2, rows, 0).size();
-    const int64_t n = EvenPart(shape.n, kLineFloats, blocks / rows, 0).size();
-    if (const int64_t cost = (m * n) + (m * row_cost) + (n * kPackCost); cost < least) {
-      least = cost;
-      best = {.rows = rows, .columns = blocks / rows};
-    }
+    const int64_t cost =
+        BlockCost(EvenPart(shape.m, 2, rows, 0).size(),
+                  EvenPart(shape.n, kLineFloats, blocks / rows, 0).size(), shape.transpose_a);
+    if (cost < best.cost) best = {.rows = rows, .columns = blocks / rows, .cost = cost};
   }
   return best;
+}
+
+// The gradient of a small weight is better cut along k, the tokens: nothing is then packed twice,
+// and each thread reads the rows that it wrote. The price is a partial c for each further thread.
+bool CutsDepth(const GemmShape& shape, int64_t threads) {
+  constexpr int64_t kLargestPartial = 1 << 18;
+  const int64_t size = shape.m * shape.n;
+  if (threads == 1 || shape.batch != 1 || !shape.transpose_a || size > kLargestPartial ||
+      shape.k < threads * kLineFloats || size * shape.k < threads * kLeastWork) {
+    return false;
+  }
+  return (BlockCost(shape.m, shape.n, /*transpose_a=*/true) * shape.k / threads) +
+             (size * kMoveCost) <
+         ChooseGrid(shape, threads).cost * shape.k;
 }
 
 // The whole product of one member of the batch.
@@ -57,17 +73,6 @@ Product ProductOf(const GemmShape& shape, int64_t index, const float* a, const f
           .c = {c + (index * m * n), n}};
 }
 
-Product BlockOf(Product product, Range rows, Range columns) {
-  product.m = rows.size();
-  product.n = columns.size();
-  product.a = product.transpose_a ? product.a.From(0, rows.begin) : product.a.From(rows.begin, 0);
-  product.b =
-      product.transpose_b ? product.b.From(columns.begin, 0) : product.b.From(0, columns.begin);
-  product.addend = product.addend.From(rows.begin, columns.begin);
-  product.c = product.c.From(rows.begin, columns.begin);
-  return product;
-}
-
 void StoreAddend(const Product& product) {
   if (product.addend.data == product.c.data) return;
   for (int64_t row = 0; row < product.m; ++row) {
@@ -79,7 +84,10 @@ void StoreAddend(const Product& product) {
   }
 }
 
-bool OneDnnIsFaster(const Product& product) {
+// On Zen 3 (AVX2) the Highway product reaches 85 to 93% of the FMA ceiling on large shapes and 78
+// to 91% on small ones, where oneDNN reaches 55 to 92% and 65 to 87%. Other instruction sets have
+// not been measured, so there oneDNN takes the products that are large enough to repay its set-up.
+bool PrefersOneDnn(const Product& product) {
   constexpr int64_t kLarge = 128;
   return std::min({product.m, product.n, product.k}) >= kLarge && !HighwayIsTuned();
 }
@@ -89,8 +97,7 @@ void MultiplyOn(const Product& product, GemmEngine engine, float* scratch) {
     StoreAddend(product);
     return;
   }
-  if (engine == GemmEngine::kOneDnn ||
-      (engine == GemmEngine::kFastest && OneDnnIsFaster(product))) {
+  if (engine == GemmEngine::kOneDnn || (engine == GemmEngine::kFastest && PrefersOneDnn(product))) {
     const bool accumulate = product.addend.data != nullptr;
     if (accumulate) StoreAddend(product);
     if (OneDnnMultiply(product, accumulate)) return;
@@ -102,25 +109,52 @@ int64_t ScratchFloats(const GemmShape& shape) {
   return HighwayScratchFloats(shape.m, shape.n, shape.k, shape.transpose_a);
 }
 
+int64_t PartialFloats(const GemmShape& shape) { return RoundUp(shape.m * shape.n, kLineFloats); }
+
+// `partials` has a row for each thread but the first, which works in c.
+void MultiplyByDepth(ThreadPool& pool, const Product& product, GemmEngine engine, Matrix scratch,
+                     Matrix partials) {
+  const int threads = pool.threads();
+  pool.Run([&](int worker) {
+    Product part = product.Block({0, product.m}, {0, product.n},
+                                 EvenPart(product.k, kLineFloats, threads, worker));
+    if (worker > 0) {
+      part.addend = {};
+      part.c.data = partials[worker - 1];
+    }
+    MultiplyOn(part, engine, scratch[worker]);
+  });
+  pool.ParallelFor(product.m * product.n, kStreamGrain, [&](int64_t begin, int64_t end) {
+    float* c = product.c.data + begin;
+    for (int i = 0; i < threads - 1; ++i) Add(pool, end - begin, c, partials[i] + begin, c);
+  });
+}
+
 }  // namespace
 
 int64_t GemmWorkspaceBytes(const GemmShape& shape, int threads) {
-  return threads * ScratchFloats(shape) * kFloatBytes;
+  const int64_t partials = CutsDepth(shape, threads) ? threads - 1 : 0;
+  return ((threads * ScratchFloats(shape)) + (partials * PartialFloats(shape))) * kFloatBytes;
 }
 
 void Gemm(ThreadPool& pool, const GemmShape& shape, const float* a, const float* b,
           GemmAddend addend, float* c, void* workspace, GemmEngine engine) {
   if (shape.batch == 0 || shape.m == 0 || shape.n == 0) return;
+  const int64_t threads = pool.threads();
+  const Matrix scratch{static_cast<float*>(workspace), ScratchFloats(shape)};
+  if (CutsDepth(shape, threads)) {
+    MultiplyByDepth(pool, ProductOf(shape, 0, a, b, addend, c), engine, scratch,
+                    {scratch[threads], PartialFloats(shape)});
+    return;
+  }
 
   // With few rows the time goes into reading b, as if there were 8.
   const int64_t work = std::max<int64_t>(shape.m, 8) * shape.n * std::max<int64_t>(shape.k, 1);
-  const int64_t threads = pool.threads();
   const int64_t blocks_to_balance =
       shape.batch >= 4 * threads ? 1 : threads / std::gcd(threads, shape.batch);
   const int64_t blocks = std::clamp<int64_t>(work / kLeastWork, 1, blocks_to_balance);
   const Grid grid = ChooseGrid(shape, blocks);
   const int64_t products_per_task = CeilDiv(kLeastWork, work);
-  const int64_t scratch_floats = ScratchFloats(shape);
 
   const int64_t tasks = CeilDiv(shape.batch, products_per_task) * blocks;
   pool.ForEachTask(tasks, [&](int worker, int64_t task) {
@@ -130,8 +164,8 @@ void Gemm(ThreadPool& pool, const GemmShape& shape, const float* a, const float*
     if (rows.size() == 0 || columns.size() == 0) return;
     const int64_t first = task / blocks * products_per_task;
     for (int64_t i = first; i < std::min(first + products_per_task, shape.batch); ++i) {
-      MultiplyOn(BlockOf(ProductOf(shape, i, a, b, addend, c), rows, columns), engine,
-                 static_cast<float*>(workspace) + (worker * scratch_floats));
+      MultiplyOn(ProductOf(shape, i, a, b, addend, c).Block(rows, columns, {0, shape.k}), engine,
+                 scratch[worker]);
     }
   });
 }

@@ -3,12 +3,27 @@
 
 #include <cstdint>
 
+#include "runtime/cpu/math/sizes.h"
 #include "runtime/cpu/math/tile.h"
 
 namespace weft::inline math {
 
 // c [m, n] = op(a) * op(b) + addend, where m, n and k are positive. addend is null, c or disjoint.
 struct Product {
+  // The part of this product within three ranges. It keeps the addend.
+  Product Block(Range rows, Range columns, Range depths) const {
+    return {.m = rows.size(),
+            .n = columns.size(),
+            .k = depths.size(),
+            .transpose_a = transpose_a,
+            .transpose_b = transpose_b,
+            .a = transpose_a ? a.From(depths.begin, rows.begin) : a.From(rows.begin, depths.begin),
+            .b = transpose_b ? b.From(columns.begin, depths.begin)
+                             : b.From(depths.begin, columns.begin),
+            .addend = addend.From(rows.begin, columns.begin),
+            .c = c.From(rows.begin, columns.begin)};
+  }
+
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;

@@ -20,41 +20,43 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::HWY_NAMESPACE {
 namespace {
 
+// A block of b fills half of a 512 KiB L2 cache.
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kBlockRows = 256 * kTileRows;
 
-// Walks the cache lines of a block that will be needed soon, and asks for a few at a time.
-class Prefetcher {
- public:
-  Prefetcher() = default;
-  Prefetcher(ConstMatrix block, int64_t rows, int64_t columns)
-      : block_(block), rows_(rows), columns_(columns) {}
+// A transposed `a` this narrow leaves little arithmetic for each float that is packed. It is taken
+// in shallower blocks, so that all but a small first one arrive while another is multiplied.
+constexpr int64_t kNarrowRows = 512;
 
-  int64_t lines() const { return rows_ * (CeilDiv(columns_, kLineFloats) + 1); }
+// Memory that will be needed soon. Prefetches need not stay inside it: they cannot fault.
+struct Upcoming {
+  // Deals the rows out to `strips` strips, and a row's cache lines to the `tiles` of a strip.
+  static Upcoming Spread(ConstMatrix block, int64_t rows, int64_t columns, int64_t strips,
+                         int64_t tiles) {
+    constexpr int64_t kMostLinesPerTile = 8;
+    const int64_t lines = CeilDiv(columns, tiles * kLineFloats);
+    return {block, std::min(CeilDiv(rows, strips), kMostLinesPerTile / lines), lines};
+  }
 
-  HWY_INLINE void Fetch(int64_t lines) {
-    for (; lines > 0 && row_ < rows_; --lines) {
-      __builtin_prefetch(block_[row_] + std::min(column_, columns_ - 1), 0, 2);
-      if (column_ < columns_) {
-        column_ += kLineFloats;
-      } else {
-        column_ = 0;
-        ++row_;
-      }
+  Upcoming ForStrip(int64_t strip) const { return {block.From(strip * rows, 0), rows, lines}; }
+
+  HWY_INLINE void Prefetch(int64_t tile) const {
+#pragma GCC unroll 1
+    for (int64_t line = tile * lines; line < (tile + 1) * lines; ++line) {
+#pragma GCC unroll 1
+      for (int64_t row = 0; row < rows; ++row)
+        __builtin_prefetch(block[row] + (line * kLineFloats), 0, 2);
     }
   }
 
- private:
-  ConstMatrix block_;
-  int64_t rows_ = 0;
-  int64_t columns_ = 0;
-  int64_t row_ = 0;
-  int64_t column_ = 0;
+  ConstMatrix block;
+  int64_t rows = 0;   // Per strip.
+  int64_t lines = 0;  // Per row and tile.
 };
 
 // Packs b [depth, columns] into panels [depth, kPanel].
-void PackPanels(ConstMatrix b, int64_t depth, int64_t columns, float* panels) {
+HWY_NOINLINE void PackPanels(ConstMatrix b, int64_t depth, int64_t columns, float* panels) {
   constexpr int64_t kRowsAtOnce = 8;
   const int64_t whole = columns / kPanel * kPanel;
   for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
@@ -74,20 +76,22 @@ void PackPanels(ConstMatrix b, int64_t depth, int64_t columns, float* panels) {
 }
 
 // The same from b [columns, depth].
-void PackTransposedPanels(ConstMatrix b, int64_t depth, int64_t columns, float* panels) {
+HWY_NOINLINE void PackTransposedPanels(ConstMatrix b, int64_t depth, int64_t columns,
+                                       float* panels) {
   for (int64_t column = 0; column < columns; column += kPanel) {
     TransposeToPanel(b.From(column, 0), columns - column, depth, panels + (column * depth));
   }
 }
 
 // Packs a [depth, rows] into strips [depth, kTileRows].
-void PackStrips(ConstMatrix a, int64_t depth, int64_t rows, float* strips) {
+HWY_NOINLINE void PackStrips(ConstMatrix a, int64_t depth, int64_t rows, float* strips) {
   constexpr int64_t kRowsAtOnce = 8;
   const int64_t whole = rows / kTileRows * kTileRows;
   for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
     const int64_t last = std::min(first + kRowsAtOnce, depth);
     for (int64_t row = 0; row < whole; row += kTileRows) {
       const Matrix strip{strips + (row * depth), kTileRows};
+#pragma GCC unroll 4
       for (int64_t k = first; k < last; ++k) {
         std::memcpy(strip[k], a[k] + row, kTileRows * kFloatBytes);
       }
@@ -98,51 +102,62 @@ void PackStrips(ConstMatrix a, int64_t depth, int64_t rows, float* strips) {
     std::copy(a[k] + whole, a[k] + rows, strip[k]);
 }
 
-// Multiplies kRows rows of `block` from `row` on. Its b is packed, and so is a transposed `a`.
+// c = sums + addend, for a tile that is cut off by the edge of c.
+HWY_NOINLINE void StoreEdge(int64_t rows, int64_t columns, ConstMatrix sums, ConstMatrix addend,
+                            Matrix c) {
+  for (int64_t row = 0; row < rows; ++row) {
+    ForEachChunk(0, columns, [&](auto chunk) WEFT_SIMD {
+      const Floats sum = chunk.Load(sums[row]);
+      chunk.Store(addend.data == nullptr ? sum : hn::Add(sum, chunk.Load(addend[row])), c[row]);
+    });
+  }
+}
+
+// One strip of c: strip.m is kRows, b is packed, and so is `a` if kTransposed.
 template <int kRows, bool kTransposed>
-HWY_NOINLINE void MultiplyStrip(const Product& block, int64_t row, Prefetcher& next_b,
-                                int64_t lines_per_tile) {
-  const int64_t depth = block.k;
-  const int64_t in_strip = row % kTileRows;
-  const ConstMatrix a =
-      kTransposed ? ConstMatrix{block.a.data + ((row - in_strip) * depth) + in_strip, kTileRows}
-                  : block.a.From(row, 0);
-  for (int64_t column = 0; column < block.n; column += kPanel) {
-    const ConstMatrix addend = block.addend.From(row, column);
-    const Matrix c = block.c.From(row, column);
-    for (int i = 0; i < kRows; ++i) __builtin_prefetch(c[i] + kPanel - 1, 0, 3);
-    for (int i = 0; i < kRows; ++i)
-      __builtin_prefetch(kTransposed ? a[depth] + (column * kRows) + i * 16 : a[i + kRows] + column,
-                         0, 2);
-    next_b.Fetch(lines_per_tile);
+HWY_NOINLINE void MultiplyStrip(const Product strip, const Upcoming next_a, const Upcoming next_b) {
+  const int64_t depth = strip.k;
+  const ConstMatrix a{strip.a.data, kTransposed ? kTileRows : strip.a.stride};
+  for (int64_t column = 0; column < strip.n; column += kPanel) {
+    const Matrix c{strip.c.data + column, strip.c.stride};
+    for (int row = 0; row < kRows; ++row) {
+      __builtin_prefetch(c[row] + kPanel - 1, 0, 3);
+      // The next strip of `a`.
+      __builtin_prefetch(
+          kTransposed ? a[depth + column] + (row * kLineFloats) : a[kRows + row] + column, 0, 2);
+    }
+    if (kTransposed) next_a.Prefetch(column / kPanel);
+    next_b.Prefetch(column / kPanel);
+
     Tile<kRows> tile;
-    tile.template AddProduct<kTransposed>(depth, a, {block.b.data + (column * depth), kPanel});
-    if (column + kPanel <= block.n) {
+    tile.template AddProduct<kTransposed>(depth, a, {strip.b.data + (column * depth), kPanel});
+    const ConstMatrix addend = strip.addend.From(0, column);
+    if (HWY_LIKELY(column + kPanel <= strip.n)) {
       if (addend.data != nullptr) tile.Add(addend);
       tile.StoreTo(c);
-      continue;
-    }
-    float edge[kRows][kPanel];
-    tile.StoreTo({edge[0], kPanel});
-    for (int i = 0; i < kRows; ++i) {
-      for (int64_t j = 0; j < block.n - column; ++j) {
-        c[i][j] = addend.data == nullptr ? edge[i][j] : edge[i][j] + addend[i][j];
-      }
+    } else {
+      float edge[kRows * kPanel];
+      tile.StoreTo({edge, kPanel});
+      StoreEdge(kRows, strip.n - column, {edge, kPanel}, addend, c);
     }
   }
 }
 
 template <bool kTransposed>
-void MultiplyBlock(const Product& block, Prefetcher next_b) {
-  const int64_t tiles = CeilDiv(block.m, kTileRows) * CeilDiv(block.n, kPanel);
-  const int64_t lines_per_tile = std::min<int64_t>(CeilDiv(next_b.lines(), tiles), 8);
+void MultiplyBlock(const Product& block, Upcoming next_a, Upcoming next_b) {
   ForEachTileRow(block.m, [&](int64_t row, auto height) WEFT_SIMD {
-    MultiplyStrip<height(), kTransposed>(block, row, next_b, lines_per_tile);
+    const int64_t index = row / kTileRows;
+    Product strip = block;
+    strip.m = height();
+    strip.a = kTransposed ? block.a.From(index * block.k, row % kTileRows) : block.a.From(row, 0);
+    strip.addend = block.addend.From(row, 0);
+    strip.c = block.c.From(row, 0);
+    MultiplyStrip<height(), kTransposed>(strip, next_a.ForStrip(index), next_b.ForStrip(index));
   });
 }
 
 // A single row reads b once, so packing it would only double the time.
-void MultiplyRow(const Product& product) {
+void MultiplyVector(const Product& product) {
   const int64_t a_step = product.transpose_a ? product.a.stride : 1;
   const float* a = product.a.data;
   const ConstMatrix b = product.b;
@@ -157,17 +172,18 @@ void MultiplyRow(const Product& product) {
     }
     return;
   }
-  constexpr int64_t kRowsAtOnce = 8;
-  for (int64_t first = 0; first < product.k; first += kRowsAtOnce, addend = c) {
-    const int64_t last = std::min(first + kRowsAtOnce, product.k);
+  ForEachTileRow(product.k, [&](int64_t first, auto height) WEFT_SIMD {
+    Floats factors[height()];
+    for (int k = 0; k < height(); ++k) factors[k] = Splat(a[(first + k) * a_step]);
     ForEachChunk(0, product.n, [&](auto chunk) WEFT_SIMD {
-      Floats sum = Zeros();
-      for (int64_t k = first; k < last; ++k) {
-        sum = hn::MulAdd(Splat(a[k * a_step]), chunk.Load(b[k]), sum);
-      }
-      chunk.Store(addend == nullptr ? sum : hn::Add(sum, chunk.Load(addend)), c);
+      Floats sum = addend == nullptr ? Zeros() : chunk.Load(addend);
+#pragma GCC unroll 6
+      for (int k = 0; k < height(); ++k)
+        sum = hn::MulAdd(factors[k], chunk.Load(b[first + k]), sum);
+      chunk.Store(sum, c);
     });
-  }
+    addend = c;
+  });
 }
 
 int64_t PanelFloats(int64_t n, int64_t k) {
@@ -194,55 +210,55 @@ class Blocks {
   int64_t size_;
 };
 
-void MultiplyProduct(const Product& product, float* scratch) {
-  if (product.m == 1 && !(product.transpose_a && product.transpose_b)) {
-    MultiplyRow(product);
-    return;
-  }
-  float* panels = scratch;
-  float* strips = scratch + PanelFloats(product.n, product.k);
-  const Blocks row_blocks(product.m, product.transpose_a ? kBlockRows : 4 * kBlockRows, kTileRows);
-  const Blocks depth_blocks(product.k, kBlockDepth, kLineFloats);
+// `strips` has room for all the rows of a transposed `a`.
+void MultiplyRows(const Product& product, float* panels, float* strips) {
+  const bool narrow = product.transpose_a && product.m <= kNarrowRows;
+  const Blocks depth_blocks(product.k, narrow ? kBlockDepth / 2 : kBlockDepth, kLineFloats);
   const Blocks column_blocks(product.n, kBlockColumns, kPanel);
-
   // The blocks of b are numbered along n, and then along k.
-  const int64_t b_blocks = depth_blocks.size() * column_blocks.size();
-  const auto prefetcher = [&](int64_t index) {
-    if (index == b_blocks) return Prefetcher();
-    const Range depths = depth_blocks[index / column_blocks.size()];
-    const Range columns = column_blocks[index % column_blocks.size()];
-    const Range outer = product.transpose_b ? columns : depths;
-    const Range inner = product.transpose_b ? depths : columns;
-    return Prefetcher(product.b.From(outer.begin, inner.begin), outer.size(), inner.size());
+  const int64_t blocks = depth_blocks.size() * column_blocks.size();
+  const auto block_at = [&](int64_t index) {
+    return product.Block({0, product.m}, column_blocks[index % column_blocks.size()],
+                         depth_blocks[index / column_blocks.size()]);
   };
 
-  for (int64_t i = 0; i < row_blocks.size(); ++i) {
-    const Range rows = row_blocks[i];
-    for (int64_t index = 0; index < b_blocks; ++index) {
-      const Range depths = depth_blocks[index / column_blocks.size()];
-      const Range columns = column_blocks[index % column_blocks.size()];
-      if (product.transpose_a && columns.begin == 0) {
-        PackStrips(product.a.From(depths.begin, rows.begin), depths.size(), rows.size(), strips);
-      }
-      if (product.transpose_b) {
-        PackTransposedPanels(product.b.From(columns.begin, depths.begin), depths.size(),
-                             columns.size(), panels);
-      } else {
-        PackPanels(product.b.From(depths.begin, columns.begin), depths.size(), columns.size(),
-                   panels);
-      }
-      const ConstMatrix addend = depths.begin == 0 ? product.addend : ConstMatrix(product.c);
-      const Product block = {
-          .m = rows.size(),
-          .n = columns.size(),
-          .k = depths.size(),
-          .a = product.transpose_a ? ConstMatrix{strips} : product.a.From(rows.begin, depths.begin),
-          .b = {panels},
-          .addend = addend.From(rows.begin, columns.begin),
-          .c = product.c.From(rows.begin, columns.begin)};
-      (product.transpose_a ? MultiplyBlock<true> : MultiplyBlock<false>)(block,
-                                                                         prefetcher(index + 1));
+  Product next = block_at(0);
+  for (int64_t index = 0; index < blocks; ++index) {
+    Product block = next;
+    Upcoming next_a;
+    Upcoming next_b;
+    if (index + 1 < blocks) {
+      next = block_at(index + 1);
+      const int64_t strip_count = CeilDiv(block.m, kTileRows);
+      const int64_t tiles = CeilDiv(block.n, kPanel);
+      next_b = next.transpose_b ? Upcoming::Spread(next.b, next.n, next.k, strip_count, tiles)
+                                : Upcoming::Spread(next.b, next.k, next.n, strip_count, tiles);
+      if (narrow && next.a.data != block.a.data)
+        next_a = Upcoming::Spread(next.a, next.k, next.m, strip_count, tiles);
     }
+
+    if (index >= column_blocks.size()) block.addend = block.c;
+    (block.transpose_b ? PackTransposedPanels : PackPanels)(block.b, block.k, block.n, panels);
+    block.b = {panels, kPanel};
+    if (block.transpose_a) {
+      if (index % column_blocks.size() == 0) PackStrips(block.a, block.k, block.m, strips);
+      block.a = {strips, kTileRows};
+      MultiplyBlock<true>(block, next_a, next_b);
+    } else {
+      MultiplyBlock<false>(block, next_a, next_b);
+    }
+  }
+}
+
+void MultiplyProduct(const Product& product, float* scratch) {
+  if (product.m == 1 && !(product.transpose_a && product.transpose_b)) {
+    MultiplyVector(product);
+    return;
+  }
+  const Blocks row_blocks(product.m, product.transpose_a ? kBlockRows : 2 * kBlockRows, kTileRows);
+  for (int64_t i = 0; i < row_blocks.size(); ++i) {
+    MultiplyRows(product.Block(row_blocks[i], {0, product.n}, {0, product.k}), scratch,
+                 scratch + PanelFloats(product.n, product.k));
   }
 }
 

@@ -108,6 +108,8 @@ TEST_P(GemmTest, ShapesOfSeveralBlocks) {
   CheckAllTransposes(1, 6211, 19, 9);
   CheckAllTransposes(1, 1, 1031, 1101);
   CheckAllTransposes(1, 3, 5, 30011);
+  CheckAllTransposes(1, 97, 101, 611);
+  CheckAllTransposes(1, 1601, 5, 301);
 }
 
 TEST_P(GemmTest, Batches) {

@@ -122,10 +122,14 @@ HWY_INLINE Floats ExpNoOverflow(Floats x) {
       hn::NegMulAdd(n, Splat(0x1.7f7d1cp-20F), hn::NegMulAdd(n, Splat(0x1.62e4p-1F), x));
   const hn::RebindToUnsigned<FloatTag> words;
   const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(words, shifted)));
-  // The minimax coefficients of Arm's Optimized Routines.
-  const Floats exp_r = Polynomial(r, 1.0F, 0x1.ffffecp-1F, 0x1.fffdb6p-2F, 0x1.555e66p-3F,
-                                  0x1.573e2ep-5F, 0x1.0e4020p-7F);
-  return hn::IfThenZeroElse(hn::Lt(x, Splat(-87.3F)), hn::Mul(exp_r, power));
+  // exp(r) - 1, with the minimax coefficients of Arm's Optimized Routines.
+  const Floats r2 = hn::Mul(r, r);
+  const Floats higher = hn::MulAdd(Polynomial(r, 0x1.573e2ep-5F, 0x1.0e4020p-7F), r2,
+                                   Polynomial(r, 0x1.fffdb6p-2F, 0x1.555e66p-3F));
+  const Floats rest = hn::MulAdd(higher, r2, hn::Mul(r, Splat(0x1.ffffecp-1F)));
+  const Floats exp =
+      HWY_NATIVE_FMA ? hn::MulAdd(rest, power, power) : hn::Mul(hn::Add(rest, Splat(1)), power);
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(-87.3F)), exp);
 }
 
 // exp(x) for any x; infinity above 88.3.

@@ -20,6 +20,14 @@ namespace weft::HWY_NAMESPACE {
 inline constexpr int64_t kPanel = 2 * kLanes;
 static_assert(kWidestPanel % kPanel == 0);
 
+// Makes the compiler finish computing `a` and `b` here. Left alone, it moves an unrolled loop's
+// loads ahead of the arithmetic, runs out of registers, and halves the speed.
+HWY_INLINE void KeepOrder([[maybe_unused]] Floats& a, [[maybe_unused]] Floats& b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm volatile("" : "+v"(a.raw), "+v"(b.raw));
+#endif
+}
+
 // A [kRows, kPanel] block of a product, held in registers.
 template <int kRows>
 class Tile {
@@ -41,6 +49,7 @@ class Tile {
         const Floats factor = Splat(kTransposed ? a[k][row] : a[row][k]);
         left_[row] = hn::MulAdd(factor, left, left_[row]);
         right_[row] = hn::MulAdd(factor, right, right_[row]);
+        KeepOrder(left_[row], right_[row]);
       }
     }
   }
