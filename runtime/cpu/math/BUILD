@@ -181,6 +181,7 @@ cc_test(
 
 cc_test(
     name = "products_test",
+    size = "small",
     srcs = ["products_test.cc"],
     deps = [
         ":attention",

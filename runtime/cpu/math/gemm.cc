@@ -32,7 +32,7 @@ struct Grid {
   int64_t cost = std::numeric_limits<int64_t>::max();  // Of the largest block.
 };
 
-Grid ChooseGrid(const GemmShape& shape, int64_t blocks) {
+Grid CheapestGrid(const GemmShape& shape, int64_t blocks) {
   Grid best;
   for (int64_t rows = blocks; rows > 0; --rows) {
     if (blocks % rows != 0) continue;
@@ -42,6 +42,26 @@ Grid ChooseGrid(const GemmShape& shape, int64_t blocks) {
     if (cost < best.cost) best = {.rows = rows, .columns = blocks / rows, .cost = cost};
   }
   return best;
+}
+
+// The multiply-adds of one product. With few rows the time goes into reading b, as if there were 8.
+int64_t Work(const GemmShape& shape) {
+  return std::max<int64_t>(shape.m, 8) * shape.n * std::max<int64_t>(shape.k, 1);
+}
+
+Grid GridFor(const GemmShape& shape, int64_t threads) {
+  const int64_t balanced =
+      shape.batch >= 4 * threads ? 1 : threads / std::gcd(threads, shape.batch);
+  const int64_t blocks = std::clamp<int64_t>(Work(shape) / kLeastWork, 1, balanced);
+  const Grid grid = CheapestGrid(shape, blocks);
+  if (blocks == 1 || Work(shape) < blocks * 1024 * kLeastWork) return grid;
+  // Cores that share a host slow down at different times. In a long product, spare blocks let the
+  // faster ones take more, which is worth a little repeated packing.
+  for (const int64_t factor : {8, 4}) {
+    const Grid finer = CheapestGrid(shape, factor * blocks);
+    if (finer.cost * factor <= grid.cost + (grid.cost / 64)) return finer;
+  }
+  return grid;
 }
 
 // The gradient of a small weight is better cut along k, the tokens: nothing is then packed twice,
@@ -55,7 +75,7 @@ bool CutsDepth(const GemmShape& shape, int64_t threads) {
   }
   return (BlockCost(shape.m, shape.n, /*transpose_a=*/true) * shape.k / threads) +
              (size * kMoveCost) <
-         ChooseGrid(shape, threads).cost * shape.k;
+         CheapestGrid(shape, threads).cost * shape.k;
 }
 
 // The whole product of one member of the batch.
@@ -148,14 +168,9 @@ void Gemm(ThreadPool& pool, const GemmShape& shape, const float* a, const float*
     return;
   }
 
-  // With few rows the time goes into reading b, as if there were 8.
-  const int64_t work = std::max<int64_t>(shape.m, 8) * shape.n * std::max<int64_t>(shape.k, 1);
-  const int64_t blocks_to_balance =
-      shape.batch >= 4 * threads ? 1 : threads / std::gcd(threads, shape.batch);
-  const int64_t blocks = std::clamp<int64_t>(work / kLeastWork, 1, blocks_to_balance);
-  const Grid grid = ChooseGrid(shape, blocks);
-  const int64_t products_per_task = CeilDiv(kLeastWork, work);
-
+  const Grid grid = GridFor(shape, threads);
+  const int64_t blocks = grid.rows * grid.columns;
+  const int64_t products_per_task = CeilDiv(kLeastWork, Work(shape));
   const int64_t tasks = CeilDiv(shape.batch, products_per_task) * blocks;
   pool.ForEachTask(tasks, [&](int worker, int64_t task) {
     const int64_t block = task % blocks;

@@ -112,6 +112,24 @@ TEST_P(GemmTest, ShapesOfSeveralBlocks) {
   CheckAllTransposes(1, 1601, 5, 301);
 }
 
+// Long enough to be cut into more blocks than threads. The sums of these integers are exact.
+TEST_P(GemmTest, ALongProduct) {
+  const GemmShape shape = {.m = 97, .n = 24001, .k = 181};
+  FloatArray a(shape.m * shape.k);
+  FloatArray b(shape.k * shape.n);
+  for (int64_t row = 0; row < shape.m; ++row) std::fill_n(&a[row * shape.k], shape.k, row);
+  for (int64_t i = 0; i < std::ssize(b); ++i) b[i] = i % shape.n % 509;
+  DoubleArray expected(shape.m * shape.n);
+  for (int64_t i = 0; i < std::ssize(expected); ++i) {
+    const int64_t row = i / shape.n;
+    expected[i] = shape.k * row * (i % shape.n % 509);
+  }
+  FloatArray c(expected.size(), kNan);
+  Gemm(pool(), shape, a.data(), b.data(), {}, c.data(),
+       Workspace(GemmWorkspaceBytes(shape, pool().threads())));
+  EXPECT_TRUE(Near(c, expected, 0));
+}
+
 TEST_P(GemmTest, Batches) {
   CheckAllTransposes(0, 3, 4, 5);
   CheckAllTransposes(2, 67, 71, 93);
