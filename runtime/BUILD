@@ -35,3 +35,43 @@ cc_library(
         "//third_party:absl",
     ],
 )
+
+cc_library(
+    name = "testing",
+    testonly = True,
+    srcs = ["testing.cc"],
+    hdrs = ["testing.h"],
+    deps = [
+        ":executor",
+        "//autograd/base",
+        "//autograd/ir",
+        "//autograd/reference",
+        "//runtime/comm:threads",
+        "//runtime/cpu",
+        "//runtime/cpu:loops",
+        "//runtime/plan",
+        "//third_party:absl",
+    ],
+)
+
+cc_test(
+    name = "executor_test",
+    srcs = [
+        "collectives_test.cc",
+        "executor_test.cc",
+    ],
+    deps = [
+        ":executor",
+        ":testing",
+        "//autograd/base:testing",
+        "//autograd/passes",
+        "//autograd/testing:op_cases",
+        "//autograd/text",
+        "//runtime/comm:threads",
+        "//runtime/cpu",
+        "//runtime/cpu:kernel",
+        "//runtime/plan",
+        "//third_party:absl",
+        "//third_party:gtest_main",
+    ],
+)

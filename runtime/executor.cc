@@ -87,7 +87,8 @@ struct Executor::State {
         streams[stream].push_back(std::move(prepared));
       }
     }
-    pools[kComputeStream].emplace(threads);
+    // The empty job leaves nothing of the threads' start-up for the first run.
+    pools[kComputeStream].emplace(threads).Run([](int /*worker*/) {});
     if (std::ranges::all_of(streams[kCommunicationStream], &PreparedStream::empty))
       return absl::OkStatus();
     pools[kCommunicationStream].emplace(1);

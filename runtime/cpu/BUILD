@@ -13,6 +13,7 @@ cc_library(
         "//autograd/base",
         "//autograd/ir",
         "//runtime/cpu/kernels",
+        "//runtime/cpu/math:thread_pool",
         "//runtime/plan",
         "//third_party:absl",
     ],

@@ -1,11 +1,16 @@
 #include "runtime/cpu/device.h"
 
+#include <algorithm>
+
 #include "autograd/base/status.h"
 #include "runtime/cpu/kernel.h"
+#include "runtime/cpu/math/thread_pool.h"
 
 namespace weft {
 
 bool HasCpuKernel(const Node& node) { return node.op().view || FindKernel(node) != nullptr; }
+
+int ThreadsPerRank(int ranks) { return std::max(AvailableCores() / ranks, 1); }
 
 absl::StatusOr<int64_t> CpuDevice::WorkspaceBytes(const Node& node, int rank) const {
   WEFT_ASSIGN_OR_RETURN(const Kernel kernel, PrepareKernel(node, rank, threads_));

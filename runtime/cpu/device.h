@@ -12,6 +12,9 @@ namespace weft {
 // Whether the CPU runs `node` as it is; if not, decompose it. Layouts play no part in the answer.
 bool HasCpuKernel(const Node& node);
 
+// An equal share of the cores that this process may use, and at least 1.
+int ThreadsPerRank(int ranks);
+
 class CpuDevice : public Device {
  public:
   // `threads` is what each executor will be given.

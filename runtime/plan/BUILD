@@ -26,3 +26,18 @@ cc_library(
         "//third_party:absl",
     ],
 )
+
+cc_test(
+    name = "planner_test",
+    srcs = ["planner_test.cc"],
+    deps = [
+        ":plan",
+        "//autograd/analysis",
+        "//autograd/base:testing",
+        "//autograd/gradient",
+        "//autograd/ops",
+        "//autograd/text",
+        "//third_party:absl",
+        "//third_party:gtest_main",
+    ],
+)

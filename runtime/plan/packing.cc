@@ -19,73 +19,96 @@ namespace {
 
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
-// The blocks that are still to be placed, in a segment tree ordered by their first positions.
+// The blocks that are still to be placed, as points (first, last) of a k-d tree. A search skips
+// each subtree whose bounds show that no block in it fits, or that none beats the best so far.
 class Unplaced {
  public:
   static constexpr int64_t kNone = -1;
 
   // A block's priority is its lifetime times its size to the power `size_weight`.
-  Unplaced(absl::Span<const Block> sorted, double size_weight)
-      : blocks_(sorted), leaves_(std::bit_ceil(sorted.size())), tree_(2 * leaves_) {
-    for (size_t i = 0; i < sorted.size(); ++i) {
-      const auto& [bytes, first, last] = sorted[i];
-      tree_[leaves_ + i] = {last, static_cast<double>(last - first + 1) *
-                                      std::pow(static_cast<double>(bytes), size_weight)};
+  Unplaced(absl::Span<const Block> blocks, double size_weight) {
+    for (int64_t i = 0; i < std::ssize(blocks); ++i) {
+      const auto& [bytes, first, last] = blocks[i];
+      if (bytes == 0) continue;
+      const double size = std::pow(static_cast<double>(bytes), size_weight);
+      leaves_.push_back({i, first, last, static_cast<double>(last - first + 1) * size});
     }
-    for (size_t node = leaves_ - 1; node > 0; --node) Summarise(node);
+    leaves_.resize(std::bit_ceil(leaves_.size()));
+    inner_.resize(leaves_.size());
+    Build(1, absl::MakeSpan(leaves_));
   }
+
+  bool empty() const { return SummaryOf(1).priority == 0; }
 
   // Removes and returns the best of the blocks that lie within [first, last].
   int64_t TakeBest(int64_t first, int64_t last) {
-    Search search = {.last = last};
-    size_t low = std::ranges::lower_bound(blocks_, first, {}, &Block::first) - blocks_.begin();
-    size_t high = std::ranges::upper_bound(blocks_, last, {}, &Block::first) - blocks_.begin();
-    for (low += leaves_, high += leaves_; low < high; low /= 2, high /= 2) {
-      if (low % 2 == 1) Descend(low++, search);
-      if (high % 2 == 1) Descend(--high, search);
-    }
-    if (search.leaf == 0) return kNone;
-    tree_[search.leaf] = {};
-    for (size_t node = search.leaf / 2; node > 0; node /= 2) Summarise(node);
-    return static_cast<int64_t>(search.leaf - leaves_);
+    Search search = {first, last};
+    Descend(1, search);
+    if (search.node == 0) return kNone;
+    const int64_t block = std::exchange(leaves_[search.node - leaves_.size()], {}).block;
+    for (size_t node = search.node / 2; node > 0; node /= 2) Summarise(node);
+    return block;
   }
 
  private:
+  // A block or, above the leaves, bounds on the blocks below. The default stands for none.
   struct Summary {
+    int64_t block = kNone;
+    int64_t latest_first = -1;
     int64_t earliest_last = kNever;
-    double top_priority = 0;
-  };
-
-  struct Search {
-    int64_t last;
-    size_t leaf = 0;
     double priority = 0;
   };
 
+  struct Search {
+    int64_t first;
+    int64_t last;
+    size_t node = 0;
+    double priority = 0;
+  };
+
+  const Summary& SummaryOf(size_t node) const {
+    return node < leaves_.size() ? inner_[node] : leaves_[node - leaves_.size()];
+  }
+
+  void Build(size_t node, absl::Span<Summary> below) {
+    if (below.size() == 1) return;
+    const auto key =
+        std::bit_width(node) % 2 == 0 ? &Summary::latest_first : &Summary::earliest_last;
+    const size_t half = below.size() / 2;
+    std::ranges::nth_element(below, below.begin() + half, {}, key);
+    Build(2 * node, below.first(half));
+    Build((2 * node) + 1, below.last(half));
+    Summarise(node);
+  }
+
   void Summarise(size_t node) {
-    const Summary& left = tree_[2 * node];
-    const Summary& right = tree_[(2 * node) + 1];
-    tree_[node] = {std::min(left.earliest_last, right.earliest_last),
-                   std::max(left.top_priority, right.top_priority)};
+    const Summary& left = SummaryOf(2 * node);
+    const Summary& right = SummaryOf((2 * node) + 1);
+    inner_[node] = {kNone, std::max(left.latest_first, right.latest_first),
+                    std::min(left.earliest_last, right.earliest_last),
+                    std::max(left.priority, right.priority)};
   }
 
   void Descend(size_t node, Search& search) const {
-    const Summary& summary = tree_[node];
-    if (summary.earliest_last > search.last || summary.top_priority <= search.priority) return;
-    if (node >= leaves_) {
-      search.leaf = node;
-      search.priority = summary.top_priority;
+    const Summary& summary = SummaryOf(node);
+    if (summary.latest_first < search.first || summary.earliest_last > search.last ||
+        summary.priority <= search.priority) {
       return;
     }
-    const bool right_first = tree_[(2 * node) + 1].top_priority > tree_[2 * node].top_priority;
+    if (summary.block != kNone) {
+      search.node = node;
+      search.priority = summary.priority;
+      return;
+    }
+    const bool right_first = SummaryOf((2 * node) + 1).priority > SummaryOf(2 * node).priority;
     const size_t child = (2 * node) + (right_first ? 1 : 0);
     Descend(child, search);
     Descend(child ^ 1, search);
   }
 
-  absl::Span<const Block> blocks_;
-  size_t leaves_;
-  std::vector<Summary> tree_;
+  // Nodes are numbered as in a heap: the root is 1, and the leaves come last.
+  std::vector<Summary> inner_;
+  std::vector<Summary> leaves_;
 };
 
 // A flat stretch of the skyline.
@@ -95,12 +118,12 @@ struct Ledge {
   int64_t height;
 };
 
-Packing PackOnSkyline(absl::Span<const Block> sorted, int64_t end, double size_weight) {
-  Packing packing = {.offsets = std::vector<int64_t>(sorted.size())};
-  Unplaced unplaced(sorted, size_weight);
+Packing PackOnSkyline(absl::Span<const Block> blocks, int64_t end, double size_weight) {
+  Packing packing = {.offsets = std::vector<int64_t>(blocks.size())};
+  Unplaced unplaced(blocks, size_weight);
   std::list<Ledge> skyline = {{-1, -1, kNever}, {0, end, 0}, {end + 1, end + 1, kNever}};
   auto here = std::next(skyline.begin());
-  for (size_t placed = 0; placed < sorted.size();) {
+  while (!unplaced.empty()) {
     const auto left = std::prev(here);
     const auto right = std::next(here);
     const auto lower = left->height <= right->height ? left : right;
@@ -114,13 +137,12 @@ Packing PackOnSkyline(absl::Span<const Block> sorted, int64_t end, double size_w
                best == Unplaced::kNone) {
       here->height = lower->height;
     } else {
-      const auto& [bytes, first, last] = sorted[best];
+      const auto& [bytes, first, last] = blocks[best];
       const Ledge valley = std::exchange(*here, {first, last, here->height + bytes});
       if (valley.first < first) skyline.insert(here, {valley.first, first - 1, valley.height});
       if (last < valley.last) skyline.insert(right, {last + 1, valley.last, valley.height});
       packing.offsets[best] = valley.height;
       packing.bytes = std::max(packing.bytes, here->height);
-      ++placed;
     }
   }
   return packing;
@@ -139,26 +161,17 @@ int64_t LiveBytes(absl::Span<const Block> blocks, int64_t end) {
 }  // namespace
 
 Packing Pack(absl::Span<const Block> blocks) {
-  std::vector<size_t> order;
   int64_t end = 0;
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    if (blocks[i].bytes > 0) order.push_back(i);
-    end = std::max(end, blocks[i].last);
-  }
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return blocks[i].first; });
-  std::vector<Block> sorted;
-  sorted.reserve(order.size());
-  for (const size_t i : order) sorted.push_back(blocks[i]);
-
-  Packing best = {std::vector<int64_t>(blocks.size()), kNever, LiveBytes(blocks, end)};
-  // No one priority wins on every graph.
+  for (const Block& block : blocks) end = std::max(end, block.last);
+  const int64_t live_bytes = LiveBytes(blocks, end);
+  Packing best = {.bytes = kNever};
+  // Other priorities are tried only while over 1% is wasted.
   for (const double size_weight : {0.0, 1.0, 0.25, 3.0}) {
-    const Packing packing = PackOnSkyline(sorted, end, size_weight);
-    if (packing.bytes >= best.bytes) continue;
-    best.bytes = packing.bytes;
-    for (size_t i = 0; i < order.size(); ++i) best.offsets[order[i]] = packing.offsets[i];
-    if (best.bytes - best.live_bytes <= best.live_bytes / 100) break;
+    Packing packing = PackOnSkyline(blocks, end, size_weight);
+    if (packing.bytes < best.bytes) best = std::move(packing);
+    if (best.bytes - live_bytes <= live_bytes / 100) break;
   }
+  best.live_bytes = live_bytes;
   return best;
 }
 

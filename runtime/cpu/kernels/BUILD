@@ -40,3 +40,19 @@ cc_library(
     # Kernels register themselves.
     alwayslink = True,
 )
+
+cc_test(
+    name = "kernels_test",
+    srcs = ["kernels_test.cc"],
+    deps = [
+        "//autograd/base:testing",
+        "//autograd/passes",
+        "//autograd/testing:op_cases",
+        "//runtime:testing",
+        "//runtime/cpu",
+        "//runtime/cpu:kernel",
+        "//runtime/plan",
+        "//third_party:absl",
+        "//third_party:gtest_main",
+    ],
+)

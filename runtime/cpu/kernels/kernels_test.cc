@@ -1,0 +1,292 @@
+#include <cmath>
+#include <limits>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_replace.h"
+#include "autograd/base/testing.h"
+#include "autograd/passes/decompose.h"
+#include "autograd/testing/op_cases.h"
+#include "runtime/cpu/device.h"
+#include "runtime/cpu/kernel.h"
+#include "runtime/plan/planner.h"
+#include "runtime/testing.h"
+
+namespace weft {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+// What the shared cases are too small for: threads, blocks, tiles, and tensors with no elements.
+const std::vector<OpCase> kMoreCases = {
+    {"large_broadcasts", R"(
+        %x = input : f32[3,11,1031]
+        %row = input : f32[1031]
+        %column = input : f32[11,1]
+        %s = input : f32[]
+        %a = sub %x, %row
+        %b = mul %column, %x
+        %c = mul %s, %x
+        %d = add %x, %b
+        %less = less %column, %row
+        %e = where %less, %x, %s
+        %f = broadcast %column (shape=[3,11,1031]))"},
+    {"large_reductions", R"(
+        %x = input : f32[37,3,600]
+        %i = input : i32[37,3,600]
+        %all = reduce_sum %x (axes=[0,1,2])
+        %leading = reduce_sum %x (axes=[0])
+        %middle = reduce_sum %x (axes=[1])
+        %outer = reduce_sum %x (axes=[0,2])
+        %columns = reduce_max %x (axes=[0,1])
+        %rows = reduce_logsumexp %x (axes=[2])
+        %low = reduce_min %i (axes=[1])
+        %count = reduce_sum %i (axes=[0,2])
+        %tall = reshape %x (shape=[22200,3])
+        %bias = reduce_sum %tall (axes=[0])
+        %short = reduce_sum %tall (axes=[1]))"},
+    {"large_copies", R"(
+        %x = input : f32[5,70,131]
+        %b = input : bool[300,70]
+        %swapped = transpose %x (permutation=[0,2,1])
+        %reversed = transpose %x (permutation=[2,1,0])
+        %heads = transpose %x (permutation=[1,0,2])
+        %bits = transpose %b (permutation=[1,0])
+        %part = slice %x (axis=2, begin=3, end=130, step=2)
+        %back = slice_scatter %x, %part (axis=2, begin=1, end=128, step=2)
+        %p, %q = split %x (axis=1, sizes=[9,61])
+        %joined = concat %q, %x, %p (axis=1))"},
+    {"large_random", R"(
+        %x = input : f32[40,1001]
+        %key = input : i32[3]
+        %y = dropout %x, %key (dropout=0.4, stream=3)
+        %bits = random_bits %key (shape=[40,1001], stream=4)
+        %ones = constant (values=[1], shape=[40,1001]))"},
+    {"large_updates", R"(
+        %lr = input : f32[]
+        %scale = input : f32[]
+        %step = input : i32[]
+        %a = input : f32[20001]
+        %b = input : f32[0]
+        %c = input : f32[15003]
+        %da = sin %a
+        %db = sin %b
+        %dc = sin %c
+        %va = exp %a
+        %vb = exp %b
+        %vc = exp %c
+        %a1, %b1, %c1 = sgd %lr, %scale, %a, %b, %c, %da, %db, %dc
+        %a2, %b2, %c2, %ma, %mb, %mc, %wa, %wb, %wc = adamw %lr, %scale, %step, %a, %b, %c, )"
+                      "%da, %db, %dc, %a, %b, %c, %va, %vb, %vc (beta1=0.9, beta2=0.95, eps=1e-4)"},
+    {"nothing_to_combine", R"(
+        %x = input : f32[0,5]
+        %mean = input : f32[0]
+        %ids = input : i32[0]
+        %bias = input : f32[5]
+        %none = input : f32[4,0]
+        %targets = input : i32[4]
+        %sum = reduce_sum %x (axes=[0])
+        %high = reduce_max %x (axes=[0])
+        %rows = reduce_logsumexp %none (axes=[1])
+        %squares = sum_squares %x
+        %product = matmul_add %none, %x, %bias
+        %dw = layer_norm_weight_grad %x, %x, %mean, %mean
+        %table = embedding_grad %x, %ids (rows=3)
+        %zeros = embedding %x, %targets
+        %lse, %picked = softmax_stats %none, %targets)"},
+    {"bias_of_one_row", R"(
+        %a = input : f32[1,4]
+        %b = input : f32[4,5]
+        %bias = input : f32[5]
+        %y = matmul_add %a, %b, %bias)"},
+    {"integers_and_bools", R"(
+        %a = input : i32[3,4]
+        %b = input : i32[4]
+        %p = input : bool[3,4]
+        %low = minimum %a, %b
+        %less = less %a, %b
+        %most = less_equal %a, %b
+        %same = equal %p, %less
+        %i = where %p, %a, %b
+        %q = where %p, %less, %most
+        %count = cast %p (dtype=i32))"},
+};
+
+std::unique_ptr<Graph> ForCpu(const OpCase& op_case) {
+  std::unique_ptr<Graph> graph = op_case.Build();
+  EXPECT_OK(DecomposePass(HasCpuKernel).run(*graph));
+  return graph;
+}
+
+// Makes every result an output, so that none is taken over.
+void KeepAllResults(Graph& graph) {
+  graph.ForEachValue([&](Value& value) {
+    if (value.producer() != nullptr) graph.AddOutput(&value, {absl::StrCat("kept.", value.id())});
+  });
+}
+
+// Gives each result a copy of the `choice`th operand that it may overwrite, and returns the pairs.
+std::vector<std::pair<Value*, Value*>> OfferOperands(Graph& graph, size_t choice) {
+  std::vector<std::pair<Value*, Value*>> pairs;
+  for (Node* node : graph.NodeList()) {
+    if (!node->op().overwrites) continue;
+    for (Value* result : node->results()) {
+      const std::vector<int> allowed = node->op().overwrites(*node, result->index());
+      if (choice >= allowed.size()) continue;
+      Value* operand = node->operand(allowed[choice]);
+      if (operand->type().bytes() != result->type().bytes()) continue;
+      Value* copy = (*graph.AddNode(*FindOp("assemble"), {operand}, {}, {}, node))->result();
+      graph.SetUse({node, allowed[choice]}, copy);
+      pairs.emplace_back(result, copy);
+    }
+  }
+  return pairs;
+}
+
+class KernelTest : public testing::TestWithParam<OpCase> {};
+
+TEST_P(KernelTest, MatchesTheInterpreter) {
+  const auto graph = ForCpu(GetParam());
+  KeepAllResults(*graph);
+  for (const int threads : {1, 3}) {
+    EXPECT_OK(CheckAgainstInterpreter(*graph, RandomInputs(*graph, threads), threads));
+  }
+}
+
+TEST_P(KernelTest, MatchesInEveryAllowedPlace) {
+  for (size_t choice = 0;; ++choice) {
+    const auto graph = ForCpu(GetParam());
+    KeepAllResults(*graph);
+    const auto pairs = OfferOperands(*graph, choice);
+    if (pairs.empty()) break;
+    ASSERT_OK_AND_ASSIGN(const Plan plan, PlanPrograms({graph.get()}, 0, CpuDevice(1)));
+    for (const auto& [result, operand] : pairs) {
+      EXPECT_EQ(plan.programs[0].offsets[result->id()], plan.programs[0].offsets[operand->id()]);
+    }
+    for (const int threads : {1, 3}) {
+      EXPECT_OK(CheckAgainstInterpreter(*graph, RandomInputs(*graph, threads), threads));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Shared, KernelTest, testing::ValuesIn(OpCases()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(More, KernelTest, testing::ValuesIn(kMoreCases),
+                         testing::PrintToStringParamName());
+
+TEST(Kernels, RunInBF16) {
+  for (OpCase op_case : OpCases()) {
+    // Optimizers take only float32.
+    if (op_case.name == "sgd" || op_case.name == "adamw") continue;
+    absl::StrReplaceAll({{"f32", "bf16"}, {"shape=[3,1])", "shape=[3,1], dtype=bf16)"}},
+                        &op_case.text);
+    const auto graph = ForCpu(op_case);
+    // Up to four roundings follow one another, each of up to 2^-8.
+    EXPECT_OK(CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), 1, 0x1p-6)) << op_case.name;
+  }
+}
+
+TEST(Kernels, EveryOpHasOneOrADecomposition) {
+  for (const OpDef* op : AllOps()) {
+    EXPECT_TRUE(op->decompose || HasCpuKernel(Node(op))) << op->name;
+  }
+}
+
+TEST(Kernels, FusedOpsAreNotDecomposed) {
+  std::set<std::string> decomposed;
+  for (const OpCase& op_case : OpCases()) {
+    const auto graph = op_case.Build();
+    for (const Node& node : graph->nodes()) {
+      const bool inner_softmax = node.Is("softmax") && node.attr<int64_t>("axis") != -1;
+      if (!HasCpuKernel(node) && !inner_softmax) decomposed.insert(node.op().name);
+    }
+  }
+  EXPECT_THAT(decomposed, testing::ElementsAre("nll_loss", "select", "stack", "while"));
+}
+
+Literals RunOnCpu(std::string text, const Literals& inputs, int threads = 1) {
+  const auto graph = OpCase{"graph", std::move(text)}.Build();
+  Evaluation results;
+  EXPECT_OK(OnAllRanks({graph.get()}, threads, [&](Executor& executor) -> absl::Status {
+    WEFT_RETURN_IF_ERROR(WriteInputs(executor, 0, inputs));
+    WEFT_RETURN_IF_ERROR(executor.Run(0));
+    WEFT_ASSIGN_OR_RETURN(results, ReadResults(executor, 0));
+    return absl::OkStatus();
+  }));
+  return results.outputs;
+}
+
+TEST(Kernels, IntegersWrap) {
+  constexpr double kMin = std::numeric_limits<int32_t>::min();
+  constexpr double kMax = std::numeric_limits<int32_t>::max();
+  Literals out = RunOnCpu(R"(
+      %x = input : i32[3]
+      %twice = add %x, %x
+      %square = mul %x, %x
+      %negative = neg %x
+      %size = abs %x
+      %total = reduce_sum %x (axes=[0]))",
+                          {{"x", Literal({3}, {kMax, kMax, kMin})}});
+  EXPECT_THAT(out["twice"].data, testing::ElementsAre(-2, -2, 0));
+  EXPECT_THAT(out["square"].data, testing::ElementsAre(1, 1, 0));
+  EXPECT_THAT(out["negative"].data, testing::ElementsAre(-kMax, -kMax, kMin));
+  EXPECT_THAT(out["size"].data, testing::ElementsAre(kMax, kMax, kMin));
+  EXPECT_THAT(out["total"].data, testing::ElementsAre(kMax - 1));
+}
+
+TEST(Kernels, ValuesThatAreNotFiniteFollowTheInterpreter) {
+  const auto graph = OpCase{"graph", R"(
+      %x = input : f32[5,2]
+      %t = transpose %x (permutation=[1,0])
+      %a, %b = split %t (axis=0, sizes=[1,1])
+      %high = maximum %a, %b
+      %low = minimum %a, %b
+      %both = log_add_exp %a, %b
+      %highest = reduce_max %x (axes=[1])
+      %lowest = reduce_min %t (axes=[0])
+      %lse = reduce_logsumexp %x (axes=[1])
+      %whole = cast %x (dtype=i32)
+      %truth = cast %x (dtype=bool))"}
+                         .Build();
+  const Literal x({5, 2}, {kNaN, 1, kInfinity, kNaN, -kInfinity, -kInfinity, kInfinity, kInfinity,
+                           -kInfinity, 2});
+  EXPECT_OK(CheckAgainstInterpreter(*graph, {{"x", x}}, 1));
+}
+
+TEST(Kernels, LongSumsAreAccurateOnAnyThreads) {
+  for (const int threads : {1, 3}) {
+    Literals out = RunOnCpu(R"(
+        %x = constant (values=[0.1], shape=[1000000,2])
+        %all = reduce_sum %x (axes=[0,1])
+        %columns = reduce_sum %x (axes=[0]))",
+                            {}, threads);
+    EXPECT_EQ(out["all"][0], static_cast<float>(2e6 * 0.1F));
+    EXPECT_EQ(out["columns"][1], static_cast<float>(1e6 * 0.1F));
+  }
+}
+
+TEST(Kernels, UsersCanAddTheirOwn) {
+  static const OpRegistration kOp(
+      {.name = "cube", .min_operands = 1, .infer = FindOp("identity")->infer});
+  static const KernelRegistration kKernel(
+      {"cube", [](const KernelSetup& setup) {
+         return Kernel([count = setup.result().size()](const KernelCall& call) {
+           for (int64_t i = 0; i < count; ++i) call.result()[i] = std::pow(call.operand(0)[i], 3);
+         });
+       }});
+  Literals out = RunOnCpu("%x = input : bf16[2]\n%y = cube %x", {{"x", Literal({2}, {2, -3})}});
+  EXPECT_THAT(out["y"].data, testing::ElementsAre(8, -27));
+}
+
+TEST(Kernels, ANodeWithoutOneIsAnError) {
+  const auto graph = OpCase{"graph", "%x = input : f32[2,3]\n%y = softmax %x (axis=0)"}.Build();
+  EXPECT_THAT(PlanPrograms({graph.get()}, 0, CpuDevice(1)),
+              FailsWith("line 2: softmax(f32[2,3]) has no CPU kernel"));
+}
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,29 @@
+// Runs graphs on thread ranks, with tensors as the reference interpreter has them.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "autograd/ir/graph.h"
+#include "autograd/reference/interpreter.h"
+#include "runtime/executor.h"
+
+namespace weft {
+
+// Calls `body` on all ranks of the programs' mesh at once. Returns the error of the lowest rank.
+absl::Status OnAllRanks(absl::Span<const Graph* const> programs, int threads,
+                        absl::FunctionRef<absl::Status(Executor&)> body);
+
+// Writes each input of the program that `inputs` has.
+absl::Status WriteInputs(Executor& executor, int program, const Literals& inputs);
+
+// Collective: the program's outputs, and the parameters and state that it updates.
+absl::StatusOr<Evaluation> ReadResults(Executor& executor, int program);
+
+// Runs the graph twice on `inputs`, the second time in an arena that is no longer zero. Every rank
+// must gather what the interpreter gives, both times.
+absl::Status CheckAgainstInterpreter(const Graph& graph, const Literals& inputs, int threads,
+                                     double tolerance = 1e-5);
+
+}  // namespace weft
