@@ -48,7 +48,7 @@ template <typename T>
 MatrixView<T> KeysOfHead(const AttentionShape& shape, int64_t head, T* array) {
   const int64_t first =
       (head / shape.key_heads * shape.keys * shape.key_heads) + (head % shape.key_heads);
-  return {array + (first * shape.head_dim), shape.key_heads * shape.head_dim};
+  return MatrixView<T>{array, shape.key_heads * shape.head_dim}.From(0, first * shape.head_dim);
 }
 
 // Up to kPanel rows of one head, from row `first` on, and the keys that each sees.

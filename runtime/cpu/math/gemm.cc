@@ -104,7 +104,7 @@ void StoreAddend(const Product& product) {
   }
 }
 
-// On Zen 3 (AVX2) the Highway product reaches 85 to 93% of the FMA ceiling on large shapes and 78
+// On Zen 3 (AVX2) the Highway product reaches 84 to 93% of the FMA ceiling on large shapes and 78
 // to 91% on small ones, where oneDNN reaches 55 to 92% and 65 to 87%. Other instruction sets have
 // not been measured, so there oneDNN takes the products that are large enough to repay its set-up.
 bool PrefersOneDnn(const Product& product) {
