@@ -29,8 +29,11 @@ struct Party {
 class ClauseSolver {
  public:
   ClauseSolver(const Clause& clause, const Node& node, const NodeLayouts& given,
-               KeepPartial keep_partial)
-      : clause_(clause), mesh_(given.results[0].mesh), keep_partial_(keep_partial) {
+               KeepPartial keep_partial, bool only_clause)
+      : clause_(clause),
+        mesh_(given.results[0].mesh),
+        keep_partial_(keep_partial),
+        only_clause_(only_clause) {
     for (const Term& term : clause.operands) {
       parties_.push_back({&term, node.operand(term.index), &given.operands[term.index], false});
     }
@@ -88,7 +91,9 @@ class ClauseSolver {
     }
   }
 
-  static bool IsTaken(const Assignment& assignment, const Cut& cut) {
+  bool IsTaken(const Assignment& assignment, const Cut& cut) const {
+    // A node runs either once or for each microbatch, which one clause of several cannot decide.
+    if (!only_clause_ && IsMicrobatchCut(mesh_, cut)) return true;
     return std::ranges::any_of(assignment,
                                [&](const auto& factor) { return Overlaps(factor.second, cut); });
   }
@@ -183,6 +188,7 @@ class ClauseSolver {
   const Clause& clause_;
   const Mesh& mesh_;
   KeepPartial keep_partial_;
+  bool only_clause_;
   std::vector<Party> parties_;  // Operands, then results.
 };
 
@@ -194,7 +200,9 @@ NodeLayouts ApplyRule(const Rule& rule, const Node& node, const NodeLayouts& giv
   for (const Value* operand : node.operands()) {
     chosen.operands.push_back(Layout::Replicated(given.results[0].mesh, operand->rank()));
   }
-  for (const Clause& clause : rule) ClauseSolver(clause, node, given, keep_partial).Solve(chosen);
+  for (const Clause& clause : rule) {
+    ClauseSolver(clause, node, given, keep_partial, rule.size() == 1).Solve(chosen);
+  }
   return chosen;
 }
 

@@ -219,7 +219,7 @@ absl::StatusOr<Node*> Graph::AddNode(const OpDef& op, absl::Span<Value* const> o
     return inferred;
   }();
   if (!types.ok()) {
-    const absl::Status status = WithContext(types.status(), node.Describe());
+    absl::Status status = WithContext(types.status(), node.Describe());
     nodes_.erase(node.position_);
     return status;
   }

@@ -206,9 +206,9 @@ absl::Status ModelFolder::CheckTensor(std::string_view name, ShapeView shape) co
 }
 
 absl::Status ModelFolder::ReadTensor(std::string_view name, const Window& window,
-                                     std::span<float> values) const {
+                                     std::span<float> values, std::optional<ShapeView> view) const {
   if (!weights_) return InvalidArgument(path_, ": has no weights to read ", name, " from");
-  return weights_->Read(StoredName(*weights_, config_, name), window, values);
+  return weights_->Read(StoredName(*weights_, config_, name), window, values, view);
 }
 
 absl::Status WriteModelFolder(const ModelFolder& source, const std::string& path,

@@ -35,9 +35,9 @@ class ModelFolder {
   // Fails unless the weights hold this tensor, readable and of this shape.
   absl::Status CheckTensor(std::string_view name, ShapeView shape) const;
 
-  // Reads just `window` of a tensor into `values`, which has the window's size.
-  absl::Status ReadTensor(std::string_view name, const Window& window,
-                          std::span<float> values) const;
+  // As SafetensorsReader::Read.
+  absl::Status ReadTensor(std::string_view name, const Window& window, std::span<float> values,
+                          std::optional<ShapeView> view = std::nullopt) const;
 
  private:
   ModelFolder() = default;

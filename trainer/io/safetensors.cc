@@ -206,10 +206,12 @@ absl::StatusOr<Shape> SafetensorsReader::ShapeOf(std::string_view name) const {
 }
 
 absl::Status SafetensorsReader::Read(std::string_view name, const Window& window,
-                                     std::span<float> values) const {
-  WEFT_ASSIGN_OR_RETURN(const Shape shape, ShapeOf(name));
-  if (!Fits(window, shape) || window.size() != std::ssize(values)) {
-    return InvalidArgument(path_, ": tensor ", name, " has shape ", ShapeToString(shape),
+                                     std::span<float> values, std::optional<ShapeView> view) const {
+  WEFT_ASSIGN_OR_RETURN(const Shape stored, ShapeOf(name));
+  const ShapeView shape = view.value_or(stored);
+  if (NumElements(shape) != NumElements(stored) || !Fits(window, shape) ||
+      window.size() != std::ssize(values)) {
+    return InvalidArgument(path_, ": tensor ", name, " has shape ", ShapeToString(stored),
                            "; cannot read ", ShapeToString(window.shape), " at ",
                            ShapeToString(window.offset), " into ", values.size(), " values");
   }

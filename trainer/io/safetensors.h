@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,8 +36,10 @@ class SafetensorsReader {
   // Fails unless the tensor is there and can be read.
   absl::StatusOr<Shape> ShapeOf(std::string_view name) const;
 
-  // Reads just `window` of a tensor into `values`, which has the window's size.
-  absl::Status Read(std::string_view name, const Window& window, std::span<float> values) const;
+  // Reads just `window` of a tensor into `values`, which has the window's size. With `view`, the
+  // window is one of the tensor reshaped to that.
+  absl::Status Read(std::string_view name, const Window& window, std::span<float> values,
+                    std::optional<ShapeView> view = std::nullopt) const;
 
  private:
   struct Tensor {

@@ -1,0 +1,5 @@
+filegroup(
+    name = "quickstart",
+    srcs = glob(["quickstart/**"]),
+    visibility = ["//trainer:__subpackages__"],
+)

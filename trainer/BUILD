@@ -1,0 +1,26 @@
+package(default_visibility = ["//visibility:public"])
+
+# The library face: see engine/engine.h.
+alias(
+    name = "engine",
+    actual = "//trainer/engine",
+)
+
+cc_binary(
+    name = "weft",
+    deps = ["//trainer/cli:main"],
+)
+
+sh_binary(
+    name = "quickstart",
+    srcs = ["quickstart.sh"],
+    args = ["$(rootpath :weft)"],
+    data = [":weft"],
+)
+
+filegroup(
+    name = "oracle_cases",
+    testonly = True,
+    srcs = glob(["testdata/oracle/**"]),
+    visibility = [":__subpackages__"],
+)

@@ -1,0 +1,90 @@
+package(default_visibility = ["//trainer:__subpackages__"])
+
+cc_library(
+    name = "printable",
+    srcs = ["printable.cc"],
+    hdrs = ["printable.h"],
+)
+
+cc_library(
+    name = "main",
+    srcs = [
+        "arguments.cc",
+        "arguments.h",
+        "commands.h",
+        "main.cc",
+        "sample_command.cc",
+        "train_command.cc",
+    ],
+    deps = [
+        ":printable",
+        "//autograd/base",
+        "//autograd/text",
+        "//runtime/comm:mpi",
+        "//third_party:absl",
+        "//third_party:glog",
+        "//trainer/config",
+        "//trainer/engine:host",
+        "//trainer/hub:model_folder",
+        "//trainer/io:file",
+        "//trainer/models:sampler",
+        "//trainer/train",
+    ],
+)
+
+cc_library(
+    name = "testing",
+    testonly = True,
+    srcs = ["testing.cc"],
+    hdrs = ["testing.h"],
+    data = [
+        "//trainer:oracle_cases",
+        "//trainer:weft",
+    ],
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:glog",
+        "//third_party:gtest",
+        "//trainer/io:file",
+        "//trainer/io:json",
+        "//trainer/io:testing",
+    ],
+)
+
+cc_test(
+    name = "oracle_test",
+    srcs = ["oracle_test.cc"],
+    # mpiexec listens on every interface that it can see.
+    tags = ["block-network"],
+    deps = [
+        ":testing",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+        "//trainer/io:json",
+        "//trainer/io:safetensors",
+        "//trainer/io:testing",
+    ],
+)
+
+cc_test(
+    name = "cli_test",
+    srcs = ["cli_test.cc"],
+    data = ["//examples:quickstart"],
+    tags = ["block-network"],
+    deps = [
+        ":printable",
+        ":testing",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+        "//trainer/io:file",
+        "//trainer/io:json",
+        "//trainer/io:testing",
+    ],
+)

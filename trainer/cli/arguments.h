@@ -1,0 +1,40 @@
+// The words after a command. Run-file keys are flags too and are known only at run time, which is
+// why this is not Abseil's flags library.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+// Each Take removes what it finds. A flag's value follows `=` or is the next word, and if a flag
+// is repeated the last one wins.
+class Arguments {
+ public:
+  explicit Arguments(std::span<const std::string> words) : words_(words.begin(), words.end()) {}
+
+  bool TakeSwitch(std::string_view name);
+  absl::StatusOr<std::optional<std::string>> TakeText(std::string_view name);
+  // Leaves `number` alone if the flag is absent. It must be 0 or more.
+  absl::Status TakeNumber(std::string_view name, int64_t& number);
+  absl::Status TakeNumber(std::string_view name, double& number);
+  // Every flag with a dot in its name, as --section.key=value.
+  std::vector<std::string> TakeRunFileFlags();
+  // The first word that is not a flag. Take the flags first.
+  absl::StatusOr<std::string> TakeFile(std::string_view what);
+
+  // Fails if a word is left.
+  absl::Status Finish() const;
+
+ private:
+  std::vector<std::string> words_;
+};
+
+}  // namespace weft

@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <array>
+#include <iostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "autograd/base/status.h"
+#include "glog/logging.h"
+#include "trainer/cli/commands.h"
+#include "trainer/cli/printable.h"
+
+namespace weft {
+namespace {
+
+struct Command {
+  std::string_view name;
+  absl::Status (*run)(CommandLine);
+  std::string_view help;
+};
+
+constexpr std::array kCommands = {
+    Command{"train", TrainCommand, R"(
+weft train RUN.toml [--section.key=value ...]
+    Trains a model. Flags win over the run file; docs/run-file.md lists the keys.
+    --profile          end with the time that each op took
+    --dump=DIR         write the graph after each pass
+)"},
+    Command{"sample", SampleCommand, R"(
+weft sample --model=DIR --prompt=TEXT
+    Continues a text, as bytes.
+    --ids=1,2,3        continue these tokens instead, and print a JSON list
+    --max_tokens=200
+    --temperature=0.8  0 always takes the likeliest token
+    --top_k=0          draw only from this many of the likeliest; 0 is all
+    --seed=0
+)"},
+};
+
+absl::Status Run(CommandLine command_line) {
+  if (command_line.size() < 2) return InvalidArgument("name a command (see weft --help)");
+  const std::string& name = command_line[1];
+  const auto* command = std::ranges::find(kCommands, name, &Command::name);
+  const auto asks_for_help = [](std::string_view word) { return word == "--help" || word == "-h"; };
+  if (name == "help" || std::ranges::any_of(command_line, asks_for_help)) {
+    std::cout << "Weft trains a model on any layout of ranks.\n";
+    for (const Command& each : kCommands) {
+      if (command == kCommands.end() || command == &each) std::cout << each.help;
+    }
+    std::cout << "\nExit status: 0 done, 2 bad input, 1 anything else.\n";
+    return absl::OkStatus();
+  }
+  if (command == kCommands.end())
+    return InvalidArgument(name, ": unknown command (see weft --help)");
+  return command->run(command_line);
+}
+
+}  // namespace
+
+int ExitStatus(const absl::Status& status) {
+  if (status.ok()) return 0;
+  return absl::IsInvalidArgument(status) || absl::IsNotFound(status) ||
+                 absl::IsResourceExhausted(status)
+             ? 2
+             : 1;
+}
+
+std::string ErrorLine(const absl::Status& status) {
+  PrintableText text;  // Messages quote users' files.
+  const std::string line = text.Add(absl::StrCat("weft: ", status.message()));
+  return line + text.Finish();
+}
+
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  FLAGS_logtostderr = true;
+  google::InitGoogleLogging(argv[0]);
+  const absl::Status status = weft::Run(std::vector<std::string>(argv, argv + argc));
+  if (!status.ok()) std::cerr << weft::ErrorLine(status) << '\n';
+  return weft::ExitStatus(status);
+}

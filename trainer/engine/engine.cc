@@ -1,0 +1,257 @@
+#include "trainer/engine/engine.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "autograd/base/status.h"
+#include "autograd/ops/element.h"
+#include "runtime/comm/threads.h"
+#include "runtime/cpu/device.h"
+#include "runtime/executor.h"
+#include "runtime/plan/planner.h"
+#include "trainer/engine/host.h"
+#include "trainer/engine/programs.h"
+#include "trainer/engine/rank_threads.h"
+
+namespace weft {
+namespace {
+
+enum Program : uint8_t { kStep, kEvaluate };
+
+constexpr int64_t kMaxThreadRanks = 1024;
+
+HostTensor ToHost(const WholeTensor& whole) {
+  HostTensor tensor = {whole.type};
+  const int64_t size = NumElements(whole.type.shape);
+  const auto convert = [&]<typename Stored>(auto& to, auto widen) {
+    to.resize(size);
+    const auto* from = reinterpret_cast<const Stored*>(whole.bytes.data());
+    std::transform(from, from + size, to.begin(), widen);
+  };
+  if (whole.type.dtype == DType::kF32) convert.operator()<float>(tensor.floats, std::identity());
+  if (whole.type.dtype == DType::kBF16) convert.operator()<uint16_t>(tensor.floats, BF16ToFloat);
+  if (whole.type.dtype == DType::kI32)
+    convert.operator()<int32_t>(tensor.integers, std::identity());
+  if (whole.type.dtype == DType::kBool)
+    convert.operator()<uint8_t>(tensor.integers, std::identity());
+  return tensor;
+}
+
+absl::Status CheckFits(const MemoryUse& memory, const EngineOptions& options, int ranks_on_host) {
+  const int64_t limit = options.memory_limit.value_or(AvailableMemoryBytes() / ranks_on_host);
+  if (memory.total() <= limit) return absl::OkStatus();
+  const bool mostly_scratch = memory.parameters + memory.state < limit;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the model does not fit in memory: a rank needs ", memory.ToString(), ", but ",
+      options.memory_limit ? "memory_limit is " : "its share of this host's free memory is ",
+      BytesToString(limit),
+      mostly_scratch ? "; more microbatches or a smaller batch would lower the scratch"
+                     : "; the parameters and optimizer state alone are too large"));
+}
+
+}  // namespace
+
+class Engine::Impl {
+ public:
+  Impl(const Graph& model, Programs programs, const EngineOptions& options)
+      : model_(model.Clone()),
+        programs_(std::move(programs)),
+        loss_(options.training ? std::optional(options.training->loss) : std::nullopt),
+        seed_(options.seed) {}
+
+  absl::Status Start(const EngineOptions& options) {
+    Communicator* const joined = options.communicator;
+    if (joined != nullptr && joined->size() != ranks()) {
+      return InvalidArgument("the mesh has ", ranks(), " ranks, but ", joined->size(),
+                             " processes were started");
+    }
+    if (joined == nullptr && ranks() > kMaxThreadRanks) {
+      return InvalidArgument(ranks(),
+                             " ranks are too many to be threads of one process; the most is ",
+                             kMaxThreadRanks);
+    }
+    if (options.threads < 0)
+      return InvalidArgument("threads must be 0 or more, not ", options.threads);
+    const int count = joined != nullptr ? 1 : static_cast<int>(ranks());
+    const int ranks_on_host = joined != nullptr ? joined->local_size() : count;
+    const int threads = options.threads > 0 ? options.threads : ThreadsPerRank(ranks_on_host);
+
+    std::vector<Plan> plans;
+    for (int index = 0; index < count; ++index) {
+      WEFT_ASSIGN_OR_RETURN(
+          plans.emplace_back(),
+          PlanPrograms({programs_.step.get(), programs_.evaluate.get()},
+                       joined != nullptr ? joined->rank() : index, CpuDevice(threads)));
+      WEFT_RETURN_IF_ERROR(CheckFits(plans.back().memory, options, ranks_on_host));
+      planned_bytes_ = std::max(planned_bytes_, plans.back().memory.total());
+    }
+
+    if (joined == nullptr) own_communicators_ = CreateThreadCommunicators(count, options.timeout);
+    executors_.resize(count);
+    threads_.emplace(count);
+    const Initializer initializer =
+        options.initializer ? options.initializer : DefaultInitializer(seed_);
+    WEFT_RETURN_IF_ERROR(threads_->Run([&](int index) -> absl::Status {
+      Communicator* communicator = joined != nullptr ? joined : own_communicators_[index].get();
+      WEFT_ASSIGN_OR_RETURN(executors_[index],
+                            Executor::Create(std::move(plans[index]), communicator, threads));
+      return Initialize(*executors_[index], initializer);
+    }));
+    WEFT_ASSIGN_OR_RETURN(const double largest,
+                          MaxOverProcesses(static_cast<double>(planned_bytes_)));
+    planned_bytes_ = static_cast<int64_t>(largest);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<StepResult> Step(const Batch& batch, double learning_rate) {
+    if (!std::isfinite(learning_rate) || learning_rate < 0) {
+      return InvalidArgument("the learning rate must be 0 or more, not ", learning_rate);
+    }
+    StepResult result;
+    WEFT_ASSIGN_OR_RETURN(result.outputs, Run(kStep, batch, learning_rate));
+    ++steps_;
+    for (const auto& executor : executors_)
+      result.stall_seconds = std::max(result.stall_seconds, executor->stall_seconds());
+    WEFT_ASSIGN_OR_RETURN(result.stall_seconds, MaxOverProcesses(result.stall_seconds));
+    if (loss_) {
+      result.loss = result.outputs.at(*loss_).floats[0];
+      result.grad_norm = result.outputs.extract(std::string(kGradNormOutput)).mapped().floats[0];
+    }
+    return result;
+  }
+
+  absl::StatusOr<Outputs> Run(Program program, const Batch& batch, double learning_rate) {
+    WEFT_RETURN_IF_ERROR(CheckBatch(*model_, batch));
+    const std::array rate = {static_cast<float>(learning_rate)};
+    const std::array step = {static_cast<int32_t>(steps_ + 1)};
+    const RandomKey key = MakeRandomKey(seed_, steps_ + 1);
+    Batch inputs = batch;
+    inputs.emplace(kLearningRateInput, rate);
+    inputs.emplace(kStepInput, step);
+    inputs.emplace(Builder::kRandomKey, key);
+
+    const Graph& graph = program == kStep ? *programs_.step : *programs_.evaluate;
+    std::vector<const Value*> fed;
+    for (const Value* input : graph.inputs()) {
+      if (input->persistent() || input->uses().empty()) continue;
+      if (!inputs.contains(input->name()))
+        return InvalidArgument("the batch lacks \"", input->name(), "\"");
+      fed.push_back(input);
+    }
+
+    Outputs outputs;
+    WEFT_RETURN_IF_ERROR(threads_->Run([&](int index) -> absl::Status {
+      Executor& executor = *executors_[index];
+      for (const Value* input : fed) {
+        WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Input(program, input->name()));
+        shard.CopyFromWhole(inputs.at(input->name()).data);
+      }
+      WEFT_RETURN_IF_ERROR(executor.Run(program));
+      for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+        const auto& [name, target] = graph.output_role(i);
+        if (target != nullptr) continue;
+        WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Output(program, name));
+        WEFT_ASSIGN_OR_RETURN(const WholeTensor whole, executor.Gather(shard));
+        if (index == 0) outputs[name] = ToHost(whole);
+      }
+      return absl::OkStatus();
+    }));
+    return outputs;
+  }
+
+  absl::StatusOr<HostTensor> Read(std::string_view name) {
+    HostTensor tensor;
+    WEFT_RETURN_IF_ERROR(threads_->Run([&](int index) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(const Shard shard, executors_[index]->Persistent(name));
+      // A replicated tensor needs no help from the other ranks, nor a copy on each.
+      if (index > 0 && !shard.value->layout()) return absl::OkStatus();
+      WEFT_ASSIGN_OR_RETURN(const WholeTensor whole, executors_[index]->Gather(shard));
+      if (index == 0) tensor = ToHost(whole);
+      return absl::OkStatus();
+    }));
+    return tensor;
+  }
+
+  absl::Status Write(std::string_view name, ArrayRef values) {
+    for (const auto& executor : executors_) {
+      WEFT_ASSIGN_OR_RETURN(const Shard shard, executor->Persistent(name));
+      WEFT_RETURN_IF_ERROR(values.CheckFits(*shard.value));
+      shard.CopyFromWhole(values.data);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<double> MaxOverProcesses(double value) {
+    if (own_communicators_.empty())
+      WEFT_RETURN_IF_ERROR(first_executor().MaxOverRanks({&value, 1}));
+    return value;
+  }
+
+  Executor& first_executor() const { return *executors_[0]; }
+  int64_t steps() const { return steps_; }
+  int64_t ranks() const { return programs_.step->mesh().size(); }
+  int64_t planned_bytes() const { return planned_bytes_; }
+
+ private:
+  absl::Status Initialize(const Executor& executor, const Initializer& initializer) const {
+    for (const Value* input : model_->inputs()) {
+      if (input->kind() != ValueKind::kParameter) continue;
+      WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Persistent(input->name()));
+      if (!shard.window) continue;
+      const std::span values(static_cast<float*>(shard.data), shard.window->size());
+      WEFT_RETURN_IF_ERROR(initializer(*input, *shard.window, values));
+    }
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<Graph> model_;
+  Programs programs_;
+  std::optional<std::string> loss_;
+  uint64_t seed_;
+  int64_t steps_ = 0;
+  int64_t planned_bytes_ = 0;
+  std::vector<std::unique_ptr<Communicator>> own_communicators_;
+  std::vector<std::unique_ptr<Executor>> executors_;
+  std::optional<RankThreads> threads_;
+};
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
+                                                       const EngineOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(model, options));
+  auto impl = std::make_unique<Impl>(model, std::move(programs), options);
+  WEFT_RETURN_IF_ERROR(impl->Start(options));
+  return std::unique_ptr<Engine>(new Engine(std::move(impl)));
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Builder& model,
+                                                       const EngineOptions& options) {
+  WEFT_RETURN_IF_ERROR(model.status());
+  return Create(model.graph(), options);
+}
+
+Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Engine::~Engine() = default;
+
+absl::StatusOr<StepResult> Engine::Step(const Batch& batch, double learning_rate) {
+  return impl_->Step(batch, learning_rate);
+}
+absl::StatusOr<Outputs> Engine::Evaluate(const Batch& batch) {
+  return impl_->Run(kEvaluate, batch, 0);
+}
+absl::StatusOr<HostTensor> Engine::Read(std::string_view name) { return impl_->Read(name); }
+absl::Status Engine::Write(std::string_view name, ArrayRef values) {
+  return impl_->Write(name, values);
+}
+int64_t Engine::steps() const { return impl_->steps(); }
+int64_t Engine::ranks() const { return impl_->ranks(); }
+int64_t Engine::planned_bytes() const { return impl_->planned_bytes(); }
+absl::StatusOr<double> Engine::MaxOverProcesses(double value) {
+  return impl_->MaxOverProcesses(value);
+}
+void Engine::StartProfiling() { impl_->first_executor().set_profiling(true); }
+std::string Engine::Profile() const { return ProfileToString(impl_->first_executor().Profile()); }
+
+}  // namespace weft

@@ -1,0 +1,210 @@
+#include "trainer/engine/engine.h"
+
+#include <cmath>
+#include <vector>
+
+#include "autograd/base/testing.h"
+#include "autograd/ops/element.h"
+#include "autograd/ops/ops.h"
+#include "autograd/reference/interpreter.h"
+#include "autograd/testing/meaning.h"
+#include "autograd/testing/op_cases.h"
+#include "autograd/testing/random_graph.h"
+#include "autograd/text/text.h"
+#include "trainer/engine/compile.h"
+
+namespace weft {
+namespace {
+
+using ::testing::FloatNear;
+using ::testing::Pointwise;
+
+TEST(Compile, EveryPassKeepsTheMeaningOfRandomSteps) {
+  for (int seed = 0; seed < NumDraws(300); ++seed) {
+    Dice dice(seed);
+    const auto graph = RandomModel(dice, RandomMesh(dice));
+    if (dice.OneIn(2))
+      MarkAtRandom(dice, *graph, 6, {.unknown_axes = true, .partial = seed % 3 == 0});
+    const CompileOptions options = {.microbatches = static_cast<int>(dice.Roll(1, 3)),
+                                    .loss_chunking = {.max_rows = dice.Roll(1, 6)}};
+    const std::string before = ToText(*graph);
+    ASSERT_OK(AddTrainingStep(*graph, {.clip_norm = 1}));
+    ASSERT_OK(RunKeepingMeaning(LoweringPasses(options), *graph))
+        << "seed " << seed << ", " << options.microbatches << " microbatches\n"
+        << before << "became\n"
+        << ToText(*graph);
+  }
+}
+
+Literal ToLiteral(const HostTensor& tensor) {
+  return {tensor.type.shape, {tensor.floats.begin(), tensor.floats.end()}};
+}
+
+// Random data for a graph, both as the interpreter and as the engine take it.
+struct RandomBatch {
+  Literals literals;
+  std::map<std::string, std::vector<float>> floats;
+  std::map<std::string, std::vector<int32_t>> integers;
+  Batch batch;
+
+  explicit RandomBatch(const Graph& graph) : literals(RandomInputs(graph, 3)) {
+    for (double& id : literals["ids"].data) id = std::abs(id);
+    for (const Value* input : graph.inputs()) {
+      const std::string& name = input->name();
+      const std::vector<double>& data = literals[name].data;
+      floats[name].assign(data.begin(), data.end());
+      integers[name].assign(data.begin(), data.end());
+      if (input->persistent() || IsReservedName(name)) continue;
+      batch.emplace(
+          name, input->dtype() == DType::kF32 ? ArrayRef(floats[name]) : ArrayRef(integers[name]));
+    }
+  }
+};
+
+TEST(Engine, RandomStepsOnRealRanksMatchTheInterpreter) {
+  for (int seed = 0; seed < NumDraws(60); ++seed) {
+    Dice dice(seed);
+    const auto model = RandomModel(dice, RandomMesh(dice));
+    const bool sub_meshes = seed % 4 == 0;
+    MarkAtRandom(dice, *model, 5, {.unknown_axes = true, .sub_meshes = sub_meshes});
+    SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", ToText(*model)));
+    const TrainingSpec training = {.optimizer = Sgd{0.1}, .clip_norm = 1};
+    ASSERT_OK_AND_ASSIGN(
+        const auto engine,
+        Engine::Create(*model, {.training = training,
+                                .microbatches = sub_meshes ? 1 : static_cast<int>(dice.Roll(1, 3)),
+                                .seed = 5,
+                                .step_outputs = {"seen"}}));
+    ASSERT_OK(AddTrainingStep(*model, training));
+    RandomBatch data(*model);
+    const RandomKey key = MakeRandomKey(5, 1);
+    data.literals[std::string(Builder::kRandomKey)] = Literal({3}, {key.begin(), key.end()});
+    data.literals[std::string(kLearningRateInput)] = Literal({}, {0.5});
+    ASSERT_OK_AND_ASSIGN(Evaluation expected, Interpret(*model, data.literals));
+
+    for (const Value* input : model->inputs()) {
+      if (input->persistent()) ASSERT_OK(engine->Write(input->name(), data.floats[input->name()]));
+    }
+    ASSERT_OK_AND_ASSIGN(const StepResult result, engine->Step(data.batch, 0.5));
+    Evaluation actual = {{{std::string(kGradNormOutput), Literal({}, {result.grad_norm})}}};
+    for (const auto& [name, tensor] : result.outputs) actual.outputs[name] = ToLiteral(tensor);
+    for (const auto& [name, literal] : expected.updates)
+      actual.updates[name] = ToLiteral(engine->Read(name).value());
+    ASSERT_OK(CheckClose(expected, actual, 1e-4));
+  }
+}
+
+// A user's own op, given by its decomposition alone.
+const OpRegistration kSoftSign({.name = "soft_sign",
+                                .min_operands = 1,
+                                .decompose = [](Builder&, const Node&, absl::Span<const Tensor> x) {
+                                  return std::vector{x[0] / (Abs(x[0]) + 1)};
+                                }});
+
+// Learns which of a point's two coordinates is larger in size.
+class Classifier : public ::testing::Test {
+ protected:
+  static constexpr int kBatch = 32;
+
+  Classifier() {
+    const Tensor x = builder_.Input("x", F32({kBatch, 2}));
+    const Tensor hidden =
+        MatMul(x, builder_.Parameter("w1", F32({2, 32}))) + builder_.Parameter("b1", F32({32}));
+    const Tensor logits = MatMul(Dropout(builder_.Op("soft_sign", {hidden}), 0.05),
+                                 builder_.Parameter("w2", F32({32, 2})));
+    builder_.Output("logits", logits);
+    builder_.Output("loss", CrossEntropy(logits, builder_.Input("labels", I32({kBatch}))));
+    for (int i = 0; i < kBatch; ++i) {
+      x_.insert(x_.end(), {2 * std::sin(1.7F * i), 2 * std::cos(0.9F * i)});
+      labels_.push_back(std::abs(x_[2 * i]) > std::abs(x_[2 * i + 1]) ? 1 : 0);
+    }
+  }
+
+  Batch batch() const { return {{"x", x_}, {"labels", labels_}}; }
+
+  std::vector<float> WeightsAfter(int steps, const EngineOptions& options) {
+    const auto engine = Engine::Create(builder_, options).value();
+    for (int step = 0; step < steps; ++step) EXPECT_OK(engine->Step(batch(), 0.01));
+    return engine->Read("w1").value().floats;
+  }
+
+  Graph graph_;
+  Builder builder_{&graph_};
+  std::vector<float> x_;
+  std::vector<int32_t> labels_;
+};
+
+TEST_F(Classifier, LearnsFromTheCallersLoop) {
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(builder_, {.mesh = Mesh({{"dp", 2}})}));
+  EXPECT_GT(engine->Evaluate(batch())->at("loss").floats[0], 0.6);
+  for (int step = 0; step < 400; ++step) ASSERT_OK(engine->Step(batch(), 0.03));
+  ASSERT_OK_AND_ASSIGN(const Outputs outputs, engine->Evaluate(batch()));
+  EXPECT_LT(outputs.at("loss").floats[0], 0.15);
+  EXPECT_EQ(outputs.at("logits").type, F32({kBatch, 2}));
+  EXPECT_EQ(engine->steps(), 400);
+}
+
+TEST_F(Classifier, EveryLayoutGivesTheOneDeviceResultEvenWithDropout) {
+  const std::vector<float> alone = WeightsAfter(5, {});
+  EXPECT_THAT(WeightsAfter(5, {.mesh = Mesh({{"dp", 3}})}), Pointwise(FloatNear(1e-5), alone));
+  EXPECT_THAT(WeightsAfter(5, {.mesh = Mesh({{"dp", 5}}), .microbatches = 7}),
+              Pointwise(FloatNear(1e-5), alone));
+  EXPECT_EQ(WeightsAfter(5, {}), alone);
+  EXPECT_NE(WeightsAfter(5, {.seed = 1}), alone);
+}
+
+TEST_F(Classifier, EvaluationHasNoDropoutAndChangesNothing) {
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(builder_, {.microbatches = 3}));
+  const std::vector<float> logits = engine->Evaluate(batch())->at("logits").floats;
+  const double first = engine->Step(batch(), 0)->loss;
+  EXPECT_NE(engine->Step(batch(), 0)->loss, first);
+  EXPECT_EQ(engine->Evaluate(batch())->at("logits").floats, logits);
+}
+
+TEST_F(Classifier, ABadBatchIsNamedAndChangesNothing) {
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(builder_, {.mesh = Mesh({{"dp", 2}})}));
+  EXPECT_THAT(engine->Step({{"x", x_}}, 0.01), FailsWith("the batch lacks \"labels\""));
+  EXPECT_THAT(engine->Step({{"x", x_}, {"label", labels_}}, 0.01),
+              FailsWith("\"label\", which is not an input"));
+  EXPECT_THAT(engine->Step({{"x", labels_}, {"labels", labels_}}, 0.01),
+              FailsWith("x is f32[32,2], but was given 32 elements of i32"));
+  std::vector<int32_t> outside = labels_;
+  outside[3] = 2;
+  EXPECT_THAT(engine->Step({{"x", x_}, {"labels", outside}}, 0.01),
+              FailsWith("labels: element 3 is 2"));
+  EXPECT_THAT(engine->Step(batch(), NAN), FailsWith("learning rate"));
+  EXPECT_THAT(engine->Read("w3"), FailsWith("w3"));
+  ASSERT_OK(engine->Step(batch(), 0.01));
+  EXPECT_EQ(engine->Read("w1")->floats, WeightsAfter(1, {.mesh = Mesh({{"dp", 2}})}));
+}
+
+TEST_F(Classifier, BadOptionsAreRefused) {
+  EXPECT_THAT(Engine::Create(builder_, {.training = TrainingSpec{.loss = "cost"}}),
+              FailsWith("no output named \"cost\""));
+  EXPECT_THAT(Engine::Create(builder_, {.training = TrainingSpec{.loss = "logits"}}),
+              FailsWith("scalar"));
+  EXPECT_THAT(Engine::Create(builder_, {.mesh = Mesh({{"dp", 0}})}), FailsWith("at least 1 rank"));
+  EXPECT_THAT(Engine::Create(builder_, {.microbatches = 0}), FailsWith("at least 1 microbatch"));
+  EXPECT_THAT(Engine::Create(builder_, {.memory_limit = 1000}),
+              FailsWith("memory_limit is 1000 bytes"));
+}
+
+TEST(Engine, TheLossIsTheMeanOverScoredTokensOfAllMicrobatches) {
+  // Four microbatches score 1, 3, 0 and 4 tokens, at losses 4, 2, none and 1.
+  Graph graph;
+  Builder builder(&graph);
+  const Tensor log_probabilities =
+      builder.Input("x", F32({4, 4, 1})) + builder.Parameter("zero", F32({}));
+  builder.Output("loss", NllLoss(log_probabilities, builder.Input("targets", I32({4, 4}))));
+  const std::vector<float> x = {-4, -4, -4, -4, -2, -2, -2, -2, -9, -9, -9, -9, -1, -1, -1, -1};
+  std::vector<int32_t> targets = {0, -1, -1, -1, 0, 0, 0, -1, -1, -1, -1, -1, 0, 0, 0, 0};
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(builder, {.microbatches = 4}));
+  EXPECT_EQ(engine->Step({{"x", x}, {"targets", targets}})->loss, 1.75);
+  targets.assign(16, -1);
+  ASSERT_OK_AND_ASSIGN(const StepResult nothing, engine->Step({{"x", x}, {"targets", targets}}));
+  EXPECT_EQ(nothing.loss, 0);
+  EXPECT_EQ(nothing.grad_norm, 0);
+}
+
+}  // namespace
+}  // namespace weft

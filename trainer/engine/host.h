@@ -1,0 +1,18 @@
+// Facts about this machine and process.
+#pragma once
+
+#include <cstdint>
+
+namespace weft {
+
+// What can be used without swapping: the kernel's estimate, capped by the cgroup's limit.
+int64_t AvailableMemoryBytes();
+
+int64_t PeakResidentBytes();
+
+// Since the process was created, to a clock tick, so that loading it counts too.
+double SecondsSinceLaunch();
+// Makes processes that this one starts count from its launch, not their own.
+void PassOnLaunchTime();
+
+}  // namespace weft

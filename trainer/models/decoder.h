@@ -1,0 +1,48 @@
+// What the model families share: declaring weights, attention and activations.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "autograd/ir/builder.h"
+#include "trainer/hub/model_config.h"
+#include "trainer/models/transformer.h"
+
+namespace weft {
+
+class Decoder {
+ public:
+  // With `cache_length`, attention reads and updates caches of that many positions.
+  Decoder(const ModelConfig& config, LanguageModel& model, std::optional<int64_t> cache_length)
+      : config_(config), model_(model), builder_(model.graph.get()), cache_length_(cache_length) {}
+
+  const ModelConfig& config() const { return config_; }
+  Builder& builder() { return builder_; }
+
+  // A weight that Hugging Face stores as [rows, columns], each here given as its factors.
+  Tensor Matrix(const std::string& name, ShapeView rows, ShapeView columns, double stddev,
+                std::optional<int64_t> zero_row = std::nullopt);
+  // One that it stores with one axis.
+  Tensor Vector(const std::string& name, ShapeView factors, float initial);
+
+  // On q[B, T, Hk, G, D], and k and v[B, T, Hk, D].
+  Tensor Attend(int64_t layer, Tensor q, Tensor k, Tensor v, Tensor positions);
+  Tensor Activate(Tensor x) const;
+  // The logits, through `embedding` itself if the model ties the two.
+  Tensor Head(Tensor x, Tensor embedding);
+
+ private:
+  Tensor Cached(const std::string& name, Tensor newest, Tensor position);
+
+  const ModelConfig& config_;
+  LanguageModel& model_;
+  Builder builder_;
+  std::optional<int64_t> cache_length_;
+};
+
+// From tokens[B, T] at positions[T] to logits[B, T, vocabulary].
+Tensor Gpt2(Decoder& decoder, Tensor tokens, Tensor positions);
+Tensor Llama(Decoder& decoder, Tensor tokens, Tensor positions);  // Qwen2 is Llama with biases.
+
+}  // namespace weft

@@ -1,0 +1,32 @@
+// Generates tokens from a language model, one at a time.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "trainer/hub/model_folder.h"
+
+namespace weft {
+
+struct SamplingOptions {
+  int64_t max_tokens = 200;
+  double temperature = 0.8;  // 0: always the likeliest token.
+  int64_t top_k = 0;         // 0: all tokens.
+  uint64_t seed = 0;
+  // Leaves out the tokens that are neither a byte nor the end of the text.
+  bool bytes_only = false;
+};
+
+// Calls `emit` for each new token, and stops early at an end-of-text token. When the model's
+// positions run out, it goes on from the newer half of the text.
+absl::Status Sample(const ModelFolder& folder, std::vector<int32_t> prompt,
+                    const SamplingOptions& options, absl::FunctionRef<void(int32_t)> emit);
+
+// The token that `uniform`, in [0, 1), picks. Fails if the logits are not numbers.
+absl::StatusOr<int32_t> PickToken(std::span<const float> logits, const SamplingOptions& options,
+                                  double uniform);
+
+}  // namespace weft

@@ -1,0 +1,87 @@
+#include "trainer/models/weights.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "autograd/base/status.h"
+
+namespace weft {
+namespace {
+
+void Draw(const WeightInfo& info, uint64_t seed, const Value& parameter, const Window& window,
+          std::span<float> values) {
+  if (info.stddev == 0) {
+    std::ranges::fill(values, info.mean);
+    return;
+  }
+  FillNormal(seed, info.stddev, parameter, window, values);
+  if (!info.zero_row) return;
+  const Window row = {{*info.zero_row, 0}, {1, parameter.shape()[1]}};
+  ForEachSharedRun(window, row, [&](int64_t at, int64_t, int64_t length) {
+    std::ranges::fill(values.subspan(at, length), 0.0F);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<Initializer> WeightInitializer(const LanguageModel& model, const ModelFolder& folder,
+                                              uint64_t seed) {
+  if (!folder.has_weights()) {
+    return [&model, seed](const Value& parameter, const Window& window, std::span<float> values) {
+      Draw(model.weights.at(parameter.name()), seed, parameter, window, values);
+      return absl::OkStatus();
+    };
+  }
+  for (const auto& [name, info] : model.weights)
+    WEFT_RETURN_IF_ERROR(folder.CheckTensor(name, info.stored_shape));
+  return [&folder](const Value& parameter, const Window& window, std::span<float> values) {
+    return folder.ReadTensor(parameter.name(), window, values, parameter.shape());
+  };
+}
+
+absl::StatusOr<ParameterFilter> MatchWeights(const LanguageModel& model,
+                                             std::span<const std::string> globs) {
+  std::set<std::string> matched;
+  for (const std::string& glob : globs) {
+    bool matches_any = false;
+    for (const auto& [name, info] : model.weights) {
+      if (fnmatch(glob.c_str(), name.c_str(), 0) != 0) continue;
+      matched.insert(name);
+      matches_any = true;
+    }
+    if (!matches_any) {
+      return InvalidArgument("\"", glob, "\" matches no parameter; they have names such as \"",
+                             std::next(model.weights.begin(), std::ssize(model.weights) / 2)->first,
+                             "\"");
+    }
+  }
+  return [matched = std::move(matched)](const Value& parameter) {
+    return matched.contains(parameter.name());
+  };
+}
+
+ParameterFilter Matrices(const LanguageModel& model) {
+  return [&model](const Value& parameter) {
+    return model.weights.at(parameter.name()).stored_shape.size() >= 2;
+  };
+}
+
+absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFolder& source,
+                           const std::string& path, bool writes) {
+  std::vector<NamedShape> tensors;
+  tensors.reserve(model.weights.size());
+  for (const auto& [name, info] : model.weights) tensors.push_back({name, info.stored_shape});
+  const auto read = [&](const NamedShape& tensor) -> absl::StatusOr<std::vector<float>> {
+    WEFT_ASSIGN_OR_RETURN(HostTensor whole, engine.Read(tensor.name));
+    return std::move(whole.floats);
+  };
+  if (writes) return WriteModelFolder(source, path, tensors, read);
+  for (const NamedShape& tensor : tensors) WEFT_RETURN_IF_ERROR(read(tensor).status());
+  return absl::OkStatus();
+}
+
+}  // namespace weft

@@ -1,0 +1,33 @@
+// A language model's weights, from a Hugging Face folder and back into one.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "autograd/gradient/optimizer.h"
+#include "trainer/engine/engine.h"
+#include "trainer/hub/model_folder.h"
+#include "trainer/models/transformer.h"
+
+namespace weft {
+
+// Reads the folder's weights, after checking that all are there, or draws them from `seed` if it
+// has none. The model and the folder must outlive the result.
+absl::StatusOr<Initializer> WeightInitializer(const LanguageModel& model, const ModelFolder& folder,
+                                              uint64_t seed);
+
+// The parameters that any of `globs` matches. One that matches none is an error.
+absl::StatusOr<ParameterFilter> MatchWeights(const LanguageModel& model,
+                                             std::span<const std::string> globs);
+
+// Those that Hugging Face stores with two or more axes. The model must outlive the result.
+ParameterFilter Matrices(const LanguageModel& model);
+
+// Every process calls this. The one that `writes` makes `path` a folder like `source`.
+absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFolder& source,
+                           const std::string& path, bool writes);
+
+}  // namespace weft

@@ -1,0 +1,25 @@
+// From a run file's settings to a model and the options of its engine.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "trainer/config/run_config.h"
+#include "trainer/engine/engine.h"
+#include "trainer/hub/model_folder.h"
+#include "trainer/models/transformer.h"
+
+namespace weft {
+
+// `options` points into the other two, so a job stays where it is made.
+struct Job {
+  ModelFolder folder;
+  LanguageModel model;
+  EngineOptions options;
+};
+
+// Reads the model's folder but none of its weights. `launched_ranks` is the number of processes
+// under a launcher, which the layout must fill, and otherwise 0.
+absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks);
+
+}  // namespace weft

@@ -1,0 +1,153 @@
+#include "trainer/train/train.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "autograd/base/status.h"
+#include "trainer/data/dataset.h"
+#include "trainer/engine/host.h"
+#include "trainer/models/weights.h"
+#include "trainer/train/progress.h"
+#include "trainer/train/run_folder.h"
+
+namespace weft {
+namespace {
+
+// Checking this many tokens before the first step takes a fraction of a second. Any beyond are
+// checked as they are read.
+constexpr int64_t kTokensCheckedEarly = 100'000'000;
+
+absl::StatusOr<Dataset> OpenData(const RunConfig& config, const ModelFolder& folder) {
+  const std::vector<int32_t>& eos = folder.config().eos_tokens;
+  return Dataset::Open({.files = config.data.train,
+                        .seq_len = config.train.seq_len,
+                        .vocab_size = folder.config().vocab_size,
+                        .shuffle = config.data.shuffle,
+                        .seed = static_cast<uint64_t>(config.train.seed),
+                        .overflow = config.data.overflow,
+                        .has_tokenizer = folder.has_tokenizer(),
+                        .eos_token = eos.empty() ? std::nullopt : std::optional(eos.front())});
+}
+
+class Trainer {
+ public:
+  Trainer(const RunConfig& config, const Job& job, const Dataset& data,
+          const TrainReporting& reporting)
+      : config_(config),
+        job_(job),
+        data_(data),
+        steps_(TotalSteps(config.train, data.num_sequences())),
+        leads_(job.options.communicator == nullptr || job.options.communicator->rank() == 0),
+        profile_(reporting.profile),
+        progress_(leads_ ? reporting.out : nowhere_, reporting.terminal, steps_) {}
+
+  absl::Status Run() {
+    const int64_t early_steps =
+        std::min(steps_, kTokensCheckedEarly / config_.train.seq_len / config_.train.batch);
+    WEFT_RETURN_IF_ERROR(data_.Check(0, early_steps * config_.train.batch));
+    absl::StatusOr<std::unique_ptr<Engine>> engine =
+        Engine::Create(*job_.model.graph, job_.options);
+    if (absl::IsResourceExhausted(engine.status()))
+      return WithContext(engine.status(), job_.folder.path());
+    WEFT_ASSIGN_OR_RETURN(engine_, std::move(engine));
+    if (leads_) {
+      WEFT_ASSIGN_OR_RETURN(folder_, RunFolder::Open(config_.output.dir));
+    }
+    Introduce();
+    tokens_.resize(config_.train.batch * config_.train.seq_len);
+    targets_.resize(tokens_.size());
+    last_step_end_ = Clock::now();
+    for (int64_t step = 1; step <= steps_; ++step) WEFT_RETURN_IF_ERROR(Step(step));
+    return Finish();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void Introduce() {
+    int64_t parameters = 0;
+    for (const auto& [name, info] : job_.model.weights)
+      parameters += NumElements(info.stored_shape);
+    std::ostream& out = progress_.Message();
+    out << "model: " << parameters << " parameters, "
+        << (job_.folder.has_weights() ? "from " : "random, shaped by ") << job_.folder.path()
+        << "\ndata: " << data_.num_sequences() << " sequences of " << config_.train.seq_len
+        << " tokens\nmesh: " << job_.options.mesh->ToString() << ", "
+        << BytesToString(engine_->planned_bytes()) << " a rank\n";
+    if (data_.num_long_rows() > 0) {
+      out << "warning: " << data_.num_long_rows() << " rows longer than train.seq_len were "
+          << (config_.data.overflow == Overflow::kDrop ? "dropped\n" : "truncated\n");
+    }
+    if (folder_ && folder_->earlier_run())
+      out << "the earlier run is kept in " << *folder_->earlier_run() << '\n';
+  }
+
+  absl::Status Step(int64_t step) {
+    WEFT_RETURN_IF_ERROR(
+        data_.Fill((step - 1) * config_.train.batch, config_.train.batch, tokens_, targets_));
+    if (std::ranges::max(targets_) < 0)
+      progress_.Message() << "warning: step " << step << " scores no token\n";
+    const double lr = LearningRate(config_.optim, step, steps_);
+    WEFT_ASSIGN_OR_RETURN(const StepResult result,
+                          engine_->Step({{std::string(LanguageModel::kTokens), tokens_},
+                                         {std::string(LanguageModel::kTargets), targets_}},
+                                        lr));
+    if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("training diverged at step ", step, ": the loss is ", result.loss,
+                       " and the gradient norm ", result.grad_norm, "; try a lower optim.lr"));
+    }
+    const Clock::time_point start = std::exchange(last_step_end_, Clock::now());
+    const double seconds = std::chrono::duration<double>(last_step_end_ - start).count();
+    if (step == 1) first_step_s_ = SecondsSinceLaunch();
+    if (step == 1 && profile_) engine_->StartProfiling();
+    const StepMetrics metrics = {.step = step,
+                                 .loss = result.loss,
+                                 .grad_norm = result.grad_norm,
+                                 .lr = lr,
+                                 .step_ms = 1000 * seconds,
+                                 .tokens_per_s = static_cast<double>(tokens_.size()) / seconds,
+                                 .comm_wait_ms = 1000 * result.stall_seconds};
+    progress_.Report(metrics);
+    return folder_ ? folder_->Record(metrics) : absl::OkStatus();
+  }
+
+  absl::Status Finish() {
+    const std::string model_path = ModelPathIn(config_.output.dir);
+    WEFT_RETURN_IF_ERROR(ExportWeights(job_.model, *engine_, job_.folder, model_path, leads_));
+    WEFT_ASSIGN_OR_RETURN(const double peak,
+                          engine_->MaxOverProcesses(static_cast<double>(PeakResidentBytes())));
+    if (profile_) progress_.Message() << engine_->Profile();
+    progress_.Message() << "the trained model is in " << model_path << '\n';
+    if (!folder_) return absl::OkStatus();
+    return folder_->Finish(
+        {engine_->ranks(), first_step_s_, engine_->planned_bytes(), static_cast<int64_t>(peak)});
+  }
+
+  const RunConfig& config_;
+  const Job& job_;
+  const Dataset& data_;
+  int64_t steps_;
+  bool leads_;
+  bool profile_;
+  std::ostream nowhere_{nullptr};
+  Progress progress_;
+  std::unique_ptr<Engine> engine_;
+  std::optional<RunFolder> folder_;
+  std::vector<int32_t> tokens_;
+  std::vector<int32_t> targets_;
+  Clock::time_point last_step_end_;
+  double first_step_s_ = 0;
+};
+
+}  // namespace
+
+absl::Status Train(const RunConfig& config, const Job& job, const TrainReporting& reporting) {
+  WEFT_ASSIGN_OR_RETURN(const Dataset data, OpenData(config, job.folder));
+  return Trainer(config, job, data, reporting).Run();
+}
+
+}  // namespace weft
