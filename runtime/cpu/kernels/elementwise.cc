@@ -62,6 +62,7 @@ class Broadcaster {
   // The operands' and then the result's.
   static std::vector<Shape> StridesOf(const KernelSetup& setup) {
     std::vector<Shape> strides;
+    strides.reserve(setup.operands.size() + 1);
     for (const ShardType& operand : setup.operands) {
       strides.push_back(BroadcastStrides(operand.shape, setup.result().shape.size()));
     }
