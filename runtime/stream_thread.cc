@@ -44,6 +44,7 @@ absl::StatusOr<std::unique_ptr<StreamThread>> StreamThread::Create(std::function
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
   }
+  stream->Finish();
   return stream;
 }
 
@@ -69,13 +70,13 @@ void StreamThread::Order(int order) {
 
 void StreamThread::Work(const std::function<void(int)>& run) {
   while (true) {
+    Order(kIdle);
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return order_ != kIdle; });
     const int program = order_;
     lock.unlock();
     if (program == kQuit) return;
     run(program);
-    Order(kIdle);
   }
 }
 

@@ -37,6 +37,7 @@ class Events {
 // A thread that runs one stream of a program each time that it is started.
 class StreamThread {
  public:
+  // Returns once the thread is ready.
   static absl::StatusOr<std::unique_ptr<StreamThread>> Create(std::function<void(int program)> run);
   ~StreamThread();
 
@@ -45,8 +46,9 @@ class StreamThread {
   void Finish();
 
  private:
-  static constexpr int kIdle = -1;
-  static constexpr int kQuit = -2;
+  static constexpr int kStarting = -1;
+  static constexpr int kIdle = -2;
+  static constexpr int kQuit = -3;
 
   StreamThread() = default;
   void Order(int order);
@@ -54,7 +56,7 @@ class StreamThread {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  int order_ = kIdle;  // Or the program that is to run.
+  int order_ = kStarting;  // One of the above, or the program that is to run.
   std::thread thread_;
 };
 
