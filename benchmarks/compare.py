@@ -34,6 +34,7 @@ class Layout:
 LAYOUTS = {
     "single": Layout([], "single"),
     "dp": Layout(["--parallel.dp=2"], "ddp"),
+    "tp": Layout(["--parallel.tp=2"], "tp"),
 }
 
 

@@ -8,6 +8,7 @@ cc_library(
     srcs = ["overlap.cc"],
     hdrs = ["overlap.h"],
     deps = [
+        "//autograd/analysis",
         "//autograd/passes",
         "//third_party:absl",
     ],

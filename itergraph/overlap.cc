@@ -1,24 +1,35 @@
 #include "itergraph/overlap.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "autograd/analysis/cost_model.h"
 
 namespace weft {
 namespace {
 
-bool StartsEarly(const Node& node) {
-  return node.op().collective && node.operand(0)->producer() != nullptr &&
-         node.runs_after().empty();
-}
-
-bool WaitsLate(const Node& node) { return node.Is("wait") && node.runs_before().empty(); }
-
 // Moves every node to the end of the graph, in the new order.
 class Reorderer {
  public:
-  explicit Reorderer(Graph& graph) : graph_(graph) {}
+  Reorderer(Graph& graph, int64_t least_bytes) : graph_(graph), least_bytes_(least_bytes) {}
+
+  bool Run() {
+    const std::vector<Node*> before = graph_.NodeList();
+    for (Node* node : before) {
+      if (!WaitsLate(*node)) Place(node);
+    }
+    for (Node* node : before) Place(node);
+    return graph_.NodeList() != before;
+  }
+
+ private:
+  bool Overlaps(const Node& node) const {
+    return node.op().collective && BytesSent(node) >= least_bytes_;
+  }
+  bool StartsEarly(const Node& node) const { return Overlaps(node) && node.runs_after().empty(); }
+  bool WaitsLate(const Node& node) const {
+    return node.Is("wait") && Overlaps(*node.operand(0)->producer()) && node.runs_before().empty();
+  }
 
   void Place(Node* node) {
     if (node == nullptr || !placed_.insert(node).second) return;
@@ -31,23 +42,15 @@ class Reorderer {
     }
   }
 
- private:
   Graph& graph_;
+  int64_t least_bytes_;
   absl::flat_hash_set<const Node*> placed_;
 };
 
-bool Overlap(Graph& graph) {
-  const std::vector<Node*> before = graph.NodeList();
-  Reorderer reorderer(graph);
-  for (Node* node : before) {
-    if (!WaitsLate(*node)) reorderer.Place(node);
-  }
-  for (Node* node : before) reorderer.Place(node);
-  return graph.NodeList() != before;
-}
-
 }  // namespace
 
-Pass OverlapPass() { return {"overlap", Overlap}; }
+Pass OverlapPass(int64_t least_bytes) {
+  return {"overlap", [least_bytes](Graph& graph) { return Reorderer(graph, least_bytes).Run(); }};
+}
 
 }  // namespace weft

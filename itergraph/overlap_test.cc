@@ -24,7 +24,8 @@ TEST(Overlap, StartsEarlyAndWaitsLate) {
     %y = mul %sum, %b
     output y = %y
     output whole = %whole)");
-  ASSERT_OK(RunKeepingMeaning({OverlapPass()}, *graph));
+  EXPECT_FALSE(*RunPasses({OverlapPass(/*least_bytes=*/9)}, *graph));
+  ASSERT_OK(RunKeepingMeaning({OverlapPass(/*least_bytes=*/0)}, *graph));
   std::string order;
   for (const Node& node : graph->nodes()) order += node.result()->name() + " ";
   EXPECT_EQ(order, "part start a b gather sum y whole ");

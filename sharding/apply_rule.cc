@@ -129,11 +129,14 @@ class ClauseSolver {
   void PassPartials(const std::vector<int>& set, const Assignment& assignment,
                     std::vector<Layout>& layouts) const {
     const size_t first_result = clause_.operands.size();
+    std::vector<std::pair<Cut, Reduction>> tried;
     for (const int leader : set) {
       const Layout& given = *parties_[leader].given;
       if (given.mesh != mesh_ || given.reduction != clause_.linear_over.value_or(given.reduction))
         continue;
       for (const Cut& cut : given.partial) {
+        if (std::ranges::count(tried, std::pair(cut, given.reduction)) > 0) continue;
+        tried.emplace_back(cut, given.reduction);
         const Layout& result = layouts[first_result];
         if (IsTaken(assignment, cut) || Overlaps(result.partial, cut)) continue;
         if (!result.partial.empty() && result.reduction != given.reduction) continue;

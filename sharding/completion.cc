@@ -8,6 +8,7 @@
 #include "autograd/base/status.h"
 #include "sharding/apply_rule.h"
 #include "sharding/meshes.h"
+#include "sharding/provenance.h"
 #include "sharding/reshard.h"
 #include "sharding/rules/rule.h"
 
@@ -48,8 +49,11 @@ Layout WithoutIdleCuts(Layout layout) {
 
 class Completion {
  public:
-  explicit Completion(Graph& graph)
-      : graph_(graph), nodes_(graph.NodeList()), facts_(graph.value_id_limit()) {
+  Completion(Graph& graph, Provenance* provenance)
+      : graph_(graph),
+        provenance_(provenance),
+        nodes_(graph.NodeList()),
+        facts_(graph.value_id_limit()) {
     const std::vector<Mesh> meshes = CompleteMeshes(graph);
     graph.ForEachValue([&](const Value& value) {
       Facts& facts = facts_[value.id()];
@@ -71,18 +75,15 @@ class Completion {
       const bool forwards = sweep % 2 == 0;
       for (size_t i = 0; i < nodes_.size(); ++i) {
         const size_t position = forwards ? i : nodes_.size() - 1 - i;
-        if (stale_[position]) Spread(position);
+        if (stale_[position]) Spread(position, /*to_operands=*/true);
       }
       ShareAcrossUpdates();
       if (std::find(stale_.begin(), stale_.end(), true) == stale_.end()) break;
     }
     for (Value* input : graph_.inputs()) Settle(*input);
     for (size_t position = 0; position < nodes_.size(); ++position) {
-      const NodeLayouts chosen = Solve(position);
-      for (Value* result : nodes_[position]->results()) {
-        Learn(*result, chosen.results[result->index()], /*from_producer=*/true);
-        Settle(*result);
-      }
+      Spread(position, /*to_operands=*/false);
+      for (Value* result : nodes_[position]->results()) Settle(*result);
     }
   }
 
@@ -121,29 +122,33 @@ class Completion {
     for (const Value* operand : node.operands())
       known.operands.push_back(facts_[operand->id()].layout);
     for (const Value* result : node.results()) known.results.push_back(facts_[result->id()].layout);
-    // A sum stays partial unless it must be reduced anyway, or would only grow.
-    return ApplyRule(
-        rules_[position], node, known, [&](const Term& from, const Term& to, const Cut&) {
-          int64_t operand_bytes = 0;
-          for (const Value* operand :
-               node.operands().first(node.op().elementwise ? 0 : node.num_operands())) {
-            if (!facts_[operand->id()].layout.partial.empty())
-              operand_bytes += operand->type().bytes();
-          }
-          const Value& operand = *node.operand(from.index);
-          return !facts_[operand.id()].needed_reduced &&
-                 node.result(to.index)->type().bytes() <=
-                     std::max(operand_bytes, operand.type().bytes());
-        });
+    int64_t all_operands = 0;
+    for (const Value* operand : node.operands()) all_operands += operand->type().bytes();
+    // A sum stays partial unless it must be reduced anyway, or would only grow. Joining is no
+    // growth.
+    const bool joins = node.Is("concat") || node.Is("stack");
+    return ApplyRule(rules_[position], node, known,
+                     [&](const Term& from, const Term& to, const Cut&) {
+                       const Value& operand = *node.operand(from.index);
+                       return !facts_[operand.id()].needed_reduced &&
+                              node.result(to.index)->type().bytes() <=
+                                  (joins ? all_operands : operand.type().bytes());
+                     });
   }
 
-  void Spread(size_t position) {
+  void Spread(size_t position, bool to_operands) {
     const Node& node = *nodes_[position];
-    const NodeLayouts chosen = Solve(position);
-    for (const Value* result : node.results())
-      Learn(*result, chosen.results[result->index()], /*from_producer=*/true);
-    for (int i = 0; i < node.num_operands(); ++i)
-      Learn(*node.operand(i), chosen.operands[i], /*from_producer=*/false);
+    if (!node.Is("reshard")) {
+      const NodeLayouts chosen = Solve(position);
+      for (const Value* result : node.results())
+        Learn(*result, chosen.results[result->index()], /*from_producer=*/true);
+      for (int i = 0; to_operands && i < node.num_operands(); ++i)
+        Learn(*node.operand(i), chosen.operands[i], /*from_producer=*/false);
+      if (provenance_ != nullptr)
+        provenance_->Through(node, rules_[position], [&](const Value& value) -> const Layout& {
+          return facts_[value.id()].layout;
+        });
+    }
     stale_[position] = false;
   }
 
@@ -155,6 +160,7 @@ class Completion {
       const Value& updated = *graph_.outputs()[i];
       Learn(updated, facts_[target->id()].layout, /*from_producer=*/false);
       Learn(*target, facts_[updated.id()].layout, /*from_producer=*/false);
+      if (provenance_ != nullptr) provenance_->Across(*target, updated);
     }
   }
 
@@ -201,13 +207,14 @@ class Completion {
   }
 
   Graph& graph_;
+  Provenance* provenance_;  // Null unless notes are wanted.
   std::vector<Node*> nodes_;
   std::vector<Rule> rules_;
   std::vector<bool> stale_;
   std::vector<Facts> facts_;
 };
 
-absl::StatusOr<bool> Complete(Graph& graph) {
+absl::StatusOr<bool> Complete(Graph& graph, ShardingNotes* notes) {
   if (graph.partitioned()) return InvalidArgument("the graph is partitioned already");
   for (const Node& node : graph.nodes()) {
     if (!HasShardingRule(node.op()))
@@ -221,13 +228,19 @@ absl::StatusOr<bool> Complete(Graph& graph) {
                         ": mark ", value.layout()->ToString(), " leaves out part of the tensor"));
   });
   WEFT_RETURN_IF_ERROR(status);
-  Completion(graph).Run();
+  std::optional<Provenance> provenance;
+  if (notes != nullptr) provenance.emplace(graph);
+  Completion(graph, provenance ? &*provenance : nullptr).Run();
+  if (provenance) provenance->Write(*notes);
   return true;
 }
 
 }  // namespace
 
 Pass DataParallelPass() { return {"data-parallel", MarkBatch}; }
-Pass CompletionPass() { return {"complete", Complete}; }
+
+Pass CompletionPass(ShardingNotes* notes) {
+  return {"complete", [notes](Graph& graph) { return Complete(graph, notes); }};
+}
 
 }  // namespace weft

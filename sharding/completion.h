@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autograd/passes/pass.h"
+#include "sharding/notes.h"
 
 namespace weft {
 
@@ -13,6 +14,6 @@ Pass DataParallelPass();
 // "complete": spreads splits forwards and backwards through the ops' rules, then decides which
 // values stay partial. Marks never change, and what none reaches is replicated. Every op needs a
 // sharding rule, so decompose the others first.
-Pass CompletionPass();
+Pass CompletionPass(ShardingNotes* notes = nullptr);
 
 }  // namespace weft

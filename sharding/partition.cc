@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
 #include "sharding/apply_rule.h"
@@ -13,9 +14,14 @@
 namespace weft {
 namespace {
 
+bool IsMark(const Node& node) {
+  return node.Is("identity") || node.Is("reshard") || node.Is("stop_gradient");
+}
+
 class Partitioner {
  public:
-  explicit Partitioner(Graph& graph) : graph_(graph), builder_(&graph) {}
+  Partitioner(Graph& graph, ShardingNotes* notes)
+      : graph_(graph), builder_(&graph), notes_(notes) {}
 
   absl::Status Run() {
     for (Node* node : graph_.NodeList()) Partition(*node);
@@ -23,6 +29,9 @@ class Partitioner {
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
       Value* output = graph_.outputs()[i];
       const Value* target = graph_.output_role(i).updates;
+      if (notes_ != nullptr)
+        reason_ = target == nullptr ? "an output must be reduced"
+                                    : absl::StrCat("it replaces %", target->name());
       builder_.origin() = output->producer() == nullptr ? Origin() : output->producer()->origin();
       graph_.SetUse({nullptr, i},
                     InLayout(output, target == nullptr ? OutputLayout(*output)
@@ -35,19 +44,20 @@ class Partitioner {
  private:
   void Partition(Node& node) {
     NodeLayouts given;
-    for (const Value* operand : node.operands())
-      given.operands.push_back(operand->LayoutOrReplicated());
+    for (const Value* operand : node.operands()) given.operands.push_back(BestLayout(operand));
     for (const Value* result : node.results())
       given.results.push_back(result->LayoutOrReplicated());
+    const Rule rule = RuleFor(node);
     const NodeLayouts chosen =
-        ApplyRule(RuleFor(node), node, given, [&](const Term&, const Term& result, const Cut& cut) {
+        ApplyRule(rule, node, given, [&](const Term&, const Term& result, const Cut& cut) {
           return Overlaps(given.results[result.index].partial, cut);
         });
 
+    if (notes_ != nullptr) reason_ = Reason(node, rule, chosen);
     builder_.origin() = node.origin();
     builder_.InsertBefore(&node);
     for (int i = 0; i < node.num_operands(); ++i) {
-      if (given.operands[i] != chosen.operands[i])
+      if (node.operand(i)->LayoutOrReplicated() != chosen.operands[i])
         graph_.SetUse({&node, i}, InLayout(node.operand(i), chosen.operands[i]));
     }
     builder_.InsertBefore(graph_.Next(&node));
@@ -61,6 +71,32 @@ class Partitioner {
       std::vector<Value*> versions = std::move(versions_[result]);
       versions_[resharded] = std::move(versions);
     }
+  }
+
+  // A partial value that has been reduced is best read as that left it.
+  Layout BestLayout(const Value* value) const {
+    Layout layout = value->LayoutOrReplicated();
+    const auto found = layout.partial.empty() ? versions_.end() : versions_.find(value);
+    if (found == versions_.end()) return layout;
+    for (const Value* version : found->second) {
+      if (version->LayoutOrReplicated().partial.empty()) return version->LayoutOrReplicated();
+    }
+    return layout;
+  }
+
+  static std::string Reason(const Node& node, const Rule& rule, const NodeLayouts& chosen) {
+    const auto list = [](const std::vector<Layout>& layouts) {
+      return absl::StrJoin(
+          layouts, " ", [](std::string* out, const Layout& layout) { *out += layout.ToString(); });
+    };
+    if (IsMark(node))
+      return absl::StrCat("%", node.result()->name(), " lies ",
+                          node.result()->LayoutOrReplicated().ToString());
+    if (rule.size() != 1) return absl::StrCat("the lists of ", node.op().name, " must lie alike");
+    return absl::StrCat(node.Describe(), ", with rule ", rule[0].ToString(),
+                        ", is cheapest to run as ", list(chosen.operands), " -> ",
+                        list(chosen.results), ", and %", node.result()->name(), " lies ",
+                        node.result()->LayoutOrReplicated().ToString());
   }
 
   static Layout OutputLayout(const Value& output) {
@@ -82,8 +118,15 @@ class Partitioner {
       return held == layout ? -1 : ReshardCost(value->type(), held, layout);
     });
     for (const ReshardStep& step : PlanReshard(nearest->LayoutOrReplicated(), layout)) {
+      const Value* before = nearest;
       nearest = Emit(step.op, nearest, step.layout);
       if (nearest->producer()->op().collective) nearest = Emit("wait", nearest, step.layout);
+      if (notes_ != nullptr) {
+        nearest->set_name(absl::StrCat(value->name(), ".", versions.size()));
+        (*notes_)[nearest->name()] = {absl::StrCat(step.op, " from ",
+                                                   before->LayoutOrReplicated().ToString(), " to ",
+                                                   step.layout.ToString(), ", because ", reason_)};
+      }
       versions.push_back(nearest);
     }
     return nearest;
@@ -97,13 +140,15 @@ class Partitioner {
 
   Graph& graph_;
   Builder builder_;
+  ShardingNotes* notes_;
+  std::string reason_;  // For the reshards to come, if notes are wanted.
   absl::flat_hash_map<const Value*, std::vector<Value*>> versions_;
 };
 
 // Marks have done their work, and replicated is what no layout means.
 void Tidy(Graph& graph) {
   for (Node* node : graph.NodeList()) {
-    if (!node->Is("identity") && !node->Is("stop_gradient")) continue;
+    if (!IsMark(*node)) continue;
     graph.ReplaceAllUses(node->result(), node->operand(0));
     graph.Erase(node);
   }
@@ -114,15 +159,17 @@ void Tidy(Graph& graph) {
   });
 }
 
-absl::StatusOr<bool> Partition(Graph& graph) {
+absl::StatusOr<bool> Partition(Graph& graph, ShardingNotes* notes) {
   if (graph.partitioned()) return false;
-  WEFT_RETURN_IF_ERROR(Partitioner(graph).Run());
+  WEFT_RETURN_IF_ERROR(Partitioner(graph, notes).Run());
   Tidy(graph);
   return true;
 }
 
 }  // namespace
 
-Pass PartitionPass() { return {"partition", Partition, {"complete"}}; }
+Pass PartitionPass(ShardingNotes* notes) {
+  return {"partition", [notes](Graph& graph) { return Partition(graph, notes); }, {"complete"}};
+}
 
 }  // namespace weft

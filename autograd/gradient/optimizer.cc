@@ -47,7 +47,8 @@ void AddUpdate(Builder& builder, const Sgd& sgd, const StepScalars& scalars, con
 void AddUpdate(Builder& builder, const AdamW& adam, const StepScalars& scalars,
                const Group& group) {
   std::vector<Tensor> moments;
-  for (const std::string_view suffix : {kMeanSuffix, kVarianceSuffix}) {
+  for (const std::string_view suffix : {kMeanSuffix, kVarianceSuffix, kMaxVarianceSuffix}) {
+    if (suffix == kMaxVarianceSuffix && !adam.amsgrad) continue;
     for (const Tensor parameter : group.parameters) {
       moments.push_back(
           builder.State(absl::StrCat(parameter.value()->name(), suffix), parameter.type()));
@@ -64,6 +65,7 @@ void AddUpdate(Builder& builder, const AdamW& adam, const StepScalars& scalars,
                             {{"beta1", adam.beta1},
                              {"beta2", adam.beta2},
                              {"eps", adam.eps},
+                             {"amsgrad", adam.amsgrad},
                              {"weight_decay", group.decayed ? adam.weight_decay : 0.0}},
                             targets.size()));
 }

@@ -17,6 +17,7 @@ struct AdamW {
   double beta2 = 0.95;
   double eps = 1e-8;
   double weight_decay = 0;
+  bool amsgrad = false;
 };
 
 struct Sgd {
@@ -43,6 +44,7 @@ inline constexpr std::string_view kStepInput = "weft.step";                   //
 inline constexpr std::string_view kGradNormOutput = "weft.grad_norm";         // Before clipping.
 inline constexpr std::string_view kMeanSuffix = ".adam_mean";
 inline constexpr std::string_view kVarianceSuffix = ".adam_variance";
+inline constexpr std::string_view kMaxVarianceSuffix = ".adam_max_variance";
 
 // A parameter that is frozen, or that the loss does not depend on, keeps its bits.
 absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec);

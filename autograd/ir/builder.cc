@@ -99,7 +99,12 @@ std::vector<Tensor> Builder::Inline(const Graph& region, absl::Span<const Tensor
   std::vector<Value*> twins(region.value_id_limit());
   for (const Value* input : region.inputs()) {
     if (!status_.ok() || !Owns(arguments[input->index()], "a graph to inline")) return outputs;
-    twins[input->id()] = arguments[input->index()].value();
+    Tensor argument = arguments[input->index()];
+    if (input->layout()) {
+      argument = Op("identity", {argument});
+      argument.value()->set_layout(input->layout());
+    }
+    twins[input->id()] = argument.value();
   }
   for (const Node& node : region.nodes()) {
     std::vector<Value*> operands;

@@ -4,11 +4,14 @@ cc_library(
     name = "ops",
     srcs = [
         "activations.cc",
+        "arrays.cc",
         "attention.cc",
         "control.cc",
         "elementwise.cc",
         "embedding.cc",
+        "foreach.cc",
         "losses.cc",
+        "marks.cc",
         "matmul.cc",
         "movement.cc",
         "norms.cc",
@@ -23,6 +26,7 @@ cc_library(
     ],
     hdrs = [
         "element.h",
+        "foreach.h",
         "ops.h",
         "shapes.h",
     ],

@@ -172,6 +172,7 @@ const OpRegistration kAttentionGrad({
     },
     .flops = [](const Node& node, Shapes in,
                 Shapes out) { return 2.5 * ForwardFlops(node, in, out); },
+    .overwrites = [](const Node&, int result) { return std::vector{result}; },
 });
 
 }  // namespace

@@ -228,36 +228,6 @@ const OpRegistration kDropoutKeeps = Register({
     .attributes = {Required<double>(std::string(kDropoutRate))},
 });
 
-// Carries a mark, which its gradient gets too.
-const OpRegistration kIdentity({
-    .name = "identity",
-    .min_operands = 1,
-    .infer = SameAsFirst,
-    .reference = CopyFirst,
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] {
-            const std::optional<Layout>& mark = call.node().result()->layout();
-            if (!mark) return call.incoming();
-            const Tensor marked = call.builder().Op("identity", {call.incoming()});
-            if (marked.value() != nullptr) marked.value()->set_layout(mark->Reduced());
-            return marked;
-          });
-        },
-    .elementwise = true,
-    .view = true,
-});
-
-const OpRegistration kStopGradient({
-    .name = "stop_gradient",
-    .min_operands = 1,
-    .infer = SameAsFirst,
-    .reference = CopyFirst,
-    .gradient = [](GradientCall&) {},
-    .elementwise = true,
-    .view = true,
-});
-
 }  // namespace
 
 Tensor operator-(Tensor x) { return x.builder().Op("neg", {x}); }
@@ -284,7 +254,6 @@ Tensor Less(Tensor a, Tensor b) { return a.builder().Op("less", {a, b}); }
 Tensor LessEqual(Tensor a, Tensor b) { return a.builder().Op("less_equal", {a, b}); }
 Tensor And(Tensor a, Tensor b) { return a.builder().Op("and", {a, b}); }
 Tensor Not(Tensor x) { return x.builder().Op("not", {x}); }
-Tensor StopGradient(Tensor x) { return x.builder().Op("stop_gradient", {x}); }
 
 Tensor Where(Tensor condition, Tensor if_true, Tensor if_false) {
   return condition.builder().Op("where", {condition, if_true, if_false});
@@ -297,17 +266,6 @@ Tensor WhereOrZero(Tensor condition, Tensor if_true) {
 Tensor Cast(Tensor x, DType dtype) {
   if (x.dtype() == dtype) return x;
   return x.builder().Op("cast", {x}, {{"dtype", std::string(DTypeName(dtype))}});
-}
-
-Tensor Mark(Tensor x, const Layout& layout) {
-  if (x.value() == nullptr) return x;
-  if (const absl::Status status = layout.Validate(x.rank()); !status.ok()) {
-    return x.builder().Fail(WithContext(status, absl::StrCat("the mark on ", x.type().ToString())));
-  }
-  const bool unmarked_input = x.value()->producer() == nullptr && !x.value()->layout();
-  const Tensor marked = unmarked_input ? x : x.builder().Op("identity", {x});
-  if (marked.value() != nullptr) marked.value()->set_layout(layout);
-  return marked;
 }
 
 }  // namespace weft

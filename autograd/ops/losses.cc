@@ -136,7 +136,29 @@ const OpRegistration kNllLoss({
     .decompose = [](Builder&, const Node&, Operands x) -> Tensors {
       return {-Sum(Picked(x[0], x[1])), CountOf(IsScored(x[1]), x[0].dtype())};
     },
+    .gradient =
+        [](GradientCall& call) {
+          if (!call.incoming(0)) return;
+          call.Give(0, [&] {
+            return call.builder().Op("nll_loss_grad",
+                                     {call.operand(0), call.operand(1), call.incoming(0)});
+          });
+        },
+    .gradient_results = 2,
     .index = kTargets,
+});
+
+// (log_probabilities, targets, the summed loss's gradient) -> the log probabilities' gradient
+const OpRegistration kNllLossGrad({
+    .name = "nll_loss_grad",
+    .min_operands = 3,
+    .infer = [](const Node& node) -> ResultTypes {
+      WEFT_ASSIGN_OR_RETURN(const TensorType rows, CheckRows(node));
+      WEFT_RETURN_IF_ERROR(ExpectType(node, 2, {rows.dtype, {}}));
+      return SameAsFirst(node);
+    },
+    .decompose = [](Builder&, const Node&,
+                    Operands x) { return Tensors{WhereOrZero(IsTarget(x[0], x[1]), -x[2])}; },
 });
 
 }  // namespace

@@ -25,6 +25,16 @@ ResultTypes InferProduct(const Node& node) {
   return Types{{a.dtype(), Join(s.batch, s.m, s.n)}};
 }
 
+// Of each of a batch of matrices.
+std::vector<double> Transposed(const std::vector<double>& matrices, int64_t rows, int64_t columns) {
+  std::vector<double> transposed(matrices.size());
+  if (matrices.empty()) return transposed;
+  ForEachStrided({std::ssize(matrices) / (rows * columns), columns, rows},
+                 {rows * columns, 1, columns},
+                 [&](int64_t to, int64_t from) { transposed[to] = matrices[from]; });
+  return transposed;
+}
+
 void ProductReference(ReferenceCall& call) {
   const Literal& a = call.operand(0);
   const Literal& b = call.operand(1);
@@ -33,14 +43,14 @@ void ProductReference(ReferenceCall& call) {
   const int64_t k = NumElements(shape.k);
   const int64_t n = NumElements(shape.n);
   const bool transpose_a = call.node.attr<bool>("transpose_a");
-  const bool transpose_b = call.node.attr<bool>("transpose_b");
-  for (int64_t at = 0; at < call.result().size(); ++at) {
-    const int64_t batch = at / (m * n);
-    const int64_t i = at / n % m;
-    const int64_t j = at % n;
+  const std::vector<double> right =
+      call.node.attr<bool>("transpose_b") ? Transposed(b.data, n, k) : b.data;
+  for (int64_t row = 0; row < NumElements(shape.batch) * m; ++row) {
+    const int64_t batch = row / m;
     for (int64_t p = 0; p < k; ++p) {
-      call.result()[at] += a[batch * m * k + (transpose_a ? p * m + i : i * k + p)] *
-                           b[batch * k * n + (transpose_b ? j * k + p : p * n + j)];
+      const double left = a[transpose_a ? (batch * k + p) * m + row % m : row * k + p];
+      for (int64_t j = 0; j < n; ++j)
+        call.result()[row * n + j] += left * right[(batch * k + p) * n + j];
     }
   }
 }

@@ -61,8 +61,15 @@ Tensor WhereOrZero(Tensor condition, Tensor if_true);
 // To i32 truncates and saturates; NaN becomes 0.
 Tensor Cast(Tensor x, DType dtype);
 Tensor StopGradient(Tensor x);
-// Says how `x` lies on the graph's mesh. An input is marked itself; else use the tensor returned.
+
+// Marks, which say how a tensor lies on the graph's mesh. Use the tensor that they return.
+
+// Sharding spreads the layout both ways, and the gradient gets it too. An input is marked itself.
 Tensor Mark(Tensor x, const Layout& layout);
+// Nothing spreads through this mark, so any reshard that it takes stands exactly here.
+Tensor Reshard(Tensor x, const Layout& layout);
+// Marks an op, by how it reads `x`. A parameter takes that layout; anything else is resharded.
+Tensor MarkOperand(Tensor x, const Layout& layout);
 
 // Shapes.
 
@@ -142,6 +149,12 @@ Tensor NllLoss(Tensor log_probabilities, Tensor targets);
 Tensor CrossEntropy(Tensor logits, Tensor targets);
 
 // Control flow.
+
+// An array is a tensor whose first axis counts slots, which start as zeros. `index` is an i32
+// scalar; out of range, it reads zeros and writes nothing.
+Tensor NewArray(Builder& builder, int64_t slots, const TensorType& slot);
+Tensor ArrayRead(Tensor array, Tensor index);
+Tensor ArrayWrite(Tensor array, Tensor index, Tensor value);
 
 // Replaces `state` by body(state) while condition(state), a scalar, holds, at most `max_trips`
 // times. The two functions may use only the tensors that they are given.

@@ -51,13 +51,14 @@ Shape AxisRange(int64_t begin, int64_t end) {
 void ForEachStrided(ShapeView shape, ShapeView strides,
                     absl::FunctionRef<void(int64_t, int64_t)> visit) {
   const int64_t count = NumElements(shape);
-  for (int64_t element = 0; element < count; ++element) {
-    int64_t strided = 0;
-    int64_t rest = element;
-    for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
-      strided += rest % shape[axis] * strides[axis];
-    }
+  Shape index(shape.size(), 0);
+  for (int64_t element = 0, strided = 0; element < count; ++element) {
     visit(element, strided);
+    for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0) {
+      strided += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      strided -= shape[axis] * strides[axis];
+    }
   }
 }
 

@@ -3,6 +3,9 @@
 //   sgd(lr, gradient_scale, parameters..., gradients...) -> parameters...
 //   adamw(lr, gradient_scale, step, parameters..., gradients..., means..., variances...)
 //       -> parameters..., means..., variances...
+//
+// With `amsgrad`, AdamW has one more list of state: the largest variances so far, which it divides
+// by.
 #include "autograd/ops/support.h"
 
 namespace weft {
@@ -25,6 +28,8 @@ ResultTypes InferUpdate(const Node& node, int scalars, int lists) {
   }
   return results;
 }
+
+int AdamLists(const Node& node) { return node.attr<bool>("amsgrad") ? 5 : 4; }
 
 const OpRegistration kSumSquares({
     .name = "sum_squares",
@@ -66,11 +71,12 @@ const OpRegistration kAdamW({
     .attributes = {Required<double>("beta1"),
                    Required<double>("beta2"),
                    Required<double>("eps"),
-                   {"weight_decay", 0.0}},
-    .infer = [](const Node& node) { return InferUpdate(node, 3, 4); },
+                   {"weight_decay", 0.0},
+                   {"amsgrad", false}},
+    .infer = [](const Node& node) { return InferUpdate(node, 3, AdamLists(node)); },
     .decompose =
         [](Builder&, const Node& node, Operands in) {
-          const size_t count = (in.size() - 3) / 4;
+          const size_t count = (in.size() - 3) / AdamLists(node);
           const double beta1 = node.attr<double>("beta1");
           const double beta2 = node.attr<double>("beta2");
           const Tensor lr = in[0];
@@ -78,13 +84,16 @@ const OpRegistration kAdamW({
           const Tensor mean_bias = 1 - Pow(ScalarLike(lr, beta1), step);
           const Tensor variance_bias = 1 - Pow(ScalarLike(lr, beta2), step);
           const Tensor decay = 1 - lr * node.attr<double>("weight_decay");
-          Tensors updated(3 * count);
+          Tensors updated((AdamLists(node) - 1) * count);
           for (size_t i = 0; i < count; ++i) {
             const auto list = [&](size_t which) { return in[3 + which * count + i]; };
             const Tensor gradient = list(1) * in[1];
             const Tensor mean = list(2) * beta1 + gradient * (1 - beta1);
             const Tensor variance = list(3) * beta2 + gradient * gradient * (1 - beta2);
-            const Tensor spread = Sqrt(variance / variance_bias) + node.attr<double>("eps");
+            Tensor divisor = variance;
+            if (node.attr<bool>("amsgrad"))
+              divisor = updated[3 * count + i] = Maximum(list(4), variance);
+            const Tensor spread = Sqrt(divisor / variance_bias) + node.attr<double>("eps");
             updated[i] = list(0) * decay - lr / mean_bias * mean / spread;
             updated[count + i] = mean;
             updated[2 * count + i] = variance;
@@ -93,7 +102,7 @@ const OpRegistration kAdamW({
         },
     .overwrites =
         [](const Node& node, int result) {
-          const int count = node.num_results() / 3;
+          const int count = node.num_results() / (AdamLists(node) - 1);
           return std::vector{3 + result + (result < count ? 0 : count)};
         },
 });

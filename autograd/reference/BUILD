@@ -2,12 +2,19 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "reference",
-    srcs = ["interpreter.cc"],
-    hdrs = ["interpreter.h"],
+    srcs = [
+        "compare.cc",
+        "interpreter.cc",
+    ],
+    hdrs = [
+        "compare.h",
+        "interpreter.h",
+    ],
     deps = [
         "//autograd/base",
         "//autograd/ir",
         "//autograd/ops",
+        "//autograd/passes",
         "//third_party:absl",
     ],
 )

@@ -80,6 +80,7 @@ class Interpreter {
   }
 
   absl::Status Run() {
+    std::vector<size_t> reads(values_.size());
     for (const Node& node : graph_.nodes()) {
       for (const Value* result : node.results()) values_[result->id()].resize(ranks_);
       for (int64_t rank = 0; rank < ranks_; ++rank) {
@@ -87,6 +88,9 @@ class Interpreter {
         const absl::Status status =
             node.op().collective ? Receive(node, rank) : Compute(node, rank);
         if (!status.ok()) return WithContext(status, node.Describe());
+      }
+      for (const Value* operand : node.operands()) {
+        if (++reads[operand->id()] == operand->uses().size()) values_[operand->id()].clear();
       }
     }
     return absl::OkStatus();

@@ -28,7 +28,6 @@ cc_library(
         "random_graph.h",
     ],
     deps = [
-        ":op_cases",
         "//autograd/base",
         "//autograd/ir",
         "//autograd/ops",

@@ -4,23 +4,14 @@
 #include <cstdlib>
 
 #include "absl/strings/numbers.h"
-#include "autograd/base/status.h"
-#include "autograd/reference/interpreter.h"
-#include "autograd/testing/op_cases.h"
+#include "autograd/reference/compare.h"
 #include "autograd/text/text.h"
 #include "glog/logging.h"
 
 namespace weft {
 
 absl::Status RunKeepingMeaning(absl::Span<const Pass> passes, Graph& graph) {
-  constexpr double kTolerance = 1e-9;
-  const Literals inputs = RandomInputs(graph, 1);
-  WEFT_ASSIGN_OR_RETURN(const Evaluation expected, Interpret(graph, inputs));
-  const auto compare = [&](std::string_view, const Graph& changed) -> absl::Status {
-    WEFT_ASSIGN_OR_RETURN(const Evaluation actual, Interpret(changed, inputs));
-    return CheckClose(expected, actual, kTolerance);
-  };
-  return RunPasses(passes, graph, {.verify = true, .observer = compare}).status();
+  return RunAndCompare(passes, graph, RandomInputs(graph, 1));
 }
 
 std::unique_ptr<Graph> MustParse(std::string_view text) {

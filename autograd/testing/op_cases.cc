@@ -3,8 +3,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "autograd/base/random.h"
-#include "autograd/ops/element.h"
 #include "autograd/text/text.h"
 #include "glog/logging.h"
 
@@ -22,7 +20,7 @@ OpCase Case(std::string name, const Inputs& inputs, std::string_view body) {
 
 void AddElementwiseCases(std::vector<OpCase>& cases) {
   for (const char* op : {"neg", "abs", "reciprocal", "exp", "sin", "cos", "tanh", "sigmoid", "erf",
-                         "identity", "gelu", "sum_squares"}) {
+                         "identity", "reshard", "gelu", "sum_squares"}) {
     cases.push_back(Case(op, {{"x", "f32[3,5]"}}, absl::StrCat("%y = ", op, " %x")));
   }
   for (const char* op : {"sqrt", "rsqrt", "log"}) {
@@ -178,7 +176,39 @@ void AddLayerCases(std::vector<OpCase>& cases) {
            %d = sin %lse
            %y = softmax_stats_grad %x, %targets, %lse, %d, %picked)"),
           Case("nll_loss", scores, "%total, %count = nll_loss %x, %targets"),
+          Case("nll_loss_grad", scores,
+               "%d = reduce_sum %x (axes=[0,1,2])\n%y = nll_loss_grad %x, %targets, %d"),
       });
+}
+
+void AddListCases(std::vector<OpCase>& cases) {
+  const Inputs inputs = {{"positive_a", "f32[3,4]"}, {"positive_b", "f32[5]"},
+                         {"c", "f32[3,4]"},          {"d", "f32[5]"},
+                         {"e", "f32[3,4]"},          {"f", "f32[5]"}};
+  const auto add = [&](std::string_view lists, const std::vector<std::string_view>& ops) {
+    for (const std::string_view op : ops) {
+      cases.push_back(
+          Case(absl::StrCat("foreach_", op), inputs,
+               absl::StrCat("%y, %z = foreach_", op, " ", lists, " (length=2, scalar=1.5)")));
+    }
+  };
+  add("%positive_a, %positive_b", {"neg", "reciprocal", "sqrt", "add_scalar", "sub_scalar",
+                                   "mul_scalar", "div_scalar", "scalar_pow"});
+  add("%c, %d, %e, %f", {"add", "sub", "mul", "div"});
+  add("%positive_a, %positive_b, %c, %d, %e, %f", {"addcmul", "addcdiv"});
+  cases.push_back(Case("arrays", {{"array", "f32[5,3,2]"}, {"i", "i32[]"}, {"x", "f32[3,2]"}},
+                       "%y = array_write %array, %i, %x\n%z = array_read %array, %i"));
+  cases.push_back(
+      Case("amsgrad",
+           {{"lr", "f32[]"},
+            {"step", "i32[]"},
+            {"p", "f32[3,4]"},
+            {"dp", "f32[3,4]"},
+            {"mean", "f32[3,4]"},
+            {"variance", "f32[3,4]"},
+            {"max_variance", "f32[3,4]"}},
+           "%a, %b, %c, %d = adamw %lr, %lr, %step, %p, %dp, %mean, %variance, %max_variance "
+           "(beta1=0.9, beta2=0.95, eps=1e-4, weight_decay=0.1, amsgrad=true)"));
 }
 
 void AddStepCases(std::vector<OpCase>& cases) {
@@ -230,14 +260,6 @@ void AddStepCases(std::vector<OpCase>& cases) {
                });
 }
 
-double RandomElement(const Value& input, uint32_t bits) {
-  if (input.dtype() == DType::kBool) return bits % 2;
-  if (input.dtype() == DType::kI32) return input.rank() == 0 ? bits % 4 + 1 : bits % 6 - 1.0;
-  const bool positive = input.name().starts_with("positive") || input.name().ends_with("variance");
-  return RoundTo(input.dtype(),
-                 (UnitUniform(bits) + 0.25F) * (positive || bits % 2 == 0 ? 1.0F : -1.0F));
-}
-
 }  // namespace
 
 std::unique_ptr<Graph> OpCase::Build() const {
@@ -254,24 +276,13 @@ std::unique_ptr<Graph> OpCase::Build() const {
 const std::vector<OpCase>& OpCases() {
   static const auto* const kCases = [] {
     auto* cases = new std::vector<OpCase>;
-    for (const auto add :
-         {AddElementwiseCases, AddShapeCases, AddProductCases, AddLayerCases, AddStepCases}) {
+    for (const auto add : {AddElementwiseCases, AddShapeCases, AddProductCases, AddLayerCases,
+                           AddListCases, AddStepCases}) {
       add(*cases);
     }
     return cases;
   }();
   return *kCases;
-}
-
-Literals RandomInputs(const Graph& graph, uint64_t seed) {
-  Literals inputs;
-  for (const Value* input : graph.inputs()) {
-    const RandomStream stream(seed, 0, StableHash(input->name()));
-    Literal literal(Window::Whole(input->shape()));
-    for (int64_t i = 0; i < literal.size(); ++i) literal[i] = RandomElement(*input, stream[i]);
-    inputs[input->name()] = std::move(literal);
-  }
-  return inputs;
 }
 
 }  // namespace weft

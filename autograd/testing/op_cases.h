@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "autograd/ir/graph.h"
-#include "autograd/reference/interpreter.h"
+#include "autograd/reference/compare.h"
 
 namespace weft {
 
@@ -24,10 +24,5 @@ struct OpCase {
 
 // Leaves out the ops that need a partitioned graph.
 const std::vector<OpCase>& OpCases();
-
-// Seeded values for every input of a graph, exact in its element type. Floats lie in ±[0.25, 1.25),
-// and are positive where the name starts with "positive" or ends with "variance". Integers lie in
-// [-1, 5), but a scalar one is from 1 to 4.
-Literals RandomInputs(const Graph& graph, uint64_t seed);
 
 }  // namespace weft

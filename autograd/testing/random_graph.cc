@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/ir/builder.h"
+#include "autograd/ops/foreach.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 #include "glog/logging.h"
@@ -46,12 +47,13 @@ class ModelMaker {
  private:
   int64_t Extent() { return dice_.Pick(std::array{1, 2, 2, 3, 4, 4, 5, 6}); }
   int64_t Axis(Tensor x) { return dice_.Roll(-x.rank(), x.rank() - 1); }
+  Tensor Index(int64_t index) { return Constant(builder_, I32({}), {static_cast<double>(index)}); }
   Tensor Weight(ShapeView shape) {
     return builder_.Parameter(absl::StrCat("w", weights_++), F32(shape));
   }
 
   Tensor Pointwise(Tensor x) {
-    switch (dice_.Roll(0, 4)) {
+    switch (dice_.Roll(0, 6)) {
       case 0:
         return Gelu(x, dice_.OneIn(2));
       case 1:
@@ -60,6 +62,10 @@ class ModelMaker {
         return Dropout(x, 0.25);
       case 3:
         return -x / 3;
+      case 4:
+        return ArrayRead(ArrayWrite(NewArray(builder_, 2, x.type()), Index(1), x), Index(1));
+      case 5:
+        return ForEach("mul", {{pool_[0], x}, {Cos(pool_[0]), Sin(x)}})[1];
       default:
         return x + 5;
     }
@@ -189,7 +195,7 @@ class ModelMaker {
 
   Tensor Loop(Tensor x) {
     using State = absl::Span<const Tensor>;
-    const Tensor trips = Constant(builder_, I32({}), {static_cast<double>(dice_.Roll(0, 3))});
+    const Tensor trips = Index(dice_.Roll(0, 3));
     return While(
         {trips, x, Weight({x.dim(-1), x.dim(-1)})}, 2,
         [](State s) { return Less(ScalarLike(s[0], 0), s[0]); },

@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/verifier.h"
+#include "autograd/ops/ops.h"
 #include "autograd/text/lexer.h"
 #include "autograd/text/text.h"
 
@@ -274,6 +275,19 @@ class Parser {
     return found->second;
   }
 
+  // A layout after it marks the op that reads it.
+  absl::StatusOr<Value*> Operand(const Scope& scope) {
+    Builder builder(scope.graph.get());
+    builder.origin().line = token_.line;
+    WEFT_ASSIGN_OR_RETURN(Value * value, Reference(scope));
+    if (!Accept("<")) return value;
+    WEFT_ASSIGN_OR_RETURN(const Layout layout, LayoutBody());
+    WEFT_RETURN_IF_ERROR(Expect(">"));
+    const Tensor marked = MarkOperand(builder.Wrap(value), layout);
+    WEFT_RETURN_IF_ERROR(builder.status());
+    return marked.value();
+  }
+
   static absl::Status Define(Scope& scope, const std::string& name, Value* value) {
     if (!scope.values.emplace(name, value).second)
       return InvalidArgument("%", name, " is defined twice");
@@ -358,7 +372,9 @@ class Parser {
     if (op == nullptr) return InvalidArgument("there is no op named ", name);
     std::vector<Value*> operands;
     for (bool more = token_.kind == Token::kValue; more; more = Accept(",")) {
-      WEFT_ASSIGN_OR_RETURN(operands.emplace_back(), Reference(scope));
+      const absl::StatusOr<Value*> operand = Operand(scope);
+      WEFT_RETURN_IF_ERROR(WithContext(operand.status(), name));
+      operands.push_back(*operand);
     }
     WEFT_ASSIGN_OR_RETURN(const Attributes attributes, AttributeList(*op));
     if (Accept("stage")) {

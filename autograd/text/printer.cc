@@ -44,7 +44,7 @@ std::string AttributeToText(const Attribute& attribute) {
 
 class Printer {
  public:
-  explicit Printer(const Graph& root) : root_(root) {}
+  Printer(const Graph& root, const Commentary& commentary) : root_(root), commentary_(commentary) {}
 
   std::string Print() {
     PrintBody(root_, "");
@@ -63,6 +63,7 @@ class Printer {
     AssignNames(graph);
     constexpr std::array<std::string_view, 4> kKinds = {"", "input", "parameter", "state"};
     for (Value* const& input : graph.inputs()) {
+      PrintComments(*input);
       absl::StrAppend(&body_, indent, names_[input], " = ",
                       kKinds[static_cast<int>(input->kind())]);
       PrintTypes({&input, 1});
@@ -80,6 +81,7 @@ class Printer {
   }
 
   void PrintNode(const Node& node, const std::string& indent) {
+    for (const Value* result : node.results()) PrintComments(*result);
     absl::StrAppend(&body_, indent, NamesOf(node.results()), " = ", node.op().name);
     if (node.num_operands() > 0) absl::StrAppend(&body_, " ", NamesOf(node.operands()));
     if (const Attributes attributes = node.attributes(); !attributes.empty()) {
@@ -110,6 +112,12 @@ class Printer {
                       if (value->layout())
                         *out += value->layout()->ToString(MeshName(value->layout()->mesh));
                     }));
+  }
+
+  void PrintComments(const Value& value) {
+    if (!commentary_ || &value.graph() != &root_) return;
+    for (const std::string& line : commentary_(value))
+      absl::StrAppend(&body_, "# ", names_[&value], ": ", absl::Utf8SafeCEscape(line), "\n");
   }
 
   void PrintShard(const Value& value) {
@@ -146,6 +154,7 @@ class Printer {
   }
 
   const Graph& root_;
+  const Commentary& commentary_;
   std::string body_;
   std::vector<Mesh> meshes_;
   absl::flat_hash_map<const Value*, std::string> names_;
@@ -153,6 +162,8 @@ class Printer {
 
 }  // namespace
 
-std::string ToText(const Graph& graph) { return Printer(graph).Print(); }
+std::string ToText(const Graph& graph, const Commentary& commentary) {
+  return Printer(graph, commentary).Print();
+}
 
 }  // namespace weft

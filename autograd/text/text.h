@@ -8,16 +8,21 @@
 //   output y = %y
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "autograd/ir/graph.h"
 
 namespace weft {
 
-std::string ToText(const Graph& graph);
+// Gives lines to print as comments before the one that defines a value.
+using Commentary = std::function<std::vector<std::string>(const Value&)>;
+
+std::string ToText(const Graph& graph, const Commentary& commentary = {});
 
 // The graph is verified. An error names its line.
 absl::StatusOr<std::unique_ptr<Graph>> ParseGraph(std::string_view text);

@@ -56,7 +56,7 @@ TEST(Text, ErrorsNameTheLineAndTheCause) {
     return ParseGraph("mesh [tp=2]\n%x = input : f32[2,3]\n" + line);
   };
   EXPECT_THAT(third_line("%y = tan %x"), FailsWith("line 3: there is no op named tan"));
-  EXPECT_THAT(third_line("%y = exp %z"), FailsWith("line 3: %z is not defined"));
+  EXPECT_THAT(third_line("%y = exp %z"), FailsWith("line 3: exp: %z is not defined"));
   EXPECT_THAT(third_line("%x = exp %x"), FailsWith("line 3: %x is defined twice"));
   EXPECT_THAT(third_line("%y = exp %x : f32[3]"),
               FailsWith("line 3: exp gives f32[2,3], not f32[3]"));

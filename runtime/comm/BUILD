@@ -55,6 +55,8 @@ cc_library(
         "mpi_job.cc",
         "mpi_job.h",
         "mpi_launch.cc",
+        "mpi_library.cc",
+        "mpi_library.h",
         "mpiexec.cc",
         "mpiexec.h",
     ],

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "autograd/base/status.h"
+#include "runtime/comm/mpi_library.h"
 #include "runtime/comm/reduce.h"
 
 namespace weft::comm {
@@ -37,7 +38,7 @@ MpiChannel::MpiChannel(Communicator& owner, int id, absl::Span<const int> ranks,
       piece_bytes_(PieceBytesFor(size())),
       scratch_(std::make_unique_for_overwrite<std::byte[]>((kHeaderBytes + piece_bytes_) * 2 *
                                                            (size() - 1))),
-      requests_(2 * ranks.size(), MPI_REQUEST_NULL),
+      requests_(2 * ranks.size(), Mpi().request_null),
       sources_(ranks.size()) {}
 
 absl::Status MpiChannel::Run(Collective& call) {
@@ -92,8 +93,8 @@ absl::Status MpiChannel::Post(const Collective& call, int64_t start) {
     const int peer = (index() + distance) % size();
     if (start == 0 || start < call.receives[peer].size) {
       WEFT_RETURN_IF_ERROR(MpiStatus(
-          MPI_Irecv(Slot(peer, kReceive), static_cast<int>(kHeaderBytes + piece_bytes_), MPI_BYTE,
-                    RankOf(peer), id(), job_.world(), &Request(peer, kReceive))));
+          Mpi().irecv(Slot(peer, kReceive), static_cast<int>(kHeaderBytes + piece_bytes_),
+                      Mpi().byte, RankOf(peer), id(), job_.world(), &Request(peer, kReceive))));
     }
     if (const Part part = call.sends[peer]; start == 0 || start < part.size) {
       const Header header = {call.signature, part.size};
@@ -102,8 +103,8 @@ absl::Status MpiChannel::Post(const Collective& call, int64_t start) {
       std::memcpy(message, &header, sizeof(header));
       Copy(call.in + part.offset + start, message + kHeaderBytes, bytes);
       WEFT_RETURN_IF_ERROR(
-          MpiStatus(MPI_Isend(message, static_cast<int>(kHeaderBytes + bytes), MPI_BYTE,
-                              RankOf(peer), id(), job_.world(), &Request(peer, kSend))));
+          MpiStatus(Mpi().isend(message, static_cast<int>(kHeaderBytes + bytes), Mpi().byte,
+                                RankOf(peer), id(), job_.world(), &Request(peer, kSend))));
     }
   }
   return absl::OkStatus();
@@ -143,7 +144,7 @@ absl::Status MpiChannel::AwaitRequests(const Signature& signature) {
   std::vector<int> awaited;
   for (int member = 0; member < size(); ++member) {
     int done = 0;
-    MPI_Testall(2, &Request(member, kReceive), &done, MPI_STATUSES_IGNORE);
+    Mpi().testall(2, &Request(member, kReceive), &done, MPI_STATUSES_IGNORE);
     if (done == 0) awaited.push_back(member);
   }
   return TimedOut(signature, timeout_, awaited);
@@ -151,10 +152,10 @@ absl::Status MpiChannel::AwaitRequests(const Signature& signature) {
 
 void MpiChannel::AbandonRequests() {
   for (int member = 0; member < size(); ++member) {
-    if (Request(member, kReceive) != MPI_REQUEST_NULL) MPI_Cancel(&Request(member, kReceive));
+    if (Request(member, kReceive) != Mpi().request_null) Mpi().cancel(&Request(member, kReceive));
   }
   for (MPI_Request& request : requests_) {
-    if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+    if (request != Mpi().request_null) Mpi().request_free(&request);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/comm/mpi_communicator.h"
 
-#include <mpi.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -18,6 +17,7 @@
 #include "runtime/comm/mpi_channel.h"
 #include "runtime/comm/mpi_job.h"
 #include "runtime/comm/mpi_launch.h"
+#include "runtime/comm/mpi_library.h"
 
 namespace weft {
 namespace comm {
@@ -30,17 +30,17 @@ struct Host {
 };
 
 Host SurveyHost(MPI_Comm world) {
-  MPI_Comm local = MPI_COMM_NULL;
-  MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &local);
+  MPI_Comm local = Mpi().comm_null;
+  Mpi().comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, Mpi().info_null, &local);
   Host host;
-  MPI_Comm_size(local, &host.ranks);
+  Mpi().comm_size(local, &host.ranks);
 
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) CPU_ZERO(&allowed);
   std::array<int, CPU_SETSIZE> users{};
   for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &allowed) ? 1 : 0;
-  MPI_Allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, local);
-  MPI_Comm_free(&local);
+  Mpi().allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, Mpi().integer, Mpi().sum, local);
+  Mpi().comm_free(&local);
 
   int most_users = 1;
   for (int core = 0; core < CPU_SETSIZE; ++core) {
@@ -56,7 +56,7 @@ class ProcessCommunicator final : public MpiCommunicator {
       : job_(world), host_(host), timeout_(timeout) {}
 
   ~ProcessCommunicator() override {
-    if (MeetToLeave(/*failed=*/false)) MPI_Finalize();
+    if (MeetToLeave(/*failed=*/false)) Mpi().finalize();
   }
 
   int rank() const override { return job_.rank(); }
@@ -79,7 +79,7 @@ class ProcessCommunicator final : public MpiCommunicator {
     if (!all_met || lowest_failed_rank_ == rank()) absl::FPrintF(stderr, "%s\n", line);
     std::fflush(nullptr);
     // A launcher ends the job when a rank exits without finalising. MPI_Abort would be noisier.
-    if (all_met) MPI_Finalize();
+    if (all_met) Mpi().finalize();
     std::_Exit(exit_status);
   }
 
@@ -87,9 +87,9 @@ class ProcessCommunicator final : public MpiCommunicator {
   // Returns whether every rank came. A healthy job waits for as long as its last rank works.
   bool MeetToLeave(bool failed) {
     lowest_failed_rank_ = failed ? rank() : size();
-    std::array<MPI_Request, 1> request = {MPI_REQUEST_NULL};
-    if (MPI_Iallreduce(MPI_IN_PLACE, &lowest_failed_rank_, 1, MPI_INT, MPI_MIN, job_.world(),
-                       request.data()) != MPI_SUCCESS) {
+    std::array<MPI_Request, 1> request = {Mpi().request_null};
+    if (Mpi().iallreduce(MPI_IN_PLACE, &lowest_failed_rank_, 1, Mpi().integer, Mpi().min,
+                         job_.world(), request.data()) != MPI_SUCCESS) {
       return false;
     }
     const absl::Span<MPI_Request> meeting = absl::MakeSpan(request);
@@ -118,30 +118,31 @@ absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Dur
   if (!launched) {
     return absl::FailedPreconditionError("this process was not started by mpirun or srun");
   }
+  WEFT_RETURN_IF_ERROR(LoadMpi());
   int started = 0;
-  MPI_Initialized(&started);
+  Mpi().initialized(&started);
   if (started != 0) return absl::FailedPreconditionError("MPI can be started only once");
 
   // Our waits sleep. A poll that also yields loses a whole time slice to the compute thread.
   setenv("OMPI_MCA_mpi_yield_when_idle", "0", /*replace=*/0);
   int threading = MPI_THREAD_SINGLE;
   WEFT_RETURN_IF_ERROR(
-      comm::MpiStatus(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading)));
+      comm::MpiStatus(Mpi().init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading)));
   int size = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  Mpi().comm_size(Mpi().comm_world, &size);
   absl::Status usable = comm::CheckAllTasksJoined(size);
   if (threading < MPI_THREAD_MULTIPLE) {
     usable.Update(absl::FailedPreconditionError("this MPI library lacks MPI_THREAD_MULTIPLE"));
   }
   if (!usable.ok()) {
-    MPI_Finalize();
+    Mpi().finalize();
     return usable;
   }
   // Until here an MPI error ends the job, which is all that could be done about it.
-  const comm::Host host = comm::SurveyHost(MPI_COMM_WORLD);
-  MPI_Comm world = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &world);
-  MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
+  const comm::Host host = comm::SurveyHost(Mpi().comm_world);
+  MPI_Comm world = Mpi().comm_null;
+  Mpi().comm_dup(Mpi().comm_world, &world);
+  Mpi().comm_set_errhandler(world, Mpi().errors_return);
   return std::make_unique<comm::ProcessCommunicator>(world, host, timeout);
 }
 

@@ -12,6 +12,7 @@
 #include "autograd/base/status.h"
 #include "runtime/comm/collective.h"
 #include "runtime/comm/communicator.h"
+#include "runtime/comm/mpi_library.h"
 
 namespace weft::comm {
 namespace {
@@ -30,13 +31,13 @@ absl::Status MpiStatus(int code) {
   if (code == MPI_SUCCESS) return absl::OkStatus();
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
-  MPI_Error_string(code, text.data(), &length);
+  Mpi().error_string(code, text.data(), &length);
   return absl::InternalError(absl::StrCat("MPI failed: ", text.data()));
 }
 
 MpiJob::MpiJob(MPI_Comm world) : world_(world) {
-  MPI_Comm_rank(world_, &rank_);
-  MPI_Comm_size(world_, &size_);
+  Mpi().comm_rank(world_, &rank_);
+  Mpi().comm_size(world_, &size_);
 }
 
 void MpiJob::Abort(const absl::Status& status) {
@@ -45,11 +46,11 @@ void MpiJob::Abort(const absl::Status& status) {
   notice_ = static_cast<char>(cause.code());
   notice_ += cause.message().substr(0, kMaxNoticeBytes - 1);
   // Errors are dropped: a rank that the notice misses is left with its timeout.
-  std::vector<MPI_Request> requests(size_, MPI_REQUEST_NULL);
+  std::vector<MPI_Request> requests(size_, Mpi().request_null);
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
-    MPI_Isend(notice_.data(), static_cast<int>(notice_.size()), MPI_BYTE, peer, kAbortTag, world_,
-              &requests[peer]);
+    Mpi().isend(notice_.data(), static_cast<int>(notice_.size()), Mpi().byte, peer, kAbortTag,
+                world_, &requests[peer]);
   }
   Await(absl::MakeSpan(requests), absl::Seconds(1), OnAbort::kKeepWaiting).IgnoreError();
 }
@@ -59,13 +60,14 @@ absl::Status MpiJob::PollAbort() {
   if (aborted_.is_set()) return aborted_.status();
   int found = 0;
   MPI_Status envelope;
-  WEFT_RETURN_IF_ERROR(MpiStatus(MPI_Iprobe(MPI_ANY_SOURCE, kAbortTag, world_, &found, &envelope)));
+  WEFT_RETURN_IF_ERROR(
+      MpiStatus(Mpi().iprobe(MPI_ANY_SOURCE, kAbortTag, world_, &found, &envelope)));
   if (found == 0) return absl::OkStatus();
   int length = 0;
-  MPI_Get_count(&envelope, MPI_BYTE, &length);
+  Mpi().get_count(&envelope, Mpi().byte, &length);
   std::string notice(length, '\0');
-  WEFT_RETURN_IF_ERROR(MpiStatus(MPI_Recv(notice.data(), length, MPI_BYTE, envelope.MPI_SOURCE,
-                                          kAbortTag, world_, MPI_STATUS_IGNORE)));
+  WEFT_RETURN_IF_ERROR(MpiStatus(Mpi().recv(notice.data(), length, Mpi().byte, envelope.MPI_SOURCE,
+                                            kAbortTag, world_, MPI_STATUS_IGNORE)));
   aborted_.Set({static_cast<absl::StatusCode>(notice[0]), std::string_view(notice).substr(1)});
   return aborted_.status();
 }
@@ -77,7 +79,7 @@ absl::StatusOr<bool> MpiJob::Await(absl::Span<MPI_Request> requests, absl::Durat
   for (MPI_Request& request : requests) {
     while (true) {
       int done = 0;
-      WEFT_RETURN_IF_ERROR(MpiStatus(MPI_Test(&request, &done, MPI_STATUS_IGNORE)));
+      WEFT_RETURN_IF_ERROR(MpiStatus(Mpi().test(&request, &done, MPI_STATUS_IGNORE)));
       if (done != 0) break;
       const Clock::time_point now = Clock::now();
       if (now - start < kSpinTime) continue;

@@ -1,7 +1,6 @@
 #include "runtime/comm/mpi_launch.h"
 
 #include <dlfcn.h>
-#include <mpi.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +17,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "runtime/comm/mpi_library.h"
 #include "runtime/comm/mpiexec.h"
 
 namespace weft {
@@ -67,8 +67,10 @@ bool InSlurmShell() {
 
 // Another MPI's launcher would start ranks that cannot find each other, so PATH comes last.
 std::string FindMpiexec() {
+  // Ranks on one host do not use UCX, so neither they nor this process need its slow hooks.
+  setenv("UCX_MEM_EVENTS", "no", /*replace=*/0);
   Dl_info library;
-  if (dladdr(reinterpret_cast<void*>(&MPI_Init_thread), &library) != 0) {
+  if (LoadMpi().ok() && dladdr(reinterpret_cast<void*>(Mpi().init_thread), &library) != 0) {
     const std::filesystem::path beside =
         std::filesystem::path(library.dli_fname).parent_path() / "../bin/mpiexec";
     if (access(beside.c_str(), X_OK) == 0) return beside.lexically_normal();
@@ -131,7 +133,15 @@ absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> ar
   command.insert(command.end(), {"--host", absl::StrCat("localhost:", ranks)});
   command.insert(command.end(), {"-n", absl::StrCat(ranks), self});
   if (!argv.empty()) command.insert(command.end(), argv.begin() + 1, argv.end());
-  return comm::RunMpiexec(std::move(command), LaunchEnvironment());
+
+  // Open MPI names its shared memory after the launcher's process id, so jobs in containers that
+  // share /dev/shm would corrupt each other's messages.
+  std::string folder = "/dev/shm/weft-XXXXXX";
+  const bool own_folder = mkdtemp(folder.data()) != nullptr;
+  if (own_folder) setenv("OMPI_MCA_btl_sm_backing_directory", folder.c_str(), /*replace=*/0);
+  absl::StatusOr<int> exit_status = comm::RunMpiexec(std::move(command), LaunchEnvironment());
+  if (own_folder) std::filesystem::remove_all(folder, error);
+  return exit_status;
 }
 
 }  // namespace weft

@@ -8,6 +8,7 @@ cc_library(
     srcs = [
         "buffers.cc",
         "buffers.h",
+        "matching.cc",
         "packing.cc",
         "packing.h",
         "plan.cc",
@@ -16,6 +17,7 @@ cc_library(
         "streams.h",
     ],
     hdrs = [
+        "matching.h",
         "plan.h",
         "planner.h",
     ],
@@ -38,6 +40,20 @@ cc_test(
         "//autograd/ops",
         "//autograd/text",
         "//third_party:absl",
+        "//third_party:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "matching_test",
+    srcs = ["matching_test.cc"],
+    deps = [
+        ":plan",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//autograd/testing",
+        "//third_party:absl",
+        "//third_party:gtest",
         "//third_party:gtest_main",
     ],
 )

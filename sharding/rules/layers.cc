@@ -89,5 +89,10 @@ const RuleRegistration kNllLoss({"nll_loss"}, [](const Node& node) {
   return Rule{Clause::Of({WholeAfter(rows, 1), Letters(rows)}, {"", ""})};
 });
 
+const RuleRegistration kNllLossGrad({"nll_loss_grad"}, [](const Node& node) {
+  const int rows = node.operand(1)->rank();
+  return Rule{Clause::Of({WholeAfter(rows, 1), Letters(rows)}, {WholeAfter(rows, 1)})};
+});
+
 }  // namespace
 }  // namespace weft

@@ -75,6 +75,14 @@ const RuleRegistration kSlices({"slice", "slice_scatter"}, [](const Node& node) 
   return AllAlike(node, takes_all ? Letters(whole.rank()) : WholeAlong(whole.rank(), range.axis));
 });
 
+// Every rank has every slot, since any may be chosen at run time.
+const RuleRegistration kArrays({"array_read", "array_write"}, [](const Node& node) {
+  const std::string array = WholeAlong(node.operand(0)->rank(), 0);
+  const std::string slot = array.substr(1);
+  return Rule{node.Is("array_read") ? Clause::Of({array}, {slot}).LinearIn({{0}})
+                                    : Clause::Of({array, "", slot}, {array}).LinearIn({{0, 2}})};
+});
+
 const RuleRegistration kReductions(
     {"reduce_sum", "reduce_max", "reduce_min", "reduce_logsumexp"}, [](const Node& node) {
       const int rank = node.operand(0)->rank();

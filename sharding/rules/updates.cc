@@ -1,4 +1,6 @@
-// The ops of an optimizer step.
+// Ops on lists of tensors, and the others of an optimizer step.
+#include <array>
+
 #include "sharding/rules/support.h"
 
 namespace weft {
@@ -9,9 +11,10 @@ const RuleRegistration kSumSquares({"sum_squares"}, [](const Node& node) {
 });
 
 // After `scalars` operands come `lists` lists. The tensors at each position lie alike.
-Rule ListRule(const Node& node, int scalars, int lists) {
+Rule ListRule(const Node& node, int scalars, int lists,
+              const std::vector<std::vector<int>>& linear = {}) {
   const int count = (node.num_operands() - scalars) / lists;
-  Rule rule(count);
+  Rule rule(count, {.linear = linear});
   for (int i = scalars; i < node.num_operands(); ++i) {
     rule[(i - scalars) % count].operands.push_back({i, Letters(node.operand(i)->rank())});
   }
@@ -21,7 +24,25 @@ Rule ListRule(const Node& node, int scalars, int lists) {
 }
 
 const RuleRegistration kSgd({"sgd"}, [](const Node& node) { return ListRule(node, 2, 2); });
-const RuleRegistration kAdamW({"adamw"}, [](const Node& node) { return ListRule(node, 3, 4); });
+const RuleRegistration kAdamW({"adamw"}, [](const Node& node) {
+  return ListRule(node, 3, node.attr<bool>("amsgrad") ? 5 : 4);
+});
+
+RuleRegistration ForEachLinearIn(std::vector<std::string> ops,
+                                 const std::vector<std::vector<int>>& linear) {
+  for (std::string& op : ops) op.insert(0, "foreach_");
+  return {ops, [=](const Node& node) {
+            return ListRule(node, 0, node.num_operands() / node.num_results(), linear);
+          }};
+}
+
+const std::array kForEach = {
+    ForEachLinearIn({"neg", "mul_scalar", "div_scalar", "div"}, {{0}}),
+    ForEachLinearIn({"add", "sub"}, {{0, 1}}),
+    ForEachLinearIn({"mul"}, {{0}, {1}}),
+    ForEachLinearIn(
+        {"reciprocal", "sqrt", "add_scalar", "sub_scalar", "addcmul", "addcdiv", "scalar_pow"}, {}),
+};
 
 }  // namespace
 }  // namespace weft

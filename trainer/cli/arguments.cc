@@ -49,12 +49,15 @@ absl::Status Arguments::TakeNumber(std::string_view name, double& number) {
   return InvalidArgument("--", name, "=", *text, ": expected a number, 0 or more");
 }
 
-std::vector<std::string> Arguments::TakeRunFileFlags() {
+absl::StatusOr<RunConfig> Arguments::FinishWithRunFile() {
   std::vector<std::string> flags;
   for (std::string& word : std::exchange(words_, {})) {
     (IsFlag(word) && word.find('.') < word.find('=') ? flags : words_).push_back(std::move(word));
   }
-  return flags;
+  WEFT_ASSIGN_OR_RETURN(const std::string path, TakeFile("a run file"));
+  WEFT_ASSIGN_OR_RETURN(RunConfig config, LoadRunConfig(path, flags));
+  WEFT_RETURN_IF_ERROR(Finish());
+  return config;
 }
 
 absl::StatusOr<std::string> Arguments::TakeFile(std::string_view what) {

@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "trainer/config/run_config.h"
 
 namespace weft {
 
@@ -25,13 +26,13 @@ class Arguments {
   // Leaves `number` alone if the flag is absent. It must be 0 or more.
   absl::Status TakeNumber(std::string_view name, int64_t& number);
   absl::Status TakeNumber(std::string_view name, double& number);
-  // Every flag with a dot in its name, as --section.key=value.
-  std::vector<std::string> TakeRunFileFlags();
   // The first word that is not a flag. Take the flags first.
   absl::StatusOr<std::string> TakeFile(std::string_view what);
 
   // Fails if a word is left.
   absl::Status Finish() const;
+  // Takes what is left as a run file and its --section.key=value flags.
+  absl::StatusOr<RunConfig> FinishWithRunFile();
 
  private:
   std::vector<std::string> words_;

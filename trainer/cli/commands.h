@@ -12,6 +12,9 @@ using CommandLine = std::span<const std::string>;
 
 absl::Status TrainCommand(CommandLine command_line);
 absl::Status SampleCommand(CommandLine command_line);
+absl::Status PlanCommand(CommandLine command_line);
+absl::Status VerifyCommand(CommandLine command_line);
+absl::Status OptCommand(CommandLine command_line);
 
 // 0 for done, 2 for bad input, 1 for anything else.
 int ExitStatus(const absl::Status& status);

@@ -35,6 +35,21 @@ weft sample --model=DIR --prompt=TEXT
     --top_k=0          draw only from this many of the likeliest; 0 is all
     --seed=0
 )"},
+    Command{"plan", PlanCommand, R"(
+weft plan RUN.toml [--section.key=value ...] [--json]
+    Reports a run's memory and collectives, without its weights or data.
+)"},
+    Command{"verify", VerifyCommand, R"(
+weft verify RUN.toml [--section.key=value ...]
+    Checks one step of the compiled layout against one device, in float64.
+)"},
+    Command{"opt", OptCommand, R"(
+weft opt GRAPH.weft --passes=a,b
+    Runs passes on a text graph and prints the result; docs/graphs.md lists them.
+    --microbatches=1   for split-microbatches
+    --explain          say in comments where each layout and reshard came from
+    --explain=NAME     say only that, of one value
+)"},
 };
 
 absl::Status Run(CommandLine command_line) {
@@ -66,9 +81,7 @@ int ExitStatus(const absl::Status& status) {
 }
 
 std::string ErrorLine(const absl::Status& status) {
-  PrintableText text;  // Messages quote users' files.
-  const std::string line = text.Add(absl::StrCat("weft: ", status.message()));
-  return line + text.Finish();
+  return Printable(absl::StrCat("weft: ", status.message()));  // Messages quote users' files.
 }
 
 }  // namespace weft

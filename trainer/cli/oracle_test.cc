@@ -82,11 +82,17 @@ INSTANTIATE_TEST_SUITE_P(
     All, Oracle,
     ::testing::Combine(
         ::testing::Values("gpt2_tied", "llama_masked", "qwen2_frozen"),
-        ::testing::Values("parallel.dp=1", "parallel.dp=2", "parallel.dp=3", "parallel.dp=9",
-                          "train.microbatches=3",
-                          "parallel.dp=3 train.microbatches=3 train.threads=2",
-                          "parallel.dp=2 parallel.processes=true",
-                          "parallel.dp=3 parallel.processes=true train.microbatches=2")),
+        ::testing::Values(
+            "parallel.dp=1", "parallel.dp=2", "parallel.dp=3", "parallel.dp=9",
+            "train.microbatches=3", "parallel.dp=3 train.microbatches=3 train.threads=2",
+            "parallel.dp=2 parallel.processes=true", "parallel.tp=2", "parallel.tp=3",
+            "parallel.tp=4", "parallel.tp=2 parallel.sequence_parallel",
+            "parallel.tp=3 parallel.sequence_parallel", "parallel.tp=4 parallel.sequence_parallel",
+            "parallel.cp=2", "parallel.dp=2 parallel.tp=2 parallel.cp=2",
+            "parallel.dp=2 parallel.tp=2 parallel.cp=3 parallel.sequence_parallel "
+            "train.microbatches=2",
+            "parallel.tp=2 parallel.cp=2 parallel.sequence_parallel parallel.processes=true",
+            "parallel.dp=3 parallel.processes=true train.microbatches=2")),
     [](const auto& info) {
       return absl::StrReplaceAll(
           absl::StrCat(std::get<0>(info.param), " ", std::get<1>(info.param)),

@@ -41,4 +41,10 @@ std::string PrintableText::Finish() {
   return std::string(std::exchange(pending_, "").empty() ? "" : kReplacement);
 }
 
+std::string Printable(std::string_view bytes) {
+  PrintableText text;
+  const std::string shown = text.Add(bytes);
+  return shown + text.Finish();
+}
+
 }  // namespace weft

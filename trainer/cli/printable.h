@@ -16,4 +16,7 @@ class PrintableText {
   std::string pending_;
 };
 
+// The same for a whole text.
+std::string Printable(std::string_view bytes);
+
 }  // namespace weft

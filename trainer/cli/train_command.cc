@@ -31,10 +31,7 @@ absl::StatusOr<TrainRequest> ParseRequest(CommandLine command_line) {
   Arguments arguments(command_line.subspan(2));
   TrainRequest request = {.profile = arguments.TakeSwitch("profile")};
   WEFT_ASSIGN_OR_RETURN(request.dump_folder, arguments.TakeText("dump"));
-  const std::vector<std::string> flags = arguments.TakeRunFileFlags();
-  WEFT_ASSIGN_OR_RETURN(const std::string path, arguments.TakeFile("a run file"));
-  WEFT_ASSIGN_OR_RETURN(request.config, LoadRunConfig(path, flags));
-  WEFT_RETURN_IF_ERROR(arguments.Finish());
+  WEFT_ASSIGN_OR_RETURN(request.config, arguments.FinishWithRunFile());
   return request;
 }
 
@@ -54,8 +51,9 @@ absl::Status Run(const TrainRequest& request, CommandLine command_line, MpiCommu
   EngineOptions& options = job->options;
   if (launched == nullptr && request.config.parallel.processes) {
     PassOnLaunchTime();
-    WEFT_ASSIGN_OR_RETURN(const int exit_status,
-                          RelaunchUnderMpi(static_cast<int>(options.mesh->size()), command_line));
+    WEFT_ASSIGN_OR_RETURN(
+        const int exit_status,
+        RelaunchUnderMpi(static_cast<int>(job->model.graph->mesh().size()), command_line));
     std::exit(exit_status);  // The ranks have said all there is to say.
   }
   if (launched != nullptr) {

@@ -4,10 +4,12 @@ cc_library(
     name = "config",
     srcs = [
         "keys.cc",
-        "keys.h",
         "run_config.cc",
     ],
-    hdrs = ["run_config.h"],
+    hdrs = [
+        "keys.h",
+        "run_config.h",
+    ],
     deps = [
         ":toml",
         "//autograd/base",

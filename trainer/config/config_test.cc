@@ -231,8 +231,8 @@ TEST_F(RunFile, BlamesTheFileForAnySlipOfTheKeyboard) {
 TEST(RunConfigInCode, IsHeldToTheSameRules) {
   RunConfig config{.model = {.path = "m"}};
   EXPECT_OK(ValidateRunConfig(config));
-  config.parallel.tp = 2;
-  EXPECT_THAT(ValidateRunConfig(config), FailsWith("parallel.tp = 2: this version"));
+  config.parallel.pp = 2;
+  EXPECT_THAT(ValidateRunConfig(config), FailsWith("parallel.pp = 2: this version"));
   config.train.batch = -1;
   EXPECT_THAT(ValidateRunConfig(config), FailsWith("train.batch = -1: expected"));
 }

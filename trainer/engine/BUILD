@@ -31,7 +31,6 @@ cc_library(
         "engine.cc",
         "initializers.cc",
         "programs.cc",
-        "programs.h",
         "rank_threads.cc",
         "rank_threads.h",
     ],
@@ -39,6 +38,7 @@ cc_library(
         "batch.h",
         "engine.h",
         "initializers.h",
+        "programs.h",
     ],
     deps = [
         ":compile",

@@ -5,7 +5,6 @@
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/decompose.h"
 #include "autograd/passes/fuse.h"
-#include "itergraph/overlap.h"
 #include "pipeline/microbatches.h"
 #include "runtime/cpu/device.h"
 #include "sharding/completion.h"
@@ -23,13 +22,13 @@ std::vector<Pass> LoweringPasses(const CompileOptions& options) {
       DeadCodePass(),
       DataParallelPass(),
       SplitMicrobatchesPass(options.microbatches),
-      CompletionPass(),
-      PartitionPass(),
+      CompletionPass(options.notes),
+      PartitionPass(options.notes),
       ChunkLossPass(options.loss_chunking),
       UnrollMicrobatchesPass(),
       FusePass(),
       DeadCodePass(),
-      OverlapPass(),
+      OverlapPass(options.least_overlapped_bytes),
   };
 }
 

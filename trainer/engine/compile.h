@@ -10,6 +10,8 @@
 #include "autograd/ir/graph.h"
 #include "autograd/passes/chunk_loss.h"
 #include "autograd/passes/pass.h"
+#include "itergraph/overlap.h"
+#include "sharding/notes.h"
 
 namespace weft {
 
@@ -18,7 +20,9 @@ struct CompileOptions {
   std::optional<TrainingSpec> training;
   int microbatches = 1;
   LossChunking loss_chunking;
+  int64_t least_overlapped_bytes = kLeastOverlappedBytes;
   PassOptions passes;
+  ShardingNotes* notes = nullptr;
 };
 
 // The passes that follow differentiation, in order.

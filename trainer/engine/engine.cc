@@ -9,10 +9,7 @@
 #include "autograd/base/status.h"
 #include "autograd/ops/element.h"
 #include "runtime/comm/threads.h"
-#include "runtime/cpu/device.h"
 #include "runtime/executor.h"
-#include "runtime/plan/planner.h"
-#include "trainer/engine/host.h"
 #include "trainer/engine/programs.h"
 #include "trainer/engine/rank_threads.h"
 
@@ -20,8 +17,6 @@ namespace weft {
 namespace {
 
 enum Program : uint8_t { kStep, kEvaluate };
-
-constexpr int64_t kMaxThreadRanks = 1024;
 
 HostTensor ToHost(const WholeTensor& whole) {
   HostTensor tensor = {whole.type};
@@ -40,8 +35,8 @@ HostTensor ToHost(const WholeTensor& whole) {
   return tensor;
 }
 
-absl::Status CheckFits(const MemoryUse& memory, const EngineOptions& options, int ranks_on_host) {
-  const int64_t limit = options.memory_limit.value_or(AvailableMemoryBytes() / ranks_on_host);
+absl::Status CheckFits(const MemoryUse& memory, const EngineOptions& options, const Mesh& mesh) {
+  const int64_t limit = MemoryLimit(options, mesh);
   if (memory.total() <= limit) return absl::OkStatus();
   const bool mostly_scratch = memory.parameters + memory.state < limit;
   return absl::ResourceExhaustedError(absl::StrCat(
@@ -49,7 +44,8 @@ absl::Status CheckFits(const MemoryUse& memory, const EngineOptions& options, in
       options.memory_limit ? "memory_limit is " : "its share of this host's free memory is ",
       BytesToString(limit),
       mostly_scratch ? "; more microbatches or a smaller batch would lower the scratch"
-                     : "; the parameters and optimizer state alone are too large"));
+                     : "; the parameters and optimizer state alone are too large, unless tp splits "
+                       "them over more hosts"));
 }
 
 }  // namespace
@@ -68,42 +64,36 @@ class Engine::Impl {
       return InvalidArgument("the mesh has ", ranks(), " ranks, but ", joined->size(),
                              " processes were started");
     }
-    if (joined == nullptr && ranks() > kMaxThreadRanks) {
+    if (joined == nullptr && ranks() > kMaxLocalRanks) {
       return InvalidArgument(ranks(),
                              " ranks are too many to be threads of one process; the most is ",
-                             kMaxThreadRanks);
+                             kMaxLocalRanks);
     }
     if (options.threads < 0)
       return InvalidArgument("threads must be 0 or more, not ", options.threads);
     const int count = joined != nullptr ? 1 : static_cast<int>(ranks());
-    const int ranks_on_host = joined != nullptr ? joined->local_size() : count;
-    const int threads = options.threads > 0 ? options.threads : ThreadsPerRank(ranks_on_host);
-
-    std::vector<Plan> plans;
-    for (int index = 0; index < count; ++index) {
-      WEFT_ASSIGN_OR_RETURN(
-          plans.emplace_back(),
-          PlanPrograms({programs_.step.get(), programs_.evaluate.get()},
-                       joined != nullptr ? joined->rank() : index, CpuDevice(threads)));
-      WEFT_RETURN_IF_ERROR(CheckFits(plans.back().memory, options, ranks_on_host));
-      planned_bytes_ = std::max(planned_bytes_, plans.back().memory.total());
-    }
+    const Mesh& mesh = programs_.step->mesh();
+    const int threads = ThreadsOf(options, mesh);
+    WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs_, options));
+    const MemoryUse largest = std::ranges::max_element(plans, {}, [](const Plan& plan) {
+                                return plan.memory.total();
+                              })->memory;
+    WEFT_RETURN_IF_ERROR(CheckFits(largest, options, mesh));
+    planned_bytes_ = largest.total();
+    if (joined != nullptr)
+      std::erase_if(plans, [&](const Plan& plan) { return plan.rank != joined->rank(); });
 
     if (joined == nullptr) own_communicators_ = CreateThreadCommunicators(count, options.timeout);
     executors_.resize(count);
     threads_.emplace(count);
     const Initializer initializer =
         options.initializer ? options.initializer : DefaultInitializer(seed_);
-    WEFT_RETURN_IF_ERROR(threads_->Run([&](int index) -> absl::Status {
+    return threads_->Run([&](int index) -> absl::Status {
       Communicator* communicator = joined != nullptr ? joined : own_communicators_[index].get();
       WEFT_ASSIGN_OR_RETURN(executors_[index],
                             Executor::Create(std::move(plans[index]), communicator, threads));
       return Initialize(*executors_[index], initializer);
-    }));
-    WEFT_ASSIGN_OR_RETURN(const double largest,
-                          MaxOverProcesses(static_cast<double>(planned_bytes_)));
-    planned_bytes_ = static_cast<int64_t>(largest);
-    return absl::OkStatus();
+    });
   }
 
   absl::StatusOr<StepResult> Step(const Batch& batch, double learning_rate) {

@@ -26,7 +26,8 @@ TEST(Compile, EveryPassKeepsTheMeaningOfRandomSteps) {
     if (dice.OneIn(2))
       MarkAtRandom(dice, *graph, 6, {.unknown_axes = true, .partial = seed % 3 == 0});
     const CompileOptions options = {.microbatches = static_cast<int>(dice.Roll(1, 3)),
-                                    .loss_chunking = {.max_rows = dice.Roll(1, 6)}};
+                                    .loss_chunking = {.max_rows = dice.Roll(1, 6)},
+                                    .least_overlapped_bytes = dice.Roll(0, 32)};
     const std::string before = ToText(*graph);
     ASSERT_OK(AddTrainingStep(*graph, {.clip_norm = 1}));
     ASSERT_OK(RunKeepingMeaning(LoweringPasses(options), *graph))

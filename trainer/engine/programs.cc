@@ -1,12 +1,17 @@
 #include "trainer/engine/programs.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "autograd/base/status.h"
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/remesh.h"
+#include "runtime/cpu/device.h"
+#include "runtime/plan/matching.h"
+#include "runtime/plan/planner.h"
 #include "trainer/engine/compile.h"
+#include "trainer/engine/host.h"
 
 namespace weft {
 namespace {
@@ -36,6 +41,12 @@ absl::StatusOr<Mesh> WithDataAxis(const Mesh& mesh) {
   return Mesh(std::move(axes));
 }
 
+int RanksOnHost(const EngineOptions& options, const Mesh& mesh) {
+  return options.communicator != nullptr
+             ? options.communicator->local_size()
+             : static_cast<int>(std::min<int64_t>(mesh.size(), kMaxLocalRanks));
+}
+
 }  // namespace
 
 absl::StatusOr<Programs> CompilePrograms(const Graph& model, const EngineOptions& options) {
@@ -63,6 +74,33 @@ absl::StatusOr<Programs> CompilePrograms(const Graph& model, const EngineOptions
   WEFT_RETURN_IF_ERROR(Compile(*programs.evaluate, {.microbatches = options.microbatches,
                                                     .passes = {.verify = options.passes.verify}}));
   return programs;
+}
+
+absl::StatusOr<std::vector<Plan>> PlanRanks(const Programs& programs,
+                                            const EngineOptions& options) {
+  const Mesh& mesh = programs.step->mesh();
+  const bool all = mesh.size() <= kMaxLocalRanks;
+  std::vector<int> ranks(all ? mesh.size() : 1);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  if (!all && options.communicator != nullptr) ranks.push_back(options.communicator->rank());
+  const CpuDevice device(ThreadsOf(options, mesh));
+  std::vector<Plan> plans;
+  for (const int rank : ranks) {
+    WEFT_ASSIGN_OR_RETURN(
+        plans.emplace_back(),
+        PlanPrograms({programs.step.get(), programs.evaluate.get()}, rank, device));
+  }
+  if (all) WEFT_RETURN_IF_ERROR(CheckCollectivesMatch(plans));
+  return plans;
+}
+
+int ThreadsOf(const EngineOptions& options, const Mesh& mesh) {
+  return options.threads > 0 ? options.threads : ThreadsPerRank(RanksOnHost(options, mesh));
+}
+
+int64_t MemoryLimit(const EngineOptions& options, const Mesh& mesh) {
+  return options.memory_limit ? *options.memory_limit
+                              : AvailableMemoryBytes() / RanksOnHost(options, mesh);
 }
 
 }  // namespace weft

@@ -7,6 +7,8 @@ cc_library(
         "decoder.h",
         "gpt2.cc",
         "llama.cc",
+        "marks.cc",
+        "marks.h",
         "transformer.cc",
     ],
     hdrs = ["transformer.h"],

@@ -19,6 +19,16 @@ Tensor Decoder::Vector(const std::string& name, ShapeView factors, float initial
   return builder_.Parameter(name, F32(factors));
 }
 
+Tensor Decoder::Vocabulary(const std::string& name, std::optional<int64_t> zero_row) {
+  return marks_.Weight(
+      Matrix(name, {config_.vocab_size}, {config_.width}, config_.initializer_range, zero_row), 0,
+      marks_.units());
+}
+
+Tensor Decoder::Embed(Tensor vocabulary, Tensor tokens) const {
+  return marks_.BlockOutput(Embedding(vocabulary, tokens), marks_.units());
+}
+
 Tensor Decoder::Attend(int64_t layer, Tensor q, Tensor k, Tensor v, Tensor positions) {
   if (cache_length_) {
     k = Cached(absl::StrCat("keys.", layer), k, positions);
@@ -47,11 +57,8 @@ Tensor Decoder::Activate(Tensor x) const {
 }
 
 Tensor Decoder::Head(Tensor x, Tensor embedding) {
-  const Tensor weight = config_.tied_embeddings
-                            ? embedding
-                            : Matrix("lm_head.weight", {config_.vocab_size}, {config_.width},
-                                     config_.initializer_range);
-  return Product(x, weight, {.transpose_b = true});
+  const Tensor weight = config_.tied_embeddings ? embedding : Vocabulary("lm_head.weight");
+  return Product(marks_.BlockInput(x), weight, {.transpose_b = true});
 }
 
 }  // namespace weft

@@ -7,6 +7,7 @@
 
 #include "autograd/ir/builder.h"
 #include "trainer/hub/model_config.h"
+#include "trainer/models/marks.h"
 #include "trainer/models/transformer.h"
 
 namespace weft {
@@ -14,10 +15,18 @@ namespace weft {
 class Decoder {
  public:
   // With `cache_length`, attention reads and updates caches of that many positions.
-  Decoder(const ModelConfig& config, LanguageModel& model, std::optional<int64_t> cache_length)
-      : config_(config), model_(model), builder_(model.graph.get()), cache_length_(cache_length) {}
+  Decoder(const ModelConfig& config, const ModelLayout& layout, LanguageModel& model,
+          std::optional<int64_t> cache_length)
+      : config_(config),
+        marks_(config, layout),
+        model_(model),
+        builder_(model.graph.get()),
+        cache_length_(cache_length) {
+    model.graph->set_mesh(marks_.mesh());
+  }
 
   const ModelConfig& config() const { return config_; }
+  const Marks& marks() const { return marks_; }
   Builder& builder() { return builder_; }
 
   // A weight that Hugging Face stores as [rows, columns], each here given as its factors.
@@ -25,6 +34,10 @@ class Decoder {
                 std::optional<int64_t> zero_row = std::nullopt);
   // One that it stores with one axis.
   Tensor Vector(const std::string& name, ShapeView factors, float initial);
+
+  // The embedding or the head: a row for each token, split over tp.
+  Tensor Vocabulary(const std::string& name, std::optional<int64_t> zero_row = std::nullopt);
+  Tensor Embed(Tensor vocabulary, Tensor tokens) const;
 
   // On q[B, T, Hk, G, D], and k and v[B, T, Hk, D].
   Tensor Attend(int64_t layer, Tensor q, Tensor k, Tensor v, Tensor positions);
@@ -36,6 +49,7 @@ class Decoder {
   Tensor Cached(const std::string& name, Tensor newest, Tensor position);
 
   const ModelConfig& config_;
+  Marks marks_;
   LanguageModel& model_;
   Builder builder_;
   std::optional<int64_t> cache_length_;

@@ -9,19 +9,27 @@
 namespace weft {
 namespace {
 
-// GPT-2 stores these weights as (in, out).
-Tensor Linear(Decoder& decoder, const std::string& name, Tensor x, ShapeView in, ShapeView out,
-              double stddev) {
+// From the width to `out`, whose axis `split` tp divides by `cuts`. Weights are stored as (in,
+// out).
+Tensor LinearIn(Decoder& decoder, const std::string& name, Tensor x, ShapeView out, int split,
+                const Cuts& cuts) {
+  const ModelConfig& config = decoder.config();
+  const Tensor weight =
+      decoder.Matrix(name + ".weight", {config.width}, out, config.initializer_range);
   const Tensor y =
-      Product(x, decoder.Matrix(name + ".weight", in, out, stddev), {.contract = std::ssize(in)});
+      Product(decoder.marks().BlockInput(x), decoder.marks().Weight(weight, 1 + split, cuts), {});
   return y + decoder.Vector(name + ".bias", out, 0);
 }
 
-// What a block adds to the residual stream starts smaller in a deeper model.
-Tensor OutputLinear(Decoder& decoder, const std::string& name, Tensor x, ShapeView in) {
+// And back to the width. What a block adds to the residual stream starts smaller in a deeper model.
+Tensor LinearOut(Decoder& decoder, const std::string& name, Tensor x, ShapeView in,
+                 const Cuts& cuts) {
   const ModelConfig& config = decoder.config();
-  const double stddev = config.initializer_range / std::sqrt(2 * config.layers);
-  return Dropout(Linear(decoder, name, x, in, {config.width}, stddev), config.residual_dropout);
+  const Tensor weight = decoder.Matrix(name + ".weight", in, {config.width},
+                                       config.initializer_range / std::sqrt(2 * config.layers));
+  const Tensor y =
+      decoder.marks().BlockOutput(Product(x, weight, {.contract = std::ssize(in)}), cuts);
+  return Dropout(y + decoder.Vector(name + ".bias", {config.width}, 0), config.residual_dropout);
 }
 
 Tensor Norm(Decoder& decoder, const std::string& name, Tensor x) {
@@ -35,30 +43,29 @@ Tensor SelfAttention(Decoder& decoder, const std::string& name, int64_t layer, T
   const ModelConfig& config = decoder.config();
   const int64_t heads = config.heads;
   const int64_t lanes = config.head_dim;
-  const Tensor fused = Linear(decoder, name + ".c_attn", x, {config.width}, {3, heads, lanes},
-                              config.initializer_range);
+  const Cuts cuts = decoder.marks().key_heads();
+  const Tensor fused = LinearIn(decoder, name + ".c_attn", x, {3, heads, lanes}, 1, cuts);
   std::vector<Tensor> qkv = Split(fused, 2, {1, 1, 1});
   for (Tensor& part : qkv) part = Reshape(part, {x.dim(0), x.dim(1), heads, lanes});
   const Tensor attended = decoder.Attend(layer, Unsqueeze(qkv[0], 3), qkv[1], qkv[2], positions);
-  return OutputLinear(decoder, name + ".c_proj", attended, {heads, 1, lanes});
+  return LinearOut(decoder, name + ".c_proj", attended, {heads, 1, lanes}, cuts);
 }
 
 Tensor Mlp(Decoder& decoder, const std::string& name, Tensor x) {
   const ModelConfig& config = decoder.config();
-  const Tensor hidden = Linear(decoder, name + ".c_fc", x, {config.width}, {config.mlp_width},
-                               config.initializer_range);
-  return OutputLinear(decoder, name + ".c_proj", decoder.Activate(hidden), {config.mlp_width});
+  const Cuts units = decoder.marks().units();
+  const Tensor hidden = LinearIn(decoder, name + ".c_fc", x, {config.mlp_width}, 0, units);
+  return LinearOut(decoder, name + ".c_proj", decoder.Activate(hidden), {config.mlp_width}, units);
 }
 
 }  // namespace
 
 Tensor Gpt2(Decoder& decoder, Tensor tokens, Tensor positions) {
   const ModelConfig& config = decoder.config();
-  const Tensor words = decoder.Matrix("transformer.wte.weight", {config.vocab_size}, {config.width},
-                                      config.initializer_range);
+  const Tensor words = decoder.Vocabulary("transformer.wte.weight");
   const Tensor places = decoder.Matrix("transformer.wpe.weight", {config.max_positions},
                                        {config.width}, config.initializer_range);
-  const Tensor embedded = Embedding(words, tokens);
+  const Tensor embedded = decoder.marks().Residual(decoder.Embed(words, tokens));
   Tensor x = Dropout(embedded + Embedding(places, positions), config.embedding_dropout);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const std::string name = absl::StrCat("transformer.h.", layer);

@@ -19,13 +19,29 @@ Positions WithAngles(const ModelConfig& config, Tensor indices) {
           Sin(angles) * config.rotary_attention_scaling};
 }
 
-// Weights are stored as (out, in).
-Tensor Linear(Decoder& decoder, const std::string& name, Tensor x, ShapeView in, ShapeView out,
-              bool bias) {
-  const Tensor weight =
-      decoder.Matrix(name + ".weight", out, in, decoder.config().initializer_range);
-  const Tensor y = Product(x, weight, {.contract = std::ssize(in), .transpose_b = true});
+Tensor WithBias(Decoder& decoder, const std::string& name, Tensor y, ShapeView out, bool bias) {
   return bias ? y + decoder.Vector(name + ".bias", out, 0) : y;
+}
+
+// From the width to `out`, which tp divides by `cuts`. Weights are stored as (out, in).
+Tensor LinearIn(Decoder& decoder, const std::string& name, Tensor x, ShapeView out,
+                const Cuts& cuts, bool bias) {
+  const ModelConfig& config = decoder.config();
+  const Tensor weight =
+      decoder.Matrix(name + ".weight", out, {config.width}, config.initializer_range);
+  return WithBias(decoder, name,
+                  Product(x, decoder.marks().Weight(weight, 0, cuts), {.transpose_b = true}), out,
+                  bias);
+}
+
+// And back to the width.
+Tensor LinearOut(Decoder& decoder, const std::string& name, Tensor x, ShapeView in,
+                 const Cuts& cuts, bool bias) {
+  const ModelConfig& config = decoder.config();
+  const Tensor weight =
+      decoder.Matrix(name + ".weight", {config.width}, in, config.initializer_range);
+  const Tensor y = Product(x, weight, {.contract = std::ssize(in), .transpose_b = true});
+  return WithBias(decoder, name, decoder.marks().BlockOutput(y, cuts), {config.width}, bias);
 }
 
 Tensor Norm(Decoder& decoder, const std::string& name, Tensor x) {
@@ -38,37 +54,42 @@ Tensor SelfAttention(Decoder& decoder, const std::string& name, int64_t layer, T
   const ModelConfig& config = decoder.config();
   const Shape query_heads = {config.kv_heads, config.heads / config.kv_heads, config.head_dim};
   const Shape key_heads = {config.kv_heads, config.head_dim};
-  const auto project = [&](const char* which, ShapeView heads) {
-    return Linear(decoder, name + which, x, {config.width}, heads, config.qkv_bias);
+  const Marks& marks = decoder.marks();
+  x = marks.BlockInput(x);
+  const auto project = [&](const char* which, ShapeView heads, const Cuts& cuts) {
+    return LinearIn(decoder, name + which, x, heads, cuts, config.qkv_bias);
   };
-  const Tensor q = Rotary(project(".q_proj", query_heads), positions.cos, positions.sin);
-  const Tensor k = Rotary(project(".k_proj", key_heads), positions.cos, positions.sin);
-  const Tensor attended =
-      decoder.Attend(layer, q, k, project(".v_proj", key_heads), positions.indices);
-  return Linear(decoder, name + ".o_proj", attended, query_heads, {config.width},
-                config.attention_output_bias);
+  const Tensor q =
+      Rotary(project(".q_proj", query_heads, marks.query_heads()), positions.cos, positions.sin);
+  const Tensor k =
+      Rotary(project(".k_proj", key_heads, marks.key_heads()), positions.cos, positions.sin);
+  const Tensor v = project(".v_proj", key_heads, marks.key_heads());
+  const Tensor attended = decoder.Attend(layer, q, k, v, positions.indices);
+  return LinearOut(decoder, name + ".o_proj", attended, query_heads, marks.query_heads(),
+                   config.attention_output_bias);
 }
 
 Tensor Mlp(Decoder& decoder, const std::string& name, Tensor x) {
   const ModelConfig& config = decoder.config();
+  const Cuts units = decoder.marks().units();
+  x = decoder.marks().BlockInput(x);
   const Tensor gate =
-      Linear(decoder, name + ".gate_proj", x, {config.width}, {config.mlp_width}, config.mlp_bias);
+      LinearIn(decoder, name + ".gate_proj", x, {config.mlp_width}, units, config.mlp_bias);
   const Tensor up =
-      Linear(decoder, name + ".up_proj", x, {config.width}, {config.mlp_width}, config.mlp_bias);
+      LinearIn(decoder, name + ".up_proj", x, {config.mlp_width}, units, config.mlp_bias);
   const Tensor hidden = config.activation == ModelConfig::Activation::kSilu
                             ? SwiGlu(gate, up)
                             : decoder.Activate(gate) * up;
-  return Linear(decoder, name + ".down_proj", hidden, {config.mlp_width}, {config.width},
-                config.mlp_bias);
+  return LinearOut(decoder, name + ".down_proj", hidden, {config.mlp_width}, units,
+                   config.mlp_bias);
 }
 
 }  // namespace
 
 Tensor Llama(Decoder& decoder, Tensor tokens, Tensor positions) {
   const ModelConfig& config = decoder.config();
-  const Tensor words = decoder.Matrix("model.embed_tokens.weight", {config.vocab_size},
-                                      {config.width}, config.initializer_range, config.pad_token);
-  Tensor x = Embedding(words, tokens);
+  const Tensor words = decoder.Vocabulary("model.embed_tokens.weight", config.pad_token);
+  Tensor x = decoder.marks().Residual(decoder.Embed(words, tokens));
   if (config.pad_token) {
     x = Where(Unsqueeze(Equal(tokens, ScalarLike(tokens, *config.pad_token)), -1), StopGradient(x),
               x);

@@ -15,16 +15,19 @@ Tensor Logits(Decoder& decoder, Tensor tokens, Tensor positions) {
 }  // namespace
 
 absl::StatusOr<LanguageModel> BuildTrainingModel(const ModelConfig& config, int64_t batch,
-                                                 int64_t seq_len) {
+                                                 int64_t seq_len, const ModelLayout& layout) {
   if (config.family == ModelConfig::Family::kGpt2 && seq_len > config.max_positions) {
     return InvalidArgument("train.seq_len is ", seq_len, ", but the model has only ",
                            config.max_positions, " positions (n_positions)");
   }
   LanguageModel model = {std::make_unique<Graph>()};
-  Decoder decoder(config, model, std::nullopt);
+  Decoder decoder(config, layout, model, std::nullopt);
+  WEFT_RETURN_IF_ERROR(model.graph->mesh().Validate());
   Builder& builder = decoder.builder();
-  const Tensor tokens = builder.Input(std::string(LanguageModel::kTokens), I32({batch, seq_len}));
-  const Tensor targets = builder.Input(std::string(LanguageModel::kTargets), I32({batch, seq_len}));
+  const Tensor tokens = decoder.marks().Batch(
+      builder.Input(std::string(LanguageModel::kTokens), I32({batch, seq_len})));
+  const Tensor targets = decoder.marks().Batch(
+      builder.Input(std::string(LanguageModel::kTargets), I32({batch, seq_len})));
   builder.Output(std::string(LanguageModel::kLoss),
                  CrossEntropy(Logits(decoder, tokens, Iota(builder, seq_len)), targets));
   WEFT_RETURN_IF_ERROR(builder.status());
@@ -36,7 +39,7 @@ absl::StatusOr<LanguageModel> BuildDecodingModel(const ModelConfig& config, int6
   without_dropout.embedding_dropout = without_dropout.attention_dropout =
       without_dropout.residual_dropout = 0;
   LanguageModel model = {std::make_unique<Graph>()};
-  Decoder decoder(without_dropout, model, context);
+  Decoder decoder(without_dropout, {}, model, context);
   Builder& builder = decoder.builder();
   const Tensor token = builder.Input(std::string(LanguageModel::kTokens), I32({1, 1}));
   const Tensor position = builder.Input(std::string(LanguageModel::kPosition), I32({1}));

@@ -37,9 +37,18 @@ struct LanguageModel {
   std::map<std::string, WeightInfo, std::less<>> weights;
 };
 
-// Tokens and targets to the mean loss.
+// How many ranks share the batch, the sequence, and each layer's heads and hidden units.
+struct ModelLayout {
+  int64_t dp = 1;
+  int64_t cp = 1;
+  int64_t tp = 1;
+  // Between a layer's blocks, split the sequence over tp too.
+  bool sequence_parallel = false;
+};
+
+// Tokens and targets to the mean loss, on a mesh with the axes dp, cp and tp.
 absl::StatusOr<LanguageModel> BuildTrainingModel(const ModelConfig& config, int64_t batch,
-                                                 int64_t seq_len);
+                                                 int64_t seq_len, const ModelLayout& layout = {});
 
 // One token at a position below `context` to the next one's logits. Keys and values of earlier
 // positions are state, which each step updates.

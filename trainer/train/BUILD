@@ -1,30 +1,73 @@
 package(default_visibility = ["//trainer:__subpackages__"])
 
 cc_library(
-    name = "train",
-    srcs = [
-        "job.cc",
-        "progress.cc",
-        "progress.h",
-        "run_folder.cc",
-        "run_folder.h",
-        "train.cc",
-    ],
-    hdrs = [
-        "job.h",
-        "train.h",
-    ],
+    name = "job",
+    srcs = ["job.cc"],
+    hdrs = ["job.h"],
     deps = [
         "//autograd/base",
         "//third_party:absl",
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
-        "//trainer/engine:host",
         "//trainer/hub:model_folder",
-        "//trainer/io:file",
-        "//trainer/io:json",
         "//trainer/models:transformer",
         "//trainer/models:weights",
+    ],
+)
+
+cc_library(
+    name = "train",
+    srcs = [
+        "progress.cc",
+        "progress.h",
+        "run_folder.cc",
+        "run_folder.h",
+        "train.cc",
+    ],
+    hdrs = ["train.h"],
+    deps = [
+        ":job",
+        "//autograd/base",
+        "//third_party:absl",
+        "//trainer/config",
+        "//trainer/data",
+        "//trainer/engine:host",
+        "//trainer/io:file",
+        "//trainer/io:json",
+        "//trainer/models:weights",
+    ],
+)
+
+cc_library(
+    name = "plan_report",
+    srcs = ["plan_report.cc"],
+    hdrs = ["plan_report.h"],
+    deps = [
+        ":job",
+        "//autograd/base",
+        "//runtime/plan",
+        "//third_party:absl",
+        "//trainer/config",
+        "//trainer/engine",
+        "//trainer/io:json",
+    ],
+)
+
+cc_library(
+    name = "verify",
+    srcs = ["verify.cc"],
+    hdrs = ["verify.h"],
+    deps = [
+        ":job",
+        "//autograd/analysis",
+        "//autograd/base",
+        "//autograd/ops",
+        "//autograd/reference",
+        "//third_party:absl",
+        "//trainer/config",
+        "//trainer/engine",
+        "//trainer/engine:compile",
+        "//trainer/engine:host",
     ],
 )

@@ -9,13 +9,18 @@
 namespace weft {
 namespace {
 
-absl::StatusOr<Mesh> MeshOf(const RunConfig::Parallel& parallel, int launched_ranks) {
-  const int dp = parallel.dp.value_or(std::max(launched_ranks, 1));
-  if (launched_ranks > 0 && dp != launched_ranks) {
+absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int launched_ranks) {
+  ModelLayout layout = {
+      .cp = parallel.cp, .tp = parallel.tp, .sequence_parallel = parallel.sequence_parallel};
+  const int64_t replica = layout.cp * layout.tp;
+  layout.dp = parallel.dp.value_or(std::max<int64_t>(launched_ranks / replica, 1));
+  if (launched_ranks > 0 &&
+      (launched_ranks % replica != 0 || launched_ranks / replica != layout.dp)) {
     return InvalidArgument("the launcher started ", launched_ranks,
-                           " ranks, but parallel.dp = ", dp, " makes ", dp);
+                           " ranks, which is not parallel.dp * tp * cp = ", layout.dp, " * ",
+                           layout.tp, " * ", layout.cp);
   }
-  return Mesh({{std::string(kDataAxis), dp}});
+  return layout;
 }
 
 absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const LanguageModel& model) {
@@ -36,21 +41,19 @@ absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const LanguageM
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks) {
-  WEFT_ASSIGN_OR_RETURN(const Mesh mesh, MeshOf(config.parallel, launched_ranks));
+  WEFT_ASSIGN_OR_RETURN(const ModelLayout layout, LayoutOf(config.parallel, launched_ranks));
   WEFT_ASSIGN_OR_RETURN(
       ModelFolder folder,
       ModelFolder::Open(config.model.path, config.model.init == RunConfig::Model::Init::kRandom));
   absl::StatusOr<LanguageModel> model =
-      BuildTrainingModel(folder.config(), config.train.batch, config.train.seq_len);
+      BuildTrainingModel(folder.config(), config.train.batch, config.train.seq_len, layout);
   WEFT_RETURN_IF_ERROR(WithContext(model.status(), folder.path()));
   auto job = std::make_unique<Job>(Job{std::move(folder), *std::move(model)});
 
   EngineOptions& options = job->options;
-  options.mesh = mesh;
   // Any beyond one for each of a replica's sequences would be empty.
-  const int64_t dp = mesh.axes()[*mesh.FindAxis(kDataAxis)].size;
-  options.microbatches = static_cast<int>(
-      std::min<int64_t>(config.train.microbatches, (config.train.batch + dp - 1) / dp));
+  options.microbatches = static_cast<int>(std::min<int64_t>(
+      config.train.microbatches, (config.train.batch + layout.dp - 1) / layout.dp));
   options.seed = config.train.seed;
   options.threads = config.train.threads;
   options.memory_limit = config.train.memory_limit;
@@ -59,6 +62,19 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int lau
   WEFT_ASSIGN_OR_RETURN(options.initializer,
                         WeightInitializer(job->model, job->folder, options.seed));
   return job;
+}
+
+absl::StatusOr<Dataset> OpenData(const RunConfig& config, const Job& job) {
+  const ModelFolder& folder = job.folder;
+  const std::vector<int32_t>& eos = folder.config().eos_tokens;
+  return Dataset::Open({.files = config.data.train,
+                        .seq_len = config.train.seq_len,
+                        .vocab_size = folder.config().vocab_size,
+                        .shuffle = config.data.shuffle,
+                        .seed = static_cast<uint64_t>(config.train.seed),
+                        .overflow = config.data.overflow,
+                        .has_tokenizer = folder.has_tokenizer(),
+                        .eos_token = eos.empty() ? std::nullopt : std::optional(eos.front())});
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
+#include "trainer/data/dataset.h"
 #include "trainer/engine/engine.h"
 #include "trainer/hub/model_folder.h"
 #include "trainer/models/transformer.h"
@@ -21,5 +22,7 @@ struct Job {
 // Reads the model's folder but none of its weights. `launched_ranks` is the number of processes
 // under a launcher, which the layout must fill, and otherwise 0.
 absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks);
+
+absl::StatusOr<Dataset> OpenData(const RunConfig& config, const Job& job);
 
 }  // namespace weft

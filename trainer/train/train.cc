@@ -20,18 +20,6 @@ namespace {
 // checked as they are read.
 constexpr int64_t kTokensCheckedEarly = 100'000'000;
 
-absl::StatusOr<Dataset> OpenData(const RunConfig& config, const ModelFolder& folder) {
-  const std::vector<int32_t>& eos = folder.config().eos_tokens;
-  return Dataset::Open({.files = config.data.train,
-                        .seq_len = config.train.seq_len,
-                        .vocab_size = folder.config().vocab_size,
-                        .shuffle = config.data.shuffle,
-                        .seed = static_cast<uint64_t>(config.train.seed),
-                        .overflow = config.data.overflow,
-                        .has_tokenizer = folder.has_tokenizer(),
-                        .eos_token = eos.empty() ? std::nullopt : std::optional(eos.front())});
-}
-
 class Trainer {
  public:
   Trainer(const RunConfig& config, const Job& job, const Dataset& data,
@@ -75,7 +63,7 @@ class Trainer {
     out << "model: " << parameters << " parameters, "
         << (job_.folder.has_weights() ? "from " : "random, shaped by ") << job_.folder.path()
         << "\ndata: " << data_.num_sequences() << " sequences of " << config_.train.seq_len
-        << " tokens\nmesh: " << job_.options.mesh->ToString() << ", "
+        << " tokens\nmesh: " << job_.model.graph->mesh().ToString() << ", "
         << BytesToString(engine_->planned_bytes()) << " a rank\n";
     if (data_.num_long_rows() > 0) {
       out << "warning: " << data_.num_long_rows() << " rows longer than train.seq_len were "
@@ -146,7 +134,7 @@ class Trainer {
 }  // namespace
 
 absl::Status Train(const RunConfig& config, const Job& job, const TrainReporting& reporting) {
-  WEFT_ASSIGN_OR_RETURN(const Dataset data, OpenData(config, job.folder));
+  WEFT_ASSIGN_OR_RETURN(const Dataset data, OpenData(config, job));
   return Trainer(config, job, data, reporting).Run();
 }
 

@@ -7,11 +7,13 @@ cc_library(
         "copies.cc",
         "elementwise.cc",
         "embedding.cc",
+        "foreach.cc",
         "losses.cc",
         "matmul.cc",
         "norms.cc",
         "reductions.cc",
         "sources.cc",
+        "tensor_list.h",
         "updates.cc",
     ],
     # Setting errno keeps loops with square roots from being vectorised.

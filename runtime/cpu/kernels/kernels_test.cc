@@ -181,7 +181,7 @@ INSTANTIATE_TEST_SUITE_P(More, KernelTest, testing::ValuesIn(kMoreCases),
 TEST(Kernels, RunInBF16) {
   for (OpCase op_case : OpCases()) {
     // Optimizers take only float32.
-    if (op_case.name == "sgd" || op_case.name == "adamw") continue;
+    if (op_case.name == "sgd" || op_case.name == "adamw" || op_case.name == "amsgrad") continue;
     absl::StrReplaceAll({{"f32", "bf16"}, {"shape=[3,1])", "shape=[3,1], dtype=bf16)"}},
                         &op_case.text);
     const auto graph = ForCpu(op_case);
@@ -205,7 +205,8 @@ TEST(Kernels, FusedOpsAreNotDecomposed) {
       if (!HasCpuKernel(node) && !inner_softmax) decomposed.insert(node.op().name);
     }
   }
-  EXPECT_THAT(decomposed, testing::ElementsAre("nll_loss", "select", "stack", "while"));
+  EXPECT_THAT(decomposed, testing::ElementsAre("array_read", "array_write", "nll_loss",
+                                               "nll_loss_grad", "select", "stack", "while"));
 }
 
 Literals RunOnCpu(std::string text, const Literals& inputs, int threads = 1) {

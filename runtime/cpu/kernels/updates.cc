@@ -1,38 +1,14 @@
 // Optimizer steps. All the tensors of a list are updated in one parallel region.
-#include <algorithm>
-#include <vector>
+#include <array>
+#include <cmath>
 
 #include "runtime/cpu/kernel.h"
-#include "runtime/cpu/loops.h"
+#include "runtime/cpu/kernels/tensor_list.h"
 #include "runtime/cpu/math/elementwise.h"
 #include "runtime/cpu/math/optimizer.h"
 
 namespace weft {
 namespace {
-
-// The first `count` results, as if they lay end to end.
-class TensorList {
- public:
-  TensorList(const KernelSetup& setup, int count) {
-    for (int i = 0; i < count; ++i) starts_.push_back(starts_.back() + setup.result(i).size());
-  }
-
-  void ForEachSpan(
-      ThreadPool& pool,
-      absl::FunctionRef<void(size_t tensor, int64_t first, int64_t length)> visit) const {
-    pool.ParallelFor(starts_.back(), kThreadGrain, [&](int64_t begin, int64_t end) {
-      size_t tensor = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1;
-      for (; begin < end; ++tensor) {
-        const int64_t length = std::min(end, starts_[tensor + 1]) - begin;
-        visit(tensor, begin - starts_[tensor], length);
-        begin += length;
-      }
-    });
-  }
-
- private:
-  std::vector<int64_t> starts_ = {0};
-};
 
 Kernel PrepareSumSquares(const KernelSetup& setup) {
   return Kernel([count = setup.operand(0).size()](const KernelCall& call) {
@@ -57,9 +33,31 @@ Kernel PrepareSgd(const KernelSetup& setup) {
   });
 }
 
+// `in` and `out` give the spans of the node's lists of operands and results.
+void AmsGrad(const AdamWStep& step, int64_t length, absl::FunctionRef<const float*(size_t)> in,
+             absl::FunctionRef<float*(size_t)> out) {
+  const double rate = step.learning_rate / (1 - std::pow(step.beta1, step.step));
+  const double variance_bias = 1 - std::pow(step.beta2, step.step);
+  const double decay = 1 - step.learning_rate * step.weight_decay;
+  const std::array read = {in(0), in(1), in(2), in(3), in(4)};
+  const std::array write = {out(0), out(1), out(2), out(3)};
+  for (int64_t i = 0; i < length; ++i) {
+    const double gradient = read[1][i] * step.gradient_scale;
+    const double mean = std::lerp(gradient, double{read[2][i]}, step.beta1);
+    const double variance = std::lerp(gradient * gradient, double{read[3][i]}, step.beta2);
+    const double largest = Combine(Reduction::kMax, read[4][i], variance);
+    const double weight =
+        read[0][i] * decay - rate * mean / (std::sqrt(largest / variance_bias) + step.epsilon);
+    const std::array updated = {weight, mean, variance, largest};
+    for (size_t list = 0; list < write.size(); ++list)
+      write[list][i] = static_cast<float>(updated[list]);
+  }
+}
+
 Kernel PrepareAdamW(const KernelSetup& setup) {
   constexpr int kScalars = 3;
-  const int count = setup.node.num_results() / 3;
+  const bool amsgrad = setup.node.attr<bool>("amsgrad");
+  const int count = setup.node.num_results() / (amsgrad ? 4 : 3);
   const AdamWStep settings = {.beta1 = setup.node.attr<double>("beta1"),
                               .beta2 = setup.node.attr<double>("beta2"),
                               .epsilon = setup.node.attr<double>("eps"),
@@ -74,6 +72,7 @@ Kernel PrepareAdamW(const KernelSetup& setup) {
         return call.operand(kScalars + (list * count) + tensor) + first;
       };
       const auto out = [&](size_t list) { return call.result((list * count) + tensor) + first; };
+      if (amsgrad) return AmsGrad(step, length, in, out);
       AdamW(step, length, /*gradient=*/in(1), /*weight=*/in(0), in(2), in(3), out(0), out(1),
             out(2));
     });

@@ -1,0 +1,83 @@
+#include "autograd/ops/foreach.h"
+
+#include <algorithm>
+#include <array>
+
+#include "autograd/ops/support.h"
+
+namespace weft {
+namespace {
+
+// The length is an attribute, so that a wrong number of lists is refused even where it divides
+// the operands evenly.
+ResultTypes InferLists(const Node& node, int lists) {
+  const int64_t length = node.attr<int64_t>("length");
+  if (length < 1 || length > node.num_operands() || length * lists != node.num_operands()) {
+    return InvalidArgument("it takes ", lists, " lists of length ", length);
+  }
+  Types results;
+  for (int i = 0; i < node.num_operands(); ++i) {
+    WEFT_RETURN_IF_ERROR(ExpectFloat(node, i));
+    if (i < length) results.push_back(node.operand(i)->type());
+    WEFT_RETURN_IF_ERROR(ExpectType(node, i, results[i % length]));
+  }
+  return results;
+}
+
+// `apply` gets one tensor of each list.
+OpRegistration Register(std::string_view name, int lists,
+                        Tensor (*apply)(Operands x, double scalar)) {
+  return OpRegistration({
+      .name = absl::StrCat("foreach_", name),
+      .min_operands = lists,
+      .max_operands = OpDef::kAny,
+      .attributes = {Required<int64_t>("length"), {"scalar", 1.0}},
+      .infer = [=](const Node& node) { return InferLists(node, lists); },
+      .decompose =
+          [=](Builder&, const Node& node, Operands all) {
+            const size_t length = all.size() / lists;
+            Tensors results;
+            for (size_t position = 0; position < length; ++position) {
+              Tensors x;
+              for (size_t i = position; i < all.size(); i += length) x.push_back(all[i]);
+              results.push_back(apply(x, node.attr<double>("scalar")));
+            }
+            return results;
+          },
+      .overwrites = [](const Node&, int result) { return std::vector{result}; },
+  });
+}
+
+const std::array kOps = {
+    Register("neg", 1, [](Operands x, double) { return -x[0]; }),
+    Register("reciprocal", 1, [](Operands x, double) { return Reciprocal(x[0]); }),
+    Register("sqrt", 1, [](Operands x, double) { return Sqrt(x[0]); }),
+    Register("add", 2, [](Operands x, double) { return x[0] + x[1]; }),
+    Register("sub", 2, [](Operands x, double) { return x[0] - x[1]; }),
+    Register("mul", 2, [](Operands x, double) { return x[0] * x[1]; }),
+    Register("div", 2, [](Operands x, double) { return x[0] / x[1]; }),
+    Register("add_scalar", 1, [](Operands x, double s) { return x[0] + s; }),
+    Register("sub_scalar", 1, [](Operands x, double s) { return x[0] - s; }),
+    Register("mul_scalar", 1, [](Operands x, double s) { return x[0] * s; }),
+    Register("div_scalar", 1, [](Operands x, double s) { return x[0] / s; }),
+    Register("addcmul", 3, [](Operands x, double s) { return x[0] + x[1] * x[2] * s; }),
+    Register("addcdiv", 3, [](Operands x, double s) { return x[0] + x[1] / x[2] * s; }),
+    Register("scalar_pow", 1, [](Operands x, double s) { return Pow(ScalarLike(x[0], s), x[0]); }),
+};
+
+}  // namespace
+
+Tensors ForEach(std::string_view op, const std::vector<Tensors>& lists, double scalar) {
+  const std::string name = absl::StrCat("foreach_", op);
+  Tensors operands;
+  for (const Tensors& list : lists) operands.insert(operands.end(), list.begin(), list.end());
+  Builder& builder = operands.at(0).builder();
+  const size_t length = lists[0].size();
+  if (std::ranges::any_of(lists, [&](const Tensors& list) { return list.size() != length; })) {
+    builder.Fail(InvalidArgument(name, ": its lists differ in length"));
+  }
+  return builder.MultiOp(name, operands,
+                         {{"length", static_cast<int64_t>(length)}, {"scalar", scalar}}, length);
+}
+
+}  // namespace weft

@@ -1,0 +1,61 @@
+// Ops that leave a value as it is, and only say something about it.
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "autograd/ops/support.h"
+
+namespace weft {
+namespace {
+
+Tensor Marked(std::string_view op, Tensor x, const Layout& layout) {
+  if (x.value() == nullptr) return x;
+  if (const absl::Status status = layout.Validate(x.rank()); !status.ok()) {
+    return x.builder().Fail(WithContext(status, absl::StrCat("the mark on ", x.type().ToString())));
+  }
+  const Tensor marked = op.empty() ? x : x.builder().Op(op, {x});
+  if (marked.value() != nullptr) marked.value()->set_layout(layout);
+  return marked;
+}
+
+OpRegistration Register(std::string name, void (*gradient)(GradientCall&)) {
+  return OpRegistration({.name = std::move(name),
+                         .min_operands = 1,
+                         .infer = SameAsFirst,
+                         .reference = CopyFirst,
+                         .gradient = gradient,
+                         .elementwise = true,
+                         .view = true});
+}
+
+const std::array kOps = {
+    Register("identity",
+             [](GradientCall& call) {
+               const std::optional<Layout>& mark = call.node().result()->layout();
+               call.Give(0, [&] {
+                 return mark ? Marked("identity", call.incoming(), mark->Reduced())
+                             : call.incoming();
+               });
+             }),
+    Register("reshard", [](GradientCall& call) { call.Give(0, [&] { return call.incoming(); }); }),
+    Register("stop_gradient", [](GradientCall&) {}),
+};
+
+}  // namespace
+
+Tensor StopGradient(Tensor x) { return x.builder().Op("stop_gradient", {x}); }
+
+Tensor Mark(Tensor x, const Layout& layout) {
+  const bool unmarked_input =
+      x.value() != nullptr && x.value()->producer() == nullptr && !x.value()->layout();
+  return Marked(unmarked_input ? "" : "identity", x, layout);
+}
+
+Tensor Reshard(Tensor x, const Layout& layout) { return Marked("reshard", x, layout); }
+
+Tensor MarkOperand(Tensor x, const Layout& layout) {
+  return Marked(x.value() != nullptr && x.value()->persistent() ? "identity" : "reshard", x,
+                layout);
+}
+
+}  // namespace weft

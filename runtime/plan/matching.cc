@@ -1,0 +1,132 @@
+#include "runtime/plan/matching.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "autograd/base/status.h"
+
+namespace weft {
+namespace {
+
+// Nodes of different graphs match if they move the same thing in the same way.
+bool SameCall(const Node& a, const Node& b) {
+  return &a == &b || (&a.op() == &b.op() && a.operand(0)->type() == b.operand(0)->type() &&
+                      a.operand(0)->layout() == b.operand(0)->layout() &&
+                      a.result()->layout() == b.result()->layout());
+}
+
+class Rehearsal {
+ public:
+  Rehearsal(absl::Span<const Plan> plans, size_t program)
+      : plans_(plans), program_(program), ranks_(plans.size()) {
+    for (size_t rank = 0; rank < plans.size(); ++rank) {
+      ranks_[rank].recorded.resize(plans[rank].programs[program].events);
+      runnable_.push_back(static_cast<int>(rank));
+    }
+  }
+
+  absl::Status Run() {
+    while (!runnable_.empty()) {
+      const int rank = runnable_.back();
+      runnable_.pop_back();
+      while (AdvanceAlone(rank, kComputeStream) + AdvanceAlone(rank, kCommunicationStream) > 0) {
+      }
+      for (const Stream stream : {kComputeStream, kCommunicationStream})
+        WEFT_RETURN_IF_ERROR(TryCollective(rank, stream));
+    }
+    std::vector<std::string> stuck;
+    for (int rank = 0; rank < std::ssize(ranks_) && stuck.size() < kMaxNamed; ++rank) {
+      for (const Stream stream : {kComputeStream, kCommunicationStream}) {
+        if (const LaunchKernel* call = PendingCall(rank, stream))
+          stuck.push_back(Describe(rank, *call));
+      }
+    }
+    if (stuck.empty()) return absl::OkStatus();
+    return absl::InternalError(absl::StrCat("the ranks would hang: ", absl::StrJoin(stuck, "; ")));
+  }
+
+ private:
+  static constexpr size_t kMaxNamed = 4;
+
+  struct Progress {
+    std::array<size_t, kNumStreams> next = {};
+    std::vector<bool> recorded;
+  };
+
+  const Instruction* Next(int rank, Stream stream) const {
+    const std::vector<Instruction>& list = plans_[rank].programs[program_].streams[stream];
+    const size_t next = ranks_[rank].next[stream];
+    return next < list.size() ? &list[next] : nullptr;
+  }
+
+  const LaunchKernel* PendingCall(int rank, Stream stream) const {
+    const auto* launch = std::get_if<LaunchKernel>(Next(rank, stream));
+    return launch != nullptr && launch->channel != LaunchKernel::kNoChannel ? launch : nullptr;
+  }
+
+  const std::vector<int>& Members(int rank, const LaunchKernel& call) const {
+    return plans_[rank].channels[call.channel].ranks;
+  }
+
+  std::string Describe(int rank, const LaunchKernel& call) const {
+    return absl::StrCat("rank ", rank, " is in ", call.node->Describe(), " with ranks ",
+                        absl::StrJoin(Members(rank, call), ","));
+  }
+
+  // Runs what needs no other rank, and returns how many instructions that was.
+  int64_t AdvanceAlone(int rank, Stream stream) {
+    Progress& progress = ranks_[rank];
+    for (int64_t count = 0;; ++count, ++progress.next[stream]) {
+      const Instruction* next = Next(rank, stream);
+      if (next == nullptr || PendingCall(rank, stream) != nullptr) return count;
+      if (const auto* await = std::get_if<AwaitEvent>(next);
+          await != nullptr && !progress.recorded[await->event])
+        return count;
+      if (const auto* record = std::get_if<RecordEvent>(next))
+        progress.recorded[record->event] = true;
+    }
+  }
+
+  absl::Status TryCollective(int rank, Stream stream) {
+    const LaunchKernel* call = PendingCall(rank, stream);
+    if (call == nullptr) return absl::OkStatus();
+    const std::vector<int>& members = Members(rank, *call);
+    const auto has_joined = [&](int member) {
+      const LaunchKernel* theirs =
+          member < std::ssize(ranks_) ? PendingCall(member, stream) : nullptr;
+      return theirs != nullptr && Members(member, *theirs) == members;
+    };
+    if (!std::ranges::all_of(members, has_joined)) return absl::OkStatus();
+    for (const int member : members) {
+      const LaunchKernel& theirs = *PendingCall(member, stream);
+      if (!SameCall(*call->node, *theirs.node)) {
+        return absl::InternalError(absl::StrCat("collectives do not match: ", Describe(rank, *call),
+                                                ", but ", Describe(member, theirs)));
+      }
+      ++ranks_[member].next[stream];
+      runnable_.push_back(member);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Span<const Plan> plans_;
+  size_t program_;
+  std::vector<Progress> ranks_;
+  std::vector<int> runnable_;
+};
+
+}  // namespace
+
+absl::Status CheckCollectivesMatch(absl::Span<const Plan> plans) {
+  for (size_t program = 0; !plans.empty() && program < plans[0].programs.size(); ++program) {
+    WEFT_RETURN_IF_ERROR(Rehearsal(plans, program).Run());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft

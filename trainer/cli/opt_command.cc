@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <iostream>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "autograd/base/status.h"
+#include "autograd/passes/cleanup.h"
+#include "autograd/text/text.h"
+#include "sharding/stages.h"
+#include "trainer/cli/arguments.h"
+#include "trainer/cli/commands.h"
+#include "trainer/cli/printable.h"
+#include "trainer/engine/compile.h"
+#include "trainer/io/path.h"
+#include "trainer/io/text.h"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kMaxMicrobatches = 1 << 16;
+
+absl::StatusOr<std::vector<Pass>> ChoosePasses(std::string_view names,
+                                               const CompileOptions& options) {
+  const std::vector<Pass> lowering = LoweringPasses(options);
+  std::vector<Pass> known = {{"differentiate",
+                              [](Graph& graph) -> absl::StatusOr<bool> {
+                                WEFT_RETURN_IF_ERROR(AddTrainingStep(graph, {.clip_norm = 1}));
+                                return true;
+                              }},
+                             DisableDropoutPass(),
+                             StageCompletionPass()};
+  for (const Pass& pass : lowering) {
+    if (std::ranges::count(known, pass.name, &Pass::name) == 0) known.push_back(pass);
+  }
+  std::vector<Pass> chosen;
+  for (const std::string_view name :
+       absl::StrSplit(names, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    if (name == "all") {
+      chosen.insert(chosen.end(), lowering.begin(), lowering.end());
+    } else if (const auto found = std::ranges::find(known, name, &Pass::name);
+               found != known.end()) {
+      chosen.push_back(*found);
+    } else {
+      const auto format = [](std::string* out, const Pass& pass) { *out += pass.name; };
+      return InvalidArgument("--passes: there is no pass named ", name, "; there are ",
+                             absl::StrJoin(known, ", ", format), " and all");
+    }
+  }
+  return chosen;
+}
+
+absl::StatusOr<std::string> NotesOn(const ShardingNotes& notes, std::string_view name) {
+  absl::ConsumePrefix(&name, "%");
+  std::string text;
+  for (const auto& [value, lines] : notes) {
+    std::string_view suffix = value;
+    int64_t reshard = 0;
+    if (!absl::ConsumePrefix(&suffix, name)) continue;
+    if (!suffix.empty() &&
+        !(absl::ConsumePrefix(&suffix, ".") && absl::SimpleAtoi(suffix, &reshard)))
+      continue;
+    for (const std::string& line : lines) absl::StrAppend(&text, "%", value, ": ", line, "\n");
+  }
+  if (text.empty()) return InvalidArgument("--explain: pass complete saw no value named ", name);
+  return text;
+}
+
+}  // namespace
+
+absl::Status OptCommand(CommandLine command_line) {
+  Arguments arguments(command_line.subspan(2));
+  const bool explain_all = arguments.TakeSwitch("explain");
+  WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> explained, arguments.TakeText("explain"));
+  WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> names, arguments.TakeText("passes"));
+  int64_t microbatches = 1;
+  WEFT_RETURN_IF_ERROR(arguments.TakeNumber("microbatches", microbatches));
+  WEFT_ASSIGN_OR_RETURN(const std::string path, arguments.TakeFile("a text graph"));
+  WEFT_RETURN_IF_ERROR(arguments.Finish());
+  if (microbatches > kMaxMicrobatches)
+    return InvalidArgument("--microbatches: the most is ", kMaxMicrobatches);
+
+  ShardingNotes notes;
+  const CompileOptions options = {.microbatches = static_cast<int>(microbatches),
+                                  .notes = explain_all || explained ? &notes : nullptr};
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Pass> passes, ChoosePasses(names.value_or(""), options));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadText(ResolvePath(path)));
+  const absl::StatusOr<std::unique_ptr<Graph>> graph = ParseGraph(text);
+  WEFT_RETURN_IF_ERROR(WithContext(graph.status(), path));
+  PassOptions checked = {.verify = true};
+  if ((*graph)->partitioned()) checked.already_run = {"complete", "partition"};
+  WEFT_RETURN_IF_ERROR(WithContext(RunPasses(passes, **graph, checked).status(), path));
+
+  std::string result;
+  if (explained) {
+    WEFT_ASSIGN_OR_RETURN(result, NotesOn(notes, *explained));
+  } else {
+    result = ToText(**graph, [&](const Value& value) {
+      const auto found = notes.find(value.name());
+      return found == notes.end() ? std::vector<std::string>() : found->second;
+    });
+  }
+  std::cout << Printable(result);
+  return absl::OkStatus();
+}
+
+}  // namespace weft

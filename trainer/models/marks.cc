@@ -1,0 +1,63 @@
+#include "trainer/models/marks.h"
+
+#include <string>
+
+#include "autograd/ops/ops.h"
+
+namespace weft {
+namespace {
+
+// Among how many of the tp ranks the key heads are split; the others share the queries of each.
+// The busiest rank's count of heads decides, and then the fewest copies of keys.
+int64_t KeyHeadPieces(const ModelConfig& config, int64_t tp) {
+  const auto busiest = [&](int64_t pieces) {
+    const auto largest = [](int64_t count, int64_t parts) { return (count + parts - 1) / parts; };
+    return largest(config.kv_heads, pieces) * largest(config.heads / config.kv_heads, tp / pieces);
+  };
+  int64_t best = tp;
+  for (int64_t pieces = tp - 1; pieces >= 1; --pieces) {
+    if (tp % pieces == 0 && busiest(pieces) < busiest(best)) best = pieces;
+  }
+  return best;
+}
+
+}  // namespace
+
+Marks::Marks(const ModelConfig& config, const ModelLayout& layout)
+    : mesh_({{std::string(kDataAxis), layout.dp}, {"cp", layout.cp}, {"tp", layout.tp}}),
+      sequence_parallel_(layout.sequence_parallel),
+      dp_(Cut::Along(mesh_, 0)),
+      cp_(Cut::Along(mesh_, 1)),
+      tp_(Cut::Along(mesh_, 2)) {
+  const int64_t pieces = KeyHeadPieces(config, layout.tp);
+  key_heads_ = {tp_.axis, pieces, layout.tp / pieces};
+  groups_ = {tp_.axis, layout.tp / pieces, 1};
+}
+
+Tensor Marks::Batch(Tensor ids) const { return Mark(ids, {mesh_, {{{dp_}}, {{cp_}}}}); }
+
+Tensor Marks::Weight(Tensor weight, int first, const Cuts& cuts) const {
+  Layout layout = Layout::Replicated(mesh_, weight.rank());
+  for (int i = 0; i < std::ssize(cuts) && first + i < weight.rank(); ++i) {
+    if (cuts[i].pieces > 1) layout.axes[first + i].cuts = {cuts[i]};
+  }
+  return Mark(weight, layout);
+}
+
+Tensor Marks::Residual(Tensor x) const {
+  Layout layout = Activation();
+  if (sequence_parallel_) layout.axes[1].cuts.push_back(tp_);
+  return Mark(x, layout);
+}
+
+Tensor Marks::BlockInput(Tensor x) const { return Reshard(x, Activation()); }
+
+Tensor Marks::BlockOutput(Tensor y, const Cuts& shared_over) const {
+  Layout layout = Activation();
+  for (const Cut& cut : shared_over) {
+    if (cut.pieces > 1) layout.partial.push_back(cut);
+  }
+  return Mark(y, layout);
+}
+
+}  // namespace weft

@@ -1,0 +1,42 @@
+// The marks that lay a transformer out on dp, cp and tp. Sharding works out everything else.
+#pragma once
+
+#include "autograd/ir/builder.h"
+#include "autograd/ir/layout.h"
+#include "trainer/hub/model_config.h"
+#include "trainer/models/transformer.h"
+
+namespace weft {
+
+class Marks {
+ public:
+  Marks(const ModelConfig& config, const ModelLayout& layout);
+
+  const Mesh& mesh() const { return mesh_; }
+
+  // What tp divides: rows of the vocabulary or hidden units, and attention's key heads and the
+  // query heads of each.
+  Cuts units() const { return {tp_}; }
+  Cuts key_heads() const { return {key_heads_}; }
+  Cuts query_heads() const { return {key_heads_, groups_}; }
+
+  // Tokens or targets.
+  Tensor Batch(Tensor ids) const;
+  // A weight whose axes from `first` on each take one of `cuts`.
+  Tensor Weight(Tensor weight, int first, const Cuts& cuts) const;
+  // The stream that the blocks add to.
+  Tensor Residual(Tensor x) const;
+  // What a block reads: all of its positions on every tp rank.
+  Tensor BlockInput(Tensor x) const;
+  // What a block makes: a sum over the ranks that share it.
+  Tensor BlockOutput(Tensor y, const Cuts& shared_over) const;
+
+ private:
+  Layout Activation() const { return {mesh_, {{{dp_}}, {{cp_}}, {}}}; }
+
+  Mesh mesh_;
+  bool sequence_parallel_;
+  Cut dp_, cp_, tp_, key_heads_, groups_;
+};
+
+}  // namespace weft

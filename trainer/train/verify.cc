@@ -1,0 +1,93 @@
+#include "trainer/train/verify.h"
+
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "autograd/analysis/cost_model.h"
+#include "autograd/analysis/liveness.h"
+#include "autograd/base/status.h"
+#include "autograd/ops/element.h"
+#include "autograd/reference/compare.h"
+#include "trainer/engine/compile.h"
+#include "trainer/engine/host.h"
+#include "trainer/engine/programs.h"
+
+namespace weft {
+namespace {
+
+absl::StatusOr<Literals> FirstStepInputs(const RunConfig& config, const Job& job,
+                                         const Graph& step) {
+  Literals inputs;
+  for (const Value* input : step.inputs()) {
+    Literal& literal = inputs[input->name()] = Literal(Window::Whole(input->shape()));
+    if (input->kind() != ValueKind::kParameter) continue;
+    std::vector<float> weights(literal.size());
+    WEFT_RETURN_IF_ERROR(job.options.initializer(*input, literal.window, weights));
+    literal.data.assign(weights.begin(), weights.end());
+  }
+  WEFT_ASSIGN_OR_RETURN(const Dataset data, OpenData(config, job));
+  std::vector<int32_t> tokens(config.train.batch * config.train.seq_len);
+  std::vector<int32_t> targets(tokens.size());
+  WEFT_RETURN_IF_ERROR(data.Fill(0, config.train.batch, tokens, targets));
+  const auto give = [&](std::string_view name, const auto& values) {
+    inputs[std::string(name)].data.assign(values.begin(), values.end());
+  };
+  give(LanguageModel::kTokens, tokens);
+  give(LanguageModel::kTargets, targets);
+  give(Builder::kRandomKey, MakeRandomKey(job.options.seed, 1));
+  give(kStepInput, std::array{1});
+  give(kLearningRateInput, std::array{config.optim.lr});
+  return inputs;
+}
+
+// Every rank's values and the one device's, all as doubles.
+absl::Status CheckFits(const Graph& plain, const Graph& compiled) {
+  const auto bytes_of = [](const Graph& graph) {
+    auto bytes = static_cast<double>(Liveness(graph).PeakResultBytes());
+    for (const Value* input : graph.inputs())
+      bytes += static_cast<double>(NumElements(input->LargestShard())) * sizeof(float);
+    return 2 * bytes;
+  };
+  const double needed =
+      2 * bytes_of(plain) + static_cast<double>(compiled.mesh().size()) * bytes_of(compiled);
+  if (needed <= static_cast<double>(AvailableMemoryBytes())) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("all ranks in float64 need about %.1f GiB, but %s is free; verify a smaller "
+                      "train.batch or train.seq_len, or a "
+                      "config with fewer layers",
+                      needed / (1 << 30), BytesToString(AvailableMemoryBytes())));
+}
+
+}  // namespace
+
+absl::Status VerifyJob(const RunConfig& config, const Job& job, std::ostream& out) {
+  WEFT_ASSIGN_OR_RETURN(const Programs programs, CompilePrograms(*job.model.graph, job.options));
+  const std::unique_ptr<Graph> plain = job.model.graph->Clone();
+  WEFT_RETURN_IF_ERROR(AddTrainingStep(*plain, *job.options.training));
+  WEFT_RETURN_IF_ERROR(CheckFits(*plain, *programs.step));
+  WEFT_RETURN_IF_ERROR(PlanRanks(programs, job.options).status());
+  WEFT_ASSIGN_OR_RETURN(const Literals inputs, FirstStepInputs(config, job, *plain));
+
+  double flops = 0;
+  for (const Node& node : plain->nodes()) flops += Flops(node);
+  out << absl::StrFormat("interpreting a step of %.3g GFLOP on one device and on mesh %s\n",
+                         flops / 1e9, programs.step->mesh().ToString())
+      << std::flush;
+  WEFT_ASSIGN_OR_RETURN(const Evaluation expected, Interpret(*plain, inputs));
+  absl::StatusOr<Evaluation> actual = Interpret(*programs.step, inputs);
+  if (const absl::Status status =
+          actual.ok() ? CheckClose(expected, *actual, kPassTolerance) : actual.status();
+      !status.ok()) {
+    const absl::Status blamed =
+        RunAndCompare(LoweringPasses({.microbatches = job.options.microbatches}), *plain, inputs);
+    return absl::InternalError(absl::StrCat("the layout differs from one device: ",
+                                            (blamed.ok() ? status : blamed).message()));
+  }
+  out << absl::StrFormat(
+      "they agree within %g: loss %.9f, gradient norm %.9f, and %d updated tensors\n",
+      kPassTolerance, expected.outputs.at(std::string(LanguageModel::kLoss))[0],
+      expected.outputs.at(std::string(kGradNormOutput))[0], expected.updates.size());
+  return absl::OkStatus();
+}
+
+}  // namespace weft
