@@ -16,6 +16,8 @@ namespace {
 
 constexpr int kAxis = 0;  // The microbatch axis is always the mesh's first.
 
+constexpr int64_t kMaxUnrolledNodes = 2'000'000;
+
 bool PerMicrobatch(const Value* value) { return value->layout() && value->layout()->Uses(kAxis); }
 
 // A collective over microbatches, which needs them all to have run.
@@ -211,6 +213,13 @@ absl::Status CheckUnrollable(const Graph& graph) {
   if (std::ranges::any_of(graph.inputs(), PerMicrobatch) ||
       std::ranges::any_of(graph.outputs(), PerMicrobatch)) {
     return InvalidArgument("inputs and outputs cannot be laid out over microbatches");
+  }
+  const int64_t count = graph.mesh().axes()[kAxis].size;
+  const int64_t body = std::ranges::count_if(
+      graph.nodes(), [](const Node& node) { return PerMicrobatch(node.result()); });
+  if (body * count > kMaxUnrolledNodes) {
+    return InvalidArgument(count, " microbatches are too many: with ", body,
+                           " nodes in each, the most is ", kMaxUnrolledNodes / body);
   }
   for (const Node& node : graph.nodes()) {
     if (!node.op().collective) continue;

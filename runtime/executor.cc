@@ -78,6 +78,7 @@ struct Executor::State {
     for (const ChannelPlan& channel : plan.channels) {
       WEFT_ASSIGN_OR_RETURN(channels.emplace_back(),
                             communicator.OpenChannel(channel.id, channel.ranks));
+      if (channel.id == kComputeStream) channels.back()->AllowBusyWaits();
     }
     for (const ProgramPlan& program : plan.programs) {
       for (const Stream stream : {kComputeStream, kCommunicationStream}) {

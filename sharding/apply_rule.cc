@@ -140,10 +140,10 @@ class ClauseSolver {
         const Layout& result = layouts[first_result];
         if (IsTaken(assignment, cut) || Overlaps(result.partial, cut)) continue;
         if (!result.partial.empty() && result.reduction != given.reduction) continue;
-        // Making the others partial is free, but pays only if it saves more than it postpones.
-        const auto willing = static_cast<size_t>(std::ranges::count_if(
-            set, [&](int i) { return MayStayPartial(parties_[i], cut, given.reduction); }));
-        if (willing < std::min<size_t>(set.size(), 2)) continue;
+        // The others of the set are made partial too, which takes no transfer.
+        if (std::ranges::none_of(
+                set, [&](int i) { return MayStayPartial(parties_[i], cut, given.reduction); }))
+          continue;
         const auto make_partial = [&](size_t i) {
           layouts[i].partial.push_back(cut);
           layouts[i].reduction = given.reduction;

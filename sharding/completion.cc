@@ -21,12 +21,14 @@ constexpr int kMaxSweeps = 32;
 bool MarkBatch(Graph& graph) {
   const std::optional<int> axis = graph.mesh().FindAxis(kDataAxis);
   if (!axis) return false;
+  std::vector<Value*> data(graph.inputs().begin(), graph.inputs().end());
+  std::erase_if(data, [](const Value* x) {
+    return x->persistent() || x->rank() == 0 || IsReservedName(x->name());
+  });
+  if (data.empty()) return false;
+  const int64_t batch = std::ranges::max(data, {}, &Value::rank)->shape()[0];
   bool changed = false;
-  std::optional<int64_t> batch;
-  for (Value* input : graph.inputs()) {
-    if (input->kind() != ValueKind::kInput || input->rank() == 0 || IsReservedName(input->name()))
-      continue;
-    if (!batch) batch = input->shape()[0];
+  for (Value* input : data) {
     Layout layout = input->layout().value_or(Layout::Unknown(graph.mesh(), input->rank()));
     if (input->shape()[0] != batch || layout.mesh != graph.mesh() || !layout.axes[0].unknown ||
         layout.Uses(*axis)) {
@@ -124,12 +126,20 @@ class Completion {
     for (const Value* result : node.results()) known.results.push_back(facts_[result->id()].layout);
     int64_t all_operands = 0;
     for (const Value* operand : node.operands()) all_operands += operand->type().bytes();
+    const bool lone_partial =
+        node.num_operands() > 1 && std::ranges::count_if(known.operands, [](const Layout& x) {
+                                     return !x.partial.empty();
+                                   }) == 1;
     // A sum stays partial unless it must be reduced anyway, or would only grow. Joining is no
     // growth.
     const bool joins = node.Is("concat") || node.Is("stack");
     return ApplyRule(rules_[position], node, known,
                      [&](const Term& from, const Term& to, const Cut&) {
                        const Value& operand = *node.operand(from.index);
+                       // Making the other terms partial, only to reduce the result, would be work
+                       // for nothing.
+                       if (lone_partial && facts_[node.result(to.index)->id()].needed_reduced)
+                         return false;
                        return !facts_[operand.id()].needed_reduced &&
                               node.result(to.index)->type().bytes() <=
                                   (joins ? all_operands : operand.type().bytes());

@@ -7,7 +7,7 @@
 namespace weft {
 
 // "data-parallel": marks the batch as split over the mesh's `dp` axis, if it has one. The batch is
-// the first axis of the first input that has any, and of every other input with the same extent
+// the first axis of the input with the most axes, and of every other input with the same extent
 // there. An axis that the user marked is left alone.
 Pass DataParallelPass();
 

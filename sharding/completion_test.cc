@@ -165,6 +165,46 @@ TEST(Completion, ValuesTakeTheirNeighboursMeshAndMoveBetweenOverlappingOnes) {
   EXPECT_EQ(CountNodes(*graph, "transfer"), 1);
 }
 
+TEST(Completion, AnUpdateRunsOnItsParametersMesh) {
+  const auto graph = MustParse(R"(
+    mesh [all=4]
+    mesh @left [a=2] ranks [0,1]
+    mesh @right [a=2] ranks [2,3]
+    %v = parameter : f32[4]<@left a>
+    %w = parameter : f32[4]<@right a>
+    %y = mul %v, %w
+    %loss = sum_squares %y
+    output loss = %loss)");
+  ASSERT_OK(AddTrainingStep(*graph, {.clip_norm = 1}));
+  ASSERT_OK(Shard(*graph));
+  for (const std::string name : {"v", "w"})
+    EXPECT_EQ(Named(*graph, name + ".adam_mean").layout(), Named(*graph, name).layout());
+  for (const Value* output : graph->outputs().subspan(2))
+    EXPECT_TRUE(output->producer()->Is("adamw"));
+}
+
+TEST(Completion, SumsStayPartialPastTermsThatAreNot) {
+  const auto graph = MustParse(R"(
+    mesh [a=2]
+    %p = input : f32[4]<_ | sum a>
+    %q = input : f32[4]<_ | sum a>
+    %whole = input : f32[4]<_>
+    %s = add %p, %whole
+    %t = sub %s, %whole
+    %y = add %t, %q
+    output y = %y)");
+  ASSERT_OK(Shard(*graph));
+  EXPECT_EQ(CountNodes(*graph, "all_reduce"), 1);
+}
+
+TEST(DataParallel, FindsTheBatchBehindASmallerInput) {
+  const auto graph = MustParse(
+      "mesh [dp=2]\n%mean = input : f32[3]\n%x = input : f32[8,3]\n%labels = input : i32[8]");
+  ASSERT_OK(RunPasses({DataParallelPass()}, *graph));
+  EXPECT_EQ(LayoutOf(*graph, "mean") + LayoutOf(*graph, "x") + LayoutOf(*graph, "labels"),
+            "<_><dp, ?><dp>");
+}
+
 TEST(Notes, NameTheMarkBehindALayoutAndTheNodeBehindAReshard) {
   const auto graph = MustParse(R"(mesh [tp=2]
     %x = input : f32[8,4]

@@ -3,6 +3,8 @@
 #include <optional>
 #include <ranges>
 
+#include "absl/container/flat_hash_map.h"
+
 namespace weft {
 namespace {
 
@@ -40,13 +42,27 @@ std::vector<Mesh> CompleteMeshes(const Graph& graph) {
     }
     return mesh;
   };
-  for (const Node& node : graph.nodes()) {
-    give(node.results(), merged(node.results()));
-    give(node.results(), merged(node.operands()));
+  // An update follows its state, which follows the nodes that only read it.
+  absl::flat_hash_map<const Node*, std::vector<Value*>> updated_by;
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+    if (Value* target = graph.output_role(i).updates)
+      updated_by[graph.outputs()[i]->producer()].push_back(target);
   }
-  for (const Node& node : graph.nodes() | std::views::reverse)
-    give(node.results(), of_users(node.results()));
-  for (Value* const& input : graph.inputs()) give({&input, 1}, of_users({&input, 1}));
+  for (const bool updates_too : {false, true}) {
+    for (const Node& node : graph.nodes()) {
+      give(node.results(), merged(node.results()));
+      if (const auto targets = updated_by.find(&node); targets != updated_by.end()) {
+        give(node.results(), merged(targets->second));
+        if (!updates_too) continue;
+      }
+      give(node.results(), merged(node.operands()));
+    }
+    for (const Node& node : graph.nodes() | std::views::reverse)
+      give(node.results(), of_users(node.results()));
+    for (Value* const& input : graph.inputs()) {
+      if (!IsReservedName(input->name())) give({&input, 1}, of_users({&input, 1}));
+    }
+  }
 
   std::vector<Mesh> completed;
   completed.reserve(meshes.size());

@@ -123,9 +123,11 @@ class Partitioner {
       if (nearest->producer()->op().collective) nearest = Emit("wait", nearest, step.layout);
       if (notes_ != nullptr) {
         nearest->set_name(absl::StrCat(value->name(), ".", versions.size()));
-        (*notes_)[nearest->name()] = {absl::StrCat(step.op, " from ",
-                                                   before->LayoutOrReplicated().ToString(), " to ",
-                                                   step.layout.ToString(), ", because ", reason_)};
+        (*notes_)[nearest->name()] = {
+            absl::StrCat(step.op, " from ", before->LayoutOrReplicated().ToString(), " to ",
+                         step.layout.ToString(),
+                         step.op == "transfer" ? " on mesh " + step.layout.mesh.ToString() : "",
+                         ", because ", reason_)};
       }
       versions.push_back(nearest);
     }

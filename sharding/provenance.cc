@@ -82,6 +82,10 @@ void Provenance::Write(ShardingNotes& notes) const {
       std::string& line = lines.emplace_back(absl::StrCat(
           "axis ", axis, " is split ", Layout{layout.mesh, {layout.axes[axis]}}.ToString()));
       if (origin != nullptr) absl::StrAppend(&line, " by the mark on %", origin->name());
+      if (origin != nullptr && origin->producer() != nullptr &&
+          origin->producer()->origin().line > 0) {
+        absl::StrAppend(&line, " in line ", origin->producer()->origin().line);
+      }
       if (through != nullptr) absl::StrAppend(&line, ", through ", through->Describe());
     }
     if (!mark && !layout.partial.empty()) {

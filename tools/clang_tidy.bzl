@@ -55,6 +55,10 @@ def _compiler_flags(ctx, context):
 def _clang_tidy_impl(target, ctx):
     if not ctx.rule.kind.startswith("cc_") or CcInfo not in target:
         return []
+
+    # The aliases in //third_party lead to outside code.
+    if target.label.workspace_name:
+        return []
     private_deps = getattr(ctx.rule.attr, "implementation_deps", [])
     context = cc_common.merge_compilation_contexts(
         compilation_contexts = [t[CcInfo].compilation_context for t in [target] + private_deps],

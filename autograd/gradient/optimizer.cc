@@ -1,5 +1,6 @@
 #include "autograd/gradient/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Group {
   std::vector<Tensor> parameters;
   std::vector<Tensor> gradients;
   bool decayed;
+  Mesh mesh;
 };
 
 struct StepScalars {
@@ -102,16 +104,18 @@ absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec) {
   const std::vector<Tensor> gradients = Gradients(builder.Wrap(loss), parameters);
   WEFT_RETURN_IF_ERROR(builder.status());
 
-  Group decayed = {.decayed = true};
-  Group plain = {.decayed = false};
+  std::vector<Group> groups;
   std::vector<Tensor> squares;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!gradients[i]) continue;
     const Value& parameter = *parameters[i].value();
-    Group& group =
-        (spec.decayed ? spec.decayed(parameter) : parameter.rank() >= 2) ? decayed : plain;
-    group.parameters.push_back(parameters[i]);
-    group.gradients.push_back(gradients[i]);
+    const bool decayed = spec.decayed ? spec.decayed(parameter) : parameter.rank() >= 2;
+    const Mesh mesh = parameter.LayoutOrReplicated().mesh;
+    auto group = std::ranges::find_if(
+        groups, [&](const Group& each) { return each.decayed == decayed && each.mesh == mesh; });
+    if (group == groups.end()) group = groups.insert(group, {.decayed = decayed, .mesh = mesh});
+    group->parameters.push_back(parameters[i]);
+    group->gradients.push_back(gradients[i]);
     squares.push_back(builder.Op("sum_squares", {gradients[i]}));
   }
   if (squares.empty()) {
@@ -126,9 +130,8 @@ absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec) {
       .learning_rate = builder.Input(std::string(kLearningRateInput), F32({})),
       .gradient_scale = spec.clip_norm > 0 ? Minimum(spec.clip_norm / (norm + kClipEps), one) : one,
       .step = builder.Input(std::string(kStepInput), I32({}))};
-  for (const Group* group : {&decayed, &plain}) {
-    if (group->parameters.empty()) continue;
-    std::visit([&](const auto& optimizer) { AddUpdate(builder, optimizer, scalars, *group); },
+  for (const Group& group : groups) {
+    std::visit([&](const auto& optimizer) { AddUpdate(builder, optimizer, scalars, group); },
                spec.optimizer);
   }
   return builder.status();

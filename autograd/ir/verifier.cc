@@ -22,6 +22,10 @@ absl::Status VerifyLayout(const Value& value, const Graph& root) {
     }
   }
   WEFT_RETURN_IF_ERROR(layout.Validate(value.rank()));
+  if (!layout.partial.empty() && layout.reduction == Reduction::kLogSumExp &&
+      !IsFloat(value.dtype())) {
+    return InvalidArgument("layout ", layout.ToString(), " needs a floating-point value");
+  }
   if (root.partitioned() && std::ranges::any_of(layout.axes, &AxisLayout::unknown)) {
     return InvalidArgument("the graph is partitioned, but layout ", layout.ToString(),
                            " is not known");

@@ -14,6 +14,9 @@ namespace {
 
 using NodeSet = absl::flat_hash_set<const Node*>;
 
+// Keeps the graph small whatever the batch. More chunks would save little beside the activations.
+constexpr int64_t kMaxChunks = 256;
+
 int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The nodes from the product that makes the logits to the products that read their gradient.
@@ -141,6 +144,7 @@ class Chunker {
   void Emit(const Node& node, int64_t chunk) {
     builder_.origin() = node.origin();
     std::vector<Value*> operands;
+    operands.reserve(node.num_operands());
     for (int i = 0; i < node.num_operands(); ++i) {
       operands.push_back(Head::HasRows(node, i) ? Piece(node.operand(i), chunk) : node.operand(i));
     }
@@ -188,8 +192,9 @@ bool ChunkLoss(Graph& graph, const Node& stats, const LossChunking& limits) {
   const int64_t bytes = NumElements(logits.LargestShard()) * SizeOf(logits.dtype());
   if (rows.empty() || bytes == 0) return false;
   const auto* longest = std::ranges::max_element(rows);
-  const int64_t count = std::min(*longest, std::max(CeilDiv(NumElements(rows), limits.max_rows),
-                                                    CeilDiv(bytes, limits.max_bytes)));
+  const int64_t count = std::min(
+      {*longest, kMaxChunks,
+       std::max(CeilDiv(NumElements(rows), limits.max_rows), CeilDiv(bytes, limits.max_bytes))});
   const std::optional<Head> head = count > 1 ? FindHead(graph, stats) : std::nullopt;
   if (head) Chunker(graph, *head, static_cast<int>(longest - rows.begin()), count).Run();
   return head.has_value();

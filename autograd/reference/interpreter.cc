@@ -147,6 +147,7 @@ class Interpreter {
 
   static absl::Status ComputeByDecomposition(ReferenceCall& call) {
     std::vector<TensorType> types;
+    types.reserve(call.operands.size());
     for (int i = 0; i < call.node.num_operands(); ++i) {
       types.push_back({call.node.operand(i)->dtype(), call.operand(i).shape()});
     }

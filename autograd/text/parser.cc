@@ -157,7 +157,10 @@ class Parser {
     if (!meshes_.emplace(name, mesh).second)
       return InvalidArgument("this mesh was declared before");
     if (name.empty()) mesh_ = mesh;
-    return mesh.Validate();
+    WEFT_RETURN_IF_ERROR(mesh.Validate());
+    if (mesh_.Contains(mesh)) return absl::OkStatus();
+    return InvalidArgument("mesh @", name, " has ranks outside the graph's mesh ", mesh_.ToString(),
+                           ", which must be declared first");
   }
 
   absl::StatusOr<Cut> OneCut(const Mesh& mesh) {

@@ -71,6 +71,10 @@ TEST(Text, ErrorsNameTheLineAndTheCause) {
   EXPECT_THAT(third_line("%y = all_gather %x"),
               FailsWith("line 3: all_gather(f32[2,3]): a collective needs"));
   EXPECT_THAT(third_line("output \"y = %x"), FailsWith("line 3: a string does not end"));
+  EXPECT_THAT(ParseGraph("mesh [tp=2]\nmesh @far [tp=2] ranks [1,2]"),
+              FailsWith("line 2: mesh @far has ranks outside"));
+  EXPECT_THAT(third_line("%y = iota (size=2) : i32[2]<_ | logsumexp tp>"),
+              FailsWith("needs a floating-point value"));
   EXPECT_THAT(third_line("update %x = %x"), FailsWith("only a parameter or state can be updated"));
 }
 

@@ -30,6 +30,10 @@ class Channel {
   virtual int index() const = 0;  // This rank's place among the members.
   virtual int size() const = 0;
 
+  // Says that nothing else of this rank wants the caller's core while a call waits, so the wait may
+  // keep the core rather than pay for waking up.
+  virtual void AllowBusyWaits() {}
+
   // `in` may equal `out`. With a count of zero this is a barrier.
   virtual absl::Status AllReduce(const void* in, void* out, int64_t count, DType dtype,
                                  Reduction reduction) = 0;

@@ -41,16 +41,23 @@ Clock::duration SpinTime(int ranks) {
   return std::chrono::microseconds(cores >= 2 * ranks ? 50 : 10);
 }
 
+// How long a wait that may keep its core does so. Ranks reach a call up to an op's length apart.
+constexpr std::chrono::milliseconds kBusyWaitTime(5);
+
 // Lets threads wait for a condition on sequentially consistent atomics.
 class WaitingRoom {
  public:
   // Returns false if the timeout came first.
   template <typename Condition>
-  bool Await(Clock::duration spin_time, absl::Duration timeout, Condition ready) {
+  bool Await(Clock::duration spin_time, bool busy, absl::Duration timeout, Condition ready) {
     if (ready()) return true;
     const Clock::time_point start = Clock::now();
     while (Clock::now() - start < spin_time) {
       hwy::Pause();
+      if (ready()) return true;
+    }
+    while (busy && Clock::now() - start < kBusyWaitTime) {
+      std::this_thread::yield();
       if (ready()) return true;
     }
     std::unique_lock lock(mutex_);
@@ -134,6 +141,9 @@ class ThreadChannel final : public BasicChannel {
         sources_(key.second.size()),
         destinations_(key.second.size()) {}
 
+  // Unless there are more ranks than cores.
+  void AllowBusyWaits() override { busy_waits_ = job_.spin_time() > Clock::duration::zero(); }
+
  private:
   absl::Status Run(Collective& call) override {
     WEFT_RETURN_IF_ERROR(job_.aborted().status());
@@ -141,7 +151,7 @@ class ThreadChannel final : public BasicChannel {
     if (!Join(call)) return job_.aborted().status();
     // Its own share first, then those of members that have not woken up yet.
     for (int i = 0; i < size(); ++i) TryShare((index() + i) % size());
-    group_.room.Await(job_.spin_time(), absl::InfiniteDuration(),
+    group_.room.Await(job_.spin_time(), busy_waits_, absl::InfiniteDuration(),
                       [&] { return group_.finished_shares >= round_end(); });
     return group_.mismatched_round == round_ ? job_.aborted().status() : absl::OkStatus();
   }
@@ -168,7 +178,7 @@ class ThreadChannel final : public BasicChannel {
       }
       return true;
     }
-    const bool in_time = group_.room.Await(job_.spin_time(), job_.timeout(), [&] {
+    const bool in_time = group_.room.Await(job_.spin_time(), busy_waits_, job_.timeout(), [&] {
       return AllJoined(group_.joins) || job_.aborted().is_set();
     });
     if (AllJoined(group_.joins)) return true;
@@ -228,6 +238,7 @@ class ThreadChannel final : public BasicChannel {
 
   Job& job_;
   Group& group_;
+  bool busy_waits_ = false;
   uint64_t round_ = 0;
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> destinations_;

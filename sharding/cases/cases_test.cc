@@ -44,6 +44,20 @@ TEST(RuleCases, WhatHasNoMeaningFailsUnlessAnErrorIsExpected) {
   EXPECT_EQ(Judge(unknown).kind, Verdict::kFails);
 }
 
+TEST(RuleCases, ListsKeepALayoutForEachPosition) {
+  RuleCase lists = {.op = "_foreach_add",
+                    .mesh = {2},
+                    .inputs = {{{4}, Shape{0}},
+                               {{2, 6}, Shape{-1, 0}},
+                               {{4}, Shape{-1}},
+                               {{2, 6}, Shape{-1, -1}}},
+                    .expected_inputs = {Shape{0}, Shape{-1, 0}, Shape{0}, Shape{-1, 0}},
+                    .expected_outputs = {{.mapping = Shape{0}}, {.mapping = Shape{-1, 0}}}};
+  EXPECT_EQ(Judge(lists).kind, Verdict::kAgrees);
+  lists.expected_outputs.pop_back();
+  EXPECT_EQ(Judge(lists).detail, "the op has 2 outputs");
+}
+
 TEST(RuleCases, AMalformedFileNamesTheCase) {
   EXPECT_THAT(ParseRuleCases(R"([{"op": "add", "mesh": [2], "inputs": []}, {"op": "add"}])"),
               FailsWith("case 2"));

@@ -91,6 +91,16 @@ Clause ComposeRules(const Graph& graph) {
 }
 
 NodeLayouts ApplyComposedRule(const Graph& graph, const NodeLayouts& given) {
+  // An op on lists has a clause for each position, which one clause cannot stand for.
+  if (!graph.nodes().empty() && RuleFor(graph.nodes().back()).size() > 1) {
+    const Node& last = graph.nodes().back();
+    const auto scalars = last.num_operands() - std::ssize(given.operands);
+    NodeLayouts all = given;
+    all.operands.insert(all.operands.begin(), scalars, Layout::Replicated(graph.mesh(), 0));
+    NodeLayouts answer = ApplyRule(last, all);
+    answer.operands.erase(answer.operands.begin(), answer.operands.begin() + scalars);
+    return answer;
+  }
   const std::unique_ptr<Graph> outer = graph.Clone();
   std::vector<std::unique_ptr<Graph>> regions;
   regions.push_back(graph.Clone());

@@ -172,13 +172,14 @@ absl::StatusOr<Verdict> TryJudge(const RuleCase& rule_case) {
   WEFT_ASSIGN_OR_RETURN(const NodeLayouts given, GivenLayouts(rule_case, *graph));
   NodeLayouts answer = ApplyComposedRule(*graph, given);
   // This op combines its statistics itself.
-  if (rule_case.op == "cross_entropy_with_softmax") answer.results[1].partial.clear();
+  if (rule_case.op.find("cross_entropy") != std::string::npos) answer.results[1].partial.clear();
   const std::vector<std::string> differences = Differences(rule_case, answer);
   if (differences.empty()) return Verdict{Verdict::kAgrees};
 
   std::string detail = absl::StrJoin(differences, "; ");
   WEFT_RETURN_IF_ERROR(WithContext(CheckAnswer(rule_case, *graph, answer), detail));
   std::vector<Mapping> ours;
+  ours.reserve(answer.operands.size());
   for (const Layout& layout : answer.operands) ours.emplace_back(MappingOf(layout));
   const absl::StatusOr<double> their_bytes = InputTraffic(*graph, given, rule_case.expected_inputs);
   if (!rule_case.reverse && !rule_case.expected_error && their_bytes.ok()) {
@@ -196,8 +197,8 @@ Verdict Judge(const RuleCase& rule_case) {
   if (verdict.ok()) return *verdict;
   // Refusing what has no meaning agrees with a case that expects a refusal.
   const absl::StatusOr<std::unique_ptr<Graph>> graph = Translate(rule_case);
-  const bool refused = graph.ok() ? !GivenLayouts(rule_case, **graph).ok()
-                                  : !graph.status().message().starts_with("there is no op");
+  const bool refused =
+      graph.ok() ? !GivenLayouts(rule_case, **graph).ok() : absl::IsInvalidArgument(graph.status());
   if (rule_case.expected_error && refused) return {Verdict::kAgrees};
   return {Verdict::kFails, std::string(verdict.status().message())};
 }

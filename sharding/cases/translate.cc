@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "absl/strings/strip.h"
 #include "autograd/base/status.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
@@ -13,6 +14,39 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
+// What Weft, or the usual form of a case, calls an op.
+std::string UsualName(std::string_view op) {
+  static const std::map<std::string_view, std::string_view> kOtherNames = {
+      {"subtract", "sub"},
+      {"multiply", "mul"},
+      {"divide", "div"},
+      {"matmul_v2", "matmul"},
+      {"mm", "matmul"},
+      {"bmm", "matmul"},
+      {"reshape2", "reshape"},
+      {"transpose2", "transpose"},
+      {"unsqueeze2", "unsqueeze"},
+      {"squeeze2", "squeeze"},
+      {"flatten_contiguous_range", "flatten"},
+      {"split_with_num", "split"},
+      {"cat", "concat"},
+      {"lookup_table_v2", "embedding"},
+      {"squared_l2_norm", "sum_squares"},
+      {"assign", "identity"},
+      {"softmax_with_cross_entropy", "cross_entropy_with_softmax"},
+      {"nll_loss_forward", "nll_loss"},
+      {"native_layer_norm", "layer_norm"},
+      {"native_layer_norm_backward", "layer_norm_backward"},
+      {"foreach_pow", "foreach_scalar_pow"}};
+  absl::ConsumePrefix(&op, "_");
+  absl::ConsumePrefix(&op, "elementwise_");
+  const auto found = kOtherNames.find(op);
+  return std::string(found == kOtherNames.end() ? op : found->second);
+}
+
+// The tool's own limit, which must not pass for a rule's refusal.
+absl::Status CannotTranslate(std::string_view why) { return absl::UnimplementedError(why); }
+
 class Translator {
  public:
   Translator(const RuleCase& rule_case, Builder& builder) : case_(rule_case), builder_(builder) {}
@@ -20,7 +54,12 @@ class Translator {
   Tensors Run() {
     static const std::map<std::string_view, Tensors (Translator::*)()> kSpecial = {
         {"matmul", &Translator::MatrixProduct},
-        {"matmul_v2", &Translator::MatrixProduct},
+        {"unbind", &Translator::Unbind},
+        {"slice_scatter", &Translator::Scatter},
+        {"nll_loss", &Translator::NegativeLogLikelihood},
+        {"nll_loss_backward", &Translator::NegativeLogLikelihood},
+        {"layer_norm_backward", &Translator::NormaliseBackward},
+        {"fused_adam", &Translator::Adam},
         {"layer_norm", &Translator::Normalise},
         {"embedding", &Translator::LookUp},
         {"reshape", &Translator::ReshapeTo},
@@ -31,7 +70,7 @@ class Translator {
         {"concat", &Translator::JoinUp},
         {"slice", &Translator::SliceAxes},
         {"cross_entropy_with_softmax", &Translator::SoftmaxLoss}};
-    const std::string& op = case_.op;
+    const std::string op = UsualName(case_.op);
     if (const auto found = kSpecial.find(op); found != kSpecial.end())
       return (this->*found->second)();
     if (op == "where") {
@@ -46,12 +85,15 @@ class Translator {
     if (op == "select") return {Select(Next(), Axis(0), case_.Number({"index"}, 0))};
     if (op == "relu") return {Relu(Next())};
     if (op == "silu") return {Silu(Next())};
-    if (op == "cast" || op == "scale" || op == "dropout") return {Next() * 2};
+    if (op == "rms_norm") return builder_.MultiOp(op, Rest(), {{"eps", 1e-3}}, 2);
+    if (op.starts_with("foreach_")) return OnLists(op);
+    if (op == "cast" || op == "scale" || op == "dropout" || op == "square") return {Next() * 2};
     if (op.starts_with("reduce_") || op == "sum" || op == "mean" || op == "max" || op == "min")
       return {Reduce()};
-    static const std::map<std::string_view, std::string_view> kOtherNames = {
-        {"subtract", "sub"}, {"multiply", "mul"}, {"divide", "div"}};
-    return builder_.MultiOp(kOtherNames.contains(op) ? kOtherNames.at(op) : op, Rest(), {}, 1);
+    const OpDef* own = FindOp(op);
+    if (own == nullptr || !(own->elementwise || op == "sum_squares"))
+      return {builder_.Fail(CannotTranslate("this tool does not know the op"))};
+    return builder_.MultiOp(op, Rest(), {}, 1);
   }
 
  private:
@@ -61,7 +103,7 @@ class Translator {
 
   Tensor Next(DType dtype, const Shape& shape) {
     if (used_ == case_.inputs.size())
-      return builder_.Fail(InvalidArgument(case_.op, " needs more inputs"));
+      return builder_.Fail(CannotTranslate("there are too few inputs"));
     return builder_.Input(absl::StrCat("input", used_++), {dtype, shape});
   }
   Tensor Next(DType dtype = DType::kF32) { return Next(dtype, NextShape()); }
@@ -111,11 +153,60 @@ class Translator {
     const ShapeView inner =
         ShapeView(x.shape()).subspan(Within(x, case_.Number({"begin_norm_axis"}, -1)));
     const auto weight = [&] {
+      if (used_ == case_.inputs.size()) return Constant(builder_, F32(inner), {1});
       return Reshape(
           Next(DType::kF32, NextShape().size() == 1 ? Shape{NumElements(inner)} : NextShape()),
           inner);
     };
     return builder_.MultiOp("layer_norm", {x, weight(), weight()}, {{"eps", 1e-3}}, 3);
+  }
+
+  // From (dy, x, mean, rstd, weight) to the gradients of x, the weight and the bias.
+  Tensors NormaliseBackward() {
+    const Tensors saved = {Next(), Next(), Next(), Next()};
+    const Tensor weight = Next();
+    return {builder_.Op("layer_norm_grad", {saved[0], saved[1], saved[2], saved[3], weight}),
+            builder_.Op("layer_norm_weight_grad", saved),
+            Sum(saved[0], AxisRange(0, saved[2].rank()))};
+  }
+
+  Tensors NegativeLogLikelihood() {
+    if (case_.op.ends_with("backward")) {
+      const Tensor d_total = Next();
+      return {builder_.Op("nll_loss_grad", {Next(), Next(DType::kI32), d_total})};
+    }
+    return builder_.MultiOp("nll_loss", {Next(), Next(DType::kI32)}, {}, 2);
+  }
+
+  // The inputs are the lists, end to end.
+  Tensors OnLists(const std::string& op) {
+    if (FindOp(op) == nullptr)
+      return {builder_.Fail(CannotTranslate("this tool does not know the op"))};
+    const Tensors all = Rest();
+    return builder_.MultiOp(op, all, {{"length", std::ssize(all) / FindOp(op)->min_operands}}, 1);
+  }
+
+  Tensors Adam() {
+    const Tensor one = Constant(builder_, F32({}), {1});
+    Tensors operands = {one, one, Cast(one, DType::kI32)};
+    for (const Tensor x : Rest()) operands.push_back(x);
+    return builder_.MultiOp(
+        "adamw", operands,
+        {{"beta1", 0.9}, {"beta2", 0.9}, {"eps", 1.0}, {"amsgrad", Flag({"amsgrad"})}}, 1);
+  }
+
+  Tensors Scatter() {
+    const Tensor base = Next();
+    return {SliceScatter(base, Next(), Axis(0), case_.Number({"start"}, 0),
+                         case_.Number({"end"}, base.dim(Axis(0))), case_.Number({"step"}, 1))};
+  }
+
+  Tensors Unbind() {
+    const Tensor x = Next();
+    Tensors parts;
+    parts.reserve(case_.expected_outputs.size());
+    for (int64_t i = 0; i < x.dim(Axis(0)); ++i) parts.push_back(Select(x, Axis(0), i));
+    return parts;
   }
 
   Tensors LookUp() {
@@ -162,10 +253,11 @@ class Translator {
   Tensors SplitUp() {
     const Tensor x = Next();
     const int64_t extent = x.dim(Axis(0));
-    const int64_t count =
-        std::clamp<int64_t>(case_.Number({"num"}, 1), 1, std::max<int64_t>(extent, 1));
-    Shape sizes = case_.List({"sections"});
-    if (sizes.empty()) sizes.assign(count, extent / count);
+    Shape sizes = case_.List({"sections", "num_or_sections"});
+    const int64_t asked =
+        sizes.size() == 1 && sizes[0] < extent ? sizes[0] : case_.Number({"num"}, 1);
+    const int64_t count = std::clamp<int64_t>(asked, 1, std::max<int64_t>(extent, 1));
+    if (sizes.size() < 2) sizes.assign(count, extent / count);
     // One section takes what is left.
     auto* rest = std::min(std::ranges::find(sizes, -1), sizes.end() - 1);
     *rest = extent;
@@ -185,6 +277,10 @@ class Translator {
       return {builder_.Fail(InvalidArgument("axes, starts and ends differ in length"))};
     }
     for (size_t i = 0; i < axes.size(); ++i) x = Slice(x, axes[i], begins[i], ends[i]);
+    Shape dropped = case_.List({"decrease_axis"});
+    for (int64_t& axis : dropped) axis = Within(x, axis);
+    std::ranges::sort(dropped, std::greater());
+    for (const int64_t axis : dropped) x = Select(x, axis, 0);
     return {x};
   }
 
@@ -226,7 +322,11 @@ absl::StatusOr<std::unique_ptr<Graph>> Translate(const RuleCase& rule_case) {
   }
   WEFT_RETURN_IF_ERROR(builder.status());
   if (graph->inputs().size() != rule_case.inputs.size())
-    return InvalidArgument(rule_case.op, " takes ", graph->inputs().size(), " inputs");
+    return CannotTranslate("there are too many inputs");
+  for (const size_t outputs : {rule_case.outputs.size(), rule_case.expected_outputs.size()}) {
+    if (outputs != 0 && outputs != graph->outputs().size())
+      return CannotTranslate(absl::StrCat("the op has ", graph->outputs().size(), " outputs"));
+  }
   return graph;
 }
 

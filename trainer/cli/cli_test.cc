@@ -92,7 +92,12 @@ TEST_F(Cli, BadSettingsAreNamed) {
   EXPECT_THAT(Train({"--verbose"}), IsBadInput(HasSubstr("--verbose: unknown flag")));
   EXPECT_THAT(Train({"--model.freeze=*.mpl.*"}),
               IsBadInput(HasSubstr("model.freeze: \"*.mpl.*\" matches no parameter")));
-  EXPECT_THAT(Train({"--model.freeze=*"}), IsBadInput(HasSubstr("nothing to train")));
+  EXPECT_THAT(Train({"--model.freeze=*"}),
+              IsBadInput(HasSubstr("model.freeze matches every parameter")));
+  EXPECT_THAT(Train({"--optim.schedule=cosine", "--optim.min_lr=1"}),
+              IsBadInput(HasSubstr("above optim.lr")));
+  EXPECT_THAT(Train({"--train.batch=60000", "--train.microbatches=60000"}),
+              IsBadInput(HasSubstr("60000 microbatches are too many")));
   EXPECT_THAT(Train({"--model.path=" + OraclePath("gpt2_tied", "model"), "--train.seq_len=33"}),
               IsBadInput(HasSubstr("only 32 positions")));
   EXPECT_THAT(Train({"--output.dir=" + folder_.Path("text.txt")}),
@@ -119,6 +124,7 @@ TEST_F(Cli, BadFilesAreNamedOnceEvenByManyProcesses) {
 TEST_F(Cli, AModelTooLargeForMemoryIsRefusedBeforeItIsAllocated) {
   EXPECT_THAT(Train({"--train.memory_limit=100KiB"}),
               IsBadInput(HasSubstr("memory_limit is 100.0 KiB")));
+  EXPECT_THAT(Train({"--train.batch=10000000"}), IsBadInput(HasSubstr("a smaller batch")));
   folder_.Write("model/config.json", absl::StrReplaceAll(kTinyLlama, {{"32", "1048576"}}));
   EXPECT_THAT(Train(), IsBadInput(AllOf(HasSubstr("does not fit in memory"), HasSubstr("TiB"))));
 }
@@ -135,6 +141,16 @@ TEST_F(Cli, ABatchThatScoresNothingWarnsAndMakesNoNaN) {
   const std::vector<Json> metrics = ReadJsonLines(Output("metrics.jsonl"));
   EXPECT_EQ(metrics[0].Find("loss")->number(), 0);
   EXPECT_NEAR(*metrics[1].Find("loss")->number(), 5.5, 0.5);
+}
+
+TEST_F(Cli, WarnsOfWeightsThatTheConfigLeavesOut) {
+  const std::string config = ContentsOf(OraclePath("llama_masked", "model/config.json"));
+  folder_.Write("model/model.safetensors",
+                ContentsOf(OraclePath("llama_masked", "model/model.safetensors")));
+  folder_.Write("model/config.json", config);
+  EXPECT_THAT(Train().out, ::testing::Not(HasSubstr("warning")));
+  folder_.Write("model/config.json", absl::StrReplaceAll(config, {{"layers\": 4", "layers\": 3"}}));
+  EXPECT_THAT(Train().out, HasSubstr("no place for 9 stored tensors, such as model.layers.3."));
 }
 
 TEST_F(Cli, DivergenceStopsTheRun) {

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <cstdio>
+#include <cstdlib>
 #include <iostream>
+#include <new>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -87,6 +90,11 @@ std::string ErrorLine(const absl::Status& status) {
 }  // namespace weft
 
 int main(int argc, char** argv) {
+  std::set_new_handler([] {
+    std::fputs("weft: out of memory; try a smaller model or batch, or fewer microbatches\n",
+               stderr);
+    std::_Exit(2);
+  });
   FLAGS_logtostderr = true;
   google::InitGoogleLogging(argv[0]);
   const absl::Status status = weft::Run(std::vector<std::string>(argv, argv + argc));

@@ -16,6 +16,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 #include "trainer/train/job.h"
+#include "trainer/train/run_folder.h"
 #include "trainer/train/train.h"
 
 namespace weft {
@@ -48,6 +49,8 @@ PassOptions DumpingTo(const std::string& folder) {
 absl::Status Run(const TrainRequest& request, CommandLine command_line, MpiCommunicator* launched) {
   WEFT_ASSIGN_OR_RETURN(const auto job,
                         PrepareJob(request.config, launched == nullptr ? 0 : launched->size()));
+  const bool writes = launched == nullptr || launched->rank() == 0;
+  if (writes) WEFT_RETURN_IF_ERROR(CheckRunFolder(request.config.output.dir));
   EngineOptions& options = job->options;
   if (launched == nullptr && request.config.parallel.processes) {
     PassOnLaunchTime();
@@ -60,7 +63,7 @@ absl::Status Run(const TrainRequest& request, CommandLine command_line, MpiCommu
     options.communicator = launched;
     if (options.threads == 0) options.threads = launched->cores();
   }
-  if (request.dump_folder && (launched == nullptr || launched->rank() == 0)) {
+  if (request.dump_folder && writes) {
     options.passes = DumpingTo(ResolvePath(*request.dump_folder));
   }
   return Train(request.config, *job, {std::cout, isatty(STDOUT_FILENO) == 1, request.profile});

@@ -193,6 +193,11 @@ absl::Status ValidateRunConfig(const RunConfig& config) {
   if (config.model.path.empty()) {
     return InvalidArgument("model.path is not set; it names a folder with a config.json");
   }
+  if (config.optim.schedule != RunConfig::Optim::Schedule::kConstant &&
+      config.optim.min_lr > config.optim.lr) {
+    return InvalidArgument("optim.min_lr = ", config.optim.min_lr,
+                           " is above optim.lr = ", config.optim.lr);
+  }
   RunConfig copy = config;
   for (const Key& key : KeysOf(copy)) {
     if (const Json value = key.field.get(); !value.is_null()) WEFT_RETURN_IF_ERROR(key.Set(value));

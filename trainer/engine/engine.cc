@@ -35,6 +35,30 @@ HostTensor ToHost(const WholeTensor& whole) {
   return tensor;
 }
 
+// Compiling a large model takes a while, and its weights alone may show that it is no use.
+absl::Status CheckWeightsFit(const Graph& model, const EngineOptions& options) {
+  const Mesh mesh = options.mesh.value_or(model.mesh());
+  WEFT_RETURN_IF_ERROR(mesh.Validate());
+  const bool has_moments =
+      options.training && std::holds_alternative<AdamW>(options.training->optimizer);
+  double bytes = 0;
+  for (const Value* input : model.inputs()) {
+    if (input->kind() != ValueKind::kParameter) continue;
+    const bool trained = has_moments && !input->uses().empty() &&
+                         !(options.training->frozen && options.training->frozen(*input));
+    bytes += static_cast<double>(input->type().bytes()) * (trained ? 3 : 1);
+  }
+  const double least = std::min(bytes / static_cast<double>(mesh.size()), 0x1p62);
+  // An explicit limit gets the exact figures, so that the user can set it to them.
+  if (options.memory_limit || least <= static_cast<double>(MemoryLimit(options, mesh)))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the model does not fit in memory: its parameters and optimizer state alone take at least ",
+      BytesToString(static_cast<int64_t>(least)),
+      " a rank, but a rank's share of this host's free memory is ",
+      BytesToString(MemoryLimit(options, mesh))));
+}
+
 absl::Status CheckFits(const MemoryUse& memory, const EngineOptions& options, const Mesh& mesh) {
   const int64_t limit = MemoryLimit(options, mesh);
   if (memory.total() <= limit) return absl::OkStatus();
@@ -210,6 +234,7 @@ class Engine::Impl {
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
                                                        const EngineOptions& options) {
+  WEFT_RETURN_IF_ERROR(CheckWeightsFit(model, options));
   WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(model, options));
   auto impl = std::make_unique<Impl>(model, std::move(programs), options);
   WEFT_RETURN_IF_ERROR(impl->Start(options));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -203,6 +204,19 @@ absl::Status ModelFolder::CheckTensor(std::string_view name, ShapeView shape) co
   if (ShapeView(stored) == shape) return absl::OkStatus();
   return InvalidArgument(path_, ": tensor ", name, " has shape ", ShapeToString(stored), ", but ",
                          kConfigFile, " calls for ", ShapeToString(shape));
+}
+
+std::vector<std::string> ModelFolder::UnusedTensors(std::span<const NamedShape> used) const {
+  if (!weights_) return {};
+  std::set<std::string> wanted;
+  for (const NamedShape& tensor : used) wanted.emplace(StoredName(*weights_, config_, tensor.name));
+  std::vector<std::string> unused = weights_->Names();
+  std::erase_if(unused, [&](const std::string& name) {
+    return wanted.contains(name) || name.ends_with(".attn.bias") ||
+           name.ends_with(".masked_bias") || name.ends_with(".inv_freq") ||
+           (config_.tied_embeddings && name == "lm_head.weight");
+  });
+  return unused;
 }
 
 absl::Status ModelFolder::ReadTensor(std::string_view name, const Window& window,

@@ -35,6 +35,9 @@ class ModelFolder {
   // Fails unless the weights hold this tensor, readable and of this shape.
   absl::Status CheckTensor(std::string_view name, ShapeView shape) const;
 
+  // The stored tensors that are neither among `used` nor buffers that `transformers` ignores.
+  std::vector<std::string> UnusedTensors(std::span<const NamedShape> used) const;
+
   // As SafetensorsReader::Read.
   absl::Status ReadTensor(std::string_view name, const Window& window, std::span<float> values,
                           std::optional<ShapeView> view = std::nullopt) const;

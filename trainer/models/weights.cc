@@ -28,6 +28,13 @@ void Draw(const WeightInfo& info, uint64_t seed, const Value& parameter, const W
 
 }  // namespace
 
+std::vector<NamedShape> StoredTensors(const LanguageModel& model) {
+  std::vector<NamedShape> tensors;
+  tensors.reserve(model.weights.size());
+  for (const auto& [name, info] : model.weights) tensors.push_back({name, info.stored_shape});
+  return tensors;
+}
+
 absl::StatusOr<Initializer> WeightInitializer(const LanguageModel& model, const ModelFolder& folder,
                                               uint64_t seed) {
   if (!folder.has_weights()) {
@@ -72,9 +79,7 @@ ParameterFilter Matrices(const LanguageModel& model) {
 
 absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFolder& source,
                            const std::string& path, bool writes) {
-  std::vector<NamedShape> tensors;
-  tensors.reserve(model.weights.size());
-  for (const auto& [name, info] : model.weights) tensors.push_back({name, info.stored_shape});
+  const std::vector<NamedShape> tensors = StoredTensors(model);
   const auto read = [&](const NamedShape& tensor) -> absl::StatusOr<std::vector<float>> {
     WEFT_ASSIGN_OR_RETURN(HostTensor whole, engine.Read(tensor.name));
     return std::move(whole.floats);

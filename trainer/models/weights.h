@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -13,6 +14,9 @@
 #include "trainer/models/transformer.h"
 
 namespace weft {
+
+// As Hugging Face names and shapes them.
+std::vector<NamedShape> StoredTensors(const LanguageModel& model);
 
 // Reads the folder's weights, after checking that all are there, or draws them from `seed` if it
 // has none. The model and the folder must outlive the result.

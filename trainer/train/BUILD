@@ -20,12 +20,14 @@ cc_library(
     name = "train",
     srcs = [
         "progress.cc",
-        "progress.h",
         "run_folder.cc",
-        "run_folder.h",
         "train.cc",
     ],
-    hdrs = ["train.h"],
+    hdrs = [
+        "progress.h",
+        "run_folder.h",
+        "train.h",
+    ],
     deps = [
         ":job",
         "//autograd/base",

@@ -35,6 +35,11 @@ absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const LanguageM
   absl::StatusOr<ParameterFilter> frozen = MatchWeights(model, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
   spec.frozen = *std::move(frozen);
+  if (std::ranges::all_of(model.graph->inputs(), [&](const Value* input) {
+        return !input->persistent() || spec.frozen(*input);
+      })) {
+    return InvalidArgument("model.freeze matches every parameter, so there is nothing to train");
+  }
   return spec;
 }
 

@@ -1,11 +1,14 @@
 #include "trainer/train/run_folder.h"
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <system_error>
 
 #include "autograd/base/status.h"
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
+#include "trainer/io/path.h"
 
 namespace weft {
 namespace {
@@ -86,6 +89,16 @@ absl::Status RunFolder::Finish(const RunSummary& summary) const {
                                  {"planned_bytes", summary.planned_bytes},
                                  {"peak_rss_bytes", summary.peak_rss_bytes}};
   return WriteFile(path_ / kSummary, json.Dump(2) + "\n");
+}
+
+absl::Status CheckRunFolder(const std::string& path) {
+  std::string existing = path;
+  while (!existing.empty() && !PathExists(existing)) existing = FolderOf(existing);
+  if (existing.empty()) return absl::OkStatus();
+  if (!IsFolder(existing)) return InvalidArgument("output.dir: ", existing, " is not a folder");
+  if (access(existing.c_str(), W_OK) != 0)
+    return InvalidArgument("output.dir: ", existing, " cannot be written in");
+  return absl::OkStatus();
 }
 
 std::string ModelPathIn(const std::string& run_folder) { return fs::path(run_folder) / kModel; }

@@ -39,6 +39,9 @@ class RunFolder {
   std::optional<std::string> earlier_run_;
 };
 
+// Fails if the folder could not be made or written in. Changes nothing.
+absl::Status CheckRunFolder(const std::string& path);
+
 // Where the final model goes.
 std::string ModelPathIn(const std::string& run_folder);
 

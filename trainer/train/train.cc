@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/strings/escaping.h"
 #include "autograd/base/status.h"
 #include "trainer/data/dataset.h"
 #include "trainer/engine/host.h"
@@ -65,6 +66,11 @@ class Trainer {
         << "\ndata: " << data_.num_sequences() << " sequences of " << config_.train.seq_len
         << " tokens\nmesh: " << job_.model.graph->mesh().ToString() << ", "
         << BytesToString(engine_->planned_bytes()) << " a rank\n";
+    if (const auto unused = job_.folder.UnusedTensors(StoredTensors(job_.model)); !unused.empty()) {
+      out << "warning: config.json has no place for " << unused.size()
+          << " stored tensors, such as " << absl::CHexEscape(unused[0])
+          << "; the trained model will lack them\n";
+    }
     if (data_.num_long_rows() > 0) {
       out << "warning: " << data_.num_long_rows() << " rows longer than train.seq_len were "
           << (config_.data.overflow == Overflow::kDrop ? "dropped\n" : "truncated\n");
