@@ -29,12 +29,13 @@ MIB = 1 << 20
 class Layout:
     weft_flags: list[str]
     peer_layout: str  # As torch_train.py names it.
+    model_types: tuple[str, ...] = ("gpt2", "llama")  # Those that the peer can run in it.
 
 
 LAYOUTS = {
     "single": Layout([], "single"),
     "dp": Layout(["--parallel.dp=2"], "ddp"),
-    "tp": Layout(["--parallel.tp=2"], "tp"),
+    "tp": Layout(["--parallel.tp=2"], "tp", ("llama",)),
 }
 
 
@@ -273,11 +274,15 @@ def main() -> None:
     ceiling_gflops = 0.0
     results = {}
     for name in args.workloads:
-        # Whatever else the machine does can only lower the ceiling, so the best reading counts.
-        reading = float(output_of(binaries / "benchmarks/fma_peak", str(cores)))
-        ceiling_gflops = max(ceiling_gflops, reading)
         for layout in args.layouts:
+            if peer and WORKLOADS[name].config["model_type"] not in LAYOUTS[layout].model_types:
+                continue
+            # Whatever else the machine does can only lower the ceiling, so the best reading counts.
+            reading = float(output_of(binaries / "benchmarks/fma_peak", str(cores)))
+            ceiling_gflops = max(ceiling_gflops, reading)
             results[name, layout] = measure(weft, peer, name, layout, args.rounds)
+    if not results:
+        sys.exit("the PyTorch side has none of these workloads in these layouts")
 
     rows = [table_row(*case, result, ceiling_gflops) for case, result in results.items()]
     facts = [f"{cores} cores of {processor_name()}", f"FMA ceiling {ceiling_gflops:.0f} GFLOP/s"]

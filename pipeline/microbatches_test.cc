@@ -54,6 +54,9 @@ TEST(Unroll, RefusesWhatTimeCannotDo) {
     %start = all_to_all %rows : f32[4,4]<_, microbatch>
     %columns = wait %start : f32[4,4]<_, microbatch>)");
   EXPECT_THAT(RunPasses({UnrollMicrobatchesPass()}, *graph), FailsWith("line 6: all_to_all"));
+  const auto unsaid = MustParse(
+      "mesh [microbatch=2]\npartitioned\n%x = iota (size=4) : i32[4]<microbatch>\n%y = neg %x");
+  EXPECT_THAT(RunPasses({UnrollMicrobatchesPass()}, *unsaid), FailsWith("line 4: neg"));
 }
 
 }  // namespace

@@ -222,6 +222,12 @@ absl::Status CheckUnrollable(const Graph& graph) {
                            " nodes in each, the most is ", kMaxUnrolledNodes / body);
   }
   for (const Node& node : graph.nodes()) {
+    const bool repeated = std::ranges::any_of(node.operands(), PerMicrobatch) ||
+                          std::ranges::any_of(node.results(), PerMicrobatch);
+    if (repeated && !IsMerge(node) && !std::ranges::all_of(node.results(), PerMicrobatch)) {
+      return InvalidArgument(node.Describe(),
+                             " runs for each microbatch, but a result's layout does not say so");
+    }
     if (!node.op().collective) continue;
     const Cuts moved = MovedCuts(node);
     const bool over_microbatches = std::ranges::find(moved, kAxis, &Cut::axis) != moved.end();

@@ -20,7 +20,7 @@ constexpr int kMaxSweeps = 32;
 
 bool MarkBatch(Graph& graph) {
   const std::optional<int> axis = graph.mesh().FindAxis(kDataAxis);
-  if (!axis) return false;
+  if (!axis || graph.partitioned()) return false;
   std::vector<Value*> data(graph.inputs().begin(), graph.inputs().end());
   std::erase_if(data, [](const Value* x) {
     return x->persistent() || x->rank() == 0 || IsReservedName(x->name());

@@ -9,6 +9,7 @@ namespace weft {
 namespace {
 
 constexpr int64_t kMaxTrips = 100'000;
+constexpr size_t kMaxUnrolledNodes = 2'000'000;  // Nested loops multiply.
 
 ResultTypes InferWhile(const Node& node) {
   const int64_t trips = node.attr<int64_t>("max_trips");
@@ -37,6 +38,11 @@ Tensors Unroll(Builder& builder, const Node& node, Operands initial) {
   const Graph& body = *node.regions()[1];
   Tensors state(initial.begin(), initial.end());
   for (int64_t trip = 0; trip < node.attr<int64_t>("max_trips"); ++trip) {
+    if (builder.graph().nodes().size() > kMaxUnrolledNodes) {
+      builder.Fail(
+          InvalidArgument("unrolled, the loops have more than ", kMaxUnrolledNodes, " nodes"));
+      break;
+    }
     const Tensor running = builder.Inline(*node.regions()[0], state)[0];
     // A trip that should not run may make NaN. Selecting on the way in keeps it out of gradients.
     Tensors guarded = state;

@@ -37,7 +37,10 @@ std::string UsualName(std::string_view op) {
       {"nll_loss_forward", "nll_loss"},
       {"native_layer_norm", "layer_norm"},
       {"native_layer_norm_backward", "layer_norm_backward"},
-      {"foreach_pow", "foreach_scalar_pow"}};
+      {"foreach_pow", "foreach_scalar_pow"},
+      {"less_than", "less"},
+      {"logsumexp", "reduce_logsumexp"},
+      {"adamw", "fused_adam"}};
   absl::ConsumePrefix(&op, "_");
   absl::ConsumePrefix(&op, "elementwise_");
   const auto found = kOtherNames.find(op);
@@ -87,12 +90,13 @@ class Translator {
     if (op == "silu") return {Silu(Next())};
     if (op == "rms_norm") return builder_.MultiOp(op, Rest(), {{"eps", 1e-3}}, 2);
     if (op.starts_with("foreach_")) return OnLists(op);
-    if (op == "cast" || op == "scale" || op == "dropout" || op == "square") return {Next() * 2};
+    if (op == "cast" || op == "scale" || op == "dropout" || op == "square" ||
+        (op == "pow" && case_.inputs.size() == 1))
+      return {Next() * 2};
     if (op.starts_with("reduce_") || op == "sum" || op == "mean" || op == "max" || op == "min")
       return {Reduce()};
     const OpDef* own = FindOp(op);
-    if (own == nullptr || !(own->elementwise || op == "sum_squares"))
-      return {builder_.Fail(CannotTranslate("this tool does not know the op"))};
+    if (own == nullptr || !(own->elementwise || op == "sum_squares")) return {UnknownOp()};
     return builder_.MultiOp(op, Rest(), {}, 1);
   }
 
@@ -107,6 +111,8 @@ class Translator {
     return builder_.Input(absl::StrCat("input", used_++), {dtype, shape});
   }
   Tensor Next(DType dtype = DType::kF32) { return Next(dtype, NextShape()); }
+
+  Tensor UnknownOp() { return builder_.Fail(CannotTranslate("Weft has no such op")); }
 
   Tensors Rest() {
     Tensors rest = {Next()};
@@ -144,6 +150,7 @@ class Translator {
     const bool keep_dims = Flag({"keep_dim", "keepdim"});
     if (case_.op.ends_with("mean")) return Mean(x, axes, keep_dims);
     const std::string name = case_.op.starts_with("reduce_") ? case_.op : "reduce_" + case_.op;
+    if (FindOp(name) == nullptr) return UnknownOp();
     return builder_.Op(name, {x}, {{"axes", axes}, {"keep_dims", keep_dims}});
   }
 
@@ -180,8 +187,7 @@ class Translator {
 
   // The inputs are the lists, end to end.
   Tensors OnLists(const std::string& op) {
-    if (FindOp(op) == nullptr)
-      return {builder_.Fail(CannotTranslate("this tool does not know the op"))};
+    if (FindOp(op) == nullptr) return {UnknownOp()};
     const Tensors all = Rest();
     return builder_.MultiOp(op, all, {{"length", std::ssize(all) / FindOp(op)->min_operands}}, 1);
   }
@@ -190,9 +196,12 @@ class Translator {
     const Tensor one = Constant(builder_, F32({}), {1});
     Tensors operands = {one, one, Cast(one, DType::kI32)};
     for (const Tensor x : Rest()) operands.push_back(x);
-    return builder_.MultiOp(
-        "adamw", operands,
-        {{"beta1", 0.9}, {"beta2", 0.9}, {"eps", 1.0}, {"amsgrad", Flag({"amsgrad"})}}, 1);
+    return builder_.MultiOp("adamw", operands,
+                            {{"beta1", 0.9},
+                             {"beta2", 0.9},
+                             {"eps", 1.0},
+                             {"amsgrad", Flag({"amsgrad"}) || case_.inputs.size() % 4 != 0}},
+                            1);
   }
 
   Tensors Scatter() {

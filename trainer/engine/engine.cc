@@ -18,21 +18,31 @@ namespace {
 
 enum Program : uint8_t { kStep, kEvaluate };
 
-HostTensor ToHost(const WholeTensor& whole) {
-  HostTensor tensor = {whole.type};
-  const int64_t size = NumElements(whole.type.shape);
+HostTensor ToHost(const TensorType& type, const void* elements) {
+  HostTensor tensor = {type};
+  const int64_t size = NumElements(type.shape);
   const auto convert = [&]<typename Stored>(auto& to, auto widen) {
     to.resize(size);
-    const auto* from = reinterpret_cast<const Stored*>(whole.bytes.data());
+    const auto* from = static_cast<const Stored*>(elements);
     std::transform(from, from + size, to.begin(), widen);
   };
-  if (whole.type.dtype == DType::kF32) convert.operator()<float>(tensor.floats, std::identity());
-  if (whole.type.dtype == DType::kBF16) convert.operator()<uint16_t>(tensor.floats, BF16ToFloat);
-  if (whole.type.dtype == DType::kI32)
-    convert.operator()<int32_t>(tensor.integers, std::identity());
-  if (whole.type.dtype == DType::kBool)
-    convert.operator()<uint8_t>(tensor.integers, std::identity());
+  if (type.dtype == DType::kF32) convert.operator()<float>(tensor.floats, std::identity());
+  if (type.dtype == DType::kBF16) convert.operator()<uint16_t>(tensor.floats, BF16ToFloat);
+  if (type.dtype == DType::kI32) convert.operator()<int32_t>(tensor.integers, std::identity());
+  if (type.dtype == DType::kBool) convert.operator()<uint8_t>(tensor.integers, std::identity());
   return tensor;
+}
+
+// All ranks call this, and those that want the whole tensor give a place for it.
+absl::Status Fetch(Executor& executor, const Shard& shard, HostTensor* tensor) {
+  // A replicated tensor needs no help from the other ranks, nor a second copy.
+  if (!shard.value->layout()) {
+    if (tensor != nullptr) *tensor = ToHost(shard.value->type(), shard.data);
+    return absl::OkStatus();
+  }
+  WEFT_ASSIGN_OR_RETURN(const WholeTensor whole, executor.Gather(shard));
+  if (tensor != nullptr) *tensor = ToHost(whole.type, whole.bytes.data());
+  return absl::OkStatus();
 }
 
 // Compiling a large model takes a while, and its weights alone may show that it is no use.
@@ -168,8 +178,7 @@ class Engine::Impl {
         const auto& [name, target] = graph.output_role(i);
         if (target != nullptr) continue;
         WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Output(program, name));
-        WEFT_ASSIGN_OR_RETURN(const WholeTensor whole, executor.Gather(shard));
-        if (index == 0) outputs[name] = ToHost(whole);
+        WEFT_RETURN_IF_ERROR(Fetch(executor, shard, index == 0 ? &outputs[name] : nullptr));
       }
       return absl::OkStatus();
     }));
@@ -180,11 +189,7 @@ class Engine::Impl {
     HostTensor tensor;
     WEFT_RETURN_IF_ERROR(threads_->Run([&](int index) -> absl::Status {
       WEFT_ASSIGN_OR_RETURN(const Shard shard, executors_[index]->Persistent(name));
-      // A replicated tensor needs no help from the other ranks, nor a copy on each.
-      if (index > 0 && !shard.value->layout()) return absl::OkStatus();
-      WEFT_ASSIGN_OR_RETURN(const WholeTensor whole, executors_[index]->Gather(shard));
-      if (index == 0) tensor = ToHost(whole);
-      return absl::OkStatus();
+      return Fetch(*executors_[index], shard, index == 0 ? &tensor : nullptr);
     }));
     return tensor;
   }
