@@ -17,10 +17,8 @@ class Liveness {
 
   // The value whose memory `value` is a view of, or else itself.
   const Value* Owner(const Value* value) const { return owners_[value->id()]; }
-  // Where that memory is first written.
-  int64_t Born(const Value* value) const { return born_[Owner(value)->id()]; }
-  // Where it is last needed, through any view. A collective reads its operand until its wait, and
-  // an output is needed at `end()`.
+  // Where that memory is last needed, through any view. A collective reads its operand until its
+  // wait, and an output is needed at `end()`.
   int64_t LastUse(const Value* value) const { return last_use_[Owner(value)->id()]; }
   int64_t end() const { return end_; }
 

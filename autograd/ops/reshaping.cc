@@ -6,13 +6,6 @@
 namespace weft {
 namespace {
 
-// In floating point, since the shape has yet to be checked for overflow.
-double CountOf(ShapeView shape) {
-  double count = 1;
-  for (const int64_t extent : shape) count *= static_cast<double>(extent);
-  return count;
-}
-
 void ReshapeGradient(GradientCall& call) {
   call.Give(0, [&] { return Reshape(call.incoming(), call.operand(0).shape()); });
 }
@@ -23,7 +16,7 @@ const OpRegistration kReshape({
     .attributes = {Required<Shape>("shape")},
     .infer = [](const Node& node) -> ResultTypes {
       const auto& shape = node.attr<Shape>("shape");
-      if (CountOf(shape) != CountOf(node.operand(0)->shape())) {
+      if (UncheckedCount(shape) != UncheckedCount(node.operand(0)->shape())) {
         return InvalidArgument(ShapeToString(shape), " has another number of elements");
       }
       return Types{{node.operand(0)->dtype(), shape}};
@@ -118,8 +111,8 @@ const OpRegistration kBroadcast({
 Tensor Reshape(Tensor x, ShapeView shape) {
   Shape target = Join(shape, {});
   if (auto* rest = std::ranges::find(target, -1); rest != target.end()) {
-    const double others = -CountOf(target);
-    if (others > 0) *rest = static_cast<int64_t>(CountOf(x.shape()) / others);
+    const double others = -UncheckedCount(target);
+    if (others > 0) *rest = static_cast<int64_t>(UncheckedCount(x.shape()) / others);
   }
   if (target == x.shape()) return x;
   return x.builder().Op("reshape", {x}, {{"shape", target}});

@@ -17,9 +17,7 @@ const OpRegistration kConstant({
       WEFT_ASSIGN_OR_RETURN(const DType dtype, DTypeAttribute(node));
       const auto& shape = node.attr<Shape>("shape");
       const auto given = static_cast<double>(node.attr<std::vector<double>>("values").size());
-      double needed = 1;  // Not an integer: the shape has yet to be checked for overflow.
-      for (const int64_t extent : shape) needed *= static_cast<double>(extent);
-      if (given != 1 && given != needed) {
+      if (given != 1 && given != UncheckedCount(shape)) {
         return InvalidArgument(given, " values do not fill ", ShapeToString(shape));
       }
       return Types{{dtype, shape}};

@@ -31,6 +31,12 @@ absl::StatusOr<DType> DTypeAttribute(const Node& node) {
   return InvalidArgument("there is no element type named ", name);
 }
 
+double UncheckedCount(ShapeView shape) {
+  double count = 1;
+  for (const int64_t extent : shape) count *= static_cast<double>(extent);
+  return count;
+}
+
 ResultTypes SameAsFirst(const Node& node) { return Types{node.operand(0)->type()}; }
 
 ResultTypes SameFloats(const Node& node) {

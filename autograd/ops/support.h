@@ -29,6 +29,9 @@ absl::Status ExpectFloat(const Node& node, int operand);
 absl::Status ExpectRate(const Node& node);
 absl::StatusOr<DType> DTypeAttribute(const Node& node);
 
+// The elements of a shape that has yet to be checked for overflow.
+double UncheckedCount(ShapeView shape);
+
 // For `OpDef::infer`: the type of the first operand.
 ResultTypes SameAsFirst(const Node& node);
 // For `OpDef::infer`: all operands have one floating-point type, as has the result.

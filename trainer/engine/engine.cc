@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <utility>
 
 #include "autograd/base/status.h"
@@ -109,9 +108,7 @@ class Engine::Impl {
     const Mesh& mesh = programs_.step->mesh();
     const int threads = ThreadsOf(options, mesh);
     WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs_, options));
-    const MemoryUse largest = std::ranges::max_element(plans, {}, [](const Plan& plan) {
-                                return plan.memory.total();
-                              })->memory;
+    const MemoryUse largest = LargestPlan(plans).memory;
     WEFT_RETURN_IF_ERROR(CheckFits(largest, options, mesh));
     planned_bytes_ = largest.total();
     if (joined != nullptr)

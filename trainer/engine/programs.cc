@@ -94,6 +94,10 @@ absl::StatusOr<std::vector<Plan>> PlanRanks(const Programs& programs,
   return plans;
 }
 
+const Plan& LargestPlan(const std::vector<Plan>& plans) {
+  return *std::ranges::max_element(plans, {}, [](const Plan& plan) { return plan.memory.total(); });
+}
+
 int ThreadsOf(const EngineOptions& options, const Mesh& mesh) {
   return options.threads > 0 ? options.threads : ThreadsPerRank(RanksOnHost(options, mesh));
 }

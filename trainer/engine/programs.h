@@ -26,6 +26,9 @@ inline constexpr int kMaxLocalRanks = 1024;
 // only those of rank 0, which holds the largest shards, and of this process.
 absl::StatusOr<std::vector<Plan>> PlanRanks(const Programs& programs, const EngineOptions& options);
 
+// The one with the largest arena.
+const Plan& LargestPlan(const std::vector<Plan>& plans);
+
 // For each rank, as the options give them or as this host affords.
 int ThreadsOf(const EngineOptions& options, const Mesh& mesh);
 int64_t MemoryLimit(const EngineOptions& options, const Mesh& mesh);

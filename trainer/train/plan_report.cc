@@ -35,8 +35,7 @@ Json LayoutOf(RunConfig config, const Job& job) {
 absl::StatusOr<PlanReport> PlanJob(const RunConfig& config, const Job& job) {
   WEFT_ASSIGN_OR_RETURN(const Programs programs, CompilePrograms(*job.model.graph, job.options));
   WEFT_ASSIGN_OR_RETURN(const std::vector<Plan> plans, PlanRanks(programs, job.options));
-  const Plan& largest =
-      *std::ranges::max_element(plans, {}, [](const Plan& plan) { return plan.memory.total(); });
+  const Plan& largest = LargestPlan(plans);
   const Graph& step = *programs.step;
   PlanReport report = {.layout = LayoutOf(config, job),
                        .mesh = step.mesh().ToString(),
