@@ -22,11 +22,38 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::HWY_NAMESPACE {
 
+// A head's rows lie too far apart for the processor to fetch them ahead by itself.
+inline constexpr int64_t kRowsAhead = 12;
+
+HWY_INLINE void PrefetchRow(const float* row, int64_t width) {
+  for (int64_t i = 0; i < width; i += kLineFloats) __builtin_prefetch(row + i, 0, 2);
+}
+
+// Rows that will be needed soon. Products fetch one before each tile, whose arithmetic hides it.
+class UpcomingRows {
+ public:
+  explicit UpcomingRows(int64_t width) : width_(width) {}
+
+  // Up to a panel's rows of each of four arrays.
+  void Add(const float* row) { rows_[size_++] = row; }
+
+  HWY_INLINE void FetchOne() {
+    if (fetched_ < size_) PrefetchRow(rows_[fetched_++], width_);
+  }
+
+ private:
+  int64_t width_;
+  int64_t size_ = 0;
+  int64_t fetched_ = 0;
+  const float* rows_[4 * kPanel];
+};
+
 // c [rows, kPanel] = a * b, plus c if `accumulate`. `a` is [rows, depth], or stored transposed.
 template <bool kTransposed>
 HWY_NOINLINE void MultiplyPanel(int64_t rows, int64_t depth, ConstMatrix a, ConstMatrix b,
-                                bool accumulate, Matrix c) {
+                                bool accumulate, Matrix c, UpcomingRows& upcoming) {
   ForEachTileRow(rows, [&](int64_t row, auto height) WEFT_SIMD {
+    upcoming.FetchOne();
     Tile<height()> tile;
     const ConstMatrix strip{kTransposed ? a.data + row : a[row], a.stride};
     tile.template AddProduct<kTransposed>(depth, strip, b);
@@ -38,6 +65,7 @@ HWY_NOINLINE void MultiplyPanel(int64_t rows, int64_t depth, ConstMatrix a, Cons
 
 HWY_INLINE void CopyRows(int64_t rows, int64_t width, ConstMatrix from, Matrix to) {
   for (int64_t row = 0; row < rows; ++row) {
+    PrefetchRow(from[row + kRowsAhead], width);
     ForEachChunk(0, width,
                  [&](auto chunk) WEFT_SIMD { chunk.Store(chunk.Load(from[row]), to[row]); });
   }
@@ -51,12 +79,13 @@ MatrixView<T> KeysOfHead(const AttentionShape& shape, int64_t head, T* array) {
   return MatrixView<T>{array, shape.key_heads * shape.head_dim}.From(0, first * shape.head_dim);
 }
 
-// Up to kPanel rows of one head, from row `first` on, and the keys that each sees.
+// Up to kPanel rows of one head, from row `first` on (none if that is past the end), and the keys
+// that each sees.
 class QueryPanel {
  public:
   QueryPanel(const AttentionShape& shape, const AttentionInputs& inputs, int64_t head,
              int64_t first)
-      : size_(std::min(kPanel, (shape.queries * shape.group) - first)),
+      : size_(std::clamp<int64_t>((shape.queries * shape.group) - first, 0, kPanel)),
         head_dim_(shape.head_dim),
         dropout_rate_(inputs.row_bits == nullptr ? 0 : inputs.dropout_rate),
         seen_by_any_{shape.keys, 0},
@@ -130,12 +159,8 @@ class QueryPanel {
     }
   }
 
-  // Starts to bring these rows of `array` into the cache.
-  HWY_INLINE void Prefetch(const float* array) const {
-    for (int64_t i = 0; i < size_; ++i) {
-      for (int64_t j = 0; j < head_dim_; j += kLineFloats)
-        __builtin_prefetch(array + (rows_[i] * head_dim_) + j, 0, 2);
-    }
+  void Announce(const float* array, UpcomingRows& upcoming) const {
+    for (int64_t i = 0; i < size_; ++i) upcoming.Add(array + (rows_[i] * head_dim_));
   }
 
   // Sets the scores [keys.size(), kPanel] of hidden keys to -inf.
@@ -178,6 +203,19 @@ class QueryPanel {
   int32_t last_keys_[kPanel] = {};
   uint32_t bits_[kPanel] = {};
 };
+
+// Calls body(panel, next) for panels `share`, `share + shares` and so on of one head.
+template <typename Body>
+HWY_INLINE void ForEachPanel(const AttentionShape& shape, const AttentionInputs& inputs,
+                             int64_t head, int64_t share, int64_t shares, Body body) {
+  int64_t first = share * kPanel;
+  for (QueryPanel panel(shape, inputs, head, first); panel.size() > 0;) {
+    first += shares * kPanel;
+    const QueryPanel next(shape, inputs, head, first);
+    body(panel, next);
+    panel = next;
+  }
+}
 
 }  // namespace weft::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

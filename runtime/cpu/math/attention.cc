@@ -62,24 +62,27 @@ HWY_INLINE void Exponentiate(int64_t keys, Matrix scores, float* maxima, float* 
   Store(right_sum, sums + kLanes);
 }
 
-void AttendPanel(const QueryPanel& queries, int64_t head_dim, const AttentionInputs& inputs,
-                 ConstMatrix k, ConstMatrix v, const Scratch& scratch, float* out, float* lse) {
+void AttendPanel(const QueryPanel& queries, const QueryPanel& next, int64_t head_dim,
+                 const AttentionInputs& inputs, ConstMatrix k, ConstMatrix v,
+                 const Scratch& scratch, float* out, float* lse) {
+  UpcomingRows upcoming(head_dim);
+  queries.Announce(out, upcoming);
+  next.Announce(inputs.q, upcoming);
   const Range keys = queries.keys();
   queries.Gather(inputs.q, inputs.scale, scratch.rows);
   TransposeToPanel(scratch.rows, kPanel, head_dim, scratch.panel.data);
   MultiplyPanel<false>(keys.size(), head_dim, k.From(keys.begin, 0), scratch.panel,
-                       /*accumulate=*/false, scratch.scores);
+                       /*accumulate=*/false, scratch.scores, upcoming);
   queries.Mask(keys, scratch.scores);
   float maxima[kPanel];
   float sums[kPanel];
   Exponentiate(keys.size(), scratch.scores, maxima, sums);
   if (queries.drops()) queries.Drop(keys, scratch.scores);
 
-  queries.Prefetch(out);
   for (int64_t first = 0; first < keys.size(); first += kKeyChunk) {
     MultiplyPanel<true>(head_dim, std::min(kKeyChunk, keys.size() - first),
                         v.From(keys.begin + first, 0), scratch.scores.From(first, 0),
-                        /*accumulate=*/first > 0, scratch.panel);
+                        /*accumulate=*/first > 0, scratch.panel, upcoming);
   }
   float reciprocals[kPanel];
   for (int64_t i = 0; i < kPanel; ++i) reciprocals[i] = 1 / sums[i];
@@ -103,10 +106,10 @@ void AttendHead(const AttentionShape& shape, const AttentionInputs& inputs, int6
     k = scratch.k;
     v = scratch.v;
   }
-  for (int64_t first = share * kPanel; first < rows; first += shares * kPanel) {
-    AttendPanel(QueryPanel(shape, inputs, head, first), shape.head_dim, inputs, k, v, scratch, out,
-                lse);
-  }
+  ForEachPanel(shape, inputs, head, share, shares,
+               [&](const QueryPanel& queries, const QueryPanel& next) WEFT_SIMD {
+                 AttendPanel(queries, next, shape.head_dim, inputs, k, v, scratch, out, lse);
+               });
 }
 
 int64_t ScratchFloats(const AttentionShape& shape) {

@@ -62,9 +62,12 @@ HWY_INLINE void SoftmaxGrad(int64_t keys, const float* lse, const float* delta, 
 }
 
 // Adds a panel's part to scratch.dk and scratch.dv, and writes its rows of dq.
-void PanelGrad(const QueryPanel& queries, int64_t head_dim, const AttentionInputs& inputs,
-               const float* out, const float* lse, const float* d_out, const Scratch& scratch,
-               float* dq) {
+void PanelGrad(const QueryPanel& queries, const QueryPanel& next, int64_t head_dim,
+               const AttentionInputs& inputs, const float* out, const float* lse,
+               const float* d_out, const Scratch& scratch, float* dq) {
+  UpcomingRows upcoming(head_dim);
+  queries.Announce(dq, upcoming);
+  for (const float* array : {inputs.q, d_out, out}) next.Announce(array, upcoming);
   queries.Gather(inputs.q, inputs.scale, scratch.q);
   queries.Gather(d_out, 1, scratch.d_out);
   TransposeToPanel(scratch.q, kPanel, head_dim, scratch.q_panel.data);
@@ -87,22 +90,22 @@ void PanelGrad(const QueryPanel& queries, int64_t head_dim, const AttentionInput
     const Range keys{first, std::min(first + kKeyChunk, seen.end)};
     const ConstMatrix k = scratch.k.From(first, 0);
     MultiplyPanel<false>(keys.size(), head_dim, k, scratch.q_panel, /*accumulate=*/false,
-                         scratch.scores);
+                         scratch.scores, upcoming);
     MultiplyPanel<false>(keys.size(), head_dim, scratch.v.From(first, 0), scratch.d_out_panel,
-                         /*accumulate=*/false, scratch.d_scores);
+                         /*accumulate=*/false, scratch.d_scores, upcoming);
     queries.Mask(keys, scratch.scores);
     if (queries.drops()) queries.Drop(keys, scratch.d_scores);
     SoftmaxGrad(keys.size(), row_lse, delta, scratch.scores, scratch.d_scores);
     if (queries.drops()) queries.Drop(keys, scratch.scores);
 
     MultiplyPanel<true>(head_dim, keys.size(), k, scratch.d_scores,
-                        /*accumulate=*/first > seen.begin, scratch.dq_panel);
+                        /*accumulate=*/first > seen.begin, scratch.dq_panel, upcoming);
     for (int64_t column = 0; column < head_dim; column += kPanel) {
       MultiplyPanel<false>(keys.size(), queries.size(), scratch.d_scores, scratch.q.From(0, column),
-                           /*accumulate=*/true, scratch.dk.From(first, column));
+                           /*accumulate=*/true, scratch.dk.From(first, column), upcoming);
       MultiplyPanel<false>(keys.size(), queries.size(), scratch.scores,
                            scratch.d_out.From(0, column), /*accumulate=*/true,
-                           scratch.dv.From(first, column));
+                           scratch.dv.From(first, column), upcoming);
     }
   }
   float scales[kPanel];
@@ -121,11 +124,10 @@ void HeadGrad(const AttentionShape& shape, const AttentionInputs& inputs, int64_
     std::fill_n(sums.data, shape.keys * sums.stride, 0.0F);
   for (const Matrix padded : {scratch.q, scratch.d_out})
     std::fill_n(padded.data, kPanel * padded.stride, 0.0F);
-  for (int64_t first = share * kPanel; first < shape.queries * shape.group;
-       first += shares * kPanel) {
-    PanelGrad(QueryPanel(shape, inputs, head, first), shape.head_dim, inputs, out, lse, d_out,
-              scratch, dq);
-  }
+  ForEachPanel(shape, inputs, head, share, shares,
+               [&](const QueryPanel& queries, const QueryPanel& next) WEFT_SIMD {
+                 PanelGrad(queries, next, shape.head_dim, inputs, out, lse, d_out, scratch, dq);
+               });
 }
 
 // Writes a head's dk and dv: the sums of what `shares` tasks left in the rows of `memory`.
@@ -133,6 +135,7 @@ void StoreKeyGrads(const AttentionShape& shape, int64_t head, int64_t shares, Ma
                    float* dk, float* dv) {
   const auto store = [&](Matrix from, Matrix to) WEFT_SIMD {
     for (int64_t key = 0; key < shape.keys; ++key) {
+      PrefetchRow(to[key + kRowsAhead], shape.head_dim);
       ForEachChunk(0, shape.head_dim, [&](auto chunk) WEFT_SIMD {
         Floats sum = chunk.Load(from[key]);
         for (int64_t share = 1; share < shares; ++share)

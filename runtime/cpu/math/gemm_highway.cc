@@ -25,34 +25,35 @@ constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kBlockRows = 256 * kTileRows;
 
-// A transposed `a` this narrow leaves little arithmetic for each float that is packed. It is taken
-// in shallower blocks, so that all but a small first one arrive while another is multiplied.
-constexpr int64_t kNarrowRows = 512;
+// Starts to bring a column of cache lines into L2. A prefetch cannot fault, so here and below it
+// need not stay inside its array.
+HWY_INLINE void PrefetchLines(ConstMatrix first, int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row) __builtin_prefetch(first[row], 0, 2);
+}
 
-// Memory that will be needed soon. Prefetches need not stay inside it: they cannot fault.
-struct Upcoming {
-  // Deals the rows out to `strips` strips, and a row's cache lines to the `tiles` of a strip.
-  static Upcoming Spread(ConstMatrix block, int64_t rows, int64_t columns, int64_t strips,
-                         int64_t tiles) {
-    constexpr int64_t kMostLinesPerTile = 8;
-    const int64_t lines = CeilDiv(columns, tiles * kLineFloats);
-    return {block, std::min(CeilDiv(rows, strips), kMostLinesPerTile / lines), lines};
-  }
+// Memory that will be needed soon, in runs as long as a strip. Each tile prefetches its own columns
+// of every run, one at a time between its multiply-adds, which hide the cost.
+class Lookahead {
+ public:
+  explicit Lookahead(int64_t run_length) : run_length_(run_length) {}
 
-  Upcoming ForStrip(int64_t strip) const { return {block.From(strip * rows, 0), rows, lines}; }
-
-  HWY_INLINE void Prefetch(int64_t tile) const {
-#pragma GCC unroll 1
-    for (int64_t line = tile * lines; line < (tile + 1) * lines; ++line) {
-#pragma GCC unroll 1
-      for (int64_t row = 0; row < rows; ++row)
-        __builtin_prefetch(block[row] + (line * kLineFloats), 0, 2);
+  // Leaves out what a tile would have no time for.
+  HWY_INLINE void Add(ConstMatrix block, int64_t rows, int64_t columns) {
+    for (int64_t column = 0; column < columns; column += run_length_) {
+      for (int64_t row = 0; row < rows && size_ < kMostRuns; ++row)
+        runs_[size_++] = block[row] + column;
     }
   }
 
-  ConstMatrix block;
-  int64_t rows = 0;   // Per strip.
-  int64_t lines = 0;  // Per row and tile.
+  const float* const* begin() const { return runs_; }
+  const float* const* end() const { return runs_ + size_; }
+
+ private:
+  static constexpr int64_t kMostRuns = 32;
+
+  int64_t run_length_;
+  int64_t size_ = 0;
+  const float* runs_[kMostRuns];
 };
 
 // Packs b [depth, columns] into panels [depth, kPanel].
@@ -64,6 +65,7 @@ HWY_NOINLINE void PackPanels(ConstMatrix b, int64_t depth, int64_t columns, floa
     for (int64_t column = 0; column < whole; column += kPanel) {
       const Matrix panel{panels + (column * depth), kPanel};
       for (int64_t k = first; k < last; ++k) {
+        PrefetchLines(b.From(k + kRowsAtOnce, column), 1);
         Store(Load(b[k] + column), panel[k]);
         Store(Load(b[k] + column + kLanes), panel[k] + kLanes);
       }
@@ -79,18 +81,27 @@ HWY_NOINLINE void PackPanels(ConstMatrix b, int64_t depth, int64_t columns, floa
 HWY_NOINLINE void PackTransposedPanels(ConstMatrix b, int64_t depth, int64_t columns,
                                        float* panels) {
   for (int64_t column = 0; column < columns; column += kPanel) {
-    TransposeToPanel(b.From(column, 0), columns - column, depth, panels + (column * depth));
+    const Matrix panel{panels + (column * depth), kPanel};
+    for (int64_t k = 0; k < depth; k += kLineFloats) {
+      PrefetchLines(b.From(column + kPanel, k), kPanel);
+      TransposeToPanel(b.From(column, k), columns - column, std::min(kLineFloats, depth - k),
+                       panel[k]);
+    }
   }
 }
 
 // Packs a [depth, rows] into strips [depth, kTileRows].
 HWY_NOINLINE void PackStrips(ConstMatrix a, int64_t depth, int64_t rows, float* strips) {
   constexpr int64_t kRowsAtOnce = 8;
+  constexpr int64_t kStripsAhead = 8;
   const int64_t whole = rows / kTileRows * kTileRows;
   for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
     const int64_t last = std::min(first + kRowsAtOnce, depth);
     for (int64_t row = 0; row < whole; row += kTileRows) {
       const Matrix strip{strips + (row * depth), kTileRows};
+      PrefetchLines({strip[first + (kStripsAhead * depth)], kLineFloats},
+                    kRowsAtOnce * kTileRows / kLineFloats);
+      if (row % (2 * kTileRows) == 0) PrefetchLines(a.From(first + kRowsAtOnce, row), kRowsAtOnce);
 #pragma GCC unroll 4
       for (int64_t k = first; k < last; ++k) {
         std::memcpy(strip[k], a[k] + row, kTileRows * kFloatBytes);
@@ -115,22 +126,18 @@ HWY_NOINLINE void StoreEdge(int64_t rows, int64_t columns, ConstMatrix sums, Con
 
 // One strip of c: strip.m is kRows, b is packed, and so is `a` if kTransposed.
 template <int kRows, bool kTransposed>
-HWY_NOINLINE void MultiplyStrip(const Product strip, const Upcoming next_a, const Upcoming next_b) {
-  const int64_t depth = strip.k;
+HWY_NOINLINE void MultiplyStrip(const Product& strip, const Lookahead& lookahead) {
   const ConstMatrix a{strip.a.data, kTransposed ? kTileRows : strip.a.stride};
+  const float* const* const last_run = lookahead.end();
   for (int64_t column = 0; column < strip.n; column += kPanel) {
-    const Matrix c{strip.c.data + column, strip.c.stride};
-    for (int row = 0; row < kRows; ++row) {
-      __builtin_prefetch(c[row] + kPanel - 1, 0, 3);
-      // The next strip of `a`.
-      __builtin_prefetch(
-          kTransposed ? a[depth + column] + (row * kLineFloats) : a[kRows + row] + column, 0, 2);
-    }
-    if (kTransposed) next_a.Prefetch(column / kPanel);
-    next_b.Prefetch(column / kPanel);
-
+    const ConstMatrix panel{strip.b.data + (column * strip.k), kPanel};
+    const float* const* run = lookahead.begin();
     Tile<kRows> tile;
-    tile.template AddProduct<kTransposed>(depth, a, {strip.b.data + (column * depth), kPanel});
+    tile.template AddProduct<kTransposed>(strip.k, a, panel, [&]() WEFT_SIMD {
+      if (run != last_run)
+        PrefetchLines({*run++ + column, kLineFloats}, CeilDiv(kPanel, kLineFloats));
+    });
+    const Matrix c{strip.c.data + column, strip.c.stride};
     const ConstMatrix addend = strip.addend.From(0, column);
     if (HWY_LIKELY(column + kPanel <= strip.n)) {
       if (addend.data != nullptr) tile.Add(addend);
@@ -143,8 +150,12 @@ HWY_NOINLINE void MultiplyStrip(const Product strip, const Upcoming next_a, cons
   }
 }
 
+// `next_b` is the block [b_rows, b_columns] that will be packed after this one.
 template <bool kTransposed>
-void MultiplyBlock(const Product& block, Upcoming next_a, Upcoming next_b) {
+void MultiplyBlock(const Product& block, ConstMatrix next_b, int64_t b_rows, int64_t b_columns) {
+  const int64_t b_rows_per_strip = CeilDiv(b_rows, CeilDiv(block.m, kTileRows));
+  const bool adds_other_matrix =
+      block.addend.data != nullptr && block.addend.data != block.c.data && block.addend.stride != 0;
   ForEachTileRow(block.m, [&](int64_t row, auto height) WEFT_SIMD {
     const int64_t index = row / kTileRows;
     Product strip = block;
@@ -152,7 +163,19 @@ void MultiplyBlock(const Product& block, Upcoming next_a, Upcoming next_b) {
     strip.a = kTransposed ? block.a.From(index * block.k, row % kTileRows) : block.a.From(row, 0);
     strip.addend = block.addend.From(row, 0);
     strip.c = block.c.From(row, 0);
-    MultiplyStrip<height(), kTransposed>(strip, next_a.ForStrip(index), next_b.ForStrip(index));
+
+    Lookahead lookahead(block.n);
+    // A row of a tile may straddle two cache lines, of which the tile before has had the first.
+    lookahead.Add(strip.c.From(0, kPanel - 1), height(), block.n);
+    if (adds_other_matrix) lookahead.Add(strip.addend.From(0, kPanel - 1), height(), block.n);
+    if (kTransposed) {
+      lookahead.Add(strip.a.From(block.k, 0), 1, block.k * kTileRows);
+    } else {
+      lookahead.Add(strip.a.From(height(), 0), kTileRows, block.k);
+    }
+    const int64_t b_row = index * b_rows_per_strip;
+    lookahead.Add(next_b.From(b_row, 0), std::min(b_rows_per_strip, b_rows - b_row), b_columns);
+    MultiplyStrip<height(), kTransposed>(strip, lookahead);
   });
 }
 
@@ -212,8 +235,7 @@ class Blocks {
 
 // `strips` has room for all the rows of a transposed `a`.
 void MultiplyRows(const Product& product, float* panels, float* strips) {
-  const bool narrow = product.transpose_a && product.m <= kNarrowRows;
-  const Blocks depth_blocks(product.k, narrow ? kBlockDepth / 2 : kBlockDepth, kLineFloats);
+  const Blocks depth_blocks(product.k, kBlockDepth, kLineFloats);
   const Blocks column_blocks(product.n, kBlockColumns, kPanel);
   // The blocks of b are numbered along n, and then along k.
   const int64_t blocks = depth_blocks.size() * column_blocks.size();
@@ -225,28 +247,17 @@ void MultiplyRows(const Product& product, float* panels, float* strips) {
   Product next = block_at(0);
   for (int64_t index = 0; index < blocks; ++index) {
     Product block = next;
-    Upcoming next_a;
-    Upcoming next_b;
-    if (index + 1 < blocks) {
-      next = block_at(index + 1);
-      const int64_t strip_count = CeilDiv(block.m, kTileRows);
-      const int64_t tiles = CeilDiv(block.n, kPanel);
-      next_b = next.transpose_b ? Upcoming::Spread(next.b, next.n, next.k, strip_count, tiles)
-                                : Upcoming::Spread(next.b, next.k, next.n, strip_count, tiles);
-      if (narrow && next.a.data != block.a.data)
-        next_a = Upcoming::Spread(next.a, next.k, next.m, strip_count, tiles);
-    }
-
+    next = index + 1 < blocks ? block_at(index + 1) : Product();
     if (index >= column_blocks.size()) block.addend = block.c;
     (block.transpose_b ? PackTransposedPanels : PackPanels)(block.b, block.k, block.n, panels);
     block.b = {panels, kPanel};
     if (block.transpose_a) {
       if (index % column_blocks.size() == 0) PackStrips(block.a, block.k, block.m, strips);
       block.a = {strips, kTileRows};
-      MultiplyBlock<true>(block, next_a, next_b);
-    } else {
-      MultiplyBlock<false>(block, next_a, next_b);
     }
+    (block.transpose_a ? MultiplyBlock<true>
+                       : MultiplyBlock<false>)(block, next.b, next.transpose_b ? next.n : next.k,
+                                               next.transpose_b ? next.k : next.n);
   }
 }
 

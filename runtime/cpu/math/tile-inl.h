@@ -28,6 +28,10 @@ HWY_INLINE void KeepOrder([[maybe_unused]] Floats& a, [[maybe_unused]] Floats& b
 #endif
 }
 
+// Hides how two pointers are related. Otherwise the compiler derives one from the other at each
+// use.
+HWY_INLINE void KeepApart(const float*& a, const float*& b) { asm("" : "+r"(a), "+r"(b)); }
+
 // A [kRows, kPanel] block of a product, held in registers.
 template <int kRows>
 class Tile {
@@ -38,20 +42,46 @@ class Tile {
   }
 
   // Adds a [kRows, depth] times b [depth, kPanel]. If kTransposed, `a` is stored [depth, kRows].
-  template <bool kTransposed>
-  HWY_INLINE void AddProduct(int64_t depth, ConstMatrix a, ConstMatrix b) {
-#pragma GCC unroll 4
-    for (int64_t k = 0; k < depth; ++k) {
+  // Calls between() after every few steps along the depth.
+  template <bool kTransposed, typename Between>
+  HWY_INLINE void AddProduct(int64_t depth, ConstMatrix a, ConstMatrix b, Between between) {
+    constexpr int64_t kStepsAtOnce = 4;
+    // An address can add a stride once or twice, so each three rows have a pointer.
+    ConstMatrix lower = a.From(kRows > 3 && !kTransposed ? 3 : 0, 0);
+    const auto step = [&](int64_t k) WEFT_SIMD {
       const Floats left = Load(b[k]);
       const Floats right = Load(b[k] + kLanes);
 #pragma GCC unroll 6
       for (int row = 0; row < kRows; ++row) {
-        const Floats factor = Splat(kTransposed ? a[k][row] : a[row][k]);
+        const Floats factor = Splat(kTransposed ? a[k][row] : (row < 3 ? a : lower)[row % 3][k]);
         left_[row] = hn::MulAdd(factor, left, left_[row]);
         right_[row] = hn::MulAdd(factor, right, right_[row]);
         KeepOrder(left_[row], right_[row]);
       }
+    };
+    const auto advance = [&](int64_t steps) WEFT_SIMD {
+      a.data += kTransposed ? steps * a.stride : steps;
+      b.data += steps * b.stride;
+      if (kTransposed) return;
+      lower.data += steps;
+      KeepApart(a.data, lower.data);
+    };
+    for (; depth >= kStepsAtOnce; depth -= kStepsAtOnce) {
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < kStepsAtOnce; ++k) step(k);
+      advance(kStepsAtOnce);
+      between();
     }
+#pragma GCC unroll 1
+    for (; depth > 0; --depth) {
+      step(0);
+      advance(1);
+    }
+  }
+
+  template <bool kTransposed>
+  HWY_INLINE void AddProduct(int64_t depth, ConstMatrix a, ConstMatrix b) {
+    AddProduct<kTransposed>(depth, a, b, [] {});
   }
 
   HWY_INLINE void Add(ConstMatrix addend) {
