@@ -9,27 +9,28 @@ namespace weft {
 
 void Events::Reset() {
   const std::scoped_lock lock(mutex_);
-  recorded_.assign(recorded_.size(), false);
+  for (Event& event : events_) event.recorded = false;
 }
 
 void Events::Record(int event) {
   {
     const std::scoped_lock lock(mutex_);
-    recorded_[event] = true;
+    events_[event].recorded = true;
   }
-  changed_.notify_all();
+  events_[event].changed.notify_all();
 }
 
 bool Events::Await(int event) {
+  Event& awaited = events_[event];
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return recorded_[event] || !status_.ok(); });
+  awaited.changed.wait(lock, [&] { return awaited.recorded || !status_.ok(); });
   return status_.ok();
 }
 
 void Events::Fail(const absl::Status& status) {
   const std::scoped_lock lock(mutex_);
   status_.Update(status);
-  changed_.notify_all();
+  for (Event& event : events_) event.changed.notify_all();
 }
 
 absl::Status Events::status() const {

@@ -16,7 +16,7 @@ namespace weft {
 // The events of a run, and the first failure of any run. Thread-safe.
 class Events {
  public:
-  explicit Events(int count) : recorded_(count) {}
+  explicit Events(int count) : events_(count) {}
 
   // Before each run.
   void Reset();
@@ -28,9 +28,14 @@ class Events {
   absl::Status status() const;
 
  private:
+  struct Event {
+    bool recorded = false;
+    // Its own, since waking another stream for nothing takes a core from compute.
+    std::condition_variable changed;
+  };
+
   mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<bool> recorded_;
+  std::vector<Event> events_;
   absl::Status status_;
 };
 
