@@ -1,14 +1,21 @@
 """Sets `weft plan`'s step times beside measured ones, for every two-rank layout.
 
 The host's speed drifts, so each round calibrates anew and then trains each layout once. The figures
-are medians over rounds.
+are medians over rounds. The last column sets the fastest prediction against the fastest step, which
+leaves out the host's slow spells.
 """
 
 import argparse
+import itertools
 import json
+import random
 import statistics
+import sys
 import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 
 from compare import ROOT, WORKLOADS, build, names_from, output_of, write_run
 
@@ -22,35 +29,48 @@ LAYOUTS = {
     "zb-v": ["--parallel.pp=2", "--train.microbatches=4", "--parallel.schedule=zb-v"],
 }
 AUTO = "auto"
+LEAST_STEPS = 2
+LEAST_MS = 1000
+
+
+def steady_steps(metrics: Path, training: Popen[bytes]) -> list[float]:
+    """Waits for enough steps after the first, and returns their times."""
+    while training.poll() is None:
+        time.sleep(0.25)
+        whole_lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+        steps = [float(json.loads(line)["step_ms"]) for line in whole_lines[1:]]
+        if len(steps) >= LEAST_STEPS and sum(steps) >= LEAST_MS:
+            return steps
+    sys.exit(f"{training.args!r} ended early, with exit status {training.returncode}")
 
 
 class Bench:
-    def __init__(self, weft: Path, folder: Path, workload: str) -> None:
+    def __init__(self, weft: Path, machine: Path, workload: str) -> None:
         self.weft = weft
-        self.folder = folder
-        self.work = WORKLOADS[workload]
-        self.run_file = write_run(folder, self.work)
+        self.machine = machine
+        self.folder = machine.parent / workload
+        self.folder.mkdir()
+        self.run_file = write_run(self.folder, WORKLOADS[workload])
         # A key that the file gives is not searched.
         self.run_file.write_text(self.run_file.read_text().replace("microbatches = 1\n", ""))
-        self.machine = folder / "machine.toml"
 
-    def calibrate(self) -> None:
-        self.machine.write_text(output_of(self.weft, "calibrate", "--device=cpu"))
+    def command(self, name: str, *flags: str) -> list[str]:
+        return [str(self.weft), name, str(self.run_file), f"--train.machine={self.machine}", *flags]
 
-    def run(self, command: str, *flags: str) -> str:
-        machine = f"--train.machine={self.machine}"
-        return output_of(self.weft, command, self.run_file, machine, *flags)
+    def run(self, name: str, *flags: str) -> str:
+        return output_of(*self.command(name, *flags))
 
     def predict(self, flags: list[str]) -> float:
         return float(json.loads(self.run("plan", "--json", *flags))["step_ms"])
 
-    def measure(self, flags: list[str]) -> float:
+    def measure(self, flags: list[str]) -> list[float]:
+        """Kills the run once it is timed: writing its checkpoint back would slow the next run."""
         with tempfile.TemporaryDirectory(dir=self.folder) as out:
-            self.run("train", f"--output.dir={out}", *flags)
-            lines = Path(out, "metrics.jsonl").read_text().splitlines()
-        # The last step also finishes its own pending work.
-        steady = lines[self.work.warmup : -1]
-        return float(statistics.median(json.loads(line)["step_ms"] for line in steady))
+            command = self.command("train", f"--output.dir={out}", "--train.steps=9999", *flags)
+            with Popen(command, stdout=DEVNULL, stderr=DEVNULL) as training:
+                steps = steady_steps(Path(out, "metrics.jsonl"), training)
+                training.kill()
+        return steps
 
     def slow_link(self) -> str:
         """A link on which dp's sum of gradients takes half as long as its step did."""
@@ -63,31 +83,40 @@ class Bench:
         return str(plan["search"]["candidates"][0]["name"])
 
 
-def compare(bench: Bench, name: str, layouts: list[str], rounds: int) -> None:
-    bench.calibrate()
-    links = {"fast": [], "slow": [bench.slow_link()]}
-    cases = {
-        (link, layout): flags + LAYOUTS.get(layout, ["--parallel.auto_ranks=2"])
-        for link, flags in links.items()
-        for layout in [*layouts, AUTO]
-    }
-    predicted: dict[tuple[str, str], list[float]] = {case: [] for case in cases}
-    measured: dict[tuple[str, str], list[float]] = {case: [] for case in cases}
-    for done in range(rounds):
-        if done > 0:
-            bench.calibrate()
-        for case, flags in cases.items():
-            predicted[case].append(bench.predict(flags))
-            measured[case].append(bench.measure(flags))
-    for link, layout in cases:
-        plan = statistics.median(predicted[link, layout])
-        real = statistics.median(measured[link, layout])
-        label = layout
+class Comparison:
+    """One workload's figures, by link and layout."""
+
+    def __init__(self, bench: Bench, layouts: list[str]) -> None:
+        self.bench = bench
+        self.layouts = layouts
+        self.links = {"fast": [], "slow": [bench.slow_link()]}
+        self.predicted: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self.measured: dict[tuple[str, str], list[float]] = defaultdict(list)
+
+    def add_round(self, order: random.Random) -> None:
+        cases = list(itertools.product(self.links, [*self.layouts, AUTO]))
+        # A slow spell then falls on different neighbours in each round.
+        order.shuffle(cases)
+        for link, layout in cases:
+            flags = self.links[link] + LAYOUTS.get(layout, ["--parallel.auto_ranks=2"])
+            self.predicted[link, layout].append(self.bench.predict(flags))
+            self.measured[link, layout] += self.bench.measure(flags)
+
+    def row(self, link: str, layout: str) -> list[str]:
+        predicted, measured = self.predicted[link, layout], self.measured[link, layout]
+        plan, real = statistics.median(predicted), statistics.median(measured)
         if layout == AUTO:
-            best = min(statistics.median(measured[link, other]) for other in layouts)
-            label = f"auto: {bench.chosen(links[link])}; {real / best:.2f} of the best"
-        figures = f"{plan:.1f} | {real:.1f} | {plan / real - 1:+.1%}"
-        print(f"| {name} | {link} | {label} | {figures} |", flush=True)
+            others = [self.measured[link, other] for other in self.layouts]
+            layout = (
+                f"auto: {self.bench.chosen(self.links[link])}; "
+                f"{real / min(map(statistics.median, others)):.2f} of the best, "
+                f"{min(measured) / min(map(min, others)):.2f} at the fastest"
+            )
+        errors = [plan / real - 1, min(predicted) / min(measured) - 1]
+        return [link, layout, f"{plan:.1f}", f"{real:.1f}", *(f"{error:+.1%}" for error in errors)]
+
+    def rows(self) -> list[list[str]]:
+        return [self.row(link, layout) for link in self.links for layout in [*self.layouts, AUTO]]
 
 
 def main() -> None:
@@ -100,11 +129,20 @@ def main() -> None:
     if not options.weft:
         build("//trainer:weft")
     weft = (options.weft or ROOT / "bazel-bin/trainer/weft").resolve()
-    print("| Workload | Link | Layout | Predicted ms | Measured ms | Error |")
-    print("|---|---|---|---|---|---|")
-    for name in options.workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(Bench(weft, Path(folder), name), name, options.layouts, options.rounds)
+    with tempfile.TemporaryDirectory() as folder:
+        machine = Path(folder, "machine.toml")
+        comparisons: dict[str, Comparison] = {}
+        order = random.Random(0)
+        for _, name in itertools.product(range(options.rounds), options.workloads):
+            machine.write_text(output_of(weft, "calibrate", "--device=cpu"))
+            if name not in comparisons:
+                comparisons[name] = Comparison(Bench(weft, machine, name), options.layouts)
+            comparisons[name].add_round(order)
+        print("| Workload | Link | Layout | Predicted ms | Measured ms | Error | At the fastest |")
+        print("|---|---|---|---|---|---|---|")
+        for name, comparison in comparisons.items():
+            for row in comparison.rows():
+                print(f"| {' | '.join([name, *row])} |")
 
 
 if __name__ == "__main__":
