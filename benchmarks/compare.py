@@ -1,6 +1,7 @@
 """Times Weft and PyTorch in turn on the same workloads, and prints a Markdown table.
 
 Each figure is the median over rounds. PyTorch runs eager and compiled, and the faster mode counts.
+Where PyTorch's side lacks a layout, Weft runs alone.
 """
 
 import argparse
@@ -205,7 +206,8 @@ def measure(
 ) -> dict[str, Result]:
     """Returns the result of "weft" and, with a peer, of each of its modes."""
     results: dict[str, list[Result]] = defaultdict(list)
-    modes = LAYOUTS[layout].peer_modes if peer else ()
+    peer_can = peer and WORKLOADS[workload].config["model_type"] in LAYOUTS[layout].model_types
+    modes = LAYOUTS[layout].peer_modes if peer_can else ()
     for round_number in range(1, rounds + 1):
         for runner in [*modes, "weft"]:
             if peer and runner != "weft":
@@ -248,7 +250,9 @@ def table_row(
 
 
 def markdown(rows: list[dict[str, str]]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
+    columns = list(max(rows, key=len))
+    body = ([row.get(column, "") for column in columns] for row in rows)
+    lines = [columns, ["---"] * len(columns), *body]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
@@ -298,14 +302,10 @@ def main() -> None:
     results = {}
     for name in args.workloads:
         for layout in args.layouts:
-            if peer and WORKLOADS[name].config["model_type"] not in LAYOUTS[layout].model_types:
-                continue
             # Whatever else the machine does can only lower the ceiling, so the best reading counts.
             reading = float(output_of(binaries / "benchmarks/fma_peak", str(cores)))
             ceiling_gflops = max(ceiling_gflops, reading)
             results[name, layout] = measure(weft, peer, name, layout, args.rounds)
-    if not results:
-        sys.exit("the PyTorch side has none of these workloads in these layouts")
 
     rows = [table_row(*case, result, ceiling_gflops) for case, result in results.items()]
     facts = [f"{cores} cores of {processor_name()}", f"FMA ceiling {ceiling_gflops:.0f} GFLOP/s"]
