@@ -250,7 +250,8 @@ def table_row(
 
 
 def markdown(rows: list[dict[str, str]]) -> str:
-    columns = list(max(rows, key=len))
+    widest = max(rows, key=len)
+    columns = list(widest)
     body = ([row.get(column, "") for column in columns] for row in rows)
     lines = [columns, ["---"] * len(columns), *body]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
