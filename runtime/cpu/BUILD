@@ -49,6 +49,7 @@ cc_library(
         "//autograd/base",
         "//autograd/ops",
         "//runtime/cpu/math:thread_pool",
+        "//runtime/plan:moves",
         "//third_party:absl",
         "//third_party:glog",
     ],

@@ -84,15 +84,6 @@ void LoopNest::ForEachRun(ThreadPool& pool, RunVisitor visit) const {
                    [&](int64_t begin, int64_t end) { ForEachRun(begin, end, visit); });
 }
 
-Strided Strided::Within(const Window& held, const Window& box) {
-  Strided place = Dense(held.shape);
-  if (box.size() == 0) return place;
-  for (size_t axis = 0; axis < held.shape.size(); ++axis) {
-    place.first += (box.offset[axis] - held.offset[axis]) * place.strides[axis];
-  }
-  return place;
-}
-
 BoxCopy::BoxCopy(ShapeView shape, const Strided& from, const Strided& to, int64_t element_bytes)
     : nest_(shape, {from.strides, to.strides}),
       from_first_(from.first),
@@ -106,11 +97,6 @@ BoxCopy::BoxCopy(ShapeView shape, const Strided& from, const Strided& to, int64_
     others[axis] = 1;
     nest_ = LoopNest(others, {from.strides, to.strides});
   }
-}
-
-BoxCopy BoxCopy::Shared(const Window& from, const Window& to, int64_t element_bytes) {
-  const Window box = Intersect(from, to);
-  return {box.shape, Strided::Within(from, box), Strided::Within(to, box), element_bytes};
 }
 
 template <typename Word>

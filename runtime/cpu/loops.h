@@ -9,8 +9,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "autograd/base/types.h"
-#include "autograd/base/window.h"
 #include "runtime/cpu/math/thread_pool.h"
+#include "runtime/plan/moves.h"
 
 namespace weft {
 
@@ -48,23 +48,10 @@ class LoopNest {
   int64_t size_;
 };
 
-// Where a box of elements lies in an array.
-struct Strided {
-  // All of a row-major array.
-  static Strided Dense(ShapeView shape) { return {RowMajorStrides(shape)}; }
-  // The part of the storage of `held` that starts at the corner of `box`.
-  static Strided Within(const Window& held, const Window& box);
-
-  Shape strides;
-  int64_t first = 0;
-};
-
 // Copies a box between two arrays that do not overlap.
 class BoxCopy {
  public:
   BoxCopy(ShapeView shape, const Strided& from, const Strided& to, int64_t element_bytes);
-  // The elements that two windows share.
-  static BoxCopy Shared(const Window& from, const Window& to, int64_t element_bytes);
 
   void Run(ThreadPool& pool, const void* source, void* destination) const;
 

@@ -73,11 +73,25 @@ cc_library(
 )
 
 cc_library(
+    name = "moves",
+    srcs = ["moves.cc"],
+    hdrs = ["moves.h"],
+    deps = [
+        ":binding",
+        "//autograd/base",
+        "//autograd/ir",
+        "//autograd/ops",
+        "//third_party:glog",
+    ],
+)
+
+cc_library(
     name = "parts",
     srcs = ["parts.cc"],
     hdrs = ["parts.h"],
     deps = [
         ":binding",
+        ":moves",
         ":plan",
         "//autograd/base",
         "//autograd/ir",

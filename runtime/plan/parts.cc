@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
@@ -12,6 +13,12 @@ namespace weft {
 namespace {
 
 using WindowOf = absl::FunctionRef<std::optional<Window>(int tensor, int64_t member)>;
+
+struct Piece {
+  int tensor;
+  Window box;
+  int64_t at;  // The element of the parts at which it starts.
+};
 
 // Where `box` starts in the storage of `held`, if it is one run of it.
 std::optional<int64_t> StartOfRun(const Window& held, const Window& box) {
@@ -26,11 +33,12 @@ std::optional<int64_t> StartOfRun(const Window& held, const Window& box) {
 }
 
 // A member's part is what each of `held` shares with that member's window of it, if it has one.
-// Any staging starts at `workspace`, and moves it on.
+// Any staging is into the workspace. It starts at `workspace`, and moves that on.
 Parts Divide(absl::Span<const ShardType> held, absl::Span<const int64_t> members,
              WindowOf window_of, int64_t& workspace) {
   const int64_t element_bytes = held[0].element_bytes();
   Parts parts = {.staged = held.size() > 1};
+  std::vector<Piece> pieces;
   int64_t total = 0;
   for (const int64_t member : members) {
     const int64_t before = total;
@@ -42,15 +50,21 @@ Parts Divide(absl::Span<const ShardType> held, absl::Span<const int64_t> members
       const std::optional<int64_t> start = StartOfRun(held[tensor], box);
       if (start && total == 0) parts.first_byte = *start * element_bytes;
       parts.staged |= !start || (*start - total) * element_bytes != parts.first_byte;
-      parts.pieces.push_back({tensor, box, total});
+      pieces.push_back({tensor, box, total});
       total += box.size();
     }
     parts.counts.push_back(total - before);
     parts.bytes.push_back(parts.counts.back() * element_bytes);
   }
-  if (parts.staged) {
-    parts.first_byte = workspace;
-    workspace += AlignInArena(total * element_bytes);
+  if (!parts.staged) return parts;
+  parts.first_byte = workspace;
+  workspace += AlignInArena(total * element_bytes);
+  for (const auto& [tensor, box, at] : pieces) {
+    parts.staging.push_back({.source = tensor,
+                             .shape = box.shape,
+                             .from = Strided::Within(held[tensor], box),
+                             .to = {RowMajorStrides(box.shape), at},
+                             .element_bytes = element_bytes});
   }
   return parts;
 }
@@ -87,12 +101,16 @@ CollectiveParts::CollectiveParts(const BoundNode& collective) {
   const Node& node = collective.node;
   if (node.Is("all_reduce")) {
     sent = received = Whole(collective.operands, workspace_bytes);
-    return;
+  } else {
+    sent = node.Is("all_gather") ? Whole(collective.operands, workspace_bytes)
+                                 : Sent(collective, workspace_bytes);
+    received = node.Is("reduce_scatter") ? Whole(collective.results, workspace_bytes)
+                                         : Received(collective, workspace_bytes);
   }
-  sent = node.Is("all_gather") ? Whole(collective.operands, workspace_bytes)
-                               : Sent(collective, workspace_bytes);
-  received = node.Is("reduce_scatter") ? Whole(collective.results, workspace_bytes)
-                                       : Received(collective, workspace_bytes);
+  for (Move& move : received.staging) {
+    std::swap(move.source, move.destination);
+    std::swap(move.from, move.to);
+  }
 }
 
 }  // namespace weft

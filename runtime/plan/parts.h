@@ -2,28 +2,28 @@
 // pieces that do not lie so are staged in the workspace. It holds for any device.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "autograd/base/window.h"
 #include "runtime/plan/binding.h"
+#include "runtime/plan/moves.h"
 
 namespace weft {
 
 // Pieces of a node's operands, or of its results.
 struct Parts {
-  struct Piece {
-    int tensor;
-    Window box;
-    int64_t at;  // The element of the parts at which it starts.
-  };
+  // Where they start: in the workspace if they are staged, and else in the only tensor.
+  void* Start(std::byte* workspace, void* tensor) const {
+    return (staged ? workspace : static_cast<std::byte*>(tensor)) + first_byte;
+  }
 
   std::vector<int64_t> counts;
   std::vector<int64_t> bytes;
-  std::vector<Piece> pieces;  // None is empty.
   bool staged = false;
-  // Where the parts start: in the workspace if they are staged, and else in the only tensor.
   int64_t first_byte = 0;
+  // If they are staged: from the operands to their start, or from there to the results.
+  std::vector<Move> staging;
 };
 
 struct CollectiveParts {

@@ -24,6 +24,18 @@ cuda_kernels(
 )
 
 cc_library(
+    name = "mover",
+    hdrs = ["mover.h"],
+    deps = [
+        ":kernels",
+        "//autograd/base",
+        "//runtime/cuda:kernel",
+        "//runtime/plan:moves",
+        "//third_party:absl",
+    ],
+)
+
+cc_library(
     name = "ops",
     srcs = [
         "binding.cc",
@@ -37,11 +49,13 @@ cc_library(
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":kernels",
+        ":mover",
         "//autograd/base",
         "//autograd/ir",
         "//autograd/ops",
         "//runtime/cuda:kernel",
         "//runtime/cuda/device",
+        "//runtime/plan:moves",
     ],
     # Kernels register themselves.
     alwayslink = True,
@@ -86,6 +100,7 @@ cc_test(
         ":kernels",
         ":kernels_emulated",
         "//autograd/base",
+        "//runtime/plan:moves",
         "//third_party:gtest",
         "//third_party:gtest_main",
     ],

@@ -1,6 +1,4 @@
 // Box copies, in the widest words that the box and the two addresses allow.
-#include <algorithm>
-
 #include "runtime/cuda/general/elements.cuh"
 #include "runtime/cuda/general/parts.h"
 
@@ -32,36 +30,6 @@ int64_t WidestWordBytes(const BoxCopy& copy, const char* from, const char* to) {
 }
 
 }  // namespace
-
-BoxCopy BoxCopy::Shared(Held from, Held to, int64_t element_bytes) {
-  // A rank that holds none of a tensor has an empty window, whose axes may be fewer or more.
-  const size_t rank = from.shape.size();
-  if (to.shape.size() != rank) {
-    const std::array<int64_t, 1> none = {0};
-    return {Walk<2>(none, {none, none}), 0, 0, element_bytes};
-  }
-  std::array<int64_t, kMaxAxes> shape = {};
-  std::array<int64_t, kMaxAxes> from_strides = {};
-  std::array<int64_t, kMaxAxes> to_strides = {};
-  int64_t from_first = 0;
-  int64_t to_first = 0;
-  int64_t from_stride = 1;
-  int64_t to_stride = 1;
-  for (size_t axis = rank; axis-- > 0;) {
-    const int64_t begin = std::max(from.offset[axis], to.offset[axis]);
-    const int64_t end =
-        std::min(from.offset[axis] + from.shape[axis], to.offset[axis] + to.shape[axis]);
-    shape.at(axis) = std::max<int64_t>(end - begin, 0);
-    from_strides[axis] = from_stride;
-    to_strides[axis] = to_stride;
-    from_first += (begin - from.offset[axis]) * from_stride;
-    to_first += (begin - to.offset[axis]) * to_stride;
-    from_stride *= from.shape[axis];
-    to_stride *= to.shape[axis];
-  }
-  return {Walk<2>({shape.data(), rank}, {from_strides, to_strides}), from_first, to_first,
-          element_bytes};
-}
 
 cudaError_t LaunchBoxCopy(cudaStream_t stream, const BoxCopy& copy, const void* source,
                           void* destination) {

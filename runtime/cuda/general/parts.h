@@ -5,7 +5,6 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
-#include <span>
 
 #include "runtime/cuda/device/types.h"
 #include "runtime/cuda/general/walk.h"
@@ -14,14 +13,6 @@ namespace weft::cuda {
 
 // A box of elements in two arrays.
 struct BoxCopy {
-  // What a dense row-major array holds of a tensor: `{window.offset, window.shape}`.
-  struct Held {
-    std::span<const int64_t> offset;
-    std::span<const int64_t> shape;
-  };
-  // The elements that two windows share, of a tensor with at most kMaxAxes axes.
-  static BoxCopy Shared(Held from, Held to, int64_t element_bytes);
-
   Walk<2> walk;  // Over the source and the destination.
   int64_t from_first;
   int64_t to_first;

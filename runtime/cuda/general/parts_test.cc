@@ -11,6 +11,7 @@
 #include "autograd/base/window.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "runtime/plan/moves.h"
 
 namespace weft::cuda {
 namespace {
@@ -69,6 +70,11 @@ TEST(BoxCopy, CopiesWhatWindowsShareAtAnyAlignment) {
   const Window from = {{1, 0, 16}, {3, 4, 64}};
   for (const Window& to : {from, Window{{0, 1, 0}, {3, 5, 48}}, Window{{2, 2, 19}, {4, 1, 6}},
                            Window{{4, 0, 0}, {2, 2, 2}}}) {
+    const Window box = Intersect(from, to);
+    const Strided read = Strided::Within(from, box);
+    const Strided written = Strided::Within(to, box);
+    const BoxCopy copy = {Walk<2>(box.shape, {read.strides, written.strides}), read.first,
+                          written.first, 2};
     for (const int skew : {0, 1, 2, 4}) {
       std::vector<uint16_t> source(skew + from.size());
       std::iota(source.begin(), source.end(), 1);
@@ -76,18 +82,10 @@ TEST(BoxCopy, CopiesWhatWindowsShareAtAnyAlignment) {
       const DeviceArray in(source);
       const DeviceArray out(expected);
       CopyShared(from, source.data() + skew, to, expected.data(), 2);
-      const BoxCopy copy = BoxCopy::Shared({from.offset, from.shape}, {to.offset, to.shape}, 2);
       ASSERT_EQ(LaunchBoxCopy(nullptr, copy, in.data() + skew, out.data()), cudaSuccess);
       EXPECT_EQ(out.Read(0, to.size()), expected);
     }
   }
-}
-
-TEST(BoxCopy, SharesNothingWithARankThatHoldsNothing) {
-  const Window none = Window::Whole({0});
-  const Window some = Window::Whole({2, 3});
-  EXPECT_EQ(BoxCopy::Shared({some.offset, some.shape}, {none.offset, none.shape}, 4).walk.size(),
-            0);
 }
 
 // Folds parts that are each `count` copies of one of `values`, into the last of them.

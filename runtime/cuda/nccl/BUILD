@@ -33,6 +33,7 @@ cc_library(
         "//autograd/ir",
         "//runtime/cuda:kernel",
         "//runtime/cuda/general:kernels",
+        "//runtime/cuda/general:mover",
         "//runtime/plan:parts",
     ],
     # Kernels register themselves.

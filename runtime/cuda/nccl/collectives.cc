@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "autograd/base/status.h"
+#include "runtime/cuda/general/mover.h"
 #include "runtime/cuda/general/parts.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/nccl/channel.h"
@@ -16,51 +17,17 @@
 namespace weft::cuda {
 namespace {
 
-struct StagingCopy {
-  int tensor;
-  BoxCopy copy;
-};
-
-enum class Direction : bool { kPack, kUnpack };
-
-std::vector<StagingCopy> StagingCopies(const Parts& parts, absl::Span<const ShardType> held,
-                                       Direction direction) {
-  std::vector<StagingCopy> copies;
-  if (!parts.staged) return copies;
-  copies.reserve(parts.pieces.size());
-  for (const auto& [tensor, box, at] : parts.pieces) {
-    BoxCopy::Held from = {held[tensor].offset, held[tensor].shape};
-    BoxCopy::Held to = {box.offset, box.shape};
-    if (direction == Direction::kUnpack) std::swap(from, to);
-    BoxCopy copy = BoxCopy::Shared(from, to, held[tensor].element_bytes());
-    (direction == Direction::kPack ? copy.to_first : copy.from_first) += at;
-    copies.push_back({tensor, copy});
-  }
-  return copies;
-}
-
 // Takes the addresses of the two lists of parts.
-using Move = std::function<absl::Status(const KernelCall&, const void* in, void* out)>;
+using Transfer = std::function<absl::Status(const KernelCall&, const void* in, void* out)>;
 
-Kernel Moving(const BoundNode& bound, const CollectiveParts& parts, Move move) {
-  return {.run = [parts, move = std::move(move),
-                  packs = StagingCopies(parts.sent, bound.operands, Direction::kPack),
-                  unpacks = StagingCopies(parts.received, bound.results, Direction::kUnpack)](
-                     const KernelCall& call) -> absl::Status {
-            const auto start = [&](const Parts& side, void* tensor) {
-              return (side.staged ? call.workspace : static_cast<std::byte*>(tensor)) +
-                     side.first_byte;
-            };
-            std::byte* const in = start(parts.sent, call.operands[0]);
-            std::byte* const out = start(parts.received, call.results[0]);
-            for (const auto& [tensor, copy] : packs)
-              WEFT_RETURN_IF_ERROR(
-                  ToStatus(LaunchBoxCopy(call.stream, copy, call.operands[tensor], in)));
-            WEFT_RETURN_IF_ERROR(move(call, in, out));
-            for (const auto& [tensor, copy] : unpacks)
-              WEFT_RETURN_IF_ERROR(
-                  ToStatus(LaunchBoxCopy(call.stream, copy, out, call.results[tensor])));
-            return absl::OkStatus();
+Kernel Moving(const CollectiveParts& parts, Transfer transfer) {
+  return {.run = [parts, transfer = std::move(transfer), pack = Mover(parts.sent.staging),
+                  unpack = Mover(parts.received.staging)](const KernelCall& call) -> absl::Status {
+            void* const in = parts.sent.Start(call.workspace, call.operands[0]);
+            void* const out = parts.received.Start(call.workspace, call.results[0]);
+            WEFT_RETURN_IF_ERROR(pack.Launch(call.stream, call.operands, {in}));
+            WEFT_RETURN_IF_ERROR(transfer(call, in, out));
+            return unpack.Launch(call.stream, {out}, call.results);
           },
           .workspace_bytes = parts.workspace_bytes};
 }
@@ -74,7 +41,7 @@ Kernel PrepareFold(const BoundNode& bound, const CollectiveParts& parts, Reducti
   const std::vector<int64_t> shares(members, parts.received.bytes[0]);
   const bool scatters = bound.node.Is("reduce_scatter");
   Kernel kernel =
-      Moving(bound, parts, [=](const KernelCall& call, const void* in, void* out) -> absl::Status {
+      Moving(parts, [=](const KernelCall& call, const void* in, void* out) -> absl::Status {
         std::byte* const inbox = call.workspace + parts.workspace_bytes;
         WEFT_RETURN_IF_ERROR(
             scatters ? call.channel->AllToAll(call.stream, in, parts.sent.bytes, inbox, shares)
@@ -91,32 +58,27 @@ Kernel PrepareReduction(const BoundNode& bound) {
   const DType dtype = bound.result().dtype;
   const Reduction reduction = bound.node.operand(0)->layout()->reduction;
   if (!NcclCanReduce(dtype, reduction)) return PrepareFold(bound, parts, reduction);
-  return Moving(
-      bound, parts,
-      [=, counts = parts.sent.counts, scatters = bound.node.Is("reduce_scatter")](
-          const KernelCall& call, const void* in, void* out) {
-        return scatters
-                   ? call.channel->ReduceScatter(call.stream, in, out, counts, dtype, reduction)
-                   : call.channel->AllReduce(call.stream, in, out, counts[0], dtype, reduction);
-      });
+  return Moving(parts, [=, counts = parts.sent.counts, scatters = bound.node.Is("reduce_scatter")](
+                           const KernelCall& call, const void* in, void* out) {
+    return scatters ? call.channel->ReduceScatter(call.stream, in, out, counts, dtype, reduction)
+                    : call.channel->AllReduce(call.stream, in, out, counts[0], dtype, reduction);
+  });
 }
 
 Kernel PrepareAllGather(const BoundNode& bound) {
   const CollectiveParts parts(bound);
-  return Moving(bound, parts,
-                [counts = parts.received.counts, dtype = bound.result().dtype](
-                    const KernelCall& call, const void* in, void* out) {
-                  return call.channel->AllGather(call.stream, in, out, counts, dtype);
-                });
+  return Moving(parts, [counts = parts.received.counts, dtype = bound.result().dtype](
+                           const KernelCall& call, const void* in, void* out) {
+    return call.channel->AllGather(call.stream, in, out, counts, dtype);
+  });
 }
 
 Kernel PrepareExchange(const BoundNode& bound) {
   const CollectiveParts parts(bound);
-  return Moving(bound, parts,
-                [sent = parts.sent.bytes, received = parts.received.bytes](
-                    const KernelCall& call, const void* in, void* out) {
-                  return call.channel->AllToAll(call.stream, in, sent, out, received);
-                });
+  return Moving(parts, [sent = parts.sent.bytes, received = parts.received.bytes](
+                           const KernelCall& call, const void* in, void* out) {
+    return call.channel->AllToAll(call.stream, in, sent, out, received);
+  });
 }
 
 bool HasFewAxes(const Node& node) {
