@@ -28,7 +28,7 @@ cc_library(
         "reduce.h",
         "watchdog.h",
     ],
-    visibility = ["//visibility:private"],
+    visibility = ["//runtime/cuda/executor:__pkg__"],
     deps = [
         ":communicator",
         "//autograd/base",

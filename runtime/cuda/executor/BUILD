@@ -19,10 +19,11 @@ cc_library(
 )
 
 cc_library(
-    name = "watchdog",
-    srcs = ["watchdog.cc"],
-    hdrs = ["watchdog.h"],
+    name = "call_guard",
+    srcs = ["call_guard.cc"],
+    hdrs = ["call_guard.h"],
     deps = [
+        "//runtime/comm:collective",
         "//runtime/comm:communicator",
         "//third_party:absl",
     ],
@@ -46,7 +47,7 @@ cc_library(
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":survey",
-        ":watchdog",
+        ":call_guard",
         "//autograd/analysis",
         "//autograd/base",
         "//autograd/ir",
@@ -94,10 +95,10 @@ cc_test(
 )
 
 cc_test(
-    name = "watchdog_test",
-    srcs = ["watchdog_test.cc"],
+    name = "call_guard_test",
+    srcs = ["call_guard_test.cc"],
     deps = [
-        ":watchdog",
+        ":call_guard",
         "//autograd/base:testing",
         "//runtime/comm:threads",
         "//third_party:absl",

@@ -9,10 +9,10 @@
 
 #include "absl/time/time.h"
 #include "autograd/base/status.h"
+#include "runtime/cuda/executor/call_guard.h"
 #include "runtime/cuda/executor/program.h"
 #include "runtime/cuda/executor/range.h"
 #include "runtime/cuda/executor/survey.h"
-#include "runtime/cuda/executor/watchdog.h"
 
 namespace weft::cuda {
 namespace {
@@ -29,7 +29,7 @@ class GpuPlan final : public LoadedPlan {
       : plan_(plan),
         communicator_(communicator),
         device_(DeviceOf(communicator.local_rank())),
-        watchdog_(communicator) {}
+        guard_(communicator) {}
 
   ~GpuPlan() override {
     cudaSetDevice(device_);
@@ -99,7 +99,7 @@ class GpuPlan final : public LoadedPlan {
 
   // Without peers there is no time-out.
   absl::Status Watched(std::string_view activity, absl::FunctionRef<absl::Status()> call) {
-    return plan_.channels.empty() ? call() : watchdog_.Watch(activity, call);
+    return plan_.channels.empty() ? call() : guard_.Watch(activity, call);
   }
 
   absl::Status Barrier() {
@@ -199,7 +199,7 @@ class GpuPlan final : public LoadedPlan {
   const Plan& plan_;
   Communicator& communicator_;
   int device_;
-  Watchdog watchdog_;
+  CallGuard guard_;
   Resources resources_;
   std::vector<Program> programs_;
   std::vector<OwnedGraphExec> graphs_;  // These must go before the channels do.

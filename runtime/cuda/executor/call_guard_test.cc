@@ -1,4 +1,4 @@
-#include "runtime/cuda/executor/watchdog.h"
+#include "runtime/cuda/executor/call_guard.h"
 
 #include "absl/time/clock.h"
 #include "autograd/base/testing.h"
@@ -7,21 +7,21 @@
 namespace weft::cuda {
 namespace {
 
-TEST(Watchdog, StopsThePeersOfABlockedRank) {
+TEST(CallGuard, StopsThePeersOfABlockedRank) {
   const auto ranks = CreateThreadCommunicators(2, absl::Milliseconds(10));
-  Watchdog watchdog(*ranks[1], absl::InfiniteDuration());
+  CallGuard guard(*ranks[1], absl::InfiniteDuration());
   const auto until_aborted = [&] {
     while (ranks[0]->PollAbort().ok()) absl::SleepFor(absl::Milliseconds(1));
     return ranks[0]->PollAbort();
   };
-  EXPECT_THAT(watchdog.Watch("connecting", until_aborted),
+  EXPECT_THAT(guard.Watch("connecting", until_aborted),
               FailsWith("rank 1 timed out after 10ms while connecting"));
 }
 
-TEST(Watchdog, EndsAProcessThatStaysBlocked) {
+TEST(CallGuard, EndsAProcessThatStaysBlocked) {
   const auto block = [] {
     const auto ranks = CreateThreadCommunicators(1, absl::Milliseconds(10));
-    Watchdog(*ranks[0], absl::Milliseconds(10))
+    CallGuard(*ranks[0], absl::Milliseconds(10))
         .Watch("connecting",
                [] {
                  absl::SleepFor(absl::InfiniteDuration());

@@ -2,27 +2,26 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <string_view>
-#include <thread>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "runtime/comm/communicator.h"
+#include "runtime/comm/watchdog.h"
 
 namespace weft::cuda {
 
 // NCCL waits for ever for a peer that dies while it connects, and a launch waits for ever for room
-// behind a kernel that is stuck. At the time-out the watchdog aborts the communicator, which stops
+// behind a kernel that is stuck. At the time-out the guard aborts the communicator, which stops
 // the peers. If the call is still blocked after `grace`, only ending the process can stop this
 // rank.
-class Watchdog {
+class CallGuard {
  public:
-  explicit Watchdog(Communicator& communicator, absl::Duration grace = absl::Seconds(10));
-  ~Watchdog();
+  explicit CallGuard(Communicator& communicator, absl::Duration grace = absl::Seconds(10))
+      : communicator_(communicator), grace_(grace) {}
 
   // `activity` completes "timed out while ...".
   absl::Status Watch(std::string_view activity, absl::FunctionRef<absl::Status()> call);
@@ -35,15 +34,13 @@ class Watchdog {
     Clock::time_point start;
   };
 
-  void Patrol();
+  void Check();
 
   Communicator& communicator_;
   absl::Duration grace_;
   std::mutex mutex_;
-  std::condition_variable dismissed_;
   std::optional<Call> call_;
-  bool on_duty_ = true;
-  std::thread thread_;
+  std::optional<comm::Watchdog> watchdog_;  // From the first call on.
 };
 
 }  // namespace weft::cuda
