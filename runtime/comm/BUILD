@@ -85,7 +85,13 @@ cc_library(
 
 cc_test(
     name = "communicator_test",
-    srcs = ["communicator_test.cc"],
+    srcs = [
+        "communicator_test.cc",
+        "mpi_test.cc",
+        "testing.cc",
+        "testing.h",
+        "threads_test.cc",
+    ],
     # mpiexec listens on every interface that it can see.
     tags = ["block-network"],
     deps = [

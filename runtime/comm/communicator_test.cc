@@ -1,41 +1,25 @@
-// One suite for both back ends. For MPI each test relaunches this binary to run itself alone, since
-// a process can start MPI only once and an abort is for good.
+// The contract of a communicator, on threads and on MPI alike.
 #include "runtime/comm/communicator.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
-#include <csignal>
-#include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <functional>
-#include <future>
 #include <iterator>
 #include <limits>
-#include <map>
-#include <mutex>
 #include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "absl/base/config.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "autograd/base/random.h"
 #include "autograd/base/testing.h"
-#include "runtime/comm/mpi_communicator.h"
-#include "runtime/comm/mpi_launch.h"
-#include "runtime/comm/op_label.h"
-#include "runtime/comm/threads.h"
+#include "runtime/comm/testing.h"
 
 namespace weft {
 namespace {
@@ -43,80 +27,6 @@ namespace {
 using ::testing::AllOf;
 using Bytes = std::vector<uint8_t>;
 using Counts = std::vector<int64_t>;
-using Environment = std::map<std::string, std::string>;
-
-constexpr int kRanks = 3;
-constexpr std::array<int, kRanks> kEveryone = {0, 1, 2};
-constexpr absl::Duration kPatience = absl::Minutes(1);
-
-// ThreadSanitizer cannot see how the prebuilt MPI library synchronises.
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-constexpr bool kThreadSanitizer = true;
-#else
-constexpr bool kThreadSanitizer = false;
-#endif
-
-struct JobResult {
-  int exit_status = 0;
-  std::string output;
-  std::string errors;
-};
-
-std::string ReadFile(const std::string& path) {
-  std::ifstream file(path);
-  return {std::istreambuf_iterator<char>(file), {}};
-}
-
-// Runs the current test as an MPI job that has no HOME and no PATH, and so no ssh.
-JobResult RelaunchThisTest(Environment environment = {}) {
-  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  const std::string filter =
-      absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
-  const std::string log = absl::StrCat(testing::TempDir(), "/job-", getpid());
-  environment["ASAN_OPTIONS"] = "detect_leaks=0";  // Open MPI leaks.
-  environment["PATH"] = "/nonexistent";
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const pid_t child = fork();
-  if (child == 0) {
-    setpgid(0, 0);
-    clearenv();
-    for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
-    dup2(creat((log + ".out").c_str(), 0600), STDOUT_FILENO);
-    dup2(creat((log + ".err").c_str(), 0600), STDERR_FILENO);
-    std::_Exit(RelaunchUnderMpi(kRanks, {"test", filter}).value());
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  while (wait(nullptr) > 0) {  // Hangs if the job left a process behind.
-  }
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, ReadFile(log + ".out"),
-          ReadFile(log + ".err")};
-}
-
-// Runs `body` in each rank of an MPI job, which must end with this status and standard error.
-void OnMpiRanks(const std::function<void(MpiCommunicator&)>& body, int exit_status = 0,
-                const std::string& errors = "", absl::Duration timeout = kPatience,
-                const Environment& environment = {}) {
-  if (kThreadSanitizer) GTEST_SKIP() << "MPI is not built for ThreadSanitizer";
-  ASSERT_OK_AND_ASSIGN(const bool launched, LaunchedByMpi());
-  if (launched) {
-    ASSERT_OK_AND_ASSIGN(const auto communicator, CreateMpiCommunicator(timeout));
-    body(*communicator);
-    return;
-  }
-  const JobResult job = RelaunchThisTest(environment);
-  EXPECT_EQ(job.exit_status, exit_status) << job.output;
-  EXPECT_EQ(job.errors, errors);
-  EXPECT_THAT(job.output, testing::HasSubstr("Running 1 test"));
-}
-
-void OnThreadRanks(int ranks, absl::Duration timeout,
-                   const std::function<void(Communicator&)>& body) {
-  std::vector<std::jthread> threads;
-  for (auto& communicator : CreateThreadCommunicators(ranks, timeout)) {
-    threads.emplace_back([&body, owned = std::move(communicator)] { body(*owned); });
-  }
-}
 
 class CommunicatorTest : public testing::TestWithParam<std::string> {
  protected:
@@ -129,19 +39,6 @@ class CommunicatorTest : public testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(, CommunicatorTest, testing::Values("Threads", "Mpi"),
                          [](const auto& info) { return info.param; });
-
-Channel& Open(Communicator& communicator, int id = 0, absl::Span<const int> ranks = kEveryone) {
-  return *communicator.OpenChannel(id, ranks).value();
-}
-
-absl::Status Barrier(Channel& channel) {
-  return channel.AllReduce(nullptr, nullptr, 0, DType::kF32, Reduction::kSum);
-}
-
-absl::Status Sum(Channel& channel, std::vector<float>& data) {
-  return channel.AllReduce(data.data(), data.data(), std::ssize(data), DType::kF32,
-                           Reduction::kSum);
-}
 
 template <typename T>
 void Append(Bytes& bytes, T value) {
@@ -414,198 +311,6 @@ TEST_P(CommunicatorTest, OneBadCallFailsEveryRank) {
     EXPECT_THAT(Open(communicator).AllGather(nullptr, nullptr, counts, DType::kF32),
                 AllOf(FailsWith("rank 1 in all_gather"), FailsWith("count -4 is out of range")));
   });
-}
-
-TEST(ThreadsTest, RefusesBadArguments) {
-  const auto communicators = CreateThreadCommunicators(kRanks, kPatience);
-  Communicator& first = *communicators[0];
-  EXPECT_THAT(first.OpenChannel(-1, {0}), FailsWith("ids run from 0"));
-  EXPECT_THAT(first.OpenChannel(0, {0, 3}), FailsWith("there is no rank 3"));
-  EXPECT_THAT(first.OpenChannel(0, {0, 1, 1}), FailsWith("rank 1 is listed twice"));
-  EXPECT_THAT(first.OpenChannel(0, {1, 2}), FailsWith("not a member"));
-  EXPECT_THAT(Open(first).AllGather(nullptr, nullptr, {0}, DType::kF32),
-              FailsWith("1 counts were given for 3 members"));
-  EXPECT_THAT(Open(first).AllReduce(nullptr, nullptr, 0, DType::kI32, Reduction::kLogSumExp),
-              FailsWith("logsumexp needs floats"));
-  EXPECT_THAT(
-      Open(first).AllReduce(nullptr, nullptr, int64_t{1} << 62, DType::kF32, Reduction::kSum),
-      FailsWith("out of range"));
-}
-
-// Each buffer is freed as soon as its call returns, so a sanitizer sees any late use of it.
-TEST(ThreadsTest, GivingUpNeverExposesFreedBuffers) {
-  for (int trial = 0; trial < 200; ++trial) {
-    const absl::Duration timeout =
-        trial % 2 == 0 ? absl::InfiniteDuration() : absl::Microseconds(trial);
-    OnThreadRanks(2 + (trial % 3), timeout, [trial](Communicator& communicator) {
-      std::vector<int> ranks(communicator.size());
-      std::iota(ranks.begin(), ranks.end(), 0);
-      const std::jthread aborter([&] {
-        absl::SleepFor(absl::Microseconds(5 * trial));
-        if (communicator.rank() == 0) communicator.Abort(absl::CancelledError("stop"));
-      });
-      while (true) {
-        std::vector<float> data(trial % 5 == 0 ? 5 : 20000, 1);
-        if (!Sum(Open(communicator, 0, ranks), data).ok()) return;
-        ASSERT_EQ(std::ranges::count(data, communicator.size()), std::ssize(data));
-      }
-    });
-  }
-}
-
-TEST(MpiJobTest, PrintsOneMessageWhenAllRanksFail) {
-  OnMpiRanks([](MpiCommunicator& job) { job.FailJob(absl::StrCat("bad at ", job.rank()), 2); }, 2,
-             "bad at 0\n");
-}
-
-TEST(MpiJobTest, FailsWhenTheOtherRanksHaveFinished) {
-  OnMpiRanks(
-      [](MpiCommunicator& job) {
-        if (job.rank() == 2) job.FailJob("bad at 2", 2);
-      },
-      2, "bad at 2\n");
-}
-
-TEST(MpiJobTest, FailsWhileAnotherRankIsStuck) {
-  OnMpiRanks(
-      [](MpiCommunicator& job) {
-        if (job.rank() == 0) absl::SleepFor(absl::InfiniteDuration());
-        if (job.rank() == 1) job.FailJob("bad at 1", 3);
-        job.FailJob(Barrier(Open(job)).message(), 3);
-      },
-      3, "bad at 1\n");
-}
-
-TEST(MpiJobTest, ReportsARankThatWasKilled) {
-  if (LaunchedByMpi().value()) std::raise(SIGKILL);
-  const JobResult job = RelaunchThisTest();
-  EXPECT_EQ(job.exit_status, 128 + SIGKILL);
-  EXPECT_THAT(job.errors, testing::HasSubstr("signal 9"));
-}
-
-// In a rank, runs `body` once all have started, and does not return. Elsewhere, runs the job.
-JobResult RunJob(absl::Duration timeout, const std::function<absl::Status(Communicator&)>& body) {
-  if (!LaunchedByMpi().value()) return RelaunchThisTest();
-  const auto job = CreateMpiCommunicator(timeout).value();
-  absl::Status status = Barrier(Open(*job));
-  if (status.ok()) status = body(*job);
-  job->FailJob(status.message(), 3);
-}
-
-pid_t Relauncher() { return std::stoi(std::getenv("WEFT_RELAUNCHER")); }
-
-class MpiFailureTest : public testing::Test {
- protected:
-  void SetUp() override {
-    if (kThreadSanitizer) GTEST_SKIP() << "MPI is not built for ThreadSanitizer";
-  }
-};
-
-TEST_F(MpiFailureTest, ADeathIsReportedWithTheCollectiveAndTheOp) {
-  const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
-    const OpLabel label("the test's sum");
-    std::vector<float> data(6);
-    WEFT_RETURN_IF_ERROR(Sum(Open(communicator), data));
-    if (communicator.rank() == 1) std::raise(SIGKILL);
-    return Sum(Open(communicator), data);
-  });
-  EXPECT_NE(job.exit_status, 0);
-  EXPECT_THAT(job.errors,
-              testing::ContainsRegex(
-                  R"(rank 1 \(process [0-9]+\) died; rank 0 had reached all_reduce\(sum\) )"
-                  R"(of f32\[6\] on channel 0 \(op: the test's sum\))"));
-}
-
-TEST_F(MpiFailureTest, AStoppedRankIsNamedThoughOthersWaitInLine) {
-  const JobResult job = RunJob(absl::Seconds(2), [](Communicator& communicator) {
-    const int rank = communicator.rank();
-    if (rank == 2) std::raise(SIGSTOP);
-    if (rank == 1) absl::SleepFor(absl::Milliseconds(500));
-    return Barrier(Open(communicator, 1, {rank, rank + 1}));
-  });
-  EXPECT_EQ(job.exit_status, 3);
-  EXPECT_THAT(job.errors, AllOf(testing::HasSubstr("timed out after 2s"),
-                                testing::HasSubstr("; no answer from rank 2\n")));
-}
-
-TEST_F(MpiFailureTest, RanksDoNotOutliveTheProcessThatStartedThem) {
-  const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
-    std::signal(SIGTERM, SIG_IGN);
-    if (communicator.rank() == 1) std::raise(SIGSTOP);
-    if (communicator.rank() == 0) kill(Relauncher(), SIGKILL);
-    return Barrier(Open(communicator));
-  });
-  EXPECT_EQ(job.exit_status, -1);
-}
-
-TEST_F(MpiFailureTest, RequestsToStopReachTheRanksAndTheirStatusComesBack) {
-  static std::atomic<int> received = 0;
-  const JobResult job = RunJob(kPatience, [](Communicator& communicator) {
-    for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
-      std::signal(signal, [](int number) { received = number; });
-      WEFT_RETURN_IF_ERROR(Barrier(Open(communicator)));
-      // To the whole group, as a terminal does.
-      if (communicator.rank() == 0) kill(signal == SIGUSR1 ? Relauncher() : -Relauncher(), signal);
-      while (received != signal) absl::SleepFor(absl::Milliseconds(1));
-    }
-    absl::SleepFor(absl::Seconds(1));  // Longer than mpiexec would let them live.
-    return absl::CancelledError("saved");
-  });
-  EXPECT_EQ(job.exit_status, 3);
-  EXPECT_EQ(job.errors, "saved\n");
-}
-
-TEST(ThreadsTest, AThreadThatStaysStuckIsHandedOver) {
-  std::promise<absl::Status> stuck;
-  std::once_flag once;
-  OnStuckThreadRank(absl::Milliseconds(1), [&](const absl::Status& status) {
-    std::call_once(once, [&] { stuck.set_value(status); });
-  });
-  OnThreadRanks(2, absl::Milliseconds(10), [&](Communicator& communicator) {
-    if (communicator.rank() == 0) return Barrier(Open(communicator, 0, {0, 1})).IgnoreError();
-    EXPECT_THAT(stuck.get_future().get(), FailsWith("waiting for rank 1"));
-  });
-  OnStuckThreadRank(absl::ZeroDuration(), nullptr);
-}
-
-TEST(MpiJobTest, RelaunchesInsideASlurmAllocation) {
-  OnMpiRanks(
-      [](MpiCommunicator& job) {
-        EXPECT_EQ(job.local_size(), kRanks);
-        EXPECT_GE(job.cores(), 1);
-        EXPECT_THAT(CreateMpiCommunicator(kPatience), FailsWith("only once"));
-      },
-      0, "", kPatience,
-      {{"SLURM_JOBID", "1"},
-       {"SLURM_JOB_ID", "1"},
-       {"SLURM_NODELIST", "localhost"},
-       {"SLURM_NTASKS", "1"},
-       {"SLURM_TASKS_PER_NODE", "1"}});
-}
-
-absl::StatusOr<bool> LaunchedWith(const Environment& environment) {
-  for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
-  absl::StatusOr<bool> launched = LaunchedByMpi();
-  for (const auto& [name, value] : environment) unsetenv(name.c_str());
-  return launched;
-}
-
-TEST(MpiLaunchTest, TellsALaunchFromAShell) {
-  EXPECT_FALSE(LaunchedWith({}).value());
-  EXPECT_FALSE(LaunchedWith({{"SLURM_NTASKS", "4"}, {"SLURM_PROCID", "0"}}).value());
-  EXPECT_FALSE(LaunchedWith({{"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}}).value());
-  EXPECT_FALSE(
-      LaunchedWith({{"SLURM_STEP_ID", "4294967290"}, {"SLURM_STEP_NUM_TASKS", "4"}}).value());
-  EXPECT_TRUE(LaunchedWith({{"OMPI_COMM_WORLD_SIZE", "2"}}).value());
-  EXPECT_TRUE(LaunchedWith({{"PMIX_RANK", "1"}, {"SLURM_STEP_NUM_TASKS", "4"}}).value());
-}
-
-TEST(MpiLaunchTest, RefusesWhatCannotWork) {
-  EXPECT_THAT(LaunchedWith({{"SLURM_STEP_NUM_TASKS", "4"}}), FailsWith("srun --mpi=pmix"));
-  EXPECT_THAT(LaunchedWith({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}), FailsWith("bin/mpiexec"));
-  EXPECT_THAT(CreateMpiCommunicator(kPatience), FailsWith("not started by mpirun"));
-  EXPECT_THAT(RelaunchUnderMpi(0, {"weft"}), FailsWith("cannot start 0 processes"));
-  EXPECT_THAT(RelaunchUnderMpi(2, {"weft", ":"}), FailsWith("cannot be passed"));
 }
 
 }  // namespace

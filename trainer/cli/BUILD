@@ -159,7 +159,12 @@ cc_test(
 
 cc_test(
     name = "resume_test",
-    srcs = ["resume_test.cc"],
+    srcs = [
+        "outputs_test.cc",
+        "resume_test.cc",
+        "run_folder_test.cc",
+        "tiny_run.h",
+    ],
     data = ["//trainer/checkpoint:stored_versions"],
     tags = ["block-network"],
     deps = [

@@ -24,3 +24,15 @@ cc_library(
         "//trainer/io:json",
     ],
 )
+
+cc_test(
+    name = "watch_test",
+    srcs = ["watch_test.cc"],
+    deps = [
+        ":watch",
+        "//third_party:absl",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+        "//trainer/io:json",
+    ],
+)

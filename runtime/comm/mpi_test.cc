@@ -1,0 +1,165 @@
+// How an MPI job starts, and how it ends when something goes wrong.
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "autograd/base/testing.h"
+#include "runtime/comm/mpi_communicator.h"
+#include "runtime/comm/mpi_launch.h"
+#include "runtime/comm/op_label.h"
+#include "runtime/comm/testing.h"
+
+namespace weft {
+namespace {
+
+using ::testing::AllOf;
+
+TEST(MpiJobTest, PrintsOneMessageWhenAllRanksFail) {
+  OnMpiRanks([](MpiCommunicator& job) { job.FailJob(absl::StrCat("bad at ", job.rank()), 2); }, 2,
+             "bad at 0\n");
+}
+
+TEST(MpiJobTest, FailsWhenTheOtherRanksHaveFinished) {
+  OnMpiRanks(
+      [](MpiCommunicator& job) {
+        if (job.rank() == 2) job.FailJob("bad at 2", 2);
+      },
+      2, "bad at 2\n");
+}
+
+TEST(MpiJobTest, FailsWhileAnotherRankIsStuck) {
+  OnMpiRanks(
+      [](MpiCommunicator& job) {
+        if (job.rank() == 0) absl::SleepFor(absl::InfiniteDuration());
+        if (job.rank() == 1) job.FailJob("bad at 1", 3);
+        job.FailJob(Barrier(Open(job)).message(), 3);
+      },
+      3, "bad at 1\n");
+}
+
+TEST(MpiJobTest, ReportsARankThatWasKilled) {
+  if (LaunchedByMpi().value()) std::raise(SIGKILL);
+  const JobResult job = RelaunchThisTest();
+  EXPECT_EQ(job.exit_status, 128 + SIGKILL);
+  EXPECT_THAT(job.errors, testing::HasSubstr("signal 9"));
+}
+
+TEST(MpiJobTest, RelaunchesInsideASlurmAllocation) {
+  OnMpiRanks(
+      [](MpiCommunicator& job) {
+        EXPECT_EQ(job.local_size(), kRanks);
+        EXPECT_GE(job.cores(), 1);
+        EXPECT_THAT(CreateMpiCommunicator(kPatience), FailsWith("only once"));
+      },
+      0, "", kPatience,
+      {{"SLURM_JOBID", "1"},
+       {"SLURM_JOB_ID", "1"},
+       {"SLURM_NODELIST", "localhost"},
+       {"SLURM_NTASKS", "1"},
+       {"SLURM_TASKS_PER_NODE", "1"}});
+}
+
+// In a rank, runs `body` once all have started, and does not return. Elsewhere, runs the job.
+JobResult RunJob(absl::Duration timeout, const std::function<absl::Status(Communicator&)>& body) {
+  if (!LaunchedByMpi().value()) return RelaunchThisTest();
+  const auto job = CreateMpiCommunicator(timeout).value();
+  absl::Status status = Barrier(Open(*job));
+  if (status.ok()) status = body(*job);
+  job->FailJob(status.message(), 3);
+}
+
+pid_t Relauncher() { return std::stoi(std::getenv("WEFT_RELAUNCHER")); }
+
+class MpiFailureTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (kThreadSanitizer) GTEST_SKIP() << "MPI is not built for ThreadSanitizer";
+  }
+};
+
+TEST_F(MpiFailureTest, ADeathIsReportedWithTheCollectiveAndTheOp) {
+  const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
+    const OpLabel label("the test's sum");
+    std::vector<float> data(6);
+    WEFT_RETURN_IF_ERROR(Sum(Open(communicator), data));
+    if (communicator.rank() == 1) std::raise(SIGKILL);
+    return Sum(Open(communicator), data);
+  });
+  EXPECT_NE(job.exit_status, 0);
+  EXPECT_THAT(job.errors,
+              testing::ContainsRegex(
+                  R"(rank 1 \(process [0-9]+\) died; rank 0 had reached all_reduce\(sum\) )"
+                  R"(of f32\[6\] on channel 0 \(op: the test's sum\))"));
+}
+
+TEST_F(MpiFailureTest, AStoppedRankIsNamedThoughOthersWaitInLine) {
+  const JobResult job = RunJob(absl::Seconds(2), [](Communicator& communicator) {
+    const int rank = communicator.rank();
+    if (rank == 2) std::raise(SIGSTOP);
+    if (rank == 1) absl::SleepFor(absl::Milliseconds(500));
+    return Barrier(Open(communicator, 1, {rank, rank + 1}));
+  });
+  EXPECT_EQ(job.exit_status, 3);
+  EXPECT_THAT(job.errors, AllOf(testing::HasSubstr("timed out after 2s"),
+                                testing::HasSubstr("; no answer from rank 2\n")));
+}
+
+TEST_F(MpiFailureTest, RanksDoNotOutliveTheProcessThatStartedThem) {
+  const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
+    std::signal(SIGTERM, SIG_IGN);
+    if (communicator.rank() == 1) std::raise(SIGSTOP);
+    if (communicator.rank() == 0) kill(Relauncher(), SIGKILL);
+    return Barrier(Open(communicator));
+  });
+  EXPECT_EQ(job.exit_status, -1);
+}
+
+TEST_F(MpiFailureTest, RequestsToStopReachTheRanksAndTheirStatusComesBack) {
+  static std::atomic<int> received = 0;
+  const JobResult job = RunJob(kPatience, [](Communicator& communicator) {
+    for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+      std::signal(signal, [](int number) { received = number; });
+      WEFT_RETURN_IF_ERROR(Barrier(Open(communicator)));
+      // To the whole group, as a terminal does.
+      if (communicator.rank() == 0) kill(signal == SIGUSR1 ? Relauncher() : -Relauncher(), signal);
+      while (received != signal) absl::SleepFor(absl::Milliseconds(1));
+    }
+    absl::SleepFor(absl::Seconds(1));  // Longer than mpiexec would let them live.
+    return absl::CancelledError("saved");
+  });
+  EXPECT_EQ(job.exit_status, 3);
+  EXPECT_EQ(job.errors, "saved\n");
+}
+
+absl::StatusOr<bool> LaunchedWith(const Environment& environment) {
+  for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
+  absl::StatusOr<bool> launched = LaunchedByMpi();
+  for (const auto& [name, value] : environment) unsetenv(name.c_str());
+  return launched;
+}
+
+TEST(MpiLaunchTest, TellsALaunchFromAShell) {
+  EXPECT_FALSE(LaunchedWith({}).value());
+  EXPECT_FALSE(LaunchedWith({{"SLURM_NTASKS", "4"}, {"SLURM_PROCID", "0"}}).value());
+  EXPECT_FALSE(LaunchedWith({{"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}}).value());
+  EXPECT_FALSE(
+      LaunchedWith({{"SLURM_STEP_ID", "4294967290"}, {"SLURM_STEP_NUM_TASKS", "4"}}).value());
+  EXPECT_TRUE(LaunchedWith({{"OMPI_COMM_WORLD_SIZE", "2"}}).value());
+  EXPECT_TRUE(LaunchedWith({{"PMIX_RANK", "1"}, {"SLURM_STEP_NUM_TASKS", "4"}}).value());
+}
+
+TEST(MpiLaunchTest, RefusesWhatCannotWork) {
+  EXPECT_THAT(LaunchedWith({{"SLURM_STEP_NUM_TASKS", "4"}}), FailsWith("srun --mpi=pmix"));
+  EXPECT_THAT(LaunchedWith({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}), FailsWith("bin/mpiexec"));
+  EXPECT_THAT(CreateMpiCommunicator(kPatience), FailsWith("not started by mpirun"));
+  EXPECT_THAT(RelaunchUnderMpi(0, {"weft"}), FailsWith("cannot start 0 processes"));
+  EXPECT_THAT(RelaunchUnderMpi(2, {"weft", ":"}), FailsWith("cannot be passed"));
+}
+
+}  // namespace
+}  // namespace weft
