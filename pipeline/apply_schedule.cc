@@ -7,6 +7,7 @@
 #include "autograd/base/status.h"
 #include "pipeline/body.h"
 #include "pipeline/pipeline.h"
+#include "pipeline/schedule/in_flight.h"
 #include "pipeline/schedule/named.h"
 #include "pipeline/unroll.h"
 
@@ -83,18 +84,8 @@ absl::StatusOr<std::vector<int64_t>> BytesHeldBySchedule(const Graph& graph,
   const PipelineCosts stage_costs = CostsOf(graph, body, placement.size(), costs);
   WEFT_ASSIGN_OR_RETURN(const Schedule schedule,
                         ScheduleFor(choice, ranks, body.microbatches(), stage_costs));
-  std::vector<int64_t> bytes(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    double held = 0;
-    for (const auto& [stage, kind, microbatch] : schedule.rows[rank]) {
-      const StageCost& cost = stage_costs.stages[stage];
-      if (kind != ActionKind::kWeight)
-        held += kind == ActionKind::kForward ? cost.memory : -cost.memory;
-      if (kind == ActionKind::kInput) held += cost.w_memory;
-      if (kind == ActionKind::kWeight) held -= cost.w_memory;
-      bytes[rank] = std::max(bytes[rank], static_cast<int64_t>(held));
-    }
-  }
+  const std::vector<double> activations = PeakMemoryByRank(schedule, stage_costs.stages);
+  std::vector<int64_t> bytes(activations.begin(), activations.end());
   absl::flat_hash_set<std::pair<const Node*, int>> totals;
   for (const Node& node : graph.nodes()) {
     const int rank = placement[node.origin().stage.value_or(0)];

@@ -22,6 +22,7 @@ cc_library(
     ],
     hdrs = [
         "csv.h",
+        "in_flight.h",
         "named.h",
         "schedule.h",
         "simulate.h",

@@ -3,35 +3,12 @@
 #include <algorithm>
 
 #include "pipeline/schedule/dependencies.h"
+#include "pipeline/schedule/in_flight.h"
 
 namespace weft {
-namespace {
-
-using enum ActionKind;
-
-double PeakMemory(const Schedule& schedule, const PipelineCosts& costs) {
-  // Counting microbatches, rather than adding up their sizes, keeps rounding errors from growing.
-  std::vector<int> before_i(costs.stages.size());
-  std::vector<int> before_w(costs.stages.size());
-  double peak = 0;
-  for (const std::vector<Action>& row : schedule.rows) {
-    double held = 0;
-    for (const auto& [stage, kind, microbatch] : row) {
-      held -= costs.stages[stage].Held(before_i[stage], before_w[stage]);
-      if (kind == kForward) ++before_i[stage];
-      if (kind == kInput || kind == kBackward) --before_i[stage];
-      if (kind == kInput) ++before_w[stage];
-      if (kind == kWeight) --before_w[stage];
-      held += costs.stages[stage].Held(before_i[stage], before_w[stage]);
-      peak = std::max(peak, held);
-    }
-  }
-  return peak;
-}
-
-}  // namespace
 
 double StageCost::TimeOf(ActionKind kind) const {
+  using enum ActionKind;
   if (kind == kForward) return f;
   if (kind == kBackward) return i + w;
   return kind == kInput ? i : w;
@@ -67,7 +44,8 @@ Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
   for (const std::vector<TimedAction>& row : simulation.rows)
     idle += simulation.span - (row.back().end - row.front().start);
   if (simulation.span > 0) simulation.bubble = idle / schedule.ranks() / simulation.span;
-  simulation.peak_memory = PeakMemory(schedule, costs);
+  for (const double peak : PeakMemoryByRank(schedule, costs.stages))
+    simulation.peak_memory = std::max(simulation.peak_memory, peak);
 
   // Nothing ends before what it needs, and a stable sort leaves ties as they were played.
   std::ranges::stable_sort(played, {}, &TimedAction::end);

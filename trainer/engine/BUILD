@@ -22,6 +22,19 @@ cc_library(
 )
 
 cc_library(
+    name = "fit",
+    srcs = ["fit.cc"],
+    hdrs = ["fit.h"],
+    deps = [
+        ":compile",
+        "//autograd/base",
+        "//autograd/passes",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)
+
+cc_library(
     name = "host",
     srcs = ["host.cc"],
     hdrs = ["host.h"],
@@ -33,8 +46,6 @@ cc_library(
         "batch.cc",
         "device.cc",
         "engine.cc",
-        "fit.cc",
-        "fit.h",
         "initializers.cc",
         "programs.cc",
         "rank_threads.cc",
@@ -58,6 +69,7 @@ cc_library(
     ],
     deps = [
         ":compile",
+        ":fit",
         ":host",
         "//autograd/analysis",
         "//autograd/base",

@@ -31,39 +31,6 @@ bool HasTransfersToPlace(const CompileOptions& options) {
   return options.zero.level > 0 || Offloads(options);
 }
 
-// Each rung is slower than the one before, and should be leaner. None has a budget for transfers.
-std::vector<CompileOptions> Ladder(CompileOptions rung, bool may_recompute) {
-  std::vector<CompileOptions> ladder = {rung};
-  const int ranks = rung.pipeline_ranks();
-  const auto* name = std::get_if<std::string>(&rung.schedule.schedule);
-  const bool searches = name != nullptr && *name == "zb-auto" && !rung.schedule.forwards_held;
-  const auto hold = [&](double forwards) {
-    rung.schedule.forwards_held = forwards;
-    ladder.push_back(rung);
-  };
-  const auto recompute = [&](double amount) {
-    rung.recompute.assign(ranks, amount);
-    ladder.push_back(rung);
-  };
-  if (std::exchange(rung.moves, false)) ladder.push_back(rung);
-  if (searches) hold(1.5 * ranks);
-  if (searches) hold(ranks);
-  if (may_recompute) recompute(kRecomputeCheapOps);
-  if (rung.zero.level >= 2 && rung.microbatches > 1) {
-    rung.zero.whole_accumulators = false;
-    ladder.push_back(rung);
-  }
-  if (may_recompute) recompute(kRecomputeAll);
-  for (int forwards = ranks / 2; searches && forwards >= 1; forwards /= 2) hold(forwards);
-  if (HasTransfersToPlace(rung) && std::exchange(rung.transfers.overlap, false))
-    ladder.push_back(rung);
-  return ladder;
-}
-
-double AmountOf(const CompileOptions& rung) {
-  return rung.recompute.empty() ? 0 : rung.recompute[0];
-}
-
 bool Fits(const Bytes& bytes, int64_t limit) { return std::ranges::max(bytes) <= limit; }
 
 // Finds the first rung that fits, and then recomputes less where that still fits.
@@ -79,7 +46,7 @@ class Climber {
                                                          nullptr};
     for (const CompileOptions& rung : ladder) {
       WEFT_ASSIGN_OR_RETURN(const Bytes bytes, measure_(rung));
-      Note(AmountOf(rung), bytes);
+      Note(AmountRecomputed(rung), bytes);
       found_ = Fits(bytes, request_.limit);
       if (found_)
         return request_.may_recompute && !rung.recompute.empty() ? RecomputeLess(rung) : rung;
@@ -112,7 +79,7 @@ class Climber {
     std::vector<Point> bad(ranks);
     CompileOptions tried = fitting;
     for (int rank = 0; rank < ranks; ++rank) {
-      good[rank] = {AmountOf(fitting), needs_.at(AmountOf(fitting))[rank]};
+      good[rank] = {AmountRecomputed(fitting), needs_.at(AmountRecomputed(fitting))[rank]};
       for (const auto& [amount, bytes] : needs_) {
         tried.recompute[rank] = amount;
         if (bytes[rank] <= request_.limit) {
@@ -224,9 +191,41 @@ absl::StatusOr<std::optional<CompileOptions>> FitBySketches(absl::Span<const Com
 
 }  // namespace
 
+std::vector<CompileOptions> MemoryLadder(CompileOptions rung, bool may_recompute) {
+  std::vector<CompileOptions> ladder = {rung};
+  const int ranks = rung.pipeline_ranks();
+  const auto* name = std::get_if<std::string>(&rung.schedule.schedule);
+  const bool searches = name != nullptr && *name == "zb-auto" && !rung.schedule.forwards_held;
+  const auto hold = [&](double forwards) {
+    rung.schedule.forwards_held = forwards;
+    ladder.push_back(rung);
+  };
+  const auto recompute = [&](double amount) {
+    rung.recompute.assign(ranks, amount);
+    ladder.push_back(rung);
+  };
+  if (std::exchange(rung.moves, false)) ladder.push_back(rung);
+  if (searches) hold(1.5 * ranks);
+  if (searches) hold(ranks);
+  if (may_recompute) recompute(kRecomputeCheapOps);
+  if (rung.zero.level >= 2 && rung.microbatches > 1) {
+    rung.zero.whole_accumulators = false;
+    ladder.push_back(rung);
+  }
+  if (may_recompute) recompute(kRecomputeAll);
+  for (int forwards = ranks / 2; searches && forwards >= 1; forwards /= 2) hold(forwards);
+  if (HasTransfersToPlace(rung) && std::exchange(rung.transfers.overlap, false))
+    ladder.push_back(rung);
+  return ladder;
+}
+
+double AmountRecomputed(const CompileOptions& rung) {
+  return rung.recompute.empty() ? 0 : rung.recompute[0];
+}
+
 absl::StatusOr<CompileOptions> FitToMemory(const CompileOptions& fastest, FitRequest request,
                                            MeasureMemory measure, MeasureMemory sketch) {
-  const std::vector<CompileOptions> ladder = Ladder(fastest, request.may_recompute);
+  const std::vector<CompileOptions> ladder = MemoryLadder(fastest, request.may_recompute);
   if (ladder.size() == 1 && !HasTransfersToPlace(fastest)) return fastest;
   request.limit = std::min(request.limit, int64_t{1} << 62);  // Leaves room for sums.
   const bool large = request.nodes > kLargeStepNodes;

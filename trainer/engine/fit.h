@@ -11,6 +11,12 @@
 
 namespace weft {
 
+// What the fitter gives up, in order, starting with `rung` itself. Each rung is slower than the one
+// before, and should be leaner. None has a budget for transfers.
+std::vector<CompileOptions> MemoryLadder(CompileOptions rung, bool may_recompute);
+// On a rung, all pipeline ranks recompute this much.
+double AmountRecomputed(const CompileOptions& rung);
+
 // The bytes that each pipeline rank needs under some choices.
 using MeasureMemory =
     absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(const CompileOptions&)>;

@@ -25,6 +25,7 @@ cc_library(
         "//trainer/config",
         "//trainer/engine",
         "//trainer/engine:compile",
+        "//trainer/engine:fit",
         "//trainer/hub:model_config",
         "//trainer/io:json",
         "//trainer/machine",

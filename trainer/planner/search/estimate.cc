@@ -8,7 +8,9 @@
 
 #include "autograd/base/status.h"
 #include "autograd/passes/recompute.h"
+#include "pipeline/schedule/in_flight.h"
 #include "pipeline/schedule/named.h"
+#include "trainer/engine/fit.h"
 
 namespace weft {
 namespace {
@@ -18,11 +20,21 @@ using Recomputation = RunConfig::Train::Recompute;
 // Of a microbatch's time. Sums of gradients hide under backward, and gathers under either pass.
 constexpr double kForwardShare = 0.3;
 
+// With the ranks of the whole job, which share its hosts and cores.
 EngineOptions OptionsOf(const RunConfig& config, const Machine& machine) {
   EngineOptions options = DeviceOptionsOf(config);
   options.mesh = Mesh({{"all", config.parallel.auto_ranks}});
   AimAt(machine, options);
   return options;
+}
+
+// The rungs that an estimate can tell apart: those that recompute more, or sum gradients sooner.
+std::vector<CompileOptions> LadderOf(const Choice& choice) {
+  CompileOptions fastest = {.microbatches = choice.microbatches,
+                            .zero = {.level = choice.zero, .whole_accumulators = true},
+                            .transfers = {.overlap = false}};
+  if (choice.recompute == Recomputation::kFull) fastest.recompute = {kRecomputeAll};
+  return MemoryLadder(fastest, /*may_recompute=*/choice.recompute == Recomputation::kAuto);
 }
 
 bool Offloads(const RunConfig& config, std::string_view kind) {
@@ -51,27 +63,26 @@ Estimator::Estimator(const RunConfig& config, const ModelConfig& model, const Ma
       narrowing_(UsesBFloat16(options_, *options_.mesh) ? 0.5 : 1) {}
 
 absl::StatusOr<Estimate> Estimator::Of(const Choice& choice) {
-  const bool automatic = choice.recompute == Recomputation::kAuto;
-  std::vector<Rung> ladder = {{choice.recompute == Recomputation::kFull ? kRecomputeAll : 0, true}};
-  if (automatic) ladder.push_back({kRecomputeCheapOps, true});
-  if (choice.zero >= 2) ladder.push_back({ladder.back().recompute, false});
-  if (automatic) ladder.push_back({kRecomputeAll, ladder.back().whole_accumulators});
+  const std::vector<CompileOptions> ladder = LadderOf(choice);
   Estimate estimate;
   for (size_t i = 0; i < ladder.size(); ++i) {
     const Outlook before = estimate.outlook;
     WEFT_ASSIGN_OR_RETURN(estimate.outlook, At(choice, ladder[i]));
+    // Sharded gradients leave the fitter something to try even where there is no other rung.
+    const bool tight = i > 0 || (choice.zero >= 2 && !estimate.outlook.fits());
     estimate.effort =
-        model_.layers * choice.microbatches * (i == 0 ? 1 : 3) * (1 + choice.dp * choice.cp / 128);
+        model_.layers * choice.microbatches * (tight ? 3 : 1) * (1 + choice.dp * choice.cp / 128);
     if (!estimate.outlook.fits()) continue;
-    if (i > 0 && ladder[i].recompute > ladder[i - 1].recompute)
+    if (i > 0 && AmountRecomputed(ladder[i]) > AmountRecomputed(ladder[i - 1]))
       estimate.outlook = Blend(before, estimate.outlook);
     break;
   }
   return estimate;
 }
 
-absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const Rung& rung) {
-  WEFT_ASSIGN_OR_RETURN(const Probe* probe, ProbeOf(choice, rung.recompute));
+absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions& rung) {
+  const double recompute = AmountRecomputed(rung);
+  WEFT_ASSIGN_OR_RETURN(const Probe* probe, ProbeOf(choice, recompute));
   WEFT_ASSIGN_OR_RETURN(const Rhythm* rhythm, RhythmOf(choice));
   const int64_t replica_rows = CeilDiv(config_.train.batch, choice.dp);
   const int64_t rows = CeilDiv(replica_rows, choice.microbatches);
@@ -98,7 +109,7 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const Rung& rung) {
                      .idle_s = passes * (slowest_s * rhythm->stretch - work_s),
                      .host_s = costs_.machine().step_s,
                      .limit_bytes = limit_,
-                     .recomputes = rung.recompute > 0};
+                     .recomputes = recompute > 0};
   if (choice.pp > 1) {
     const double values = static_cast<double>(rows * config_.train.seq_len * model_.width) /
                           (choice.cp * (choice.sequence_parallel ? choice.tp : 1));
@@ -109,9 +120,9 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const Rung& rung) {
 
   const double weights = rank.parameter_bytes + (choice.pp > 2 ? ends.parameter_bytes / 2 : 0);
   const double moments = config_.optim.name == RunConfig::Optim::Name::kAdamW ? 2 : 0;
-  const bool accumulates = rung.whole_accumulators && choice.microbatches > 1;
+  const bool accumulates = rung.zero.whole_accumulators && choice.microbatches > 1;
   double bytes = weights * trained_share_ * (accumulates ? 1 : share_at(2)) + ends.working_bytes +
-                 (rung.recompute > kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
+                 (recompute > kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
   if (!Offloads(config_, "parameters")) bytes += weights * share_at(3);
   if (!Offloads(config_, "optimizer")) bytes += weights * trained_share_ * moments * share_at(1);
   double activations = 0;
@@ -122,7 +133,7 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const Rung& rung) {
   if (!Offloads(config_, "activations")) bytes += activations / choice.chunks;
   if (choice.zero < 3 && narrowing_ < 1) bytes += weights * narrowing_;
   outlook.peak_bytes = static_cast<int64_t>(std::min(bytes, 0x1p62));
-  AddReplicaTransfers(choice, rank, rung.whole_accumulators,
+  AddReplicaTransfers(choice, rank, rung.zero.whole_accumulators,
                       bytes + weights * narrowing_ <= static_cast<double>(limit_), outlook);
   return outlook;
 }
@@ -161,7 +172,7 @@ absl::StatusOr<const Probe*> Estimator::ProbeOf(const Choice& choice, double rec
   const ModelLayout layout = {
       .cp = choice.cp, .tp = choice.tp, .sequence_parallel = choice.sequence_parallel};
   WEFT_ASSIGN_OR_RETURN(const Probe probe,
-                        Probe::Take(config_, model_, costs_.machine(), layout, recompute));
+                        Probe::Take(config_, model_, options_, layout, recompute));
   return &probes_.emplace(key, probe).first->second;
 }
 
@@ -180,15 +191,11 @@ absl::StatusOr<const Estimator::Rhythm*> Estimator::RhythmOf(const Choice& choic
   const double work = (stage.f + stage.i + stage.w) * choice.chunks * choice.microbatches;
   Rhythm& rhythm = rhythms_[key] = {Simulate(schedule, costs).makespan / work};
   for (const std::vector<Action>& row : schedule.rows) {
-    int forwards = 0;
-    size_t deferred = 0;
+    InFlight held;
     for (const Action& action : row) {
-      if (action.kind != ActionKind::kWeight)
-        forwards += action.kind == ActionKind::kForward ? 1 : -1;
-      if (action.kind == ActionKind::kInput) ++deferred;
-      if (action.kind == ActionKind::kWeight) --deferred;
-      rhythm.forwards.resize(std::max(rhythm.forwards.size(), deferred + 1));
-      rhythm.forwards[deferred] = std::max(rhythm.forwards[deferred], forwards);
+      held.Advance(action.kind);
+      if (held.before_w == std::ssize(rhythm.forwards)) rhythm.forwards.push_back(0);
+      rhythm.forwards[held.before_w] = std::max(rhythm.forwards[held.before_w], held.before_i);
     }
   }
   return &rhythm;

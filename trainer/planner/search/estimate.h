@@ -38,13 +38,7 @@ class Estimator {
     std::vector<int> forwards = {1};
   };
 
-  // What the fitter gives up, as in trainer/engine/fit.cc.
-  struct Rung {
-    double recompute;
-    bool whole_accumulators;
-  };
-
-  absl::StatusOr<Outlook> At(const Choice& choice, const Rung& rung);
+  absl::StatusOr<Outlook> At(const Choice& choice, const CompileOptions& rung);
   void AddReplicaTransfers(const Choice& choice, const Footprint& rank, bool whole_accumulators,
                            bool keeps_weights, Outlook& outlook) const;
   absl::StatusOr<const Probe*> ProbeOf(const Choice& choice, double recompute);

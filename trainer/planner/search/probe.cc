@@ -8,8 +8,6 @@
 #include "autograd/base/status.h"
 #include "trainer/engine/programs.h"
 #include "trainer/planner/memory_kinds.h"
-#include "trainer/planner/prediction.h"
-#include "trainer/train/job.h"
 
 namespace weft {
 namespace {
@@ -64,12 +62,8 @@ Footprint Footprint::Plus(const Footprint& other, double times) const {
 }
 
 absl::StatusOr<Probe> Probe::Take(const RunConfig& config, const ModelConfig& model,
-                                  const Machine& machine, ModelLayout layout, double recompute) {
+                                  EngineOptions options, ModelLayout layout, double recompute) {
   layout.dp = 1;
-  EngineOptions options = DeviceOptionsOf(config);
-  // Its ranks share hosts and cores as those of the whole job will.
-  options.mesh = Mesh({{"all", config.parallel.auto_ranks}});
-  AimAt(machine, options);
   const MachineCosts costs = CostsOf(options, *options.mesh);
   options.overlap = Overlap::kNone;
   options.training = {.loss = std::string(LanguageModel::kLoss), .optimizer = AdamW()};

@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
+#include "trainer/engine/options.h"
 #include "trainer/hub/model_config.h"
-#include "trainer/machine/machine.h"
 #include "trainer/models/transformer.h"
 
 namespace weft {
@@ -30,9 +30,10 @@ struct Footprint {
 // Each footprint is a straight line through its values at one row and at two.
 class Probe {
  public:
-  // `recompute` is an amount, as in RecomputePass. The layout's dp is ignored.
+  // `options` give the device, the machine and the mesh of the whole job. `recompute` is an amount,
+  // as in RecomputePass. The layout's dp is ignored.
   static absl::StatusOr<Probe> Take(const RunConfig& config, const ModelConfig& model,
-                                    const Machine& machine, ModelLayout layout, double recompute);
+                                    EngineOptions options, ModelLayout layout, double recompute);
 
   Footprint Layer(int64_t rows) const { return At(2, rows).Plus(At(1, rows), -1); }
   // The embedding, the head and the loss.
