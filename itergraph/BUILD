@@ -1,5 +1,3 @@
-package(default_visibility = ["//visibility:public"])
-
 cc_library(
     name = "itergraph",
     srcs = [
@@ -22,6 +20,7 @@ cc_library(
         "phase.h",
         "runner.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         ":order",
         "//autograd/analysis",
@@ -47,6 +46,7 @@ cc_library(
         "overlap.h",
         "split_updates.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         ":order",
         "//autograd/analysis",
@@ -67,7 +67,6 @@ cc_library(
         "anatomy.h",
         "reorder.h",
     ],
-    visibility = ["//itergraph:__subpackages__"],
     deps = [
         "//autograd/ir",
         "//autograd/passes",
@@ -86,7 +85,6 @@ cc_library(
         "plain_loop.h",
         "toy_step.h",
     ],
-    visibility = ["//itergraph:__subpackages__"],
     deps = [
         ":itergraph",
         "//autograd/base",

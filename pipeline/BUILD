@@ -1,5 +1,3 @@
-package(default_visibility = ["//visibility:public"])
-
 cc_library(
     name = "pipeline",
     srcs = [
@@ -18,6 +16,7 @@ cc_library(
         "pipeline.h",
         "stages.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         "//autograd/analysis",
         "//autograd/base",

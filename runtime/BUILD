@@ -1,7 +1,34 @@
+load("//tools:facade.bzl", "facade")
+
 package(default_visibility = [
     "//runtime:__subpackages__",
     "//trainer:__subpackages__",
 ])
+
+facade(
+    name = "runtime",
+    hdrs = [
+        "backend.h",
+        "cpu_backend.h",
+        "executor.h",
+        "link.h",
+        "profile.h",
+        "shard.h",
+        "//runtime/comm:communicator.h",
+        "//runtime/comm:threads.h",
+        "//runtime/cpu:kernel.h",
+        "//runtime/cpu/math:thread_pool.h",
+        "//runtime/plan:binding.h",
+        "//runtime/plan:plan.h",
+        "//runtime/plan:planner.h",
+    ],
+    deps = [
+        ":backend",
+        ":executor",
+        "//runtime/comm:threads",
+        "//runtime/cpu:kernel",
+    ],
+)
 
 cc_library(
     name = "backend",

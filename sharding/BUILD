@@ -1,8 +1,3 @@
-package(default_visibility = [
-    "//sharding:__subpackages__",
-    "//trainer:__subpackages__",
-])
-
 cc_library(
     name = "sharding",
     srcs = [
@@ -24,6 +19,7 @@ cc_library(
         "reshard.h",
         "stages.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
         "//autograd/ir",

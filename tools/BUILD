@@ -1,1 +1,4 @@
-exports_files(["make_dist.sh"])
+exports_files([
+    "dist_mpirun.sh",
+    "make_dist.sh",
+])

@@ -59,8 +59,8 @@ def _clang_tidy_impl(target, ctx):
     if not ctx.rule.kind.startswith("cc_") or CcInfo not in target:
         return []
 
-    # The aliases in //third_party lead to outside code.
-    if target.label.workspace_name:
+    # The labels in //third_party lead to outside code, and a facade has no files of its own.
+    if target.label.workspace_name or "facade" in ctx.rule.attr.tags:
         return []
     private_deps = getattr(ctx.rule.attr, "implementation_deps", [])
     context = cc_common.merge_compilation_contexts(

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all_checks=(clang-format buildifier clang-tidy shellcheck ruff mypy)
+all_checks=(clang-format buildifier public clang-tidy shellcheck ruff mypy)
 fix=false
 checks=()
 for argument in "$@"; do
@@ -52,7 +52,16 @@ run_check() {
       if $fix; then "${buildifier[@]}" --mode=fix --lint=fix "${starlark[@]}"; fi
       "${buildifier[@]}" --mode=check --lint=warn "${starlark[@]}"
       ;;
-    clang-tidy) ./bazelw build --config=tidy //... ;;
+    clang-tidy)
+      local status=0
+      ./bazelw build --config=tidy //... || status=1
+      # These are in workspaces of their own.
+      "$dev/bin/clang-tidy" --quiet examples/*/*.cc -- -std=c++20 -w -I. --gcc-toolchain="$toolchain" \
+        --target=x86_64-conda-linux-gnu --sysroot="$toolchain/x86_64-conda-linux-gnu/sysroot" \
+        -isystem "$toolchain/include" || status=1
+      return $status
+      ;;
+    public) tools/check_public.sh ;;
     shellcheck) "$dev/bin/shellcheck" "${shell[@]}" ;;
     ruff)
       if $fix; then

@@ -1,18 +1,37 @@
 #!/bin/bash
-# usage: make_dist.sh ARCHIVE PREFIX BINARY BENCHMARK_FILE...
-# Packs the binary with the libraries that it takes from the toolchain at PREFIX.
+# usage: make_dist.sh ARCHIVE PREFIX MPIRUN_SCRIPT BINARY BENCHMARK_FILE...
+# Packs the binary with the libraries that it takes from the toolchain at PREFIX, and Open MPI.
 set -euo pipefail
-archive=$1 prefix=$2 binary=$3
-shift 3
+archive=$1 prefix=$2 mpirun=$3 binary=$4
+shift 4
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-mkdir -p "$stage"/weft/{bin,lib,benchmarks}
-cp -L "$binary" "$stage/weft/bin/weft"
-cp -L "$@" "$stage/weft/benchmarks"
-ldd "$binary" | while read -r name _ path _; do
-  if [[ $path == "$prefix"/* ]]; then cp -L "$path" "$stage/weft/lib/$name"; fi
-done
+top=$stage/weft
+
+# Copies to the folder $1 the toolchain's libraries that the other files load.
+copy_libraries() {
+  ldd "${@:2}" | while read -r name _ path _; do
+    if [[ $path != "$prefix"/* || -e $1/$name ]]; then continue; fi
+    if [[ -e $top/lib/$name ]]; then ln -sr "$top/lib/$name" "$1"; else cp -L "$path" "$1/$name"; fi
+  done
+}
+
+mkdir -p "$top"/{bin,lib,benchmarks} "$top"/mpi/{bin,etc,lib,libexec,share}
+cp -L "$binary" "$top/bin/weft"
+cp -L "$@" "$top/benchmarks"
+copy_libraries "$top/lib" "$binary"
+
+# Open MPI lies apart, so that under a cluster's launcher the binary still loads the cluster's.
+cp -L "$mpirun" "$top/mpi/bin/mpirun"
+cp -L "$prefix/bin/mpirun" "$top/mpi/libexec"
+cp -L "$prefix/bin/prterun" "$top/mpi/bin"
+cp -L "$prefix/lib/libmpi.so.40" "$top/mpi/lib"
+cp -L "$prefix"/etc/{openmpi-mca-params.conf,prte-default-hostfile} "$top/mpi/etc"
+cp -rL "$prefix"/share/{openmpi,pmix,prte} "$top/mpi/share"
+copy_libraries "$top/mpi/lib" "$prefix"/{bin/mpirun,bin/prterun,lib/libmpi.so.40}
+
 chmod -R u+w "$stage"
-"$prefix/bin/x86_64-conda-linux-gnu-strip" --strip-debug "$stage"/weft/{bin,lib}/*
+find "$top"/{bin,lib} "$top"/mpi/{lib,libexec} -type f \
+  -exec "$prefix/bin/x86_64-conda-linux-gnu-strip" --strip-debug {} +
 tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -C "$stage" -c weft | gzip -n >"$archive"

@@ -1,12 +1,18 @@
-load("@deps//:paths.bzl", "PREFIX")
 load("//third_party/cuda:defs.bzl", "if_cuda")
+load("//tools:facade.bzl", "facade")
 
 package(default_visibility = ["//visibility:public"])
 
-# The library face: see engine/engine.h.
-alias(
+facade(
     name = "engine",
-    actual = "//trainer/engine",
+    hdrs = [
+        "//trainer/engine:batch.h",
+        "//trainer/engine:engine.h",
+        "//trainer/engine:initializers.h",
+        "//trainer/engine:options.h",
+        "//trainer/machine:machine.h",
+    ],
+    deps = ["//trainer/engine"],
 )
 
 cc_binary(
@@ -32,8 +38,12 @@ genrule(
         "//benchmarks:gpu_peer",
     ],
     outs = ["weft.tar.gz"],
-    cmd = "$(location //tools:make_dist.sh) $@ %s $(SRCS)" % PREFIX,
-    tools = ["//tools:make_dist.sh"],
+    cmd = "$(location //tools:make_dist.sh) $@ $(WEFT_PREFIX) $(location //tools:dist_mpirun.sh) $(SRCS)",
+    toolchains = ["//third_party/conda:prefix"],
+    tools = [
+        "//tools:dist_mpirun.sh",
+        "//tools:make_dist.sh",
+    ],
 )
 
 sh_binary(

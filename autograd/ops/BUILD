@@ -1,4 +1,4 @@
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//:__subpackages__"])
 
 cc_library(
     name = "ops",
@@ -30,6 +30,7 @@ cc_library(
         "ops.h",
         "shapes.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
         "//autograd/ir",

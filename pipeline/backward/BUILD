@@ -1,5 +1,3 @@
-package(default_visibility = ["//visibility:public"])
-
 cc_library(
     name = "backward",
     srcs = [
@@ -17,6 +15,7 @@ cc_library(
         "signature.h",
         "split.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
         "//autograd/gradient",

@@ -1,8 +1,3 @@
-package(default_visibility = [
-    "//pipeline:__subpackages__",
-    "//trainer:__subpackages__",
-])
-
 cc_library(
     name = "schedule",
     srcs = [
@@ -27,6 +22,7 @@ cc_library(
         "schedule.h",
         "simulate.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
         "//third_party:absl",
@@ -42,6 +38,7 @@ cc_library(
         "timeline.h",
     ],
     hdrs = ["draw.h"],
+    visibility = ["//visibility:public"],
     deps = [
         ":schedule",
         "//third_party:absl",

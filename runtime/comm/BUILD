@@ -51,35 +51,57 @@ cc_library(
     ],
 )
 
+MPI_HEADERS = [
+    "mpi_communicator.h",
+    "mpi_launch.h",
+]
+
 cc_library(
     name = "mpi",
-    srcs = [
-        "mpi_channel.cc",
-        "mpi_channel.h",
-        "mpi_communicator.cc",
-        "mpi_job.cc",
-        "mpi_job.h",
-        "mpi_launch.cc",
-        "mpi_library.cc",
-        "mpi_library.h",
-        "mpiexec.cc",
-        "mpiexec.h",
-        "process.cc",
-        "process.h",
-        "rank_guard.cc",
-        "rank_guard.h",
-    ],
-    hdrs = [
-        "mpi_communicator.h",
-        "mpi_launch.h",
-    ],
+    srcs = select({
+        "//third_party:without_mpi": ["mpi_absent.cc"],
+        "//conditions:default": [
+            "mpi_channel.cc",
+            "mpi_channel.h",
+            "mpi_communicator.cc",
+            "mpi_job.cc",
+            "mpi_job.h",
+            "mpi_launch.cc",
+            "mpi_library.cc",
+            "mpi_library.h",
+            "mpiexec.cc",
+            "mpiexec.h",
+            "process.cc",
+            "process.h",
+            "rank_guard.cc",
+            "rank_guard.h",
+        ],
+    }),
+    hdrs = MPI_HEADERS,
     linkopts = ["-ldl"],
+    visibility = ["//visibility:public"],
     deps = [
         ":collective",
         ":communicator",
         "//autograd/base",
         "//third_party:absl",
         "//third_party:mpi",
+    ],
+)
+
+cc_test(
+    name = "mpi_absent_test",
+    size = "small",
+    srcs = MPI_HEADERS + [
+        "mpi_absent.cc",
+        "mpi_absent_test.cc",
+    ],
+    deps = [
+        ":communicator",
+        "//autograd/base",
+        "//autograd/base:testing",
+        "//third_party:absl",
+        "//third_party:gtest_main",
     ],
 )
 

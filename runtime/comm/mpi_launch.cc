@@ -68,6 +68,12 @@ bool InSlurmShell() {
 
 // Another MPI's launcher would start ranks that cannot find each other, so PATH comes last.
 std::string FindMpiexec() {
+  // //trainer:dist brings its own.
+  std::error_code error;
+  const std::filesystem::path packed =
+      std::filesystem::canonical("/proc/self/exe", error).parent_path() / "../mpi/bin/mpirun";
+  if (!error && access(packed.c_str(), X_OK) == 0) return packed.lexically_normal();
+
   // Ranks on one host do not use UCX, so neither they nor this process need its slow hooks.
   setenv("UCX_MEM_EVENTS", "no", /*replace=*/0);
   Dl_info library;

@@ -1,5 +1,3 @@
-package(default_visibility = ["//visibility:public"])
-
 cc_library(
     name = "params",
     srcs = [
@@ -23,6 +21,7 @@ cc_library(
         "table.h",
         "zero.h",
     ],
+    visibility = ["//visibility:public"],
     deps = [
         "//autograd/analysis",
         "//autograd/base",

@@ -1,8 +1,3 @@
-package(default_visibility = [
-    "//sharding:__subpackages__",
-    "//trainer:__subpackages__",
-])
-
 cc_library(
     name = "rules",
     srcs = [
@@ -16,6 +11,7 @@ cc_library(
         "updates.cc",
     ],
     hdrs = ["rule.h"],
+    visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
         "//autograd/ir",

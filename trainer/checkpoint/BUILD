@@ -1,8 +1,20 @@
+load("//tools:facade.bzl", "facade")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
-# Public, since the engine's callers meet its types.
-cc_library(
+facade(
     name = "checkpoint",
+    hdrs = [
+        "checkpoint.h",
+        "manifest.h",
+        "peers.h",
+        "series.h",
+    ],
+    deps = [":storage"],
+)
+
+cc_library(
+    name = "storage",
     srcs = [
         "checkpoint.cc",
         "checksum.cc",
@@ -23,7 +35,6 @@ cc_library(
         "shares.h",
         "writer.h",
     ],
-    visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
         "//runtime/comm:communicator",

@@ -44,5 +44,12 @@ sh_test(
 sh_test(
     name = "dist_test",
     srcs = ["dist_test.sh"],
-    data = ["//trainer:dist"],
+    args = ["$(WEFT_PREFIX)"],
+    data = [
+        "//examples:quickstart",
+        "//trainer:dist",
+    ],
+    # mpirun listens on every interface that it can see.
+    tags = ["block-network"],
+    toolchains = ["//third_party/conda:prefix"],
 )

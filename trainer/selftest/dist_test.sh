@@ -1,15 +1,38 @@
 #!/bin/bash
-# The archive is small, and runs wherever it is unpacked on nothing of the host's but glibc.
+# usage: dist_test.sh TOOLCHAIN
+# The archive is small, and wherever it is unpacked it trains, with threads and with processes, on
+# nothing of the host's but glibc.
 set -euo pipefail
+if [[ $# == 1 ]]; then
+  if unshare --map-root-user --mount true; then
+    # shellcheck disable=SC2016
+    exec unshare --map-root-user --mount sh -c 'mount -t tmpfs hidden "$1" && exec "$0"' "$0" "$1"
+  fi
+  echo "without user namespaces the toolchain cannot be hidden, so this proves less"
+fi
+
 (($(stat -L -c %s trainer/weft.tar.gz) < 50 << 20))
 home="$TEST_TMPDIR/some place"
 mkdir "$home"
 tar -xzf trainer/weft.tar.gz -C "$home"
+weft=$home/weft/bin/weft
 
-glibc='^(linux-vdso|/lib64/ld-linux-x86-64|lib(c|m|dl|rt|pthread))\.so'
-if ldd "$home/weft/bin/weft" | tr -d '\t' | grep -vE "$glibc" | grep -vF "=> $home/"; then
-  echo "these libraries come from outside the archive"
-  exit 1
-fi
-"$home/weft/bin/weft" selftest --quick --device=cpu | tee "$home/out"
+glibc='^(linux-vdso|/lib64/ld-linux-x86-64|lib(c|m|dl|rt|pthread|util))\.so'
+for file in bin/weft mpi/bin/prterun mpi/libexec/mpirun mpi/lib/libmpi.so.40; do
+  if ldd "$home/weft/$file" | tr -d '\t' | grep -vE "$glibc" | grep -vF "=> $home/"; then
+    echo "$file takes these libraries from outside the archive"
+    exit 1
+  fi
+done
+"$weft" selftest --quick --device=cpu | tee "$home/out"
 grep -q '^the self-test passed' "$home/out"
+
+train=("$weft" train examples/quickstart/run.toml --data.train="$PWD/trainer/selftest/dist_test.sh"
+  --train.steps=3 --train.seq_len=32 --train.threads=1 --train.device=cpu --parallel.dp=2)
+"${train[@]}" --output.dir="$home/threads"
+"${train[@]}" --output.dir="$home/processes" --parallel.processes=true
+"$home/weft/mpi/bin/mpirun" --allow-run-as-root --oversubscribe -n 2 \
+  "${train[@]}" --output.dir="$home/launched"
+for run in processes launched; do
+  cmp "$home"/{threads,"$run"}/model/model.safetensors
+done

@@ -19,7 +19,7 @@ cc_library(
     deps = [
         "//autograd/base",
         "//third_party:absl",
-        "//trainer/checkpoint",
+        "//trainer/checkpoint:storage",
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",

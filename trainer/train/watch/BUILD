@@ -17,7 +17,7 @@ cc_library(
     deps = [
         "//autograd/base",
         "//third_party:absl",
-        "//trainer/checkpoint",
+        "//trainer/checkpoint:storage",
         "//trainer/engine:host",
         "//trainer/hub:model_config",
         "//trainer/io:file",
