@@ -1,0 +1,8 @@
+cc_binary(
+    name = "schedules",
+    srcs = ["schedules.cc"],
+    deps = [
+        "@weft//pipeline/schedule",
+        "@weft//pipeline/schedule:draw",
+    ],
+)
