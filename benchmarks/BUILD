@@ -13,3 +13,8 @@ filegroup(
     ],
     visibility = ["//trainer:__pkg__"],
 )
+
+exports_files(
+    ["workloads.json"],
+    visibility = ["//trainer/sweep:__pkg__"],
+)
