@@ -132,9 +132,8 @@ std::string DrawTokenFile(Dice& dice, const Sizes& sizes, int64_t sequences) {
 // The passes decide by these costs. On a slow machine a small model is treated like a large one.
 std::string DrawMachine(Dice& dice) {
   Machine machine = FindMachine("cpu").value();
-  for (double* rate :
-       {&machine.compute.float32_flops_per_s, &machine.compute.bytes_per_s,
-        &machine.within_host.bytes_per_s, &machine.offload.bytes_per_s}) {
+  for (double* rate : {&machine.compute.float32_flops_per_s, &machine.compute.bytes_per_s,
+                       &machine.within_host.bytes_per_s, &machine.offload.bytes_per_s}) {
     *rate /= std::pow(10, dice.Roll(0, 4));
   }
   machine.within_host.compute_share = OneOf(dice, {0.0, 1.0});

@@ -16,11 +16,11 @@ int64_t PeakBytes(const Json& workload, int64_t stretch, const std::string& layo
   config.Set("max_position_embeddings", seq_len);
   const ScratchFolder folder;
   folder.Write("model/config.json", config.Dump());
-  const Outcome plan = RunWeft(
-      {"plan", folder.Write("run.toml", "model.path = 'model'"), "--json", "--machine=cpu", layout,
-       "--train.memory_limit=1000GiB", absl::StrCat("--train.seq_len=", seq_len),
-       "--train.batch=" + workload.Find("batch")->Dump(),
-       "--train.microbatches=" + workload.Find("microbatches")->Dump()});
+  const Outcome plan =
+      RunWeft({"plan", folder.Write("run.toml", "model.path = 'model'"), "--json", "--machine=cpu",
+               layout, "--train.memory_limit=1000GiB", absl::StrCat("--train.seq_len=", seq_len),
+               "--train.batch=" + workload.Find("batch")->Dump(),
+               "--train.microbatches=" + workload.Find("microbatches")->Dump()});
   EXPECT_EQ(plan.exit_status, 0) << plan.err;
   return *ParseJson(plan.out).value().Find("peak_bytes")->integer();
 }

@@ -76,9 +76,10 @@ Figures FiguresOf(const RunConfig& run) {
 
 std::vector<float> TrainedWeight(const RunConfig& run, const Value& parameter) {
   std::vector<float> values(NumElements(parameter.shape()));
-  EXPECT_OK(SafetensorsReader::Open(JoinPath(run.output.dir, "model/model.safetensors"))
-                .value()
-                .Read(parameter.name(), Window::Whole(parameter.shape()), values, parameter.shape()));
+  EXPECT_OK(
+      SafetensorsReader::Open(JoinPath(run.output.dir, "model/model.safetensors"))
+          .value()
+          .Read(parameter.name(), Window::Whole(parameter.shape()), values, parameter.shape()));
   return values;
 }
 
@@ -95,7 +96,8 @@ void ExpectSameFigures(const RunConfig& run, const RunConfig& alone, const Toler
     if (name == "valid_loss" && step < run.train.steps && !figures.contains(key)) continue;
     ASSERT_TRUE(figures.contains(key)) << name << " at step " << step;
     const double tolerance = name == "grad_norm" ? tolerances.grad_norm : tolerances.loss;
-    printf("GAP %d %s %g\n", tolerances.weight == kBFloat16.weight, name.c_str(), std::abs(figures.at(key) - expected) / (expected + 1e-30)); // TEMP
+    printf("GAP %d %s %g\n", tolerances.weight == kBFloat16.weight, name.c_str(),
+           std::abs(figures.at(key) - expected) / (expected + 1e-30));  // TEMP
     EXPECT_NEAR(figures.at(key), expected, tolerance * expected) << name << " at step " << step;
   }
 }
@@ -107,7 +109,9 @@ void ExpectSameWeights(const RunConfig& run, const RunConfig& alone, const Toler
     const std::vector<float> expected = TrainedWeight(alone, *input);
     std::vector<float> initial(expected.size());
     ASSERT_OK(job->options.initializer(*input, Window::Whole(input->shape()), initial));
-    printf("GAP %d weight %g\n", tolerances.weight == kBFloat16.weight, RootMeanSquareGap(TrainedWeight(run, *input), expected) / (RootMeanSquareGap(initial, expected) + kLeastMove)); // TEMP
+    printf("GAP %d weight %g\n", tolerances.weight == kBFloat16.weight,
+           RootMeanSquareGap(TrainedWeight(run, *input), expected) /
+               (RootMeanSquareGap(initial, expected) + kLeastMove));  // TEMP
     EXPECT_LE(RootMeanSquareGap(TrainedWeight(run, *input), expected),
               tolerances.weight * (RootMeanSquareGap(initial, expected) + kLeastMove))
         << input->name();
@@ -120,7 +124,8 @@ std::string ToToml(const RunKeys& keys) {
   return text;
 }
 
-// A draw's folder stays among the test's outputs unless it passes, so even a crash leaves its files.
+// A draw's folder stays among the test's outputs unless it passes, so even a crash leaves its
+// files.
 class Sweep : public ::testing::TestWithParam<int> {
  protected:
   Sweep() {
@@ -141,8 +146,9 @@ class Sweep : public ::testing::TestWithParam<int> {
       EXPECT_OK(RemovePath(folder_));
       return;
     }
-    std::cout << "Seed " << GetParam() << " failed. To repeat it, give `weft train` each run file in "
-              << folder_ << " in this order.\n\n# model/config.json\n"
+    std::cout << "Seed " << GetParam()
+              << " failed. To repeat it, give `weft train` each run file in " << folder_
+              << " in this order.\n\n# model/config.json\n"
               << drawn_.files.at("model/config.json") << "\n\n# all run files\n"
               << ToToml(drawn_.keys) << launched_;
   }

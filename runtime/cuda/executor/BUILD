@@ -46,8 +46,8 @@ cc_library(
     ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
-        ":survey",
         ":call_guard",
+        ":survey",
         "//autograd/analysis",
         "//autograd/base",
         "//autograd/ir",
