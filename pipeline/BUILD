@@ -24,6 +24,7 @@ cc_library(
         "//autograd/ops",
         "//autograd/passes",
         "//pipeline/schedule",
+        "//pipeline/schedule:in_flight",
         "//third_party:absl",
     ],
 )

@@ -8,6 +8,7 @@ cc_library(
         "greedy.h",
         "handcrafted.cc",
         "handcrafted.h",
+        "in_flight.h",
         "named.cc",
         "schedule.cc",
         "search.cc",
@@ -17,7 +18,6 @@ cc_library(
     ],
     hdrs = [
         "csv.h",
-        "in_flight.h",
         "named.h",
         "schedule.h",
         "simulate.h",
@@ -25,6 +25,20 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
+        "//third_party:absl",
+    ],
+)
+
+# One private header of :schedule, for the rest of Weft.
+cc_library(
+    name = "in_flight",
+    hdrs = ["in_flight.h"],
+    visibility = [
+        "//pipeline:__pkg__",
+        "//trainer/planner/search:__pkg__",
+    ],
+    deps = [
+        ":schedule",
         "//third_party:absl",
     ],
 )

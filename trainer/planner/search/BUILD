@@ -20,6 +20,7 @@ cc_library(
         "//autograd/passes",
         "//pipeline",
         "//pipeline/schedule",
+        "//pipeline/schedule:in_flight",
         "//third_party:absl",
         "//third_party:glog",
         "//trainer/config",
