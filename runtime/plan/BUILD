@@ -85,6 +85,17 @@ cc_library(
     ],
 )
 
+cc_test(
+    name = "moves_test",
+    srcs = ["moves_test.cc"],
+    deps = [
+        ":moves",
+        "//autograd/testing",
+        "//third_party:gtest",
+        "//third_party:gtest_main",
+    ],
+)
+
 cc_library(
     name = "parts",
     srcs = ["parts.cc"],
