@@ -51,6 +51,13 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "shared_library",
+    hdrs = ["shared_library.h"],
+    linkopts = ["-ldl"],
+    deps = ["//third_party:absl"],
+)
+
 MPI_HEADERS = [
     "mpi_communicator.h",
     "mpi_launch.h",
@@ -78,11 +85,11 @@ cc_library(
         ],
     }),
     hdrs = MPI_HEADERS,
-    linkopts = ["-ldl"],
     visibility = ["//visibility:public"],
     deps = [
         ":collective",
         ":communicator",
+        ":shared_library",
         "//autograd/base",
         "//third_party:absl",
         "//third_party:mpi",

@@ -43,10 +43,10 @@ cc_library(
 cc_library(
     name = "gpu",
     srcs = ["library.cc"],
-    linkopts = ["-ldl"],
     deps = [
         ":nccl",
         ":ops",
+        "//runtime/comm:shared_library",
         "//runtime/cuda/general:kernels_gpu",
         "//third_party:absl",
     ],

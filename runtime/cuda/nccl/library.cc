@@ -1,10 +1,9 @@
 #include "runtime/cuda/nccl/library.h"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/comm/shared_library.h"
 
 namespace weft::cuda {
 namespace {
@@ -21,40 +20,32 @@ absl::StatusOr<Nccl> Load() {
   setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", /*replace=*/0);
   // Registering a graph's buffers can hang where ranks' offsets differ, as they do in our arenas.
   setenv("NCCL_GRAPH_REGISTER", "0", /*replace=*/0);
-  void* library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr)
-    return absl::UnavailableError(absl::StrCat("cannot load NCCL: ", dlerror()));
+  SharedLibrary library("NCCL", "libnccl.so.2");
   Nccl nccl = {};
-  absl::Status status;
-  const auto find = [&]<typename Pointer>(const char* symbol, Pointer& pointer) {
-    pointer = reinterpret_cast<Pointer>(dlsym(library, symbol));
-    if (pointer == nullptr)
-      status.Update(absl::UnavailableError(absl::StrCat("libnccl.so.2 lacks ", symbol)));
-  };
   decltype(&ncclGetVersion) get_version = nullptr;
-  find("ncclGetVersion", get_version);
+  library.Find("ncclGetVersion", get_version);
   if (int version = 0;
-      status.ok() && get_version(&version) == ncclSuccess && version < kOldestVersion) {
+      library.status().ok() && get_version(&version) == ncclSuccess && version < kOldestVersion) {
     return absl::UnavailableError(
         absl::StrCat("NCCL 2.26 or later is needed, but libnccl.so.2 has version code ", version));
   }
-  find("ncclGetUniqueId", nccl.get_unique_id);
-  find("ncclCommInitRank", nccl.comm_init_rank);
-  find("ncclCommDestroy", nccl.comm_destroy);
-  find("ncclCommAbort", nccl.comm_abort);
-  find("ncclCommGetAsyncError", nccl.comm_get_async_error);
-  find("ncclGetErrorString", nccl.get_error_string);
-  find("ncclGetLastError", nccl.get_last_error);
-  find("ncclGroupStart", nccl.group_start);
-  find("ncclGroupEnd", nccl.group_end);
-  find("ncclAllReduce", nccl.all_reduce);
-  find("ncclReduceScatter", nccl.reduce_scatter);
-  find("ncclAllGather", nccl.all_gather);
-  find("ncclReduce", nccl.reduce);
-  find("ncclBroadcast", nccl.broadcast);
-  find("ncclSend", nccl.send);
-  find("ncclRecv", nccl.recv);
-  if (!status.ok()) return status;
+  library.Find("ncclGetUniqueId", nccl.get_unique_id);
+  library.Find("ncclCommInitRank", nccl.comm_init_rank);
+  library.Find("ncclCommDestroy", nccl.comm_destroy);
+  library.Find("ncclCommAbort", nccl.comm_abort);
+  library.Find("ncclCommGetAsyncError", nccl.comm_get_async_error);
+  library.Find("ncclGetErrorString", nccl.get_error_string);
+  library.Find("ncclGetLastError", nccl.get_last_error);
+  library.Find("ncclGroupStart", nccl.group_start);
+  library.Find("ncclGroupEnd", nccl.group_end);
+  library.Find("ncclAllReduce", nccl.all_reduce);
+  library.Find("ncclReduceScatter", nccl.reduce_scatter);
+  library.Find("ncclAllGather", nccl.all_gather);
+  library.Find("ncclReduce", nccl.reduce);
+  library.Find("ncclBroadcast", nccl.broadcast);
+  library.Find("ncclSend", nccl.send);
+  library.Find("ncclRecv", nccl.recv);
+  if (!library.status().ok()) return library.status();
   return nccl;
 }
 

@@ -43,11 +43,11 @@ cc_library(
 cc_library(
     name = "gpu",
     srcs = ["cublaslt_library.cc"],
-    linkopts = ["-ldl"],
     deps = [
         ":copy_rows_gpu",
         ":cublaslt",
         ":ops",
+        "//runtime/comm:shared_library",
         "//third_party:absl",
     ],
     alwayslink = True,
