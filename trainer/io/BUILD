@@ -1,6 +1,11 @@
 package(default_visibility = ["//trainer:__subpackages__"])
 
 cc_library(
+    name = "environment",
+    hdrs = ["environment.h"],
+)
+
+cc_library(
     name = "file",
     srcs = [
         "file.cc",

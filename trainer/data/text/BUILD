@@ -7,6 +7,7 @@ cc_library(
     deps = [
         "//autograd/base",
         "//third_party:absl",
+        "//trainer/io:environment",
         "//trainer/io:file",
     ],
 )

@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 #include <optional>
 #include <thread>
@@ -17,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
+#include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 
 namespace weft {
@@ -114,11 +114,6 @@ absl::StatusOr<TokenBytes> WriteEntry(const std::string& path, uint64_t stamp, B
   return absl::UnavailableError(absl::StrCat(path, ": does not hold what was just written to it"));
 }
 
-std::string Environment(const char* name, std::string_view otherwise = "") {
-  const char* value = std::getenv(name);
-  return std::string(value != nullptr && *value != '\0' ? value : otherwise);
-}
-
 }  // namespace
 
 absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey& key,
@@ -137,7 +132,8 @@ absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey&
   if (entry.ok() || bad_input) return entry;
   warn(absl::StrCat("warning: the tokens are not cached: ", entry.status().message(),
                     "; set WEFT_CACHE to another folder"));
-  const std::string temporary = PartialPath(JoinPath(Environment("TMPDIR", "/tmp"), "weft-tokens"));
+  const std::string temporary =
+      PartialPath(JoinPath(FirstVariable({"TMPDIR"}, "/tmp"), "weft-tokens"));
   const absl::Cleanup remove = [&] { RemovePath(temporary).IgnoreError(); };  // It stays mapped.
   return WriteEntry(temporary, key.stamp, make, lock, bad_input);
 }

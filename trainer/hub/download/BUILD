@@ -26,6 +26,7 @@ cc_library(
         "//third_party:absl",
         "//third_party:curl",
         "//trainer/hub:hub_name",
+        "//trainer/io:environment",
         "//trainer/io:file",
         "//trainer/io:json",
     ],

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+#include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
 #include "trainer/hub/download/libraries.h"
+#include "trainer/io/environment.h"
 
 namespace weft::hub {
 namespace {
@@ -42,21 +43,15 @@ size_t OnBody(char* bytes, size_t /*one*/, size_t size, Transfer* transfer) {
   return transfer->status.ok() ? size : 0;
 }
 
-const char* Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : nullptr;
-}
-
 // libcurl itself knows only the path that it was built with, which need not be the system's.
-const char* CertificateBundle() {
-  for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-    if (Variable(name) != nullptr) return Variable(name);
-  }
+std::string CertificateBundle() {
+  std::string named = FirstVariable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
+  if (!named.empty()) return named;
   for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
                            "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
     if (access(path, R_OK) == 0) return path;
   }
-  return nullptr;
+  return "";
 }
 
 absl::Status CurlError(CURLcode code, std::string_view message) {
@@ -116,8 +111,10 @@ absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
   set(CURLOPT_CONNECTTIMEOUT, seconds);
   set(CURLOPT_LOW_SPEED_LIMIT, CurlNumber{1});
   set(CURLOPT_LOW_SPEED_TIME, seconds);
-  if (const char* bundle = CertificateBundle()) set(CURLOPT_CAINFO, bundle);
-  if (const char* folder = Variable("SSL_CERT_DIR")) set(CURLOPT_CAPATH, folder);
+  const std::string bundle = CertificateBundle();
+  if (!bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
+  const std::string folder = FirstVariable({"SSL_CERT_DIR"});
+  if (!folder.empty()) set(CURLOPT_CAPATH, folder.c_str());
 
   Transfer transfer = {request};
   std::array<char, CURL_ERROR_SIZE> error{};

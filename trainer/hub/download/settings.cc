@@ -6,47 +6,39 @@
 #include <algorithm>
 #include <cstdlib>
 #include <initializer_list>
-#include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
 namespace weft {
 namespace {
 
-// The first of these variables that is set and not empty.
-std::string Variable(std::initializer_list<const char*> names, std::string_view fallback = "") {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
-  }
-  return std::string(fallback);
-}
-
 bool IsOn(std::initializer_list<const char*> names) {
-  const std::string value = absl::AsciiStrToLower(Variable(names));
+  const std::string value = absl::AsciiStrToLower(FirstVariable(names));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 absl::Duration Timeout(const char* name, absl::Duration fallback) {
   double seconds = 0;
-  if (!absl::SimpleAtod(Variable({name}), &seconds) || !(seconds > 0)) return fallback;
+  if (!absl::SimpleAtod(FirstVariable({name}), &seconds) || !(seconds > 0)) return fallback;
   return absl::Seconds(std::clamp(seconds, 1.0, 3600.0));
 }
 
 std::string UserCache() {
   const passwd* user = std::getenv("HOME") == nullptr ? getpwuid(getuid()) : nullptr;
-  const std::string home = Variable({"HOME"}, user == nullptr ? "" : user->pw_dir);
-  return Variable({"XDG_CACHE_HOME"}, JoinPath(home, ".cache"));
+  const std::string home = FirstVariable({"HOME"}, user == nullptr ? "" : user->pw_dir);
+  return FirstVariable({"XDG_CACHE_HOME"}, JoinPath(home, ".cache"));
 }
 
 std::string Token(const std::string& home) {
   if (IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
-  std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  std::string token = FirstVariable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (absl::StripAsciiWhitespace(token).empty()) {
-    token =
-        ReadText(ResolvePath(Variable({"HF_TOKEN_PATH"}, JoinPath(home, "token")))).value_or("");
+    const std::string path = FirstVariable({"HF_TOKEN_PATH"}, JoinPath(home, "token"));
+    token = ReadText(ResolvePath(path)).value_or("");
   }
   std::erase_if(token, [](char c) { return !absl::ascii_isgraph(c); });  // It goes into a header.
   return token;
@@ -55,10 +47,12 @@ std::string Token(const std::string& home) {
 }  // namespace
 
 HubSettings HubSettings::FromEnvironment() {
-  const std::string home = ResolvePath(Variable({"HF_HOME"}, JoinPath(UserCache(), "huggingface")));
-  HubSettings settings = {.endpoint = Variable({"HF_ENDPOINT"}, "https://huggingface.co"),
-                          .cache = ResolvePath(Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"},
-                                                        JoinPath(home, "hub"))),
+  const std::string home =
+      ResolvePath(FirstVariable({"HF_HOME"}, JoinPath(UserCache(), "huggingface")));
+  const std::string cache =
+      FirstVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, JoinPath(home, "hub"));
+  HubSettings settings = {.endpoint = FirstVariable({"HF_ENDPOINT"}, "https://huggingface.co"),
+                          .cache = ResolvePath(cache),
                           .token = Token(home),
                           .offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
                           .shows_progress = !IsOn({"HF_HUB_DISABLE_PROGRESS_BARS"}),
