@@ -43,6 +43,8 @@ cc_library(
 cc_library(
     name = "engine",
     srcs = [
+        "agreement.cc",
+        "agreement.h",
         "batch.cc",
         "device.cc",
         "engine.cc",

@@ -12,6 +12,8 @@
 #include "itergraph/runner.h"
 #include "runtime/comm/threads.h"
 #include "runtime/executor.h"
+#include "trainer/engine/agreement.h"
+#include "trainer/engine/device.h"
 #include "trainer/engine/programs.h"
 #include "trainer/engine/rank_threads.h"
 #include "trainer/engine/refusal.h"
@@ -43,40 +45,6 @@ absl::Status Fetch(Executor& executor, const Shard& shard, const Window& part, H
   WEFT_ASSIGN_OR_RETURN(const WholeTensor whole, executor.Gather(shard, part));
   if (tensor != nullptr) *tensor = ToHost(whole.type, whole.bytes.data());
   return absl::OkStatus();
-}
-
-absl::StatusOr<Channel*> Everyone(Communicator& communicator) {
-  std::vector<int> ranks(communicator.size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return communicator.OpenChannel(kComputeStream, ranks);
-}
-
-// Every process must compile the same programs, so what each finds on its host is agreed on first.
-absl::StatusOr<int64_t> LeastOverProcesses(Communicator* communicator, int64_t own) {
-  if (communicator == nullptr) return own;
-  WEFT_ASSIGN_OR_RETURN(Channel * everyone, Everyone(*communicator));
-  std::vector<int64_t> all(everyone->size());
-  const std::vector<int64_t> words(all.size(), sizeof(own) / sizeof(int32_t));
-  WEFT_RETURN_IF_ERROR(everyone->AllGather(&own, all.data(), words, DType::kI32));
-  return std::ranges::min(all);
-}
-
-// Leaves `options` with kCpu or kCuda, and returns the choice in words.
-absl::StatusOr<std::string> SettleDevice(EngineOptions& options, const Mesh& mesh) {
-  const absl::StatusOr<GpuOffer> gpus =
-      options.device == DeviceKind::kCpu ? absl::NotFoundError("") : FindGpus(options, mesh);
-  if (options.device == DeviceKind::kCuda && !gpus.ok()) {
-    absl::Status refusal = InvalidArgument("device is \"cuda\", but ", gpus.status().message());
-    if (options.communicator != nullptr) options.communicator->Abort(refusal);
-    return refusal;
-  }
-  WEFT_ASSIGN_OR_RETURN(const int64_t all_have_gpus,
-                        LeastOverProcesses(options.communicator, gpus.ok() ? 1 : 0));
-  options.device = all_have_gpus != 0 ? DeviceKind::kCuda : DeviceKind::kCpu;
-  if (all_have_gpus != 0) return absl::StrCat("cuda (", gpus->name, ")");
-  if (absl::IsNotFound(gpus.status())) return "cpu";
-  return absl::StrCat(
-      "cpu (", gpus.ok() ? "another process has no usable GPU" : gpus.status().message(), ")");
 }
 
 }  // namespace
@@ -358,17 +326,11 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
   WEFT_RETURN_IF_ERROR(mesh.Validate());
   if (options.threads < 0)
     return InvalidArgument("threads must be 0 or more, not ", options.threads);
-  EngineOptions settled = options;
-  WEFT_ASSIGN_OR_RETURN(std::string device, SettleDevice(settled, mesh));
-  WEFT_ASSIGN_OR_RETURN(const int64_t threads,
-                        LeastOverProcesses(options.communicator, ThreadsOf(settled, mesh)));
-  settled.threads = static_cast<int>(threads);
-  const int64_t own_limit = settled.memory_limit.value_or(
-      std::min(MemoryLimit(settled, mesh), FreeMemory(settled, mesh)));
-  WEFT_ASSIGN_OR_RETURN(const int64_t limit, LeastOverProcesses(options.communicator, own_limit));
+  WEFT_ASSIGN_OR_RETURN(const Agreement agreed, AgreeOnResources(options, mesh));
+  const auto& [settled, device, limit] = agreed;
   WEFT_RETURN_IF_ERROR(CheckWeightsFit(model, settled, limit));
   WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(model, settled, limit));
-  auto impl = std::make_unique<Impl>(model, std::move(programs), settled, std::move(device));
+  auto impl = std::make_unique<Impl>(model, std::move(programs), settled, device);
   WEFT_RETURN_IF_ERROR(impl->Start(settled, limit));
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));
 }

@@ -1,0 +1,26 @@
+// Every process must compile the same programs, so what each finds on its host is agreed on first.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "autograd/ir/mesh.h"
+#include "runtime/comm/communicator.h"
+#include "trainer/engine/options.h"
+
+namespace weft {
+
+struct Agreement {
+  EngineOptions options;  // With a count of threads, and with kCpu or kCuda.
+  std::string device;     // That choice in words.
+  int64_t memory_limit = 0;
+};
+
+// All processes call this. Each gets the least that any of them has.
+absl::StatusOr<Agreement> AgreeOnResources(EngineOptions options, const Mesh& mesh);
+
+// The channel of all ranks.
+absl::StatusOr<Channel*> Everyone(Communicator& communicator);
+
+}  // namespace weft
