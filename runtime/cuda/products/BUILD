@@ -57,11 +57,11 @@ cc_library(
     name = "emulated",
     testonly = True,
     srcs = [
-        "standin.cc",
-        "standin_math.cc",
-        "standin_math.h",
+        "stand_in.cc",
+        "stand_in_math.cc",
+        "stand_in_math.h",
     ],
-    hdrs = ["standin.h"],
+    hdrs = ["stand_in.h"],
     deps = [
         ":copy_rows_emulated",
         ":cublaslt",

@@ -7,7 +7,7 @@
 #include "autograd/text/text.h"
 #include "runtime/cuda/products/gemm.h"
 #include "runtime/cuda/products/product.h"
-#include "runtime/cuda/products/standin.h"
+#include "runtime/cuda/products/stand_in.h"
 #include "runtime/cuda/testing/check.h"
 
 namespace weft::cuda {

@@ -1,4 +1,4 @@
-#include "runtime/cuda/products/standin.h"
+#include "runtime/cuda/products/stand_in.h"
 
 #include <algorithm>
 #include <array>
@@ -8,10 +8,10 @@
 
 #include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/products/cublaslt.h"
-#include "runtime/cuda/products/standin_math.h"
+#include "runtime/cuda/products/stand_in_math.h"
 
 namespace weft::cuda {
-namespace standin {
+namespace stand_in {
 namespace {
 
 struct Handle {
@@ -305,13 +305,13 @@ const CublasLt kLibrary = {
     .set_preference = SetPreference};
 
 }  // namespace
-}  // namespace standin
+}  // namespace stand_in
 
 CublasLtStandIn& TheCublasLtStandIn() {
-  static CublasLtStandIn stand_in;
-  return stand_in;
+  static CublasLtStandIn library;
+  return library;
 }
 
-absl::StatusOr<const CublasLt*> LoadCublasLt() { return &standin::kLibrary; }
+absl::StatusOr<const CublasLt*> LoadCublasLt() { return &stand_in::kLibrary; }
 
 }  // namespace weft::cuda

@@ -1,11 +1,11 @@
-#include "runtime/cuda/products/standin_math.h"
+#include "runtime/cuda/products/stand_in_math.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <vector>
 
-namespace weft::cuda::standin {
+namespace weft::cuda::stand_in {
 namespace {
 
 float Read(const void* data, cudaDataType type, int64_t index) {
@@ -57,4 +57,4 @@ void Matmul::Compute() const {
   }
 }
 
-}  // namespace weft::cuda::standin
+}  // namespace weft::cuda::stand_in
