@@ -127,6 +127,18 @@ absl::Status AtomicFile::Commit() {
   return absl::OkStatus();
 }
 
+absl::Status WriteAt(const Descriptor& file, const std::string& path, int64_t offset,
+                     std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written =
+        TEMP_FAILURE_RETRY(pwrite(file.get(), bytes.data(), bytes.size(), offset));
+    if (written < 0) return FileError(path, "write", errno);
+    bytes.remove_prefix(written);
+    offset += written;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status WriteFile(const std::string& path, std::string_view contents) {
   WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
   WEFT_RETURN_IF_ERROR(file.Append(contents));

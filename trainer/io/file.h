@@ -94,6 +94,10 @@ class AtomicFile {
   Descriptor descriptor_;
 };
 
+// Writes all of `bytes`. `path` is for errors.
+absl::Status WriteAt(const Descriptor& file, const std::string& path, int64_t offset,
+                     std::string_view bytes);
+
 // Writes a whole file atomically.
 absl::Status WriteFile(const std::string& path, std::string_view contents);
 

@@ -80,17 +80,6 @@ absl::Status TokenizeDocuments(std::span<const std::string> files, const TextFor
   return absl::OkStatus();
 }
 
-absl::Status WriteAt(const Descriptor& file, const std::string& name, int64_t offset,
-                     std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = pwrite(file.get(), bytes.data(), bytes.size(), offset);
-    if (written < 0) return FileError(name, "write", errno);
-    bytes.remove_prefix(written);
-    offset += written;
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 bool HoldsRows(std::string_view path) {

@@ -72,19 +72,6 @@ absl::Status CheckContents(const RemoteFile& expected, const std::string& path) 
       absl::StrCat("it arrived damaged: its hash is ", digest, ", not ", expected.etag));
 }
 
-absl::Status WriteAt(const Descriptor& file, const std::string& path, std::string_view bytes,
-                     int64_t& offset) {
-  while (!bytes.empty()) {
-    const ssize_t written =
-        TEMP_FAILURE_RETRY(pwrite(file.get(), bytes.data(), bytes.size(), offset));
-    // Not kUnavailable, since asking the server again does not empty a disk.
-    if (written < 0) return absl::InternalError(FileError(path, "write", errno).message());
-    bytes.remove_prefix(written);
-    offset += written;
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 std::string Client::UrlOf(std::string_view revision, std::string_view file) const {
@@ -219,7 +206,10 @@ absl::Status Client::Complete(const RemoteFile& file, const std::string& partial
       if (std::ssize(piece) > file.size - size)
         return absl::DataLossError(
             absl::StrCat("it has more than the ", file.size, " bytes announced"));
-      WEFT_RETURN_IF_ERROR(WriteAt(output, partial, piece, size));
+      // Not kUnavailable, since asking the server again does not empty a disk.
+      if (const absl::Status written = WriteAt(output, partial, size, piece); !written.ok())
+        return absl::InternalError(written.message());
+      size += std::ssize(piece);
       advanced = advanced || size > most;
       most = std::max(most, size);
       progress(size);
