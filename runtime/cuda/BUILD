@@ -10,6 +10,7 @@ cc_library(
     deps = [
         "//autograd/base",
         "//autograd/ir",
+        "//runtime/cuda/device",
         "//runtime/plan:binding",
         "//third_party:absl",
         "//third_party:cuda",

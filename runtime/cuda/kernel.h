@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "autograd/ir/graph.h"
+#include "runtime/cuda/device/types.h"
 #include "runtime/plan/binding.h"
 
 namespace weft::cuda {
@@ -70,6 +71,8 @@ class KernelRegistration {
 const KernelDef* FindKernel(const Node& node);
 
 absl::StatusOr<Kernel> PrepareKernel(const Node& node, int rank);
+
+inline Element ElementOf(const ShardType& shard) { return static_cast<Element>(shard.dtype); }
 
 absl::Status ToStatus(cudaError_t error);
 

@@ -13,7 +13,7 @@ namespace {
 
 AttentionProblem ProblemOf(const BoundNode& bound) {
   const Shape& q = bound.operand(0).shape;
-  return {.element = static_cast<Element>(bound.operand(0).dtype),
+  return {.element = ElementOf(bound.operand(0)),
           .batch = q[0],
           .queries = q[1],
           .keys = bound.operand(1).shape[1],

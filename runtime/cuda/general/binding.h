@@ -12,8 +12,6 @@
 
 namespace weft::cuda {
 
-inline Element ElementOf(const ShardType& shard) { return static_cast<Element>(shard.dtype); }
-
 // For an op whose kernel walks axes. It declines tensors with more than kMaxAxes of them.
 KernelRegistration RegisterStrided(std::string op, std::function<Kernel(const BoundNode&)> prepare);
 

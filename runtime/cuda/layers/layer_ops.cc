@@ -12,8 +12,6 @@
 namespace weft::cuda {
 namespace {
 
-Element ElementOf(const ShardType& shard) { return static_cast<Element>(shard.dtype); }
-
 // Layer norm is `kCentred`: it has a mean just before the rstd, which RMS norm lacks.
 template <bool kCentred>
 Kernel PrepareNorm(const BoundNode& op) {

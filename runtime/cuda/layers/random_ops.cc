@@ -44,7 +44,7 @@ Kernel PrepareRandomBits(const BoundNode& op) {
 }
 
 Kernel PrepareDropout(const BoundNode& op) {
-  const auto element = static_cast<Element>(op.result().dtype);
+  const Element element = ElementOf(op.result());
   const auto rate = static_cast<float>(op.node.attr<double>(kDropoutRate));
   return WithRuns(op, [=](const KernelCall& call, const ShardRuns& runs, int64_t purpose) {
     return LaunchDropout(call.stream, element, runs, call.operand<int32_t>(1), purpose, rate,

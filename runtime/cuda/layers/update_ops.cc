@@ -8,7 +8,7 @@ namespace weft::cuda {
 namespace {
 
 Kernel PrepareSumSquares(const BoundNode& op) {
-  const auto run = [element = static_cast<Element>(op.operand(0).dtype),
+  const auto run = [element = ElementOf(op.operand(0)),
                     size = op.operand(0).size()](const KernelCall& call) {
     return ToStatus(LaunchSumSquares(call.stream, element, size, call.operand(0),
                                      reinterpret_cast<float*>(call.workspace), call.result()));
