@@ -31,6 +31,16 @@ cp -L "$prefix"/etc/{openmpi-mca-params.conf,prte-default-hostfile} "$top/mpi/et
 cp -rL "$prefix"/share/{openmpi,pmix,prte} "$top/mpi/share"
 copy_libraries "$top/mpi/lib" "$prefix"/{bin/mpirun,bin/prterun,lib/libmpi.so.40}
 
+# The licences of every package that has a library in the archive.
+find "$top"/{lib,mpi/lib} -type f -printf '"lib/%f"\n' | grep -lFf - "$prefix"/conda-meta/*.json |
+  while read -r record; do
+    package=$(sed -n 's/^ *"extracted_package_dir": "\(.*\)",$/\1/p' "$record")
+    notices=$top/licences/$(basename "$record" .json)
+    mkdir -p "$notices"
+    sed -n 's/^ *"license": "\(.*\)",$/\1/p' "$record" >"$notices/SPDX"
+    if [[ -d $package/info/licenses ]]; then cp -rL "$package/info/licenses/." "$notices"; fi
+  done
+
 chmod -R u+w "$stage"
 find "$top"/{bin,lib} "$top"/mpi/{lib,libexec} -type f \
   -exec "$prefix/bin/x86_64-conda-linux-gnu-strip" --strip-debug {} +

@@ -30,7 +30,7 @@ cc_binary(
     ],
 )
 
-# A relocatable archive: see docs/gpu.md.
+# A relocatable archive: see docs/clusters.md.
 genrule(
     name = "dist",
     srcs = [

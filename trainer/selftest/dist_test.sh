@@ -19,11 +19,13 @@ weft=$home/weft/bin/weft
 
 glibc='^(linux-vdso|/lib64/ld-linux-x86-64|lib(c|m|dl|rt|pthread|util))\.so'
 for file in bin/weft mpi/bin/prterun mpi/libexec/mpirun mpi/lib/libmpi.so.40; do
-  if ldd "$home/weft/$file" | tr -d '\t' | grep -vE "$glibc" | grep -vF "=> $home/"; then
+  libraries=$(ldd "$home/weft/$file")
+  if tr -d '\t' <<<"$libraries" | grep -vE "$glibc" | grep -vF "=> $home/"; then
     echo "$file takes these libraries from outside the archive"
     exit 1
   fi
 done
+grep -q Copyright "$home"/weft/licences/openmpi-*/LICENSE
 "$weft" selftest --quick --device=cpu | tee "$home/out"
 grep -q '^the self-test passed' "$home/out"
 
