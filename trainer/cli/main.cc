@@ -31,7 +31,7 @@ weft train RUN.toml [--section.key=value ...]
     --accept_changes   go on even if the data or the arithmetic has changed
     --start_over       move the run that is there into earlier-N, and begin anew
     --profile          end with the time that each op took
-    --dump=DIR         write the graph after each pass
+    --dump=DIR         write the graph after each pass that changes it
 )"},
     Command{"eval", EvalCommand, R"(
 weft eval RUN.toml [--section.key=value ...] [--json]

@@ -146,9 +146,9 @@ class Sweep : public ::testing::TestWithParam<int> {
       EXPECT_OK(RemovePath(folder_));
       return;
     }
-    std::cout << "Seed " << GetParam()
-              << " failed. To repeat it, give `weft train` each run file in " << folder_
-              << " in this order.\n\n# model/config.json\n"
+    std::cout << "Seed " << GetParam() << " failed. To repeat it, remove alone/ and out/ from "
+              << folder_
+              << ", and give `weft train` its run files in this order.\n\n# model/config.json\n"
               << drawn_.files.at("model/config.json") << "\n\n# all run files\n"
               << ToToml(drawn_.keys) << launched_;
   }
