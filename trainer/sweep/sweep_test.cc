@@ -96,8 +96,6 @@ void ExpectSameFigures(const RunConfig& run, const RunConfig& alone, const Toler
     if (name == "valid_loss" && step < run.train.steps && !figures.contains(key)) continue;
     ASSERT_TRUE(figures.contains(key)) << name << " at step " << step;
     const double tolerance = name == "grad_norm" ? tolerances.grad_norm : tolerances.loss;
-    printf("GAP %d %s %g\n", tolerances.weight == kBFloat16.weight, name.c_str(),
-           std::abs(figures.at(key) - expected) / (expected + 1e-30));  // TEMP
     EXPECT_NEAR(figures.at(key), expected, tolerance * expected) << name << " at step " << step;
   }
 }
@@ -109,9 +107,6 @@ void ExpectSameWeights(const RunConfig& run, const RunConfig& alone, const Toler
     const std::vector<float> expected = TrainedWeight(alone, *input);
     std::vector<float> initial(expected.size());
     ASSERT_OK(job->options.initializer(*input, Window::Whole(input->shape()), initial));
-    printf("GAP %d weight %g\n", tolerances.weight == kBFloat16.weight,
-           RootMeanSquareGap(TrainedWeight(run, *input), expected) /
-               (RootMeanSquareGap(initial, expected) + kLeastMove));  // TEMP
     EXPECT_LE(RootMeanSquareGap(TrainedWeight(run, *input), expected),
               tolerances.weight * (RootMeanSquareGap(initial, expected) + kLeastMove))
         << input->name();

@@ -104,9 +104,8 @@ void StoreAddend(const Product& product) {
   }
 }
 
-// On Zen 3 (AVX2) the Highway product reaches 84 to 93% of the FMA ceiling on large shapes and 78
-// to 91% on small ones, where oneDNN reaches 55 to 92% and 65 to 87%. Other instruction sets have
-// not been measured, so there oneDNN takes the products that are large enough to repay its set-up.
+// With AVX2 (Zen 3) the Highway product is the faster at every size. With AVX-512 (Zen 4) oneDNN is
+// level or ahead, so there it takes the products that are large enough to repay its set-up.
 bool PrefersOneDnn(const Product& product) {
   constexpr int64_t kLarge = 128;
   return std::min({product.m, product.n, product.k}) >= kLarge && !HighwayIsTuned();
