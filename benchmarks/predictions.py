@@ -16,6 +16,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 from subprocess import DEVNULL, Popen
+from typing import Any
 
 from compare import ROOT, WORKLOADS, build, names_from, output_of, write_run
 
@@ -57,11 +58,8 @@ class Bench:
     def command(self, name: str, *flags: str) -> list[str]:
         return [str(self.weft), name, str(self.run_file), f"--train.machine={self.machine}", *flags]
 
-    def run(self, name: str, *flags: str) -> str:
-        return output_of(*self.command(name, *flags))
-
-    def predict(self, flags: list[str]) -> float:
-        return float(json.loads(self.run("plan", "--json", *flags))["step_ms"])
+    def plan(self, flags: list[str]) -> Any:
+        return json.loads(output_of(*self.command("plan", "--json", *flags)))
 
     def measure(self, flags: list[str]) -> list[float]:
         """Kills the run once it is timed: writing its checkpoint back would slow the next run."""
@@ -74,13 +72,9 @@ class Bench:
 
     def slow_link(self) -> str:
         """A link on which dp's sum of gradients takes half as long as its step did."""
-        plan = json.loads(self.run("plan", "--json", *LAYOUTS["dp"]))
+        plan = self.plan(LAYOUTS["dp"])
         bytes_per_ms = plan["collectives"]["all_reduce"]["bytes"] / (plan["step_ms"] / 2)
         return f"--debug.link_mb_per_s={bytes_per_ms / 1000:.0f}"
-
-    def chosen(self, link: list[str]) -> str:
-        plan = json.loads(self.run("plan", "--json", "--parallel.auto_ranks=2", *link))
-        return str(plan["search"]["candidates"][0]["name"])
 
 
 class Comparison:
@@ -92,6 +86,8 @@ class Comparison:
         self.links = {"fast": [], "slow": [bench.slow_link()]}
         self.predicted: dict[tuple[str, str], list[float]] = defaultdict(list)
         self.measured: dict[tuple[str, str], list[float]] = defaultdict(list)
+        # By link. Each round's calibration may lead to another choice.
+        self.chosen: dict[str, set[str]] = defaultdict(set)
 
     def add_round(self, order: random.Random) -> None:
         cases = list(itertools.product(self.links, [*self.layouts, AUTO]))
@@ -99,7 +95,10 @@ class Comparison:
         order.shuffle(cases)
         for link, layout in cases:
             flags = self.links[link] + LAYOUTS.get(layout, ["--parallel.auto_ranks=2"])
-            self.predicted[link, layout].append(self.bench.predict(flags))
+            plan = self.bench.plan(flags)
+            if layout == AUTO:
+                self.chosen[link].add(plan["search"]["candidates"][0]["name"])
+            self.predicted[link, layout].append(plan["step_ms"])
             self.measured[link, layout] += self.bench.measure(flags)
 
     def row(self, link: str, layout: str) -> list[str]:
@@ -108,7 +107,7 @@ class Comparison:
         if layout == AUTO:
             others = [self.measured[link, other] for other in self.layouts]
             layout = (
-                f"auto: {self.bench.chosen(self.links[link])}; "
+                f"auto: {' or '.join(sorted(self.chosen[link]))}; "
                 f"{real / min(map(statistics.median, others)):.2f} of the best, "
                 f"{min(measured) / min(map(min, others)):.2f} at the fastest"
             )
