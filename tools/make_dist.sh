@@ -32,7 +32,8 @@ cp -rL "$prefix"/share/{openmpi,pmix,prte} "$top/mpi/share"
 copy_libraries "$top/mpi/lib" "$prefix"/{bin/mpirun,bin/prterun,lib/libmpi.so.40}
 
 # The licences of every package that has a library in the archive.
-find "$top"/{lib,mpi/lib} -type f -printf '"lib/%f"\n' | grep -lFf - "$prefix"/conda-meta/*.json |
+libraries=$(find "$top"/{lib,mpi/lib} -type f -printf '"lib/%f"\n')
+grep -lF "$libraries" "$prefix"/conda-meta/*.json |
   while read -r record; do
     package=$(sed -n 's/^ *"extracted_package_dir": "\(.*\)",$/\1/p' "$record")
     notices=$top/licences/$(basename "$record" .json)
