@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,6 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "autograd/base/status.h"
 #include "runtime/comm/collective.h"
 #include "runtime/comm/mpi_channel.h"
@@ -43,20 +44,23 @@ struct Host {
   int ranks = 1;
   int own_rank = 0;
   int own_cores = 1;
-  std::optional<Neighbour> next;  // In a ring, so that each rank's death is seen by one other.
+  std::vector<Neighbour> neighbours;  // The others, in a ring that starts after this one.
 };
 
-std::optional<Neighbour> FindNext(const Host& host, MPI_Comm world, MPI_Comm local) {
+std::vector<Neighbour> FindNeighbours(const Host& host, MPI_Comm world, MPI_Comm local) {
   std::vector<std::array<int, 3>> entries(host.ranks);
   const Process self = Process::Find(getpid()).value_or(Process());
   entries[host.own_rank] = {0, self.id, self.birth};
   Mpi().comm_rank(world, entries[host.own_rank].data());
   Mpi().allreduce(MPI_IN_PLACE, entries.data(), 3 * host.ranks, Mpi().integer, Mpi().sum, local);
-  const auto [rank, id, birth] = entries[(host.own_rank + 1) % host.ranks];
-  const Process process = {.id = id, .birth = birth};
-  // One in a container of its own cannot be seen from here.
-  if (host.ranks == 1 || !process.IsAlive()) return std::nullopt;
-  return Neighbour{rank, process};
+  std::vector<Neighbour> neighbours;
+  for (int offset = 1; offset < host.ranks; ++offset) {
+    const auto [rank, id, birth] = entries[(host.own_rank + offset) % host.ranks];
+    const Process process = {.id = id, .birth = birth};
+    // One in a container of its own cannot be seen from here.
+    if (process.IsAlive()) neighbours.push_back({rank, process});
+  }
+  return neighbours;
 }
 
 Host SurveyHost(MPI_Comm world) {
@@ -71,7 +75,7 @@ Host SurveyHost(MPI_Comm world) {
   std::array<int, CPU_SETSIZE> users{};
   for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &allowed) ? 1 : 0;
   Mpi().allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, Mpi().integer, Mpi().sum, local);
-  host.next = FindNext(host, world, local);
+  host.neighbours = FindNeighbours(host, world, local);
   Mpi().comm_free(&local);
 
   int most_users = 1;
@@ -86,9 +90,11 @@ class ProcessCommunicator final : public MpiCommunicator {
  public:
   ProcessCommunicator(MPI_Comm world, Host host, absl::Duration timeout,
                       std::unique_ptr<RankGuard> guard)
-      : job_(world), host_(host), timeout_(timeout), guard_(std::move(guard)) {
-    if (host.next)
-      guard_->Watch(host.next->process, [this, next = *host.next] { ReportDeath(next); });
+      : job_(world), host_(std::move(host)), timeout_(timeout), guard_(std::move(guard)) {
+    if (host_.neighbours.empty()) return;
+    // Each rank's death is seen by one other.
+    const Neighbour next = host_.neighbours.front();
+    guard_->Watch(next.process, [this, next] { ReportDeath(next); });
   }
 
   ~ProcessCommunicator() override {
@@ -119,11 +125,26 @@ class ProcessCommunicator final : public MpiCommunicator {
       absl::FPrintF(stderr, "%s", absl::StrCat(line, all_met ? "" : NamingSilentRanks(), "\n"));
     std::fflush(nullptr);
     // A launcher ends the job when a rank exits without finalising. MPI_Abort would be noisier.
-    if (all_met) Finalize();
+    if (!all_met) std::_Exit(exit_status);
+
+    // The first failing exit makes the launcher kill the rest, which is noisy while they finalise.
+    // So one rank carries the status, and leaves its host last. Other hosts sit the signal out.
+    std::signal(SIGTERM, SIG_IGN);
+    Finalize();
+    if (lowest_failed_rank_ != rank()) std::_Exit(0);
+    AwaitNeighboursExit();
     std::_Exit(exit_status);
   }
 
  private:
+  void AwaitNeighboursExit() const {
+    const absl::Time deadline = absl::Now() + absl::Seconds(5);
+    for (const Neighbour& neighbour : host_.neighbours) {
+      while (neighbour.process.IsAlive() && absl::Now() < deadline)
+        absl::SleepFor(absl::Milliseconds(1));
+    }
+  }
+
   // A launcher gives the other ranks only a moment before it kills them, so this cannot wait for
   // the rank's own threads to notice.
   void ReportDeath(const Neighbour& dead) {

@@ -23,8 +23,9 @@ class MpiCommunicator : public Communicator {
   virtual int cores() const = 0;
 
   // Ends the job with `exit_status`, whether one rank calls this or all do, and whatever the others
-  // are doing. Only one caller, as a rule the lowest rank, writes its `line` to standard error.
-  // Call Abort first to tell the others the cause. No call of this rank may be pending.
+  // are doing. Only one caller, as a rule the lowest rank, writes its `line` to standard error;
+  // the others may exit with 0. Call Abort first to tell them the cause. No call of this rank may
+  // be pending.
   [[noreturn]] virtual void FailJob(std::string_view line, int exit_status) = 0;
 };
 

@@ -1,6 +1,7 @@
 // How an MPI job starts, and how it ends when something goes wrong.
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <string>
@@ -30,6 +31,19 @@ TEST(MpiJobTest, FailsWhenTheOtherRanksHaveFinished) {
         if (job.rank() == 2) job.FailJob("bad at 2", 2);
       },
       2, "bad at 2\n");
+}
+
+TEST(MpiJobTest, LetsTheOtherRanksLeaveBeforeItFails) {
+  OnMpiRanks(
+      [](MpiCommunicator& job) {
+        if (job.rank() == 0) job.FailJob("bad at 0", 2);
+        if (job.rank() != 1) return;
+        std::atexit([] {
+          absl::SleepFor(absl::Seconds(1));
+          std::fputs("rank 1 left\n", stderr);
+        });
+      },
+      2, "bad at 0\nrank 1 left\n");
 }
 
 TEST(MpiJobTest, FailsWhileAnotherRankIsStuck) {
