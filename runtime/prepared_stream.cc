@@ -112,7 +112,7 @@ absl::Status PreparedStream::Execute(const Instruction& instruction, const Step&
 }
 
 absl::Status PreparedStream::RunKernel(const Step& step, ThreadPool& pool) {
-  const absl::Span<void* const> operands(&pointers_[step.first_pointer],
+  const absl::Span<void* const> operands(pointers_.data() + step.first_pointer,
                                          step.node->operands().size());
   const absl::Status status = step.kernel({pool,
                                            operands,

@@ -208,6 +208,7 @@ class QueryPanel {
 template <typename Body>
 HWY_INLINE void ForEachPanel(const AttentionShape& shape, const AttentionInputs& inputs,
                              int64_t head, int64_t share, int64_t shares, Body body) {
+  if (shape.group == 0) return;  // Even an empty panel divides by it.
   int64_t first = share * kPanel;
   for (QueryPanel panel(shape, inputs, head, first); panel.size() > 0;) {
     first += shares * kPanel;
