@@ -5,15 +5,34 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "glog/logging.h"
 #include "trainer/io/file.h"
 
 namespace weft {
+namespace {
+
+bool StartsMpi(std::string_view argument) {
+  return absl::StrContains(argument, "parallel.processes") && !argument.ends_with("=false");
+}
+
+// Open MPI leaks, so only runs on threads are checked for leaks.
+std::vector<char*> EnvironmentFor(const std::vector<std::string>& arguments) {
+  static char no_leak_check[] = "LSAN_OPTIONS=detect_leaks=0";
+  std::vector<char*> environment;
+  if (std::ranges::any_of(arguments, StartsMpi)) environment.push_back(no_leak_check);
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
+  environment.push_back(nullptr);
+  return environment;
+}
+
+}  // namespace
 
 WeftProcess::WeftProcess(const std::vector<std::string>& arguments, const std::string& binary) {
   const std::string out = scratch_.Path("out");
@@ -28,7 +47,8 @@ WeftProcess::WeftProcess(const std::vector<std::string>& arguments, const std::s
   argv.reserve(words.size() + 1);
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
-  CHECK_EQ(posix_spawn(&id_, argv[0], &actions, nullptr, argv.data(), environ), 0);
+  const std::vector<char*> environment = EnvironmentFor(arguments);
+  CHECK_EQ(posix_spawn(&id_, argv[0], &actions, nullptr, argv.data(), environment.data()), 0);
   posix_spawn_file_actions_destroy(&actions);
 }
 

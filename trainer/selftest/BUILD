@@ -49,7 +49,9 @@ sh_test(
         "//examples:quickstart",
         "//trainer:dist",
     ],
-    # mpirun listens on every interface that it can see.
-    tags = ["block-network"],
+    tags = [
+        "block-network",  # mpirun listens on every interface that it can see.
+        "release",
+    ],
     toolchains = ["//third_party/conda:prefix"],
 )
