@@ -204,7 +204,9 @@ TEST_P(CommunicatorTest, ExchangesUnevenParts) {
 }
 
 TEST_P(CommunicatorTest, CountsPastThirtyOneBits) {
-  if (kThreadSanitizer) GTEST_SKIP() << "the shadow memory would be too large";
+#if __has_feature(thread_sanitizer)
+  GTEST_SKIP() << "the shadow memory would be too large";
+#endif
   OnRanks([](Communicator& communicator) {
     if (communicator.rank() == 2) return;
     // Pages that are only read take no memory.

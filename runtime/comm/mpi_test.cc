@@ -89,14 +89,7 @@ JobResult RunJob(absl::Duration timeout, const std::function<absl::Status(Commun
 
 pid_t Relauncher() { return std::stoi(std::getenv("WEFT_RELAUNCHER")); }
 
-class MpiFailureTest : public testing::Test {
- protected:
-  void SetUp() override {
-    if (kThreadSanitizer) GTEST_SKIP() << "MPI is not built for ThreadSanitizer";
-  }
-};
-
-TEST_F(MpiFailureTest, ADeathIsReportedWithTheCollectiveAndTheOp) {
+TEST(MpiFailureTest, ADeathIsReportedWithTheCollectiveAndTheOp) {
   const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
     const OpLabel label("the test's sum");
     std::vector<float> data(6);
@@ -111,7 +104,7 @@ TEST_F(MpiFailureTest, ADeathIsReportedWithTheCollectiveAndTheOp) {
                   R"(of f32\[6\] on channel 0 \(op: the test's sum\))"));
 }
 
-TEST_F(MpiFailureTest, AStoppedRankIsNamedThoughOthersWaitInLine) {
+TEST(MpiFailureTest, AStoppedRankIsNamedThoughOthersWaitInLine) {
   const JobResult job = RunJob(absl::Seconds(2), [](Communicator& communicator) {
     const int rank = communicator.rank();
     if (rank == 2) std::raise(SIGSTOP);
@@ -123,7 +116,7 @@ TEST_F(MpiFailureTest, AStoppedRankIsNamedThoughOthersWaitInLine) {
                                 testing::HasSubstr("; no answer from rank 2\n")));
 }
 
-TEST_F(MpiFailureTest, RanksDoNotOutliveTheProcessThatStartedThem) {
+TEST(MpiFailureTest, RanksDoNotOutliveTheProcessThatStartedThem) {
   const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
     std::signal(SIGTERM, SIG_IGN);
     if (communicator.rank() == 1) std::raise(SIGSTOP);
@@ -133,7 +126,7 @@ TEST_F(MpiFailureTest, RanksDoNotOutliveTheProcessThatStartedThem) {
   EXPECT_EQ(job.exit_status, -1);
 }
 
-TEST_F(MpiFailureTest, RequestsToStopReachTheRanksAndTheirStatusComesBack) {
+TEST(MpiFailureTest, RequestsToStopReachTheRanksAndTheirStatusComesBack) {
   static std::atomic<int> received = 0;
   const JobResult job = RunJob(kPatience, [](Communicator& communicator) {
     for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {

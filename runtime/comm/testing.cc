@@ -32,6 +32,9 @@ JobResult RelaunchThisTest(Environment environment) {
       absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
   const std::string log = absl::StrCat(testing::TempDir(), "/job-", getpid());
   environment["ASAN_OPTIONS"] = "detect_leaks=0";  // Open MPI leaks.
+  for (const char* name : {"TSAN_OPTIONS", "PMIX_MCA_gds"}) {  // From --config=tsan.
+    if (const char* value = std::getenv(name)) environment[name] = value;
+  }
   environment["PATH"] = "/nonexistent";
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t child = fork();
@@ -53,7 +56,6 @@ JobResult RelaunchThisTest(Environment environment) {
 
 void OnMpiRanks(const std::function<void(MpiCommunicator&)>& body, int exit_status,
                 const std::string& errors, absl::Duration timeout, const Environment& environment) {
-  if (kThreadSanitizer) GTEST_SKIP() << "MPI is not built for ThreadSanitizer";
   ASSERT_OK_AND_ASSIGN(const bool launched, LaunchedByMpi());
   if (launched) {
     ASSERT_OK_AND_ASSIGN(const auto communicator, CreateMpiCommunicator(timeout));

@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/base/config.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
@@ -22,13 +21,6 @@ using Environment = std::map<std::string, std::string>;
 inline constexpr int kRanks = 3;
 inline constexpr std::array<int, kRanks> kEveryone = {0, 1, 2};
 inline constexpr absl::Duration kPatience = absl::Minutes(1);
-
-// ThreadSanitizer cannot see how the prebuilt MPI library synchronises.
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-inline constexpr bool kThreadSanitizer = true;
-#else
-inline constexpr bool kThreadSanitizer = false;
-#endif
 
 struct JobResult {
   int exit_status = 0;
