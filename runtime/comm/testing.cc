@@ -32,10 +32,11 @@ JobResult RelaunchThisTest(Environment environment) {
       absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
   const std::string log = absl::StrCat(testing::TempDir(), "/job-", getpid());
   environment["ASAN_OPTIONS"] = "detect_leaks=0";  // Open MPI leaks.
-  for (const char* name : {"TSAN_OPTIONS", "PMIX_MCA_gds"}) {  // From --config=tsan.
+  environment["PATH"] = "/nonexistent";
+  // Set by --config=tsan.
+  for (const char* name : {"TSAN_OPTIONS", "PMIX_MCA_gds"}) {
     if (const char* value = std::getenv(name)) environment[name] = value;
   }
-  environment["PATH"] = "/nonexistent";
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t child = fork();
   if (child == 0) {
