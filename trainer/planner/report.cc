@@ -114,11 +114,8 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
                        .outlook = prediction.outlook,
                        .offloaded_bytes = largest.memory.offloaded};
   report.tokens_per_s = static_cast<double>(train.batch * train.seq_len) / report.outlook.step_s();
-  report.mfu =
-      report.tokens_per_s *
-      TrainingFlopsPerToken(prediction.job->folder.config(), train.seq_len,
-                            TrainedShare(prediction.job->model, options.training->frozen)) /
-      prediction.costs.PeakFlops(UsesBFloat16(options, mesh));
+  report.mfu = TrainingFlops(*prediction.job->model.graph, options.training->frozen) /
+               report.outlook.step_s() / prediction.costs.PeakFlops(UsesBFloat16(options, mesh));
   WEFT_ASSIGN_OR_RETURN(
       const MemoryHistory history,
       TraceMemory(Outline(prediction.main()), KindsOfValues(prediction.main()), largest, {}));

@@ -90,6 +90,8 @@ cc_library(
     srcs = [
         "briefing.cc",
         "briefing.h",
+        "gauges.cc",
+        "gauges.h",
         "train.cc",
     ],
     hdrs = ["train.h"],

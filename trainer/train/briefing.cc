@@ -1,13 +1,9 @@
 #include "trainer/train/briefing.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "absl/strings/escaping.h"
-#include "trainer/engine/device.h"
-#include "trainer/engine/host.h"
 #include "trainer/models/weights.h"
-#include "trainer/train/watch/flops.h"
 
 namespace weft {
 namespace {
@@ -17,16 +13,6 @@ constexpr int64_t kLargestByteVocabulary = 512;
 
 bool IsTokenFile(const std::string& path) {
   return path.ends_with(".bin") || path.ends_with(".idx");
-}
-
-// A rank's share of the cores that compute. More threads than cores add nothing.
-double CoresPerRank(const Job& job) {
-  const EngineOptions& options = job.options;
-  const bool launched = options.communicator != nullptr;
-  const int64_t on_host = launched ? options.communicator->local_size() : options.mesh->size();
-  // A launcher may have bound this process to its own share of the cores.
-  const int usable = launched ? PhysicalCores() : std::min(PhysicalCores(), ThreadsOf({}, Mesh()));
-  return std::min<double>(ThreadsOf(options, *options.mesh), usable / static_cast<double>(on_host));
 }
 
 // AdamW has one count of updates, by which new moments are then corrected too little.
@@ -83,24 +69,6 @@ void Introduce(const RunConfig& config, const Job& job, const Dataset& data, con
         << config.optim.lr << ", which suits training from scratch; for fine-tuning, set optim.lr "
         << "to about 1e-5 to 1e-4\n";
   }
-}
-
-Gauges GaugesOf(const RunConfig& config, const Job& job, const Engine& engine, int64_t steps) {
-  Gauges gauges = {.steps = steps};
-  std::optional<double> rank_flops;
-  if (engine.device().starts_with("cuda")) {
-    gauges.device_bytes = engine.planned_bytes();
-    rank_flops = GpuPeakFlops(engine.device(), UsesBFloat16(job.options, *job.options.mesh));
-  } else {
-    rank_flops = CorePeakFlops() * CoresPerRank(job);
-  }
-  if (rank_flops) {
-    gauges.peak_tokens_per_s =
-        *rank_flops * static_cast<double>(engine.ranks()) /
-        TrainingFlopsPerToken(job.folder.config(), config.train.seq_len,
-                              TrainedShare(job.model, job.options.training->frozen));
-  }
-  return gauges;
 }
 
 }  // namespace weft

@@ -1,7 +1,6 @@
-// What a run says about itself: before its first step, and in its progress line.
+// What a run says about itself before its first step.
 #pragma once
 
-#include <cstdint>
 #include <ostream>
 
 #include "trainer/config/run_config.h"
@@ -9,14 +8,11 @@
 #include "trainer/engine/engine.h"
 #include "trainer/train/job.h"
 #include "trainer/train/resume/start.h"
-#include "trainer/train/watch/progress.h"
 
 namespace weft {
 
 // The model, the data, the layout and where the run starts from, then any warnings.
 void Introduce(const RunConfig& config, const Job& job, const Dataset& data, const Engine& engine,
                const Start& start, std::ostream& out);
-
-Gauges GaugesOf(const RunConfig& config, const Job& job, const Engine& engine, int64_t steps);
 
 }  // namespace weft

@@ -13,6 +13,7 @@
 #include "trainer/train/briefing.h"
 #include "trainer/train/export.h"
 #include "trainer/train/feed.h"
+#include "trainer/train/gauges.h"
 #include "trainer/train/resume/checkpointer.h"
 #include "trainer/train/resume/signals.h"
 #include "trainer/train/validation.h"

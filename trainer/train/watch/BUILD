@@ -15,11 +15,13 @@ cc_library(
         "tensorboard.h",
     ],
     deps = [
+        "//autograd/analysis",
         "//autograd/base",
+        "//autograd/gradient",
+        "//autograd/ir",
         "//third_party:absl",
         "//trainer/checkpoint:storage",
         "//trainer/engine:host",
-        "//trainer/hub:model_config",
         "//trainer/io:file",
         "//trainer/io:json",
     ],
@@ -33,6 +35,8 @@ cc_test(
         "//third_party:absl",
         "//third_party:gtest",
         "//third_party:gtest_main",
+        "//trainer/hub:model_config",
         "//trainer/io:json",
+        "//trainer/models:transformer",
     ],
 )

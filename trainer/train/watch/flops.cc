@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <vector>
 
 #include "absl/strings/match.h"
+#include "autograd/analysis/cost_model.h"
 
 namespace weft {
 namespace {
@@ -53,12 +55,25 @@ double SseRate() { return MultiplyAddRate<4>(); }
 
 }  // namespace
 
-double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len, double trained_share) {
-  const int64_t mlp_matrices = config.family == ModelConfig::Family::kGpt2 ? 2 : 3;
-  const int64_t rows_per_layer =
-      (2 * (config.heads + config.kv_heads) * config.head_dim) + (mlp_matrices * config.mlp_width);
-  const double weights = 1.0 * config.width * (config.vocab_size + config.layers * rows_per_layer);
-  return (4 + 2 * trained_share) * weights + 6.0 * config.layers * config.width * seq_len;
+double TrainingFlops(const Graph& model, const ParameterFilter& frozen) {
+  std::vector<bool> has_gradient(model.value_id_limit());
+  const auto needs_gradient = [&](const Value* value) -> bool { return has_gradient[value->id()]; };
+  for (const Value* input : model.inputs()) {
+    has_gradient[input->id()] =
+        input->kind() == ValueKind::kParameter && !(frozen && frozen(*input));
+  }
+  double flops = 0;
+  for (const Node& node : model.nodes()) {
+    const bool differentiated = std::ranges::any_of(node.operands(), needs_gradient);
+    for (const Value* result : node.results()) has_gradient[result->id()] = differentiated;
+    // The gradient of each factor is one more product of the same size.
+    if (node.Is("matmul") || node.Is("matmul_add")) {
+      const auto gradients = std::ranges::count_if(node.operands().first(2), needs_gradient);
+      flops += Flops(node) * static_cast<double>(1 + gradients);
+    }
+    if (node.Is("attention")) flops += Flops(node) * (differentiated ? 3 : 1);
+  }
+  return flops;
 }
 
 double CorePeakFlops() {

@@ -1,17 +1,18 @@
 // The two sides of MFU: the arithmetic that a model needs, and the most that its devices can do.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string_view>
 
-#include "trainer/hub/model_config.h"
+#include "autograd/gradient/optimizer.h"
+#include "autograd/ir/graph.h"
 
 namespace weft {
 
-// 6 x the weights in matrix products + 6 x layers x width x seq_len, for causal attention.
-// Recomputation does not count, nor do the gradients of frozen weights.
-double TrainingFlopsPerToken(const ModelConfig& config, int64_t seq_len, double trained_share = 1);
+// Of one training step of `model`, a forward graph that is not yet partitioned: its matrix products
+// and causal attention, and those of their gradients that some trained weight needs. Recomputation
+// does not count.
+double TrainingFlops(const Graph& model, const ParameterFilter& frozen);
 
 // One core's float32 rate, from about two milliseconds of multiply-adds.
 double CorePeakFlops();

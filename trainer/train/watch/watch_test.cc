@@ -4,7 +4,9 @@
 
 #include "absl/strings/escaping.h"
 #include "gtest/gtest.h"
+#include "trainer/hub/model_config.h"
 #include "trainer/io/json.h"
+#include "trainer/models/transformer.h"
 #include "trainer/train/watch/flops.h"
 #include "trainer/train/watch/tensorboard.h"
 
@@ -18,10 +20,42 @@ TEST(Events, AreTheBytesThatTensorBoardWrites) {
       "1b000000000000001a0d9e13090000000080842e4110ac022a0d0a0b0a046c6f737315000020408a96adc3");
 }
 
+constexpr int64_t kSeqLen = 256;
+
+double FlopsPerToken(std::string_view config, const ParameterFilter& frozen = nullptr) {
+  const LanguageModel model =
+      BuildTrainingModel(ParseModelConfig(ParseJson(config).value()).value(), 1, kSeqLen).value();
+  return TrainingFlops(*model.graph, frozen) / kSeqLen;
+}
+
 TEST(Flops, CountTheMatricesAndCausalAttention) {
-  const ModelConfig gpt2 = ParseModelConfig(Json::Object{{"model_type", "gpt2"}}).value();
   const double matrices = (12 * 12 * 768 * 768) + (50257 * 768);
-  EXPECT_EQ(TrainingFlopsPerToken(gpt2, 256), (6 * matrices) + (6 * 12 * 768 * 256));
+  EXPECT_EQ(FlopsPerToken(R"({"model_type": "gpt2"})"), (6 * matrices) + (6 * 12 * 768 * kSeqLen));
+}
+
+// Its four heads of 64 are four times as wide as the model.
+constexpr std::string_view kWideHeads = R"({"model_type": "llama", "vocab_size": 100,
+    "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 4,
+    "head_dim": 64, "tie_word_embeddings": false})";
+constexpr double kLayerWeights = (4 * 64 * 256) + (3 * 64 * 128);
+constexpr double kHeadWeights = 100 * 64;
+constexpr double kForwardAttention = 2 * 256 * kSeqLen;
+
+TEST(Flops, CountAttentionAtTheWidthOfItsHeads) {
+  EXPECT_EQ(FlopsPerToken(kWideHeads), 6 * (kLayerWeights + kHeadWeights) + 3 * kForwardAttention);
+}
+
+TEST(Flops, LeaveOutGradientsThatNoTrainedWeightNeeds) {
+  const auto training_only = [](std::string_view name) {
+    return [name](const Value& weight) { return weight.name() != name; };
+  };
+  EXPECT_EQ(FlopsPerToken(kWideHeads, training_only("lm_head.weight")),
+            2 * kLayerWeights + 4 * kHeadWeights + kForwardAttention);
+  EXPECT_EQ(FlopsPerToken(kWideHeads, training_only("model.embed_tokens.weight")),
+            4 * (kLayerWeights + kHeadWeights) + 3 * kForwardAttention);
+}
+
+TEST(Flops, PeaksAreKnownByName) {
   EXPECT_EQ(GpuPeakFlops("NVIDIA H100 PCIe", /*bfloat16=*/true), 756e12);
   EXPECT_EQ(GpuPeakFlops("NVIDIA RTX A1000", /*bfloat16=*/true), std::nullopt);
 }
