@@ -39,6 +39,16 @@ cc_library(
 )
 
 cc_library(
+    name = "hub_cache_path",
+    srcs = ["hub_cache_path.cc"],
+    hdrs = ["hub_cache_path.h"],
+    deps = [
+        "//trainer/io:environment",
+        "//trainer/io:file",
+    ],
+)
+
+cc_library(
     name = "resolve",
     srcs = ["resolve.cc"],
     hdrs = ["resolve.h"],
@@ -58,8 +68,12 @@ cc_library(
 cc_test(
     name = "resolve_test",
     size = "small",
-    srcs = ["resolve_test.cc"],
+    srcs = [
+        "hub_cache_path_test.cc",
+        "resolve_test.cc",
+    ],
     deps = [
+        ":hub_cache_path",
         ":hub_name",
         ":model_folder",
         ":resolve",

@@ -25,6 +25,7 @@ cc_library(
         "//autograd/base",
         "//third_party:absl",
         "//third_party:curl",
+        "//trainer/hub:hub_cache_path",
         "//trainer/hub:hub_name",
         "//trainer/io:environment",
         "//trainer/io:file",

@@ -1,14 +1,13 @@
 #include "trainer/hub/download/settings.h"
 
-#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <initializer_list>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "trainer/hub/hub_cache_path.h"
 #include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
@@ -27,17 +26,11 @@ absl::Duration Timeout(const char* name, absl::Duration fallback) {
   return absl::Seconds(std::clamp(seconds, 1.0, 3600.0));
 }
 
-std::string UserCache() {
-  const passwd* user = std::getenv("HOME") == nullptr ? getpwuid(getuid()) : nullptr;
-  const std::string home = FirstVariable({"HOME"}, user == nullptr ? "" : user->pw_dir);
-  return FirstVariable({"XDG_CACHE_HOME"}, JoinPath(home, ".cache"));
-}
-
-std::string Token(const std::string& home) {
+std::string Token() {
   if (IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
   std::string token = FirstVariable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (absl::StripAsciiWhitespace(token).empty()) {
-    const std::string path = FirstVariable({"HF_TOKEN_PATH"}, JoinPath(home, "token"));
+    const std::string path = FirstVariable({"HF_TOKEN_PATH"}, JoinPath(HubHomeFolder(), "token"));
     token = ReadText(ResolvePath(path)).value_or("");
   }
   std::erase_if(token, [](char c) { return !absl::ascii_isgraph(c); });  // It goes into a header.
@@ -47,13 +40,9 @@ std::string Token(const std::string& home) {
 }  // namespace
 
 HubSettings HubSettings::FromEnvironment() {
-  const std::string home =
-      ResolvePath(FirstVariable({"HF_HOME"}, JoinPath(UserCache(), "huggingface")));
-  const std::string cache =
-      FirstVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, JoinPath(home, "hub"));
   HubSettings settings = {.endpoint = FirstVariable({"HF_ENDPOINT"}, "https://huggingface.co"),
-                          .cache = ResolvePath(cache),
-                          .token = Token(home),
+                          .cache = HubCacheFolder(),
+                          .token = Token(),
                           .offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
                           .shows_progress = !IsOn({"HF_HUB_DISABLE_PROGRESS_BARS"}),
                           .log_is_terminal = isatty(STDERR_FILENO) == 1};

@@ -1,0 +1,16 @@
+// Where the Hugging Face cache is, and whether a path leads into one.
+#pragma once
+
+#include <string>
+
+namespace weft {
+
+// The folders that huggingface_hub would use, given the same environment variables.
+std::string HubHomeFolder();
+std::string HubCacheFolder();
+
+// Whether `path` is in HubCacheFolder(), or in any other folder that is laid out as a cache, such
+// as "models--org--name/snapshots". It need not exist. Symbolic links are followed.
+bool IsInHubCache(const std::string& path);
+
+}  // namespace weft
