@@ -50,7 +50,13 @@ cc_library(
 
 cc_library(
     name = "resolve",
-    srcs = ["resolve.cc"],
+    srcs = [
+        "resolve.cc",
+        "snapshot.cc",
+        "snapshot.h",
+        "snapshot_download.cc",
+        "snapshot_download.h",
+    ],
     hdrs = ["resolve.h"],
     deps = [
         ":hub_name",
@@ -70,7 +76,9 @@ cc_test(
     size = "small",
     srcs = [
         "hub_cache_path_test.cc",
+        "resolve_faults_test.cc",
         "resolve_test.cc",
+        "testing.h",
     ],
     deps = [
         ":hub_cache_path",

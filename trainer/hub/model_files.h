@@ -13,23 +13,25 @@ namespace weft::model_files {
 inline constexpr const char* kConfig = "config.json";
 inline constexpr const char* kWeights = "model.safetensors";
 inline constexpr const char* kWeightsIndex = "model.safetensors.index.json";
+inline constexpr const char* kTokenizer = "tokenizer.json";
+inline constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 inline constexpr const char* kChatTemplate = "chat_template.jinja";
 inline constexpr const char* kMoreChatTemplates = "additional_chat_templates";  // A folder.
 
 // Any of these means that the model's tokens are not bytes.
-inline constexpr std::array kVocabularies = {"tokenizer.json", "tokenizer.model", "vocab.json"};
+inline constexpr std::array kVocabularies = {kTokenizer, "tokenizer.model", "vocab.json"};
 
 // What else travels with a model.
 inline constexpr std::array kSettings = {
     "added_tokens.json",      kChatTemplate, "chat_template.json",
     "generation_config.json", "merges.txt",  "special_tokens_map.json",
-    "tokenizer_config.json",
+    kTokenizerConfig,
 };
 
 // Signs of weights that cannot be loaded: other formats, shards with no index, partial downloads.
 inline constexpr std::array kOtherWeights = {
-    "*.safetensors*", "*model*.bin*", "*.pt",  "*.pth",  "*.ckpt*",
-    "*.gguf",         "*.h5",         "*.npz", "*.onnx", "*.msgpack",
+    "*.safetensors*", "*model*.bin*", "*weight*.bin*", "*.pt",   "*.pth",     "*.ckpt*",
+    "*.gguf",         "*.h5",         "*.npz",         "*.onnx", "*.msgpack",
 };
 
 inline bool MatchesAny(const std::string& name, std::span<const char* const> patterns) {

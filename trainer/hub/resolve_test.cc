@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
-#include <sstream>
 #include <string>
 #include <thread>
 #include <vector>
@@ -15,10 +14,11 @@
 #include "trainer/hub/download/digest.h"
 #include "trainer/hub/download/mock_hub.h"
 #include "trainer/hub/hub_name.h"
+#include "trainer/hub/testing.h"
 #include "trainer/io/testing.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::hub_testing {
 namespace {
 
 using hub::MockHub;
@@ -31,56 +31,6 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::SizeIs;
 using enum MockHub::Fault;
-
-constexpr const char* kConfig = R"({"model_type": "gpt2"})";
-constexpr const char* kWeights = "0123456789abcdef";
-
-class Hub : public ::testing::Test {
- protected:
-  Hub() {
-    for (const char* name : {"HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH"})
-      unsetenv(name);
-    setenv("HF_ENDPOINT", (hub_.endpoint() + "/").c_str(), 1);
-    setenv("HF_HOME", folder_.Path("home").c_str(), 1);
-    setenv("no_proxy", "127.0.0.1", 1);
-  }
-
-  // A model with these files too, or with others in their place.
-  std::string Publish(MockHub::Files files = {}, const std::string& revision = "main") {
-    files.insert(
-        {{"config.json", kConfig}, {"tokenizer.json", "{}"}, {"model.safetensors", kWeights}});
-    return hub_.Publish(files, revision);
-  }
-
-  absl::StatusOr<std::string> Resolve(std::string_view name = "org/model",
-                                      ModelParts wanted = ModelParts::kAll) {
-    HubSettings settings = HubSettings::FromEnvironment();
-    settings.first_retry_delay = absl::ZeroDuration();
-    settings.log = &log_;
-    settings.log_is_terminal = false;
-    return ResolveModel(name, wanted, folder_.path(), settings);
-  }
-
-  std::string Cached(std::string_view path) const {
-    return folder_.Path(absl::StrCat("home/hub/models--org--model/", path));
-  }
-
-  static std::string WeightsIn(const absl::StatusOr<std::string>& snapshot) {
-    EXPECT_OK(snapshot);
-    return ReadText(JoinPath(snapshot.value_or("none"), "model.safetensors")).value_or("none");
-  }
-
-  std::vector<int64_t> TakeOffsets() {
-    std::vector<int64_t> offsets;
-    for (const MockHub::Request& request : hub_.TakeRequests("GET", "/stored/"))
-      offsets.push_back(request.first_byte);
-    return offsets;
-  }
-
-  ScratchFolder folder_;
-  MockHub hub_{folder_.path()};
-  std::ostringstream log_;
-};
 
 TEST(HubName, IsToldFromAPath) {
   EXPECT_EQ(ParseHubName("gpt2")->revision, "main");
@@ -137,11 +87,13 @@ TEST_F(Hub, AFolderWinsAndAMistakeNamesBoth) {
   EXPECT_THAT(Resolve("./org/modle"),
               FailsWith("org/modle: no such model folder, and not a hub name"));
   EXPECT_THAT(hub_.TakeRequests("HEAD"), IsEmpty());
-  const auto names_both = AllOf(FailsWith(folder_.Path("org/modle: no such model folder")),
-                                FailsWith("hub name org/modle"));
-  EXPECT_THAT(Resolve("org/modle"), AllOf(names_both, FailsWith("no such model (HTTP 401)")));
+  EXPECT_THAT(Resolve("org/modle"),
+              AllOf(FailsWith(folder_.Path("org/modle: no such model folder")),
+                    FailsWith("hub name org/modle"), FailsWith("no such model (HTTP 401)")));
   hub_.Stop();
-  EXPECT_THAT(Resolve("org/modle"), AllOf(names_both, FailsWith("connect")));
+  EXPECT_THAT(Resolve("org/modle"), AllOf(FailsWith("cannot fetch org/modle"), FailsWith("connect"),
+                                          FailsWith(folder_.Path("org/modle does not exist")),
+                                          Not(FailsWith("no such model"))));
   EXPECT_TRUE(absl::IsNotFound(Resolve("org/modle").status()));
   EXPECT_FALSE(PathExists(folder_.Path("home")));
 }
@@ -295,4 +247,4 @@ TEST_F(Hub, AnExportHasCopiesOfWhatTheSnapshotLinksTo) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::hub_testing

@@ -10,7 +10,10 @@ cc_library(
         "libraries.cc",
         "libraries.h",
         "progress.cc",
+        "rate_limit.cc",
+        "rate_limit.h",
         "settings.cc",
+        "url.cc",
     ],
     hdrs = [
         "cache.h",
@@ -19,6 +22,7 @@ cc_library(
         "http.h",
         "progress.h",
         "settings.h",
+        "url.h",
     ],
     linkopts = ["-ldl"],
     deps = [

@@ -41,11 +41,26 @@ std::string Cache::Path(std::string_view section, std::string_view name) const {
 std::string Cache::Snapshot(std::string_view commit) const { return Path("snapshots", commit); }
 std::string Cache::Blob(std::string_view etag) const { return Path("blobs", etag); }
 
-std::optional<std::string> Cache::CommitOf(std::string_view revision) const {
+std::optional<std::string> Cache::ReadRef(std::string_view section,
+                                          std::string_view revision) const {
   if (IsCommit(revision)) return std::string(revision);
-  std::string commit = ReadText(Path("refs", revision)).value_or("");
+  std::string commit = ReadText(Path(section, revision)).value_or("");
   absl::StripAsciiWhitespace(&commit);
   return IsCommit(commit) ? std::optional(commit) : std::nullopt;
+}
+
+std::optional<std::string> Cache::CommitOf(std::string_view revision) const {
+  return ReadRef("refs", revision);
+}
+
+std::optional<std::string> Cache::CompleteCommitOf(std::string_view revision) const {
+  return ReadRef(".complete_refs", revision);
+}
+
+std::vector<std::string> Cache::Commits() const {
+  std::vector<std::string> names = ListFolder(Snapshot("")).value_or(std::vector<std::string>());
+  std::erase_if(names, [](const std::string& name) { return !IsCommit(name); });
+  return names;
 }
 
 bool Cache::Has(std::string_view commit, std::string_view file) const {
@@ -58,6 +73,10 @@ bool Cache::IsKnownAbsent(std::string_view commit, std::string_view file) const 
 
 void Cache::NoteCommit(std::string_view revision, std::string_view commit) const {
   if (CommitOf(revision) != commit) WriteNote(Path("refs", revision), commit);
+}
+
+void Cache::NoteCompleteCommit(std::string_view revision, std::string_view commit) const {
+  if (CompleteCommitOf(revision) != commit) WriteNote(Path(".complete_refs", revision), commit);
 }
 
 void Cache::NoteAbsent(std::string_view commit, std::string_view file) const {

@@ -5,11 +5,16 @@
 //   models--org--name/refs/REVISION          the commit that a branch or tag was last seen at
 //   models--org--name/.no_exist/COMMIT/FILE  says that there is no such file
 //   .locks/models--org--name/ETAG.lock       held by whoever downloads that blob
+//
+// Weft adds one kind of note, which other programs ignore:
+//
+//   models--org--name/.complete_refs/REVISION   the commit at which it last fetched the whole model
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -27,11 +32,14 @@ class Cache {
   std::string Blob(std::string_view etag) const;
 
   std::optional<std::string> CommitOf(std::string_view revision) const;
+  std::optional<std::string> CompleteCommitOf(std::string_view revision) const;
+  std::vector<std::string> Commits() const;  // Of all the snapshots.
   bool Has(std::string_view commit, std::string_view file) const;
   bool IsKnownAbsent(std::string_view commit, std::string_view file) const;
 
-  // These two are only notes, so a cache that is read-only does without them.
+  // These are only notes, so a cache that is read-only does without them.
   void NoteCommit(std::string_view revision, std::string_view commit) const;
+  void NoteCompleteCommit(std::string_view revision, std::string_view commit) const;
   void NoteAbsent(std::string_view commit, std::string_view file) const;
 
   // Calls `on_wait` if another holds the lock, then waits. It is free again once the result is
@@ -43,6 +51,7 @@ class Cache {
 
  private:
   std::string Path(std::string_view section, std::string_view name) const;
+  std::optional<std::string> ReadRef(std::string_view section, std::string_view revision) const;
 
   std::string root_;
   std::string name_;

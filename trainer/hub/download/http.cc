@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
 #include "trainer/hub/download/libraries.h"
+#include "trainer/hub/download/url.h"
 #include "trainer/io/environment.h"
 
 namespace weft::hub {
@@ -31,8 +32,11 @@ size_t OnHeader(char* bytes, size_t /*one*/, size_t size, Transfer* transfer) {
     transfer->response = {};
     if (!absl::SimpleAtoi(line.substr(line.find(' ') + 1, 3), &transfer->response.status)) return 0;
   } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-    transfer->response.headers[absl::AsciiStrToLower(line.substr(0, colon))] =
-        absl::StripAsciiWhitespace(line.substr(colon + 1));
+    const std::string name = absl::AsciiStrToLower(line.substr(0, colon));
+    const std::string_view value = absl::StripAsciiWhitespace(line.substr(colon + 1));
+    std::string& stored = transfer->response.headers[name];
+    // That one is a list, which may come in several lines.
+    stored = name == "ratelimit" ? absl::StrCat(stored, ",", value) : std::string(value);
   }
   return size;
 }
@@ -52,6 +56,19 @@ std::string CertificateBundle() {
     if (access(path, R_OK) == 0) return path;
   }
   return "";
+}
+
+bool ProxyHasPassword() {
+  return std::ranges::any_of(
+      std::array{"http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"},
+      [](const char* name) { return absl::StrContains(FirstVariable({name}), '@'); });
+}
+
+// libcurl's detailed messages quote a malformed URL or proxy, whole or in part. So where either has
+// a password, only its fixed text for the error is safe to show.
+std::string DescribeFailure(std::string_view url, const char* detailed, const char* fixed) {
+  if (ProxyHasPassword()) return absl::StrCat(fixed, " (a proxy is set in the environment)");
+  return absl::StrContains(url, '@') || *detailed == '\0' ? fixed : detailed;
 }
 
 absl::Status CurlError(CURLcode code, std::string_view message) {
@@ -84,7 +101,7 @@ std::optional<int64_t> HttpResponse::Count(const std::string& lower_case_name) c
 absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
   if (!absl::StartsWithIgnoreCase(request.url, "https://") &&
       !absl::StartsWithIgnoreCase(request.url, "http://")) {
-    return InvalidArgument(request.url, " does not start with https:// or http://");
+    return InvalidArgument(WithoutSecrets(request.url), " does not start with https:// or http://");
   }
   WEFT_ASSIGN_OR_RETURN(const CurlLibrary curl, LoadCurl());
   if (handle_ == nullptr) handle_.reset(curl.init(), curl.cleanup);
@@ -127,11 +144,12 @@ absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
   set(CURLOPT_ERRORBUFFER, static_cast<char*>(nullptr));
   WEFT_RETURN_IF_ERROR(transfer.status);
   if (code != CURLE_OK)
-    return CurlError(code, error[0] != '\0' ? error.data() : curl.error_string(code));
+    return CurlError(code, DescribeFailure(request.url, error.data(), curl.error_string(code)));
 
   const char* redirect = nullptr;
   curl.get_info(handle_.get(), CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) transfer.response.redirect = redirect;
+  transfer.response.origin = OriginOf(request.url);
   return transfer.response;
 }
 

@@ -21,6 +21,7 @@ struct HttpResponse {
 
   int status = 0;
   std::map<std::string, std::string> headers;
+  std::string origin;    // Of the host that answered.
   std::string redirect;  // A whole URL, or empty.
 };
 

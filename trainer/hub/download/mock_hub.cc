@@ -37,6 +37,7 @@ std::optional<MockHub::Request> ReadRequest(int connection) {
   MockHub::Request request = {words[0], words[1]};
   for (std::string_view line : absl::StrSplit(text, "\r\n")) {
     if (absl::ConsumePrefix(&line, "Authorization: Bearer ")) request.token = line;
+    if (absl::ConsumePrefix(&line, "Authorization: Basic ")) request.basic_credentials = line;
     if (absl::ConsumePrefix(&line, "Range: bytes="))
       request.first_byte = std::stoll(std::string(line));
   }
@@ -91,6 +92,16 @@ void MockHub::Inject(std::deque<Fault> faults) {
   faults_ = std::move(faults);
 }
 
+void MockHub::AnswerWith(const std::string& part, const Answer& answer, int times) {
+  const std::scoped_lock lock(mutex_);
+  answers_[part].assign(times, answer);
+}
+
+void MockHub::ActAsMirror() {
+  const std::scoped_lock lock(mutex_);
+  is_mirror_ = true;
+}
+
 std::vector<MockHub::Request> MockHub::TakeRequests(std::string_view method,
                                                     std::string_view part) {
   const std::scoped_lock lock(mutex_);
@@ -110,7 +121,7 @@ void MockHub::Serve(int socket, bool is_storage) {
     request->at_storage = is_storage;
     std::unique_lock lock(mutex_);
     requests_.push_back(*request);
-    std::string answer = is_storage ? AnswerAsStorage(*request) : AnswerAsHub(*request);
+    std::string answer = Respond(*request);
     lock.unlock();
     if (request->method == "HEAD") answer.resize(answer.find("\r\n\r\n") + 4);
     send(connection.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
@@ -124,6 +135,16 @@ std::string MockHub::EtagOf(const std::string& contents, bool is_large) const {
   return DigestOf(InputFile::Open(path).value(),
                   is_large ? DigestKind::kSha256 : DigestKind::kGitBlob)
       .value();
+}
+
+std::string MockHub::Respond(const Request& request) {
+  for (auto& [part, answers] : answers_) {
+    if (answers.empty() || !absl::StrContains(request.path, part)) continue;
+    const Answer answer = answers.front();
+    answers.pop_front();
+    return Response(answer.status, answer.headers);
+  }
+  return request.at_storage ? AnswerAsStorage(request) : AnswerAsHub(request);
 }
 
 std::string MockHub::AnswerAsHub(const Request& request) {
@@ -149,7 +170,7 @@ std::string MockHub::AnswerAsHub(const Request& request) {
   const std::string of_commit = Header("X-Repo-Commit", commit);
   const auto file = files_[commit].find(absl::StrReplaceAll(parts.second, {{"%20", " "}}));
   if (file == files_[commit].end())
-    return Response(404, of_commit + Header("X-Error-Code", "EntryNotFound"));
+    return Response(404, is_mirror_ ? "" : of_commit + Header("X-Error-Code", "EntryNotFound"));
   const bool is_large = file->first.ends_with(".safetensors");
   const std::string etag = EtagOf(file->second, is_large);
   const std::string quoted = absl::StrCat("\"", etag, "\"");

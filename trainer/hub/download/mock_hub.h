@@ -23,12 +23,19 @@ class MockHub {
     std::string method;
     std::string path;
     std::string token;
+    std::string basic_credentials;  // In base64.
     int64_t first_byte = 0;
     bool at_storage = false;
   };
 
   // What can go wrong with fetching a large file.
   enum class Fault : uint8_t { kBusy, kCutInHalf, kIgnoresRange, kWrongByte, kTooLong };
+
+  // A response with no body. Each header ends in "\r\n".
+  struct Answer {
+    int status;
+    std::string headers;
+  };
 
   // `scratch` is a folder for its own use.
   explicit MockHub(std::string scratch);
@@ -43,7 +50,10 @@ class MockHub {
   void Gate(std::string token);
   void OverrideEtags(std::string etag);
   void Inject(std::deque<Fault> faults);  // One for each of the next requests to storage.
-  void Stop();                            // Connections are refused from then on.
+  // Gives `answer` to the next `times` requests, at either host, whose path holds `part`.
+  void AnswerWith(const std::string& part, const Answer& answer, int times = 1000);
+  void ActAsMirror();  // Its 404 for an absent file then has no error code.
+  void Stop();         // Connections are refused from then on.
 
   // Those since the last call, whose path holds `part`.
   std::vector<Request> TakeRequests(std::string_view method, std::string_view part = "");
@@ -56,6 +66,7 @@ class MockHub {
   };
 
   void Serve(int socket, bool is_storage);
+  std::string Respond(const Request& request);
   std::string AnswerAsHub(const Request& request);
   std::string AnswerAsStorage(const Request& request);
   std::string EtagOf(const std::string& contents, bool is_large) const;
@@ -67,6 +78,8 @@ class MockHub {
   Files storage_;                               // By path.
   std::string gate_token_;
   std::string etag_;
+  bool is_mirror_ = false;
+  std::map<std::string, std::deque<Answer>> answers_;  // By a part of the path.
   std::deque<Fault> faults_;
   std::vector<Request> requests_;
   std::array<Host, 2> hosts_;  // The hub, and its storage.
