@@ -59,12 +59,19 @@ struct GpuRequest {
 struct GpuOffer {
   std::string name;
   int64_t arena_bytes = 0;  // What each rank can have, after a margin for the libraries.
+  double compute_capability = 0;
+  int visible_gpus = 0;  // To this process, whether or not its ranks take them.
 };
 
 class GpuBackend : public Backend {
  public:
-  // Says what is missing, if anything: with kNotFound if the host has no driver or no GPU at all.
+  // Says what is missing, if anything. Only a host with no driver or no GPU at all gives kNotFound.
   virtual absl::StatusOr<GpuOffer> Survey(const GpuRequest& request) const = 0;
+
+  // Whether the libraries load that training can do without, but is faster with.
+  virtual absl::Status LoadOptionalLibraries() const { return absl::OkStatus(); }
+  // Why a plan that was loaded since the last call fell back to slower kernels, or OK if none did.
+  virtual absl::Status TakeFallback() const { return absl::OkStatus(); }
 };
 
 // Linking //runtime/cuda:gpu registers one, so that nothing else depends on CUDA.

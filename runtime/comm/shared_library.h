@@ -31,6 +31,7 @@ class SharedLibrary {
   }
 
   const absl::Status& status() const { return status_; }
+  void* handle() const { return handle_; }
 
  private:
   std::string file_;

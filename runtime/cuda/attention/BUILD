@@ -24,6 +24,16 @@ cc_library(
 )
 
 cc_library(
+    name = "fallback",
+    srcs = ["fallback.cc"],
+    hdrs = ["fallback.h"],
+    deps = [
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)
+
+cc_library(
     name = "ops",
     srcs = [
         "fused.cc",
@@ -36,12 +46,12 @@ cc_library(
     hdrs = ["fused.h"],
     deps = [
         ":cudnn",
+        ":fallback",
         ":tiled",
         "//autograd/base",
         "//runtime/cuda:kernel",
-        "//runtime/plan:binding",
+        "//runtime/cuda/choice",
         "//third_party:absl",
-        "//third_party:glog",
     ],
     alwayslink = True,
 )
@@ -51,12 +61,12 @@ cc_library(
     srcs = ["cudnn_library.cc" if HAS_CUDNN_FRONTEND else "cudnn_absent.cc"],
     # The frontend only builds descriptors, and is slow to optimise.
     copts = ["-O0"],
-    linkopts = ["-ldl"],
     deps = [
         ":cudnn",
         ":ops",
         ":tiled_gpu",
         "//autograd/base",
+        "//runtime/cuda/loader",
         "//third_party:cudnn_frontend",
     ],
     alwayslink = True,
@@ -73,6 +83,7 @@ cc_library(
         ":tiled_emulated",
         "//runtime/cuda:kernel",
         "//runtime/cuda/emulator",
+        "//runtime/cuda/emulator:faults",
     ],
     alwayslink = True,
 )
@@ -86,6 +97,7 @@ cc_test(
         "//autograd/base:testing",
         "//autograd/reference",
         "//autograd/text",
+        "//runtime/cuda/choice",
         "//runtime/cuda/testing",
         "//third_party:absl",
         "//third_party:glog",

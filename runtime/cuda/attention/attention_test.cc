@@ -1,3 +1,4 @@
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "glog/logging.h"
 #include "runtime/cuda/attention/fake_cudnn.h"
 #include "runtime/cuda/attention/fused.h"
+#include "runtime/cuda/choice/kernel_choice.h"
 #include "runtime/cuda/testing/check.h"
 
 namespace weft::cuda {
@@ -35,7 +37,7 @@ std::string Integers(std::string_view shape, int count, int (*at)(int)) {
                       "], dtype=i32)");
 }
 
-absl::Status Check(const Case& c, DType dtype) {
+absl::StatusOr<std::unique_ptr<Graph>> GraphOf(const Case& c, DType dtype) {
   std::string text = absl::StrCat(R"(mesh [x=3]
       partitioned
       %q = input : $Q
@@ -70,7 +72,11 @@ absl::Status Check(const Case& c, DType dtype) {
                        {"$t", c.query_cut},
                        {"$h", c.head_cut}},
                       &text);
-  WEFT_ASSIGN_OR_RETURN(const auto graph, ParseGraph(text));
+  return ParseGraph(text);
+}
+
+absl::Status Check(const Case& c, DType dtype) {
+  WEFT_ASSIGN_OR_RETURN(const auto graph, GraphOf(c, dtype));
   return CheckOnDevice(*graph, RandomInputs(*graph, 1), dtype == DType::kF32 ? 1e-5 : 0x1p-7,
                        c.rank);
 }
@@ -131,11 +137,16 @@ class CudnnTest : public testing::Test, google::LogSink {
   CudnnTest() { google::AddLogSink(this); }
   ~CudnnTest() override { google::RemoveLogSink(this); }
 
-  // How often the fake ran.
+  // How often the fake ran. The cost model must have foreseen whether it would.
   static int Runs(const Case& c, Fault fault = Fault::kNone, DType dtype = DType::kBF16) {
     TheFakeCudnn().fault = fault;
     TheFakeCudnn().runs = 0;
     EXPECT_OK(Check(c, dtype));
+    const auto graph = GraphOf(c, dtype).value();
+    if (fault == Fault::kNone) {
+      EXPECT_EQ(ChooseKernel(graph->nodes().back(), GpuTraits()).name,
+                TheFakeCudnn().runs > 0 ? "cudnn" : "tiled");
+    }
     return TheFakeCudnn().runs;
   }
 
@@ -178,9 +189,9 @@ TEST_F(CudnnTest, WarnsOnceAndFallsBack) {
   }
 }
 
-TEST(FusedAttention, NeedsAlignedStatistics) {
-  EXPECT_TRUE(FusedAttention::Suits({Element::kBF16, 2, 12, 12, 3, 1, 64}));
-  EXPECT_FALSE(FusedAttention::Suits({Element::kBF16, 2, 13, 13, 3, 1, 64}));
+TEST_F(CudnnTest, NeedsAlignedStatistics) {
+  EXPECT_GT(Runs({.queries = 12, .keys = 12, .key_heads = 3, .group = 1}), 0);
+  EXPECT_EQ(Runs({.queries = 13, .keys = 13, .key_heads = 3, .group = 1}), 0);
 }
 
 TEST(FusedAttention, TakesALargeBatchInParts) {

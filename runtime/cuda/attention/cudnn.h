@@ -23,8 +23,10 @@ class CudnnPlan {
                            void* workspace) const = 0;
 };
 
-// For the current device. It prefers a plan whose workspace is within the limit. This is NVIDIA's
-// library, a fake, or only an error, depending on what the binary was built with.
+// These two are NVIDIA's library, a fake, or only an error, depending on what the binary was built
+// with.
+absl::Status LoadCudnn();
+// For the current device. It prefers a plan whose workspace is within the limit.
 absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
                                                          const AttentionProblem& problem,
                                                          int64_t workspace_limit);

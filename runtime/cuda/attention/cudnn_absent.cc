@@ -2,9 +2,13 @@
 
 namespace weft::cuda {
 
+absl::Status LoadCudnn() {
+  return absl::UnimplementedError("this binary was built without cuDNN's headers");
+}
+
 absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction, const AttentionProblem&,
                                                          int64_t) {
-  return absl::UnavailableError("this binary was built without cuDNN's headers");
+  return LoadCudnn();
 }
 
 }  // namespace weft::cuda

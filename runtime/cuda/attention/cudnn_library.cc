@@ -1,15 +1,15 @@
 // The only file that includes cuDNN's frontend, which is slow to compile.
-#include <dlfcn.h>
-
+#include <array>
 #include <exception>
 #include <mutex>
-#include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 
 #include "autograd/base/status.h"
 #include "cudnn_frontend.h"
 #include "runtime/cuda/attention/cudnn.h"
+#include "runtime/cuda/loader/nvidia_library.h"
 
 // The frontend looks up every function of cuDNN in this.
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
@@ -24,24 +24,47 @@ constexpr size_t kFirstForRaggedBackward = 91501;
 
 enum Uid : int64_t { kQ = 1, kK, kV, kOut, kStats, kDOut, kDq, kDk, kDv };
 
-absl::Status LoadCudnn() {
-  static const auto* const kStatus = new absl::Status([] {
-    const std::string name = absl::StrCat("libcudnn.so.", CUDNN_MAJOR);
-    fe::cudnn_dlhandle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (fe::cudnn_dlhandle != nullptr) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat("cannot load cuDNN: ", dlerror()));
-  }());
-  return *kStatus;
+// cuDNN compiles attention with NVRTC, which opens its built-ins by bare name. In a wheel it finds
+// them only if they are loaded already.
+absl::Status LoadNvrtc(size_t cuda_major) {
+  SharedLibrary nvrtc =
+      OpenNvidiaLibrary("NVRTC, which cuDNN needs", absl::StrCat("libnvrtc.so.", cuda_major));
+  int (*get_version)(int*, int*) = nullptr;
+  nvrtc.Find("nvrtcVersion", get_version);
+  WEFT_RETURN_IF_ERROR(nvrtc.status());
+  int major = 0;
+  int minor = 0;
+  get_version(&major, &minor);
+  return OpenNvidiaLibrary("NVRTC's built-ins, which cuDNN needs",
+                           absl::StrCat("libnvrtc-builtins.so.", major, ".", minor))
+      .status();
+}
+
+absl::Status LoadLibraries() {
+  SharedLibrary cudnn = OpenNvidiaLibrary("cuDNN", absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
+  decltype(&cudnnGetCudartVersion) get_cuda_version = nullptr;
+  cudnn.Find("cudnnGetCudartVersion", get_cuda_version);
+  WEFT_RETURN_IF_ERROR(cudnn.status());
+  fe::cudnn_dlhandle = cudnn.handle();
+  return LoadNvrtc(get_cuda_version() / 1000);
+}
+
+// A status, or the frontend's "no valid execution plans", does not say why. cuDNN's last error
+// does.
+absl::Status Failure(std::string_view what) {
+  std::array<char, 2048> cause{};
+  fe::detail::get_last_error_string(cause.data(), cause.size());
+  return absl::InternalError(absl::StrCat(
+      "cuDNN failed: ", what, cause[0] == 0 ? "" : absl::StrCat(" (", cause.data(), ")")));
 }
 
 absl::Status Check(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_SUCCESS) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat("cuDNN failed: ", fe::detail::get_error_string(status)));
+  return Failure(fe::detail::get_error_string(status));
 }
 
 absl::Status Check(fe::error_t error) {
-  if (error.is_good()) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat("cuDNN failed: ", error.get_message()));
+  return error.is_good() ? absl::OkStatus() : Failure(error.get_message());
 }
 
 // The frontend reports some failures by throwing.
@@ -145,6 +168,11 @@ class FrontendPlan final : public CudnnPlan {
 };
 
 }  // namespace
+
+absl::Status LoadCudnn() {
+  static const auto* const kStatus = new absl::Status(LoadLibraries());
+  return *kStatus;
+}
 
 absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
                                                          const AttentionProblem& problem,

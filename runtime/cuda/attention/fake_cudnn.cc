@@ -1,11 +1,15 @@
 #include "runtime/cuda/attention/fake_cudnn.h"
 
 #include <bit>
+#include <chrono>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "runtime/cuda/attention/cudnn.h"
+#include "runtime/cuda/emulator/faults.h"
 #include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/kernel.h"
 
@@ -121,11 +125,20 @@ FakeCudnn& TheFakeCudnn() {
   return fake;
 }
 
+absl::Status LoadCudnn() {
+  if (TheFakeCudnn().fault == Fault::kMissing || emulator::HasFault("no_cudnn"))
+    return absl::UnavailableError("cannot load cuDNN");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
                                                          const AttentionProblem& problem,
                                                          int64_t workspace_limit) {
   const Fault fault = TheFakeCudnn().fault;
-  if (fault == Fault::kMissing) return absl::UnavailableError("cannot load cuDNN");
+  if (const absl::Status loaded = LoadCudnn(); !loaded.ok()) return loaded;
+  if (emulator::HasFault("cudnn_declines")) return absl::InternalError("cuDNN has no plan");
+  if (emulator::HasFault("cudnn_crashes")) std::abort();
+  if (emulator::HasFault("cudnn_hangs")) std::this_thread::sleep_for(std::chrono::hours(1));
   return std::make_unique<FakePlan>(direction, problem,
                                     workspace_limit + (fault == Fault::kGreedy ? 1 : 0));
 }

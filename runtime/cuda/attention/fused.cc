@@ -3,24 +3,21 @@
 #include <type_traits>
 
 #include "autograd/base/status.h"
+#include "runtime/cuda/choice/attention_choice.h"
 #include "runtime/cuda/kernel.h"
 
 namespace weft::cuda {
 namespace {
 
 constexpr int64_t kMostScoreBytes = int64_t{1} << 30;
-// One sequence cannot be divided. This takes 32 heads at 8,192 tokens.
-constexpr int64_t kMostScoreBytesOfOneSequence = int64_t{4} << 30;
 constexpr int64_t kSlackBytes = 1 << 20;
 
-// cuDNN rounds lengths up to its tiles.
 int64_t PaddedRows(const AttentionProblem& p) {
-  return p.batch * p.key_heads * p.group * ((p.queries + 127) / 128 * 128);
+  return p.batch * p.key_heads * p.group * CudnnPaddedLength(p.queries);
 }
 
-// To be deterministic, cuDNN's backward pass may keep the gradient of every score, in bfloat16.
 int64_t ScoreBytes(const AttentionProblem& p) {
-  return PaddedRows(p) * ((p.keys + 127) / 128 * 128) * 2;
+  return CudnnScoreBytes(p.batch, p.key_heads * p.group, p.queries);
 }
 
 int64_t StatisticsBytes(const AttentionProblem& part) { return ScratchBytes(part.rows() * 4); }
@@ -30,8 +27,7 @@ int64_t PlanBytes(Direction direction, const AttentionProblem& part) {
   // Float32 sums for dq, and for dk and dv of every query head, and two numbers a row.
   const int64_t lanes = (part.head_dim + 63) / 64 * 64;
   const int64_t sums = PaddedRows(part) * (lanes * (part.group > 1 ? 3 : 1) + 2) * 4;
-  return kSlackBytes + sums +
-         (ScoreBytes(part) <= kMostScoreBytesOfOneSequence ? ScoreBytes(part) : 0);
+  return kSlackBytes + sums + ScoreBytes(part);
 }
 
 // Moves a bfloat16 tensor on, unless it is absent.
@@ -42,13 +38,6 @@ void Advance(Void*& tensor, int64_t elements) {
 }
 
 }  // namespace
-
-bool FusedAttention::Suits(const AttentionProblem& p) {
-  // Each sequence's float32 statistics must start at a multiple of 16 bytes.
-  const bool aligned = p.queries * p.key_heads * p.group % 4 == 0;
-  return aligned && p.element == Element::kBF16 && p.dropout_rate == 0 && p.queries == p.keys &&
-         p.queries > 1 && p.query_elements() > 0 && p.head_dim % 8 == 0 && p.head_dim <= 256;
-}
 
 AttentionProblem FusedAttention::PartOf(Direction direction, const AttentionProblem& whole) {
   AttentionProblem part = whole;

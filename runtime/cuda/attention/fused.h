@@ -22,8 +22,6 @@ inline int64_t ScratchBytes(int64_t bytes) {
 
 class FusedAttention {
  public:
-  // Whether cuDNN may take the problem, if its mask is plainly causal.
-  static bool Suits(const AttentionProblem& problem);
   // The sequences that one call of cuDNN takes. The backward pass divides a batch whose scores
   // would need too much memory.
   static AttentionProblem PartOf(Direction direction, const AttentionProblem& whole);

@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <string_view>
 
 #include "autograd/base/status.h"
+#include "runtime/cuda/attention/fallback.h"
 #include "runtime/cuda/attention/fused.h"
 #include "runtime/cuda/attention/selection.h"
 #include "runtime/cuda/attention/tiled.h"
+#include "runtime/cuda/choice/attention_choice.h"
 #include "runtime/cuda/kernel.h"
 
 namespace weft::cuda {
@@ -24,13 +27,23 @@ AttentionProblem ProblemOf(const BoundNode& bound) {
           .dropout_rate = static_cast<float>(bound.node.attr<double>(kDropoutRate))};
 }
 
+// cuDNN is taken to be there, since trying to load it gives the better message if it is not.
+absl::StatusOr<GpuTraits> CurrentGpu() {
+  int device = 0;
+  GpuTraits gpu;
+  WEFT_RETURN_IF_ERROR(ToStatus(cudaGetDevice(&device)));
+  WEFT_RETURN_IF_ERROR(ToStatus(cudaDeviceGetAttribute(&gpu.compute_capability_major,
+                                                       cudaDevAttrComputeCapabilityMajor, device)));
+  return gpu;
+}
+
 class AttentionKernel {
  public:
   AttentionKernel(const BoundNode& bound, Direction direction)
       : direction_(direction),
         masks_(direction == Direction::kForward ? 3 : 6),
         problem_(ProblemOf(bound)),
-        suits_cudnn_(FusedAttention::Suits(problem_) && IsPlainlyCausal(bound, masks_)) {
+        traits_(AttentionTraitsOf(bound.node, bound.operand(0).shape, bound.operand(1).shape)) {
     if (direction == Direction::kBackward) {
       for (const int i : {0, 1, 2}) {
         gradient_bytes_[i] = bound.result(i).size() * bound.result(i).element_bytes();
@@ -40,7 +53,8 @@ class AttentionKernel {
 
   int64_t workspace_bytes() const {
     int64_t bytes = direction_ == Direction::kBackward ? problem_.rows() * 4 : 0;
-    if (suits_cudnn_) {
+    // The plan is made before any GPU is seen, so it makes room for cuDNN wherever that may run.
+    if (WhyUnsuitedToCudnn(traits_).empty() && WhyBeyondCudnn(traits_, GpuTraits()).empty()) {
       const AttentionProblem part = FusedAttention::PartOf(direction_, problem_);
       bytes = std::max(bytes, FusedAttention::WorkspaceBytes(direction_, part));
     }
@@ -49,9 +63,13 @@ class AttentionKernel {
   }
 
   absl::Status Load(const KernelCall& call) {
-    if (suits_cudnn_) {
-      WEFT_ASSIGN_OR_RETURN(choice_, CudnnChoice::For(call.stream, direction_, problem_));
+    if (!WhyUnsuitedToCudnn(traits_).empty()) return absl::OkStatus();
+    WEFT_ASSIGN_OR_RETURN(const GpuTraits gpu, CurrentGpu());
+    if (const std::string_view limit = WhyBeyondCudnn(traits_, gpu); !limit.empty()) {
+      ReportFallback(absl::UnimplementedError(limit));
+      return absl::OkStatus();
     }
+    WEFT_ASSIGN_OR_RETURN(choice_, CudnnChoice::For(call.stream, direction_, problem_));
     return absl::OkStatus();
   }
 
@@ -104,7 +122,7 @@ class AttentionKernel {
   Direction direction_;
   int masks_;  // The operand at which they start.
   AttentionProblem problem_;
-  bool suits_cudnn_;
+  AttentionTraits traits_;
   std::array<int64_t, 3> gradient_bytes_ = {};
   std::shared_ptr<const CudnnChoice> choice_;
 };

@@ -1,4 +1,4 @@
-// Decides between cuDNN's attention and Weft's own.
+// Tries cuDNN on attention that should suit it, and falls back to Weft's own kernels if that fails.
 #pragma once
 
 #include <memory>
@@ -7,13 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/cuda/attention/fused.h"
-#include "runtime/plan/binding.h"
 
 namespace weft::cuda {
-
-// Whether the graph proves that query i sees exactly the keys up to i, on this rank. `masks` is the
-// operand at which they start.
-bool IsPlainlyCausal(const BoundNode& bound, int masks);
 
 // The outcome of planning and checking cuDNN. That takes seconds, so all the nodes that have the
 // same problem on one device share it.

@@ -33,6 +33,12 @@ cc_library(
     deps = ["//third_party:cuda"],
 )
 
+cc_library(
+    name = "faults",
+    testonly = True,
+    hdrs = ["faults.h"],
+)
+
 cuda_kernels(
     name = "test_kernels",
     testonly = True,

@@ -159,6 +159,7 @@ cudaError_t cudaDeviceSynchronize() {
       return machine.Refuse(*capture, cudaErrorStreamCaptureUnsupported,
                             "a device is synchronised while one of its streams captures");
     }
+    ++machine.hooks.device_synchronizations[ThisThread().device];
     return machine.WaitForDevice(ThisThread().device);
   });
 }

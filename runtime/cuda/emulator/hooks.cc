@@ -50,6 +50,10 @@ void DropEventWait(int64_t index, int device) {
   Locked([&](Machine& machine) { machine.hooks.dropped_waits[device] = index; });
 }
 
+int64_t DeviceSynchronizations(int device) {
+  return Locked([&](Machine& machine) { return machine.hooks.device_synchronizations[device]; });
+}
+
 void ResetHooks() {
   Locked([](Machine& machine) { machine.hooks = {}; });
 }

@@ -21,6 +21,9 @@ int64_t EventWaits(int device = -1);
 // Makes the call with that number, counted in the same way from 0, do nothing.
 void DropEventWait(int64_t index, int device = -1);
 
+// Calls of cudaDeviceSynchronize on a device since `ResetHooks`.
+int64_t DeviceSynchronizations(int device);
+
 // Restarts the counts, and skips and drops nothing.
 void ResetHooks();
 

@@ -105,6 +105,7 @@ struct Hooks {
   std::string skipped_barrier;
   std::map<int, int64_t> event_waits;  // By device, with the total at -1.
   std::map<int, int64_t> dropped_waits;
+  std::map<int, int64_t> device_synchronizations;
 };
 
 // The live objects of one kind, by the opaque pointers that stand for them.

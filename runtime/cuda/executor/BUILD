@@ -53,6 +53,8 @@ cc_library(
         "//autograd/ir",
         "//runtime:backend",
         "//runtime/cuda:kernel",
+        "//runtime/cuda/attention:cudnn",
+        "//runtime/cuda/attention:fallback",
         "//runtime/cuda/nccl",
         "//runtime/plan",
         "//third_party:absl",

@@ -5,6 +5,8 @@
 
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
+#include "runtime/cuda/attention/cudnn.h"
+#include "runtime/cuda/attention/fallback.h"
 #include "runtime/cuda/executor/gpu_plan.h"
 #include "runtime/cuda/executor/survey.h"
 #include "runtime/cuda/kernel.h"
@@ -31,6 +33,9 @@ class CudaBackend final : public GpuBackend {
   absl::StatusOr<GpuOffer> Survey(const GpuRequest& request) const override {
     return SurveyGpus(request);
   }
+
+  absl::Status LoadOptionalLibraries() const override { return LoadCudnn(); }
+  absl::Status TakeFallback() const override { return TakeFallbackCause(); }
 };
 
 const GpuBackendRegistration kCuda(std::make_shared<CudaBackend>());

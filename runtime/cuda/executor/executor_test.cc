@@ -65,6 +65,15 @@ TEST(GpuCollectives, MoveEvenUnevenAndEmptyShards) {
   }
 }
 
+TEST(GpuCollectives, StartOnlyOnceTheDeviceHasFinishedSettingUp) {
+  emulator::ResetHooks();
+  ASSERT_OK_AND_ASSIGN(const auto graph, ParseGraph(kOverlapped));
+  EXPECT_OK(OnAllRanks({graph.get()}, *FindGpuBackend(), [](Executor& executor) {
+    EXPECT_EQ(emulator::DeviceSynchronizations(executor.plan().rank), 1);
+    return absl::OkStatus();
+  }));
+}
+
 TEST(GpuCollectives, MoveNarrowElements) {
   for (const Movement& movement : Movements()) {
     const std::string text = GraphOf(movement, "bf16[7,5]", true);

@@ -53,7 +53,8 @@ class GpuPlan final : public LoadedPlan {
     WEFT_RETURN_IF_ERROR(Watched("NCCL connected the GPUs", [&] {
       WEFT_RETURN_IF_ERROR(resources_.channels.Open(plan_.channels, communicator_));
       for (Program& program : programs_) WEFT_RETURN_IF_ERROR(Instantiate(program));
-      return ToStatus(cudaStreamSynchronize(resources_.compute()));
+      // NCCL sets up on streams of its own, which the first launch of a graph would not wait for.
+      return ToStatus(cudaDeviceSynchronize());
     }));
     return Barrier();
   }

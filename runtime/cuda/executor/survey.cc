@@ -35,9 +35,13 @@ absl::StatusOr<int> CountGpus() {
     cudaDriverGetVersion(&driver);
     if (driver == 0 || error == cudaErrorStubLibrary)
       return absl::NotFoundError("no NVIDIA driver is installed");
-    return absl::NotFoundError(absl::StrCat("the NVIDIA driver supports CUDA ",
-                                            VersionToString(driver), ", but ",
-                                            VersionToString(CUDART_VERSION), " is needed"));
+    // A driver that is too old does not count its GPUs, so it does not read this variable either.
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    if (visible != nullptr && (*visible == 0 || *visible == '-'))
+      return absl::NotFoundError("the NVIDIA driver shows no GPU");
+    return absl::FailedPreconditionError(
+        absl::StrCat("the NVIDIA driver supports CUDA ", VersionToString(driver), ", but ",
+                     VersionToString(CUDART_VERSION), " is needed"));
   }
   if (error == cudaErrorNoDevice || (error == cudaSuccess && count == 0))
     return absl::NotFoundError("the NVIDIA driver shows no GPU");
@@ -58,7 +62,8 @@ absl::StatusOr<GpuOffer> SurveyOne(int device, int64_t margin) {
   WEFT_RETURN_IF_ERROR(ToStatus(cudaSetDevice(device)));
   WEFT_RETURN_IF_ERROR(ToStatus(cudaMemGetInfo(&free, &total)));
   const auto bytes = static_cast<int64_t>(free);
-  return GpuOffer{properties.name, bytes - std::min(margin, bytes / 4)};
+  return GpuOffer{properties.name, bytes - std::min(margin, bytes / 4),
+                  properties.major + properties.minor / 10.0};
 }
 
 }  // namespace
@@ -89,7 +94,12 @@ absl::StatusOr<GpuOffer> SurveyGpus(const GpuRequest& request) {
   }
   absl::Status libraries = LoadCublasLt().status();
   if (request.ranks > 1) libraries.Update(LoadNccl().status());
-  if (!libraries.ok()) return absl::FailedPreconditionError(libraries.message());
+  if (!libraries.ok()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(libraries.message(), " (put its folder in LD_LIBRARY_PATH, or install ",
+                     "PyTorch for CUDA ", CUDART_VERSION / 1000, " for the python3 on PATH)"));
+  }
+  least.visible_gpus = count;
   return least;
 }
 

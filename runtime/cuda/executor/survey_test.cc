@@ -46,7 +46,16 @@ TEST(Survey, TakesTheOneGpuThatALauncherLeftAProcess) {
   EXPECT_EQ(DeviceOf(3), 0);
 }
 
+TEST(Survey, AnOldDriverIsAFaultUnlessTheGpusAreHidden) {
+  host = {.driver = 12040};
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  EXPECT_EQ(SurveyGpus({}).status().code(), absl::StatusCode::kFailedPrecondition);
+  setenv("CUDA_VISIBLE_DEVICES", "", /*replace=*/1);
+  EXPECT_EQ(SurveyGpus({}).status().code(), absl::StatusCode::kNotFound);
+}
+
 TEST(Survey, NamesWhatIsMissing) {
+  unsetenv("CUDA_VISIBLE_DEVICES");
   const auto survey = [](const Host& given, int ranks) {
     host = given;
     return SurveyGpus({.ranks = ranks, .ranks_on_host = ranks}).status();

@@ -46,8 +46,8 @@ cc_library(
     deps = [
         ":nccl",
         ":ops",
-        "//runtime/comm:shared_library",
         "//runtime/cuda/general:kernels_gpu",
+        "//runtime/cuda/loader",
         "//third_party:absl",
     ],
     # It defines a function that its dependencies call.
@@ -67,6 +67,7 @@ cc_library(
         ":ops",
         "//autograd/base",
         "//runtime/cuda/emulator",
+        "//runtime/cuda/emulator:faults",
         "//runtime/cuda/general:kernels_emulated",
         "//third_party:absl",
         "//third_party:cuda",

@@ -3,13 +3,14 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/comm/shared_library.h"
+#include "runtime/cuda/loader/nvidia_library.h"
 
 namespace weft::cuda {
 namespace {
 
-// The first that can run several communicators at once on a GPU.
-constexpr int kOldestVersion = NCCL_VERSION(2, 26, 0);
+// Several communicators must run at once on a GPU. 2.26 allows that, but then runs all captured
+// collectives one after another.
+constexpr int kOldestVersion = NCCL_VERSION(2, 27, 3);
 
 absl::StatusOr<Nccl> Load() {
   // Concurrent communicators are free of deadlock only if their kernels start in the order of the
@@ -20,14 +21,15 @@ absl::StatusOr<Nccl> Load() {
   setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", /*replace=*/0);
   // Registering a graph's buffers can hang where ranks' offsets differ, as they do in our arenas.
   setenv("NCCL_GRAPH_REGISTER", "0", /*replace=*/0);
-  SharedLibrary library("NCCL", "libnccl.so.2");
+  SharedLibrary library = OpenNvidiaLibrary("NCCL", "libnccl.so.2");
   Nccl nccl = {};
   decltype(&ncclGetVersion) get_version = nullptr;
   library.Find("ncclGetVersion", get_version);
   if (int version = 0;
       library.status().ok() && get_version(&version) == ncclSuccess && version < kOldestVersion) {
-    return absl::UnavailableError(
-        absl::StrCat("NCCL 2.26 or later is needed, but libnccl.so.2 has version code ", version));
+    return absl::UnavailableError(absl::StrCat("NCCL 2.27.3 or later is needed, but this is ",
+                                               version / 10000, ".", version / 100 % 100, ".",
+                                               version % 100));
   }
   library.Find("ncclGetUniqueId", nccl.get_unique_id);
   library.Find("ncclCommInitRank", nccl.comm_init_rank);

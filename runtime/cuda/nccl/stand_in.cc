@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "glog/logging.h"
+#include "runtime/cuda/emulator/faults.h"
 #include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/nccl/clique.h"
 #include "runtime/cuda/nccl/library.h"
@@ -279,4 +280,7 @@ constexpr Nccl kStandIn = {
 }  // namespace
 }  // namespace weft::cuda::emulator
 
-absl::StatusOr<const weft::cuda::Nccl*> weft::cuda::LoadNccl() { return &emulator::kStandIn; }
+absl::StatusOr<const weft::cuda::Nccl*> weft::cuda::LoadNccl() {
+  if (emulator::HasFault("no_nccl")) return absl::UnavailableError("cannot load NCCL");
+  return &emulator::kStandIn;
+}

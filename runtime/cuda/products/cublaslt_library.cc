@@ -1,12 +1,13 @@
 #include "absl/strings/str_cat.h"
-#include "runtime/comm/shared_library.h"
+#include "runtime/cuda/loader/nvidia_library.h"
 #include "runtime/cuda/products/cublaslt.h"
 
 namespace weft::cuda {
 namespace {
 
 absl::StatusOr<CublasLt> Load() {
-  SharedLibrary library("cuBLASLt", absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
+  SharedLibrary library =
+      OpenNvidiaLibrary("cuBLASLt", absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
   CublasLt lt = {};
   library.Find("cublasLtCreate", lt.create);
   library.Find("cublasLtDestroy", lt.destroy);

@@ -46,7 +46,13 @@ absl::StatusOr<Gemm> Gemm::Create(const GemmArguments& arguments) {
   WEFT_RETURN_IF_ERROR(gemm.Describe(arguments.a, gemm.a_));
   WEFT_RETURN_IF_ERROR(gemm.Describe(arguments.b, gemm.b_));
   WEFT_RETURN_IF_ERROR(gemm.Describe(arguments.d, gemm.d_));
-  WEFT_RETURN_IF_ERROR(gemm.ChooseAlgorithm());
+  // By preference a split sum is finished by a second kernel, in float32. The other schemes may
+  // round partial sums to the result's type, so they serve only where there is nothing else.
+  absl::Status chosen = gemm.ChooseAlgorithm(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  // A bias can be added apart, which costs no precision, so the caller tries that first.
+  if (absl::IsUnimplemented(chosen) && arguments.bias == nullptr)
+    chosen = gemm.ChooseAlgorithm(CUBLASLT_REDUCTION_SCHEME_MASK);
+  WEFT_RETURN_IF_ERROR(chosen);
   return gemm;
 }
 
@@ -113,7 +119,7 @@ absl::Status Gemm::Describe(const DeviceMatrix& matrix,
              matrix.batch_stride);
 }
 
-absl::Status Gemm::ChooseAlgorithm() {
+absl::Status Gemm::ChooseAlgorithm(uint32_t reduction_schemes) {
   cublasLtMatmulPreference_t preference = nullptr;
   WEFT_RETURN_IF_ERROR(Check(lt_->create_preference(&preference)));
   const Owned<cublasLtMatmulPreference_t> owner(preference, lt_->destroy_preference);
@@ -122,8 +128,7 @@ absl::Status Gemm::ChooseAlgorithm() {
                            CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                            static_cast<uint64_t>(x.workspace_bytes)));
   const std::pair<cublasLtMatmulPreferenceAttributes_t, uint32_t> wishes[] = {
-      // A split sum is then finished by a second kernel, in float32 and in a fixed order.
-      {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+      {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reduction_schemes},
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, RowAlignment(x.b.data, x.b)},
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, RowAlignment(x.a.data, x.a)},
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, RowAlignment(addend_or_result(), x.d)},

@@ -63,7 +63,7 @@ class Gemm {
   absl::Status ShareDeviceHandle();
   absl::Status DescribeOperation();
   absl::Status Describe(const DeviceMatrix& matrix, Owned<cublasLtMatrixLayout_t>& layout) const;
-  absl::Status ChooseAlgorithm();
+  absl::Status ChooseAlgorithm(uint32_t reduction_schemes);
   const void* addend_or_result() const;
 
   const CublasLt* lt_;

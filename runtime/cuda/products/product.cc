@@ -7,18 +7,7 @@
 namespace weft::cuda {
 namespace {
 
-constexpr int64_t kFastRowBytes = 16;
-constexpr int64_t kPaddedRowBytes = 128;  // A cache line.
-// Estimates from the H100's data sheet, not measurements: how many multiply-adds must move to a
-// fast kernel to pay for copying one byte, and for the extra launches.
-constexpr double kWorkPerCopiedByte = 64;
-constexpr double kWorkForLaunches = 1 << 26;
-
 int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
-
-double MultiplyAdds(const ProductProblem& p) {
-  return static_cast<double>(p.batch * p.m * p.n) * static_cast<double>(p.k);
-}
 
 DeviceMatrix Dense(int64_t rows, int64_t columns, bool transposed, int64_t element_bytes) {
   if (transposed) std::swap(rows, columns);
@@ -30,7 +19,7 @@ bool HasSlowRows(const DeviceMatrix& matrix) {
 }
 
 DeviceMatrix WithPaddedRows(DeviceMatrix matrix) {
-  matrix.pitch = RoundUp(matrix.columns, kPaddedRowBytes / matrix.element_bytes);
+  matrix.pitch = PaddedPitch(matrix.columns, matrix.element_bytes);
   matrix.batch_stride = matrix.rows * matrix.pitch;
   return matrix;
 }
@@ -62,13 +51,8 @@ DeviceProduct::DeviceProduct(const ProductProblem& problem)
     : problem_(problem),
       a_(Dense(problem.m, problem.k, problem.transpose_a, problem.operand_bytes)),
       b_(Dense(problem.k, problem.n, problem.transpose_b, problem.operand_bytes)),
-      d_(Dense(problem.m, problem.n, false, problem.result_bytes)) {
-  const int64_t copied =
-      CopyBytes(a_) + CopyBytes(b_) + CopyBytes(d_) * (problem.addend == Addend::kMatrix ? 2 : 1);
-  padded_ =
-      problem.operand_bytes == 2 && copied > 0 &&
-      MultiplyAdds(problem) > kWorkPerCopiedByte * static_cast<double>(copied) + kWorkForLaunches;
-}
+      d_(Dense(problem.m, problem.n, false, problem.result_bytes)),
+      padded_(ChooseProductKernel(problem).copied_bytes > 0) {}
 
 int64_t DeviceProduct::workspace_bytes() const {
   if (MultiplyAdds(problem_) == 0) return 0;

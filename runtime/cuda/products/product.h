@@ -11,23 +11,12 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "runtime/cuda/choice/product_choice.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/products/copy_rows.h"
 #include "runtime/cuda/products/gemm.h"
 
 namespace weft::cuda {
-
-enum class Addend : uint8_t { kNone, kRow, kMatrix };
-
-// Operands are dense: a [batch, m, k], b [batch, k, n], and an addend of the result's type.
-struct ProductProblem {
-  int64_t batch, m, n, k;
-  bool transpose_a = false;
-  bool transpose_b = false;
-  int64_t operand_bytes;  // Of one element.
-  int64_t result_bytes;
-  Addend addend = Addend::kNone;
-};
 
 class DeviceProduct {
  public:
@@ -49,7 +38,7 @@ class DeviceProduct {
 
   ProductProblem problem_;
   DeviceMatrix a_, b_, d_;  // As the caller has them, but with no address.
-  bool padded_ = false;
+  bool padded_;
 
   std::vector<RowCopy> before_;
   std::vector<Gemm> gemms_;

@@ -55,6 +55,7 @@ class ProductsTest : public testing::Test {
     EXPECT_EQ(library_.handles, 0);
     EXPECT_EQ(library_.descriptors, 0);
     library_.has_bias_algorithms = true;
+    library_.has_float32_reductions = true;
   }
 
   CublasLtStandIn& library_ = TheCublasLtStandIn();
@@ -83,6 +84,12 @@ TEST_F(ProductsTest, BiasNeedsNoEpilogue) {
   library_.has_bias_algorithms = false;
   EXPECT_OK(Check({2, 5, 2100, 3, false, true, 2, 2, Addend::kRow}));
   EXPECT_OK(Check({1, 5, 11, 3, true, false, 2, 4, Addend::kRow}));
+}
+
+TEST_F(ProductsTest, AnEmptyHeuristicIsAskedAgainWithEveryReductionScheme) {
+  library_.has_float32_reductions = false;
+  EXPECT_OK(Check({1, 5, 11, 3, false, false, 2, 2, Addend::kNone}));
+  EXPECT_OK(Check({1, 5, 11, 3, false, true, 4, 4, Addend::kRow}));
 }
 
 TEST_F(ProductsTest, ShardsMayBeUnevenOrEmpty) {

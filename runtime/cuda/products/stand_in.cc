@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "runtime/cuda/emulator/faults.h"
 #include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/products/cublaslt.h"
 #include "runtime/cuda/products/stand_in_math.h"
@@ -190,9 +191,12 @@ cublasStatus_t GetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operat
   if (!std::ranges::all_of(wish.alignments, std::has_single_bit<uint32_t>)) {
     return Refuse("an alignment is no power of two");
   }
-  // Legal, but an algorithm could then round partial sums to bfloat16.
-  if ((wish.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0) {
-    return Refuse("only reductions in the compute type are emulated");
+  const bool allows_rounding = (wish.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0;
+  if (!TheCublasLtStandIn().has_float32_reductions) {
+    if (!allows_rounding) return CUBLAS_STATUS_SUCCESS;
+  } else if (allows_rounding) {
+    // Legal, but an algorithm could then round partial sums to bfloat16 for no reason.
+    return Refuse("reductions outside the compute type are allowed needlessly");
   }
   if (As<Operation>(operation).epilogue == CUBLASLT_EPILOGUE_BIAS &&
       !TheCublasLtStandIn().has_bias_algorithms) {
@@ -312,6 +316,9 @@ CublasLtStandIn& TheCublasLtStandIn() {
   return library;
 }
 
-absl::StatusOr<const CublasLt*> LoadCublasLt() { return &stand_in::kLibrary; }
+absl::StatusOr<const CublasLt*> LoadCublasLt() {
+  if (emulator::HasFault("no_cublaslt")) return absl::UnavailableError("cannot load cuBLASLt");
+  return &stand_in::kLibrary;
+}
 
 }  // namespace weft::cuda

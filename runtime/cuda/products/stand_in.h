@@ -9,6 +9,8 @@ namespace weft::cuda {
 
 struct CublasLtStandIn {
   std::atomic<bool> has_bias_algorithms = true;
+  // Otherwise every algorithm needs a reduction scheme that Weft would rather avoid.
+  std::atomic<bool> has_float32_reductions = true;
 
   std::atomic<int> handles = 0;  // That are alive.
   std::atomic<int> descriptors = 0;

@@ -1,0 +1,14 @@
+// Reports attention that was meant for cuDNN, but goes to Weft's own kernels.
+#pragma once
+
+#include "absl/status/status.h"
+
+namespace weft::cuda {
+
+// Warns, once for each cause.
+void ReportFallback(const absl::Status& cause);
+
+// The first cause since the last call, or OK.
+absl::Status TakeFallbackCause();
+
+}  // namespace weft::cuda

@@ -1,0 +1,79 @@
+#include "runtime/cuda/choice/attention_choice.h"
+
+#include <algorithm>
+#include <array>
+
+namespace weft::cuda {
+namespace {
+
+// A batch can be run in parts, but one sequence cannot. This allows 32 heads at 8,192 tokens.
+constexpr int64_t kMostScoreBytesOfOneSequence = int64_t{4} << 30;
+
+// Each result of these is the operand at the same index, in another place.
+constexpr std::array<std::string_view, 7> kMoves = {"all_gather", "assemble", "offload", "reload",
+                                                    "send",       "transfer", "wait"};
+
+bool IsIota(const Value& value) {
+  const Node* producer = value.producer();
+  if (producer == nullptr) return false;
+  if (producer->Is("iota")) return true;
+  return std::ranges::count(kMoves, producer->op().name) > 0 &&
+         IsIota(*producer->operand(value.index()));
+}
+
+// As cuDNN's frontend checks it: only Hopper takes larger heads.
+bool BackwardTakesHeadSize(int64_t head_dim, const GpuTraits& gpu) {
+  return head_dim <= 128 || gpu.compute_capability_major == 9;
+}
+
+}  // namespace
+
+AttentionTraits AttentionTraitsOf(const Node& node, const Shape& q, const Shape& k) {
+  const bool backward = node.Is("attention_grad");
+  const int first_mask = backward ? 6 : 3;
+  const Value& positions = *node.operand(first_mask);
+  return {.backward = backward,
+          .bfloat16 = node.operand(0)->dtype() == DType::kBF16,
+          .dropout = node.attr<double>(kDropoutRate) > 0,
+          .packed = node.num_operands() > first_mask + 1,
+          .whole_sequence = q[1] == k[1] && q[1] == positions.shape()[0],
+          .in_order = IsIota(positions),
+          .batch = q[0],
+          .length = q[1],
+          .heads = q[2] * q[3],
+          .head_dim = q[4]};
+}
+
+std::string_view WhyUnsuitedToCudnn(const AttentionTraits& attention) {
+  if (!attention.bfloat16) return "it is in float32";
+  if (attention.dropout) return "it has dropout";
+  if (attention.packed) return "its rows are packed";
+  if (!attention.whole_sequence) return "a rank has only part of each sequence, as under cp";
+  if (!attention.in_order) return "its mask is not plainly causal";
+  if (attention.head_dim % 8 != 0 || attention.head_dim > 256)
+    return "its head size is not a multiple of 8 up to 256";
+  if (attention.length < 2 || attention.batch * attention.heads * attention.head_dim == 0)
+    return "it has fewer than two tokens";
+  // Each sequence's float32 statistics must start at a multiple of 16 bytes.
+  if (attention.length * attention.heads % 4 != 0)
+    return "its heads times its tokens are not a multiple of 4";
+  return "";
+}
+
+std::string_view WhyBeyondCudnn(const AttentionTraits& attention, const GpuTraits& gpu) {
+  if (!gpu.has_cudnn) return "cuDNN is not installed";
+  if (!attention.backward) return "";
+  if (!BackwardTakesHeadSize(attention.head_dim, gpu))
+    return "cuDNN has no backward pass for this head size on this GPU";
+  if (CudnnScoreBytes(1, attention.heads, attention.length) > kMostScoreBytesOfOneSequence)
+    return "one sequence would need over 4 GiB of workspace in cuDNN; more tp divides that";
+  return "";
+}
+
+int64_t CudnnPaddedLength(int64_t length) { return CeilDiv(length, 128) * 128; }
+
+int64_t CudnnScoreBytes(int64_t sequences, int64_t heads, int64_t length) {
+  return sequences * heads * CudnnPaddedLength(length) * CudnnPaddedLength(length) * 2;
+}
+
+}  // namespace weft::cuda

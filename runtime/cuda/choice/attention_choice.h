@@ -1,0 +1,36 @@
+// Whether cuDNN takes an attention node. Weft's own tiled kernels take all the others.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "autograd/base/types.h"
+#include "autograd/ir/graph.h"
+#include "runtime/cuda/choice/kernel_choice.h"
+
+namespace weft::cuda {
+
+struct AttentionTraits {
+  bool backward;
+  bool bfloat16;
+  bool dropout;
+  bool packed;
+  bool whole_sequence;  // The rank has as many queries as keys.
+  bool in_order;        // The graph proves that query i is at position i.
+  int64_t batch, length, heads, head_dim;
+};
+
+// `q` and `k` are the shapes of one rank's shards.
+AttentionTraits AttentionTraitsOf(const Node& node, const Shape& q, const Shape& k);
+
+// Both are empty if cuDNN takes the node. The first gives the kinds of attention that it is never
+// asked to run. The second gives limits of size and hardware, of which a run warns.
+std::string_view WhyUnsuitedToCudnn(const AttentionTraits& attention);
+std::string_view WhyBeyondCudnn(const AttentionTraits& attention, const GpuTraits& gpu);
+
+// cuDNN rounds lengths up to its tiles.
+int64_t CudnnPaddedLength(int64_t length);
+// To be deterministic, cuDNN's backward pass may keep the gradient of every score, in bfloat16.
+int64_t CudnnScoreBytes(int64_t sequences, int64_t heads, int64_t length);
+
+}  // namespace weft::cuda

@@ -1,0 +1,38 @@
+// Whether a product reaches cuBLASLt's fast kernels, which need rows of a multiple of 16 bytes, and
+// whether it is worth copying a matrix to a padded pitch for that.
+#pragma once
+
+#include <cstdint>
+
+#include "autograd/base/types.h"
+#include "autograd/ir/graph.h"
+#include "runtime/cuda/choice/kernel_choice.h"
+
+namespace weft::cuda {
+
+inline constexpr int64_t kFastRowBytes = 16;
+
+enum class Addend : uint8_t { kNone, kRow, kMatrix };
+
+// Operands are dense: a [batch, m, k], b [batch, k, n], and an addend of the result's type.
+struct ProductProblem {
+  int64_t batch, m, n, k;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  int64_t operand_bytes;  // Of one element.
+  int64_t result_bytes;
+  Addend addend = Addend::kNone;
+};
+
+// From one rank's shards of the factors, and the size of its addend if the node has one.
+ProductProblem ProductProblemOf(const Node& node, const Shape& a, const Shape& b,
+                                int64_t addend_elements);
+
+double MultiplyAdds(const ProductProblem& problem);
+// In elements, for rows of `columns` elements.
+int64_t PaddedPitch(int64_t columns, int64_t element_bytes);
+
+// The product is padded if the result has `copied_bytes`.
+KernelChoice ChooseProductKernel(const ProductProblem& problem);
+
+}  // namespace weft::cuda
