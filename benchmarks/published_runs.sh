@@ -14,7 +14,11 @@ compare() {
     awk -v name="$name" -v gpus="$gpus" -v published="$published" '
       /"fits"/ { fits = $2 ~ /true/ ? "" : " (does not fit)" }
       /"tokens_per_s"/ { rate = $2 / gpus }
-      END { printf "| %s | %d | %.0f%s | %+.0f%% |\n", name, published, rate, fits, 100 * (rate / published - 1) }'
+      /"kernel"/ { gsub(/[",]/, "", $2); kernels = kernels (kernels ? ", " : "") $2 }
+      END {
+        printf "| %s | %s | %d | %.0f%s | %+.0f%% |\n", name, kernels, published, rate, fits,
+          100 * (rate / published - 1)
+      }'
 }
 
 # torchtitan ran on H100s with 96 GB.
@@ -34,3 +38,8 @@ nemo=(--parallel.cp=2 --parallel.tp=4 --parallel.sequence_parallel --parallel.ze
   --parallel.pp=4 --parallel.schedule=interleaved --parallel.chunks=5 --train.microbatches=64)
 compare "NeMo 70B" 70b 64 1113 "${nemo[@]}" --parallel.dp=2 --train.batch=128
 compare "NeMo 70B" 70b 1024 1098 "${nemo[@]}" --parallel.dp=32 --train.batch=2048
+
+# The same GPUs and batches without cp, so that cuDNN takes Weft's attention.
+compare "NeMo 8B, against dp 8" 8b 8 10153 --train.batch=128 --train.microbatches=16
+compare "NeMo 70B, against tp 8" 70b 64 1113 "${nemo[@]}" --parallel.cp=1 --parallel.tp=8 \
+  --parallel.dp=2 --train.batch=128

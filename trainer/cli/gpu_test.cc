@@ -13,6 +13,7 @@
 namespace weft {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 constexpr char kEmulated[] = "trainer/weft_emulated";
@@ -37,10 +38,18 @@ INSTANTIATE_TEST_SUITE_P(
             "parallel.dp=2 parallel.zero=1 parallel.offload=optimizer,parameters,activations")),
     CaseName);
 
+constexpr char kCpuKey[] = R"(train.device = "cpu")";
+
+void ExpectRefusal(const Outcome& outcome, const std::string& cause, const std::string& remedy) {
+  EXPECT_EQ(outcome.exit_status, 2) << outcome.out;
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr(cause), HasSubstr(remedy)));
+}
+
 class Devices : public ::testing::Test {
  protected:
   void TearDown() override {
     unsetenv("WEFT_EMULATED_GPUS");
+    unsetenv("WEFT_EMULATED_FAULT");
     unsetenv("CUDA_VISIBLE_DEVICES");
   }
 
@@ -69,15 +78,69 @@ TEST_F(Devices, AutoTakesGpusAndBFloat16) {
   EXPECT_GT(std::abs(FirstLoss() - exact), 2e-6 * exact);
 }
 
-TEST_F(Devices, TooFewGpusAreAnErrorOnlyIfAskedFor) {
+TEST_F(Devices, TooFewGpusAreAnError) {
   setenv("WEFT_EMULATED_GPUS", "1", /*replace=*/1);
   const std::string reason =
       "each of this host's 2 ranks needs a GPU of its own, but only 1 is visible";
-  EXPECT_THAT(Train(kEmulated, {"--parallel.dp=2"}).out,
-              HasSubstr("device: cpu (" + reason + ")\n"));
+  ExpectRefusal(Train(kEmulated, {"--parallel.dp=2"}), reason, kCpuKey);
+  EXPECT_THAT(Train(kEmulated, {"--parallel.dp=2", "--train.device=cpu"}).out,
+              HasSubstr("device: cpu\n"));
+  const Outcome plan =
+      RunWeft({"plan", OraclePath("gpt2_tied", "run.toml"), "--parallel.dp=2"}, kEmulated);
+  EXPECT_EQ(plan.exit_status, 0);
+  EXPECT_THAT(plan.err, HasSubstr(reason));
   const Outcome refused = Train(kEmulated, {"--parallel.dp=2", "--train.device=cuda"});
   EXPECT_EQ(refused.exit_status, 2);
   EXPECT_EQ(refused.err, "weft: device is \"cuda\", but " + reason + "\n");
+}
+
+TEST_F(Devices, AMissingLibraryIsAnErrorInEveryCommand) {
+  const std::string run = OraclePath("gpt2_tied", "run.toml");
+  ASSERT_EQ(Train(kEmulated, {"--train.device=cpu"}).exit_status, 0);
+  setenv("WEFT_EMULATED_FAULT", "no_cublaslt", /*replace=*/1);
+  ExpectRefusal(Train(kEmulated, {}), "cuBLASLt", kCpuKey);
+  ExpectRefusal(RunWeft({"eval", run, "--untrained"}, kEmulated), "cuBLASLt", kCpuKey);
+  // This also shows that the refused launch did not start over, which would have moved the model.
+  ExpectRefusal(RunWeft({"sample", "--model=" + out_.Path("model"), "--ids=1"}, kEmulated),
+                "cuBLASLt", "CUDA_VISIBLE_DEVICES");
+  ExpectRefusal(RunWeft({"calibrate", "--quick"}, kEmulated), "cuBLASLt", "--device=cpu");
+
+  setenv("WEFT_EMULATED_FAULT", "no_nccl", /*replace=*/1);
+  ExpectRefusal(Train(kEmulated, {"--parallel.dp=2"}), "NCCL", kCpuKey);
+  ExpectRefusal(RunWeft({"calibrate", "--quick"}, kEmulated), "NCCL", "--device=cpu");
+  EXPECT_THAT(Train(kEmulated, {}).out, HasSubstr("device: cuda"));
+}
+
+TEST_F(Devices, WithoutCudnnTrainingWarnsAndPlansPriceTheTiles) {
+  setenv("WEFT_EMULATED_FAULT", "no_cudnn", /*replace=*/1);
+  const ScratchFolder model;
+  model.Write("config.json", R"({"model_type": "llama", "vocab_size": 512, "hidden_size": 32,
+      "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4})");
+  const std::vector<std::string> flags = {"--model.path=" + model.path(), "--train.dtype=auto"};
+  const Outcome outcome = Train(kEmulated, flags);
+  EXPECT_EQ(outcome.exit_status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr("slower kernels: cannot load cuDNN"));
+  EXPECT_THAT(
+      RunWeft({"plan", OraclePath("gpt2_tied", "run.toml"), flags[0], flags[1]}, kEmulated).out,
+      HasSubstr("15 TFLOP/s: cuDNN is not installed"));
+}
+
+TEST_F(Devices, AMachineWithGpusNeedsThem) {
+  setenv("CUDA_VISIBLE_DEVICES", "", /*replace=*/1);
+  const ScratchFolder folder;
+  for (const std::string& machine :
+       {std::string("h100"), folder.Write("m.toml", RunWeft({"calibrate", "--show=a100"}).out)}) {
+    const std::string flag = "--train.machine=" + machine;
+    ExpectRefusal(Train("trainer/weft", {flag}), "the GPU is missing", kCpuKey);
+    ExpectRefusal(Train("trainer/weft", {flag, "--parallel.auto_ranks=4096"}), "the GPU is missing",
+                  kCpuKey);
+    EXPECT_THAT(Train("trainer/weft", {flag, "--train.device=cpu"}).out,
+                HasSubstr("device: cpu\n"));
+    for (const char* command : {"plan", "verify"}) {
+      const Outcome outcome = RunWeft({command, OraclePath("gpt2_tied", "run.toml"), flag});
+      EXPECT_EQ(outcome.exit_status, 0) << outcome.err;
+    }
+  }
 }
 
 TEST_F(Devices, TheRealBinaryNeedsNoGpu) {

@@ -1,4 +1,5 @@
 // The commands that compile a run without training it, and the one that measures a host for them.
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <optional>
@@ -30,9 +31,24 @@ std::string NameOfRun(const RunConfig& config) {
   return model.parent_path().filename() / model.filename();
 }
 
+absl::Status CheckPageMayReplace(const std::string& path) {
+  if (!PathExists(path)) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  WEFT_ASSIGN_OR_RETURN(const std::string start, file.Read(0, std::min<int64_t>(file.size(), 256)));
+  if (start.empty() || IsPlanPage(start)) return absl::OkStatus();
+  return InvalidArgument(path, ": is not a page that weft plan wrote; give --html another name");
+}
+
 void NoteGuesses(const RunConfig& config, const Machine& machine) {
-  if (config.train.machine == "auto" && machine.name == "cpu")
-    std::cerr << "note: the times rest on round figures; `weft calibrate` measures this host\n";
+  using Device = RunConfig::Train::Device;
+  if (config.train.device == (machine.gpu ? Device::kCpu : Device::kCuda)) {
+    std::cerr << "note: this plan is for the machine's " << (machine.gpu ? "GPUs" : "CPUs")
+              << ", which train.device rules out for weft train\n";
+  }
+  if (config.train.machine == "auto" && config.train.device == Device::kAuto) {
+    if (const absl::Status usable = CheckGpusOfThisHost(config); !usable.ok())
+      std::cerr << "note: weft train would say: " << usable.message() << '\n';
+  }
   if (machine.gpu && machine.memory_bytes == 0 && !config.train.memory_limit)
     std::cerr
         << "note: the machine gives no memory, so it is this host's GPU's, or else an H100's\n";
@@ -44,6 +60,12 @@ void NoteGuesses(const RunConfig& config, const Machine& machine) {
 
 absl::Status VerifyCommand(CommandLine command_line) {
   WEFT_ASSIGN_OR_RETURN(RunConfig config, Arguments(command_line.subspan(2)).FinishWithRunFile());
+  // The interpreter needs no device, so a layout for GPUs can be verified without them.
+  using Device = RunConfig::Train::Device;
+  if (config.train.device == Device::kAuto) {
+    WEFT_ASSIGN_OR_RETURN(const Machine machine, MachineToPlanFor(config));
+    config.train.device = machine.gpu ? Device::kCuda : Device::kCpu;
+  }
   WEFT_ASSIGN_OR_RETURN(const Settlement settled, SettleLayout(config, nullptr, std::cout));
   // Each layout rounds to bf16 at other places, which would hide a fault.
   config.train.dtype = RunConfig::Train::Precision::kFloat32;
@@ -64,6 +86,7 @@ absl::Status PlanCommand(CommandLine command_line) {
   // Before the work, which may take a minute.
   std::optional<AtomicFile> page_file;
   if (html) {
+    WEFT_RETURN_IF_ERROR(CheckPageMayReplace(ResolvePath(*html)));
     WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(ResolvePath(*html)));
     page_file.emplace(std::move(file));
   }

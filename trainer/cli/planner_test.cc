@@ -65,6 +65,56 @@ TEST_F(Planner, TheKindsOfMemoryAddUpToThePeak) {
   EXPECT_NEAR(*kinds.Find("gradients")->number(), parameters, 0.1 * parameters);
 }
 
+TEST_F(Planner, MfuCountsAttentionAtTheWidthOfItsHeads) {
+  folder_.Write("model/config.json", R"({"model_type": "llama", "vocab_size": 256, "head_dim": 64,
+      "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1,
+      "num_attention_heads": 8})");
+  const double weights = (4 * 64 * 512) + (3 * 64 * 128) + (256 * 64);
+  EXPECT_NEAR(Figure("mfu", {}) * 989e12 / Figure("tokens_per_s", {}),
+              (6 * weights) + (6 * 512 * 512), 1);
+}
+
+TEST_F(Planner, AttentionIsPricedAsTheKernelThatWouldRun) {
+  const auto expect = [&](Words flags, const char* kernel, double rate, const char* reason) {
+    flags.emplace_back("--train.seq_len=4096");
+    const Json plan = Plan(flags);
+    const Json::Array& passes = *plan.Find("attention")->array();
+    EXPECT_EQ(passes.size(), 2) << reason;
+    EXPECT_EQ(passes.at(0).Find("flops_per_s")->number(), rate) << reason;
+    for (const Json& pass : passes) {
+      EXPECT_EQ(*pass.Find("kernel")->string(), kernel) << reason;
+      EXPECT_THAT(pass.Find("why_not_cudnn")->Dump(), HasSubstr(reason));
+    }
+    return *plan.Find("compute_ms")->number();
+  };
+  const double plain_ms = expect({}, "cudnn", 657e12, "null");
+  expect({"--parallel.dp=2", "--parallel.tp=2", "--parallel.sequence_parallel", "--parallel.pp=2",
+          "--parallel.zero=3", "--train.microbatches=2", "--train.recompute=full"},
+         "cudnn", 657e12, "null");
+  expect({"--parallel.cp=2"}, "tiled", 15e12, "under cp");
+  expect({"--train.dtype=float32"}, "tiled", 15e12, "float32");
+
+  const double forward_flops = 4 * 2.0 * 16 * 4096 * 512 * 4096;
+  const double extra_ms = 1e3 * forward_flops * (3.5 / 15e12 - 1 / 657e12 - 2.5 / 543e12);
+  EXPECT_NEAR(expect({"--data.pack"}, "tiled", 15e12, "packed") - plain_ms, extra_ms,
+              0.02 * extra_ms);
+  folder_.Write("model/config.json",
+                absl::StrReplaceAll(ContentsOf(folder_.Path("model/config.json")),
+                                    {{"{", R"({"attention_dropout": 0.1,)"}}));
+  EXPECT_NEAR(expect({}, "tiled", 15e12, "dropout") - plain_ms, extra_ms, 0.02 * extra_ms);
+}
+
+TEST_F(Planner, ItSaysWhatItPricesAndHowFarThatIsChecked) {
+  const Outcome outcome = Run({"--data.pack", "--html=" + folder_.Path("plan.html")});
+  for (const std::string& text : {outcome.out, ContentsOf(folder_.Path("plan.html"))}) {
+    EXPECT_THAT(text, AllOf(HasSubstr("tiled kernel, without tensor cores, at 15 TFLOP/s"),
+                            HasSubstr("These times are unchecked: no prediction for a GPU")));
+  }
+  EXPECT_EQ(*Plan({}).Find("checked")->Find("level")->string(), "unchecked");
+  EXPECT_THAT(Run({"--machine=cpu"}).out, HasSubstr("round figures"));
+  EXPECT_THAT(Run({"--train.device=cpu"}).err, HasSubstr("which train.device rules out"));
+}
+
 TEST_F(Planner, TrafficGoesByMeshAxis) {
   const Json plan = Plan({"--parallel.dp=2", "--parallel.tp=2", "--parallel.pp=2"});
   const Json& axes = *plan.Find("collectives")->Find("all_reduce")->Find("axes");
@@ -163,6 +213,17 @@ TEST_F(Planner, NamesStayTextInThePage) {
                     Not(HasSubstr("<img")), Not(HasSubstr("<script")), Not(HasSubstr("http")),
                     HasSubstr("Candidates"), HasSubstr("model.layers.3.mlp.up_proj.weight"),
                     HasSubstr("<svg")));
+}
+
+TEST_F(Planner, ThePageReplacesOnlyAnEarlierPage) {
+  for (int run = 0; run < 2; ++run)
+    EXPECT_EQ(Run({"--html=" + folder_.Path("plan.html")}).exit_status, 0);
+  for (const std::string& path :
+       {folder_.Path("run.toml"), folder_.Write("index.html", "<!DOCTYPE html>\nMine")}) {
+    const std::string before = ContentsOf(path);
+    EXPECT_THAT(Run({"--html=" + path}).err, HasSubstr("is not a page that weft plan wrote"));
+    EXPECT_EQ(ContentsOf(path), before);
+  }
 }
 
 TEST_F(Planner, ABadMachineIsBadInput) {

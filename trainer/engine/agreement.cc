@@ -24,20 +24,24 @@ absl::StatusOr<int64_t> LeastOverProcesses(Communicator* communicator, int64_t o
 
 // Leaves `options` with kCpu or kCuda, and returns the choice in words.
 absl::StatusOr<std::string> SettleDevice(EngineOptions& options, const Mesh& mesh) {
-  const absl::StatusOr<GpuOffer> gpus =
-      options.device == DeviceKind::kCpu ? absl::NotFoundError("") : FindGpus(options, mesh);
-  if (options.device == DeviceKind::kCuda && !gpus.ok()) {
-    absl::Status refusal = InvalidArgument("device is \"cuda\", but ", gpus.status().message());
+  if (absl::Status refusal = CheckGpusUsable(options, mesh); !refusal.ok()) {
     if (options.communicator != nullptr) options.communicator->Abort(refusal);
     return refusal;
   }
-  WEFT_ASSIGN_OR_RETURN(const int64_t all_have_gpus,
-                        LeastOverProcesses(options.communicator, gpus.ok() ? 1 : 0));
-  options.device = all_have_gpus != 0 ? DeviceKind::kCuda : DeviceKind::kCpu;
-  if (all_have_gpus != 0) return absl::StrCat("cuda (", gpus->name, ")");
-  if (absl::IsNotFound(gpus.status())) return "cpu";
-  return absl::StrCat(
-      "cpu (", gpus.ok() ? "another process has no usable GPU" : gpus.status().message(), ")");
+  const bool on_gpu = UsesGpu(options, mesh);
+  WEFT_ASSIGN_OR_RETURN(const int64_t all_on_gpus,
+                        LeastOverProcesses(options.communicator, on_gpu ? 1 : 0));
+  WEFT_ASSIGN_OR_RETURN(const int64_t all_on_cpus,
+                        LeastOverProcesses(options.communicator, on_gpu ? 0 : 1));
+  if (all_on_gpus == 0 && all_on_cpus == 0) {
+    return InvalidArgument(
+        "some of the processes have a GPU and others have none; to run them all on the CPU, use "
+        "train.device = \"cpu\"");
+  }
+  options.device = on_gpu ? DeviceKind::kCuda : DeviceKind::kCpu;
+  if (!on_gpu) return "cpu";
+  WEFT_ASSIGN_OR_RETURN(const GpuOffer gpu, FindGpus(options, mesh));
+  return absl::StrCat("cuda (", gpu.name, ")");
 }
 
 }  // namespace

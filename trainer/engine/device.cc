@@ -1,7 +1,9 @@
 #include "trainer/engine/device.h"
 
 #include <algorithm>
+#include <string>
 
+#include "autograd/base/status.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu_backend.h"
 #include "trainer/engine/host.h"
@@ -14,6 +16,10 @@ int RanksOnHost(const EngineOptions& options, const Mesh& mesh) {
   return options.communicator != nullptr
              ? options.communicator->local_size()
              : static_cast<int>(std::min<int64_t>(mesh.size(), kMaxLocalRanks));
+}
+
+bool NamesGpuMachine(const EngineOptions& options) {
+  return options.machine && options.machine->gpu;
 }
 
 const Machine* GivenMachine(const EngineOptions& options, const Mesh& mesh) {
@@ -36,8 +42,31 @@ absl::StatusOr<GpuOffer> FindGpus(const EngineOptions& options, const Mesh& mesh
 }
 
 bool UsesGpu(const EngineOptions& options, const Mesh& mesh) {
-  return options.device == DeviceKind::kAuto ? FindGpus(options, mesh).ok()
-                                             : options.device == DeviceKind::kCuda;
+  if (options.device != DeviceKind::kAuto) return options.device == DeviceKind::kCuda;
+  return NamesGpuMachine(options) || !absl::IsNotFound(FindGpus(options, mesh).status());
+}
+
+absl::Status CheckGpusUsable(const EngineOptions& options, const Mesh& mesh,
+                             std::string_view cpu_setting) {
+  if (!UsesGpu(options, mesh)) return absl::OkStatus();
+  const absl::Status found = FindGpus(options, mesh).status();
+  if (found.ok()) return found;
+  if (options.device == DeviceKind::kCuda)
+    return InvalidArgument("device is \"cuda\", but ", found.message());
+  const std::string remedy = absl::StrCat("; to run on the CPU, use ", cpu_setting);
+  if (absl::IsNotFound(found)) {
+    return InvalidArgument("the machine \"", options.machine->name,
+                           "\" has GPUs, but here the GPU is missing: ", found.message(), remedy);
+  }
+  return InvalidArgument(
+      "this host has a GPU, but the run cannot use it: ", found.message(), remedy,
+      NamesGpuMachine(options) ? "" : ", or hide the GPUs with CUDA_VISIBLE_DEVICES=\"\"");
+}
+
+absl::StatusOr<int> CountUsableGpus(std::string_view cpu_setting) {
+  WEFT_ASSIGN_OR_RETURN(const GpuOffer first, FindGpus({}, Mesh()));
+  WEFT_RETURN_IF_ERROR(CheckGpusUsable({}, Mesh({{"all", first.visible_gpus}}), cpu_setting));
+  return first.visible_gpus;
 }
 
 std::shared_ptr<const Backend> BackendOf(const EngineOptions& options, const Mesh& mesh) {
@@ -75,7 +104,9 @@ int64_t MemoryLimit(const EngineOptions& options, const Mesh& mesh) {
 
 int64_t FreeMemory(const EngineOptions& options, const Mesh& mesh) {
   if (!UsesGpu(options, mesh)) return AvailableMemoryBytes() / RanksOnHost(options, mesh);
-  const absl::StatusOr<GpuOffer> gpus = FindGpus(options, mesh);
+  absl::StatusOr<GpuOffer> gpus = FindGpus(options, mesh);
+  // A plan may be for more GPUs than this host has.
+  if (!gpus.ok()) gpus = FindGpus({.communicator = options.communicator}, Mesh());
   return gpus.ok() ? gpus->arena_bytes : FindMachine("h100")->memory_bytes;
 }
 

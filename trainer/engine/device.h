@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "runtime/backend.h"
 #include "trainer/engine/options.h"
@@ -17,8 +19,18 @@ inline constexpr int kMaxLocalRanks = 1024;
 // The GPUs of this process's ranks, or what is missing, as GpuBackend::Survey says it.
 absl::StatusOr<GpuOffer> FindGpus(const EngineOptions& options, const Mesh& mesh);
 
-// With kCuda this holds even if there is no GPU, so that a run can be planned elsewhere.
+// Whether the options or their machine ask for GPUs, or the host has one. They need not be usable,
+// so that a run can be planned elsewhere.
 bool UsesGpu(const EngineOptions& options, const Mesh& mesh);
+
+// Fails if the run would use GPUs and cannot. `cpu_setting` is how the user asks for the CPU.
+absl::Status CheckGpusUsable(const EngineOptions& options, const Mesh& mesh,
+                             std::string_view cpu_setting = R"(train.device = "cpu")");
+
+// How many GPUs one process can use here. Several that cannot work together are an error, and not
+// a count of one.
+absl::StatusOr<int> CountUsableGpus(std::string_view cpu_setting);
+
 // A program that was built without CUDA plans for a GPU with the CPU's kernels.
 std::shared_ptr<const Backend> BackendOf(const EngineOptions& options, const Mesh& mesh);
 bool UsesBFloat16(const EngineOptions& options, const Mesh& mesh);

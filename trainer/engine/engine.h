@@ -93,7 +93,7 @@ class Engine {
   absl::StatusOr<Attachments> Restore(const std::string& path);
   absl::Status Restore(const Checkpoint& checkpoint, const RestoreOptions& options = {});
 
-  // "cuda (NVIDIA H100)" or "cpu". If GPUs were found but passed over, it says why.
+  // "cuda (NVIDIA H100)" or "cpu".
   const std::string& device() const;
   int64_t steps() const;
   int64_t ranks() const;

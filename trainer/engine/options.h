@@ -23,7 +23,7 @@
 namespace weft {
 
 enum class DeviceKind : uint8_t {
-  kAuto,  // GPUs if there is a usable one for each rank, and else the CPU.
+  kAuto,  // The CPU if the host has no GPU. GPUs that the ranks cannot use are an error.
   kCpu,
   kCuda,  // The program must link //runtime/cuda:gpu.
 };
@@ -68,8 +68,8 @@ struct EngineOptions {
   std::vector<std::string> step_outputs;
 
   DeviceKind device = DeviceKind::kAuto;
-  // The passes decide by its costs, so all processes must give the same. Absent, or for the other
-  // kind of device: round figures.
+  // The passes decide by its costs, so all processes must give the same. One with GPUs needs them
+  // here too, unless `device` is kCpu. Absent, or for the other kind of device: round figures.
   std::optional<Machine> machine;
   // For each rank. 0 shares out the cores.
   int threads = 0;

@@ -30,6 +30,7 @@ cc_library(
         "//autograd/ir",
         "//autograd/ops",
         "//runtime/cpu",
+        "//runtime/cuda/choice",
         "//third_party:absl",
         "//trainer/config:spelling",
         "//trainer/config:toml",

@@ -64,6 +64,7 @@ Machine UncalibratedHost(const std::optional<std::string>& gpu_name) {
   Machine machine = ParseMachine(*BuiltInMachineText(gpu_name ? gpu : "cpu")).value();
   machine.memory_bytes = 0;
   if (!gpu_name) machine.cores = ThreadsPerRank(1);
+  if (gpu_name && !gpu_name->empty()) absl::StrAppend(&machine.name, " in place of ", *gpu_name);
   return machine;
 }
 

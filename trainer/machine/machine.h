@@ -48,6 +48,10 @@ struct Machine {
   LinkRates between_hosts;
   LinkRates offload;
 
+  // Of a GPU. These decide which kernel takes attention.
+  double compute_capability = 9;
+  bool cudnn = true;
+
   bool operator==(const Machine&) const = default;
 };
 

@@ -52,12 +52,26 @@ double MachineCosts::Seconds(const Node& node) const {
   if (node.op().view) return 0;
   if (node.op().collective) return CostOf(node).total();
   const OpRates& rates = RatesOf(node.op());
-  const bool narrow = node.num_operands() > 0 && node.operand(0)->dtype() == DType::kBF16;
-  const double arithmetic = Flops(node) * CausalImbalance(node) /
-                            (narrow ? rates.bfloat16_flops_per_s : rates.float32_flops_per_s);
-  const double memory = static_cast<double>(BytesAccessed(node)) / rates.bytes_per_s;
+  const cuda::KernelChoice kernel = KernelOf(node);
+  const double arithmetic = Flops(node) * CausalImbalance(node) / FlopsPerSecond(node, kernel);
+  const double memory = static_cast<double>(BytesAccessed(node)) / rates.bytes_per_s +
+                        (kernel.copied_bytes > 0 ? CopySeconds(kernel.copied_bytes) : 0);
   const double pace = occupancy_.ranks > 1 ? 1 + machine_.jitter : 1;
   return (rates.launch_s + (arithmetic + memory) / devices_) * pace;
+}
+
+cuda::KernelChoice MachineCosts::KernelOf(const Node& node) const {
+  if (!machine_.gpu) return {"cpu"};
+  return cuda::ChooseKernel(node, {static_cast<int>(machine_.compute_capability), machine_.cudnn});
+}
+
+double MachineCosts::FlopsPerSecond(const Node& node, const cuda::KernelChoice& kernel) const {
+  const OpRates& rates = RatesOf(node.op());
+  const bool narrow = node.num_operands() > 0 && node.operand(0)->dtype() == DType::kBF16;
+  if (!narrow) return rates.float32_flops_per_s;
+  if (kernel.why_slow.empty()) return rates.bfloat16_flops_per_s;
+  // The bfloat16 rate is the tensor cores'. Without them a kernel computes in float32.
+  return std::min(rates.float32_flops_per_s, rates.bfloat16_flops_per_s);
 }
 
 double MachineCosts::SendSeconds(int64_t bytes) const {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "autograd/analysis/cost_model.h"
+#include "runtime/cuda/choice/kernel_choice.h"
 #include "trainer/machine/machine.h"
 
 namespace weft {
@@ -43,6 +44,10 @@ class MachineCosts final : public CostModel {
   double OffloadSeconds(int64_t bytes) const override;
   // Only that in which a gather or a reduce-scatter puts its pieces in order.
   int64_t WorkspaceBytes(const Node& node) const override;
+
+  // The kernel that would take a node on this machine, and the rate at which it is priced.
+  cuda::KernelChoice KernelOf(const Node& node) const;
+  double FlopsPerSecond(const Node& node, const cuda::KernelChoice& kernel) const;
 
   // Within a rank's memory.
   double CopySeconds(int64_t bytes) const;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
@@ -29,6 +30,7 @@ struct Setting {
   std::function<bool(const Json&)> set;  // False if the value is not as expected.
   std::function<std::string()> text;
   bool required = false;
+  bool only_for_gpus = false;
 };
 
 // It reads back as the same number.
@@ -88,6 +90,19 @@ std::vector<Setting> SettingsOf(const std::string& section, OpRates& rates, doub
           Rate(section + ".bfloat16_flops_per_s", rates.bfloat16_flops_per_s, high)};
 }
 
+std::vector<Setting> GpuSettingsOf(Machine& machine) {
+  std::vector<Setting> settings = {
+      Number("compute_capability", machine.compute_capability, 8, 99, "8.0 or more, such as 9.0"),
+      {"cudnn", "true or false",
+       [&](const Json& json) {
+         machine.cudnn = json.boolean().value_or(true);
+         return json.boolean().has_value();
+       },
+       [&] { return machine.cudnn ? "true" : "false"; }}};
+  for (Setting& setting : settings) setting.only_for_gpus = true;
+  return settings;
+}
+
 // All but those of single ops.
 std::vector<Setting> SettingsOf(Machine& machine) {
   std::vector<Setting> settings = {
@@ -107,9 +122,10 @@ std::vector<Setting> SettingsOf(Machine& machine) {
       Count("cores", machine.cores, 1),
       Memory(machine.memory_bytes),
       Seconds("step_s", machine.step_s),
-      Share("jitter", machine.jitter),
-      Rate("peak.float32_flops_per_s", machine.peak_float32_flops_per_s),
-      Rate("peak.bfloat16_flops_per_s", machine.peak_bfloat16_flops_per_s)};
+      Share("jitter", machine.jitter)};
+  std::ranges::move(GpuSettingsOf(machine), std::back_inserter(settings));
+  settings.push_back(Rate("peak.float32_flops_per_s", machine.peak_float32_flops_per_s));
+  settings.push_back(Rate("peak.bfloat16_flops_per_s", machine.peak_bfloat16_flops_per_s));
   std::ranges::move(SettingsOf("compute", machine.compute, 1e30), std::back_inserter(settings));
   for (const auto& [section, link] : {std::pair("within_host", &machine.within_host),
                                       {"between_hosts", &machine.between_hosts},
@@ -163,6 +179,10 @@ absl::StatusOr<Machine> ParseMachine(std::string_view text) {
         absl::StrCat("line ", entry.line)));
     given.insert(entry.name);
   }
+  if (machine.gpu && !given.contains("compute_capability") &&
+      absl::StrContainsIgnoreCase(machine.name, "a100")) {
+    machine.compute_capability = 8;
+  }
   std::vector<std::string_view> missing;
   for (const Setting& setting : settings) {
     if (setting.required && !given.contains(setting.name)) missing.push_back(setting.name);
@@ -183,6 +203,7 @@ std::string MachineToText(const Machine& machine) {
   std::string text;
   std::string_view section;
   for (const Setting& setting : settings) {
+    if (setting.only_for_gpus && !machine.gpu) continue;
     const std::string_view name = setting.name;
     const size_t dot = name.rfind('.');
     if (dot != std::string_view::npos && name.substr(0, dot) != section) {

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
 #include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
 #include "trainer/io/testing.h"
@@ -36,7 +37,7 @@ TEST(MachineFile, SaysWhatIsWrong) {
   EXPECT_THAT(H100With("370e9", "nan"), FailsWith("within_host.bytes_per_s"));
   EXPECT_THAT(H100With("1.9e-6", "1.9"), FailsWith("expected seconds from 0 to 1"));
   EXPECT_THAT(H100With(R"("74GiB")", "80"), FailsWith("memory = 80: expected a size"));
-  EXPECT_THAT(H100With("74GiB", "lots"), FailsWith(R"(line 6: memory = "lots": expected a size)"));
+  EXPECT_THAT(H100With("74GiB", "lots"), FailsWith(R"(line 7: memory = "lots": expected a size)"));
   EXPECT_THAT(H100With("ranks_per_host", "rank_per_host"),
               FailsWith("did you mean ranks_per_host?"));
   EXPECT_THAT(H100With("ops.matmul", "ops.matmull"), FailsWith("did you mean matmul?"));
@@ -53,6 +54,45 @@ double SecondsOf(const std::string& text) {
 TEST(MachineCosts, AnOpTakesItsLaunchItsArithmeticAndItsBytes) {
   EXPECT_DOUBLE_EQ(SecondsOf("%a = input : bf16[1000,1000]\n%b = matmul %a, %a"),
                    3e-6 + (2e9 / 794.5e12 + 6e6 / 2.9e12));
+}
+
+TEST(MachineCosts, AProductWithOddRowsPaysForItsPaddingOrLosesItsFastKernel) {
+  const auto seconds = [](int64_t rows) {
+    return SecondsOf(absl::StrCat("%a = input : bf16[", rows, ",1000]\n",
+                                  "%b = input : bf16[1001,1000]\n",
+                                  "%c = matmul %a, %b (transpose_b=true)"));
+  };
+  const double padded_result = 1000 * 1024 * 2;
+  EXPECT_DOUBLE_EQ(seconds(1000),
+                   6e-6 + 2.002e9 / 794.5e12 + (6.004e6 + 2 * padded_result) / 2.9e12);
+  EXPECT_DOUBLE_EQ(seconds(10), 3e-6 + 2.002e7 / 50e12 + 2.04202e6 / 2.9e12);
+}
+
+// The rate at which a machine prices the backward pass of bfloat16 attention with 32 heads.
+double BackwardRate(const Machine& machine, int64_t length, int64_t head_dim) {
+  const auto graph = MustParse(absl::Substitute(R"(
+      %q = input : bf16[1,$0,8,4,$1]
+      %k = input : bf16[1,$0,8,$1]
+      %lse = input : f32[1,$0,8,4]
+      %at = iota (size=$0)
+      %dq, %dk, %dv = attention_grad %q, %k, %k, %q, %lse, %q, %at (scale=1.0))",
+                                                length, head_dim));
+  const Node& node = graph->nodes().back();
+  return Flops(node) / (MachineCosts(machine, {}).Seconds(node) - machine.compute.launch_s);
+}
+
+TEST(MachineCosts, AttentionHasCudnnsRateOnlyWhereCudnnRuns) {
+  const Machine h100 = *FindMachine("h100");
+  EXPECT_DOUBLE_EQ(BackwardRate(h100, 8192, 128), 543e12);
+  EXPECT_DOUBLE_EQ(BackwardRate(h100, 8192, 256), 543e12);
+  EXPECT_DOUBLE_EQ(BackwardRate(h100, 8192, 100), 15e12);
+  EXPECT_DOUBLE_EQ(BackwardRate(h100, 8193, 128), 15e12);
+  EXPECT_DOUBLE_EQ(BackwardRate(*H100With("step_s", "cudnn = false\nstep_s"), 8192, 128), 15e12);
+
+  const Machine a100 = *ParseMachine(
+      absl::StrReplaceAll(*BuiltInMachineText("a100"), {{"compute_capability = 8.0", ""}}));
+  EXPECT_DOUBLE_EQ(BackwardRate(a100, 8192, 128), 135e12);
+  EXPECT_DOUBLE_EQ(BackwardRate(a100, 8192, 256), 4.5e12);
 }
 
 TEST(MachineCosts, ARingIsAsFastAsItsWayOutOfAHost) {

@@ -3,6 +3,7 @@ package(default_visibility = ["//trainer:__subpackages__"])
 cc_library(
     name = "planner",
     srcs = [
+        "basis.cc",
         "memory_kinds.cc",
         "prediction.cc",
         "report.cc",
@@ -10,6 +11,7 @@ cc_library(
         "simulate.cc",
     ],
     hdrs = [
+        "basis.h",
         "memory_kinds.h",
         "prediction.h",
         "report.h",
@@ -23,6 +25,7 @@ cc_library(
         "//autograd/ir",
         "//autograd/passes",
         "//itergraph",
+        "//runtime:backend",
         "//runtime/comm:communicator",
         "//runtime/plan",
         "//sharding/params",

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "autograd/analysis/slices.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
@@ -112,6 +113,8 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
                        .mesh = mesh.ToString(),
                        .machine = prediction.costs.machine().name,
                        .outlook = prediction.outlook,
+                       .attention = AttentionKernelsOf(prediction.main(), prediction.costs),
+                       .evidence = EvidenceFor(prediction.costs.machine()),
                        .offloaded_bytes = largest.memory.offloaded};
   report.tokens_per_s = static_cast<double>(train.batch * train.seq_len) / report.outlook.step_s();
   report.mfu = TrainingFlops(*prediction.job->model.graph, options.training->frozen) /
@@ -133,6 +136,9 @@ Json PlanReport::ToJson() const {
   Json::Object kinds;
   for (size_t kind = 0; kind < peak.size(); ++kind)
     kinds.emplace_back(kMemoryKindNames[kind], peak[kind]);
+  Json::Array kernels;
+  for (const PricedAttention& each : attention) kernels.push_back(each.ToJson());
+  const Json::Object checked = {{"level", evidence.level}, {"summary", evidence.summary}};
   return Json::Object{{"layout", layout},
                       {"machine", machine},
                       {"peak_bytes", outlook.peak_bytes},
@@ -147,6 +153,8 @@ Json PlanReport::ToJson() const {
                       {"bubble", outlook.idle_s / outlook.step_s()},
                       {"tokens_per_s", tokens_per_s},
                       {"mfu", mfu},
+                      {"attention", kernels},
+                      {"checked", checked},
                       {"collectives", TrafficAsJson(*this)}};
 }
 
@@ -163,6 +171,8 @@ std::string PlanReport::ToString() const {
   }
   absl::StrAppendFormat(&text, "  %-24s %12s\n  That is %s tokens/s, at an MFU of %s.\n", "step",
                         Duration(outlook.step_s()), Count(tokens_per_s), Percent(mfu));
+  for (const PricedAttention& each : attention) absl::StrAppend(&text, "  ", each.ToString(), "\n");
+  absl::StrAppend(&text, "  ", absl::StrReplaceAll(evidence.summary, {{". ", ".\n  "}}), "\n");
 
   text += "\nMemory of the largest rank, at its peak\n";
   const auto add_bytes = [&](std::string_view what, int64_t bytes) {

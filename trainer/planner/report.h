@@ -5,9 +5,11 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
+#include "trainer/planner/basis.h"
 #include "trainer/planner/memory_kinds.h"
 #include "trainer/planner/prediction.h"
 
@@ -26,6 +28,8 @@ struct PlanReport {
   Outlook outlook;
   double tokens_per_s = 0;
   double mfu = 0;
+  std::vector<PricedAttention> attention;
+  Evidence evidence;
   // On the largest rank.
   BytesByKind peak = {};
   int64_t state_bytes = 0;

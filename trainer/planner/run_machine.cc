@@ -29,10 +29,7 @@ EngineOptions OptionsHere(const RunConfig& config, Communicator* communicator) {
   return options;
 }
 
-absl::StatusOr<Machine> ThisHost(const EngineOptions& options) {
-  std::optional<std::string> gpu_name;
-  if (UsesGpu(options, *options.mesh))
-    gpu_name = FindGpus({.communicator = options.communicator}, Mesh()).value_or(GpuOffer()).name;
+absl::StatusOr<Machine> CalibratedOrNearest(const std::optional<std::string>& gpu_name) {
   const std::string path = CalibrationPath(gpu_name);
   if (!PathExists(path)) return UncalibratedHost(gpu_name);
   absl::StatusOr<Machine> machine = FindMachine(path);
@@ -43,7 +40,25 @@ absl::StatusOr<Machine> ThisHost(const EngineOptions& options) {
   return machine;
 }
 
+absl::StatusOr<Machine> ThisHost(const EngineOptions& options) {
+  if (!UsesGpu(options, *options.mesh)) return CalibratedOrNearest(std::nullopt);
+  const absl::StatusOr<GpuOffer> gpu = FindGpus({.communicator = options.communicator}, Mesh());
+  WEFT_ASSIGN_OR_RETURN(Machine machine, CalibratedOrNearest(gpu.ok() ? gpu->name : ""));
+  if (gpu.ok()) DescribeKernels(*gpu, machine);
+  return machine;
+}
+
 }  // namespace
+
+void DescribeKernels(const GpuOffer& gpu, Machine& machine) {
+  machine.compute_capability = gpu.compute_capability;
+  machine.cudnn = FindGpuBackend()->LoadOptionalLibraries().ok();
+}
+
+absl::Status CheckGpusOfThisHost(const RunConfig& config) {
+  const EngineOptions options = OptionsHere(config, nullptr);
+  return CheckGpusUsable(options, *options.mesh);
+}
 
 absl::StatusOr<Machine> MachineToPlanFor(const RunConfig& config) {
   if (config.train.machine != "auto") return FindMachine(config.train.machine);
@@ -51,12 +66,16 @@ absl::StatusOr<Machine> MachineToPlanFor(const RunConfig& config) {
 }
 
 absl::StatusOr<Machine> MachineToRunOn(const RunConfig& config, Communicator* communicator) {
-  const EngineOptions options = OptionsHere(config, communicator);
+  EngineOptions options = OptionsHere(config, communicator);
   const auto choose = [&]() -> absl::StatusOr<std::string> {
     std::optional<Machine> machine;
     if (config.train.machine != "auto") {
       WEFT_ASSIGN_OR_RETURN(machine, FindMachine(config.train.machine));
     }
+    options.machine = machine;
+    // The engine would refuse too, but only after a search, or after earlier output was moved.
+    if (options.device == DeviceKind::kAuto)
+      WEFT_RETURN_IF_ERROR(CheckGpusUsable(options, *options.mesh));
     if (!machine || machine->gpu != UsesGpu(options, *options.mesh)) {
       WEFT_ASSIGN_OR_RETURN(machine, ThisHost(options));
       if (communicator != nullptr) machine->ranks_per_host = communicator->local_size();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,12 +17,17 @@ struct Workload {
   std::string config;  // The text of a config.json.
   int64_t batch;
   int64_t seq_len;
+  double attention_dropout = 0;
+  bool packed = false;  // Into rows of uneven lengths.
 };
 
 Workload Gpt2(int64_t vocabulary, int64_t width, int64_t layers, int64_t heads, int64_t batch,
               int64_t seq_len);
 // Two layers, and two query heads to each of two key heads.
 Workload Llama(int64_t vocabulary, int64_t width, int64_t batch, int64_t seq_len);
+
+// For each token of a packed batch, where its row starts. A sequence has about five rows.
+std::vector<int32_t> UnevenRowStarts(int64_t batch, int64_t seq_len);
 
 class Trial {
  public:
@@ -31,11 +37,17 @@ class Trial {
 
   // Always on the same batch.
   absl::StatusOr<StepResult> Step();
+  // Scores only the batch's last sequence, which does not depend on the size of the batch.
+  absl::StatusOr<StepResult> StepOnLastSequence();
   Engine& engine() { return *engine_; }
 
  private:
+  absl::StatusOr<StepResult> StepWith(std::span<const int32_t> targets);
+
   std::unique_ptr<Engine> engine_;
-  std::vector<int32_t> tokens_;  // One more than a batch, which is the last target.
+  int64_t seq_len_ = 0;
+  std::vector<int32_t> tokens_;      // One more than a batch, which is the last target.
+  std::vector<int32_t> row_starts_;  // If rows are packed.
 };
 
 }  // namespace weft::selftest

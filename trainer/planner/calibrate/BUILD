@@ -15,6 +15,7 @@ cc_library(
         "//third_party:absl",
         "//trainer/engine",
         "//trainer/machine",
+        "//trainer/planner",
         "//trainer/selftest:trial",
         "//trainer/train/watch",
     ],

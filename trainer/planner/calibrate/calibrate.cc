@@ -15,6 +15,7 @@
 #include "trainer/engine/device.h"
 #include "trainer/machine/known.h"
 #include "trainer/planner/calibrate/rate_fit.h"
+#include "trainer/planner/run_machine.h"
 #include "trainer/selftest/trial.h"
 #include "trainer/train/watch/flops.h"
 
@@ -47,6 +48,7 @@ constexpr auto kRuns = std::to_array<Sizes>({
     {false, 16000, 896, 64, 1, 192, false},
 });
 constexpr int kRounds = 7;
+constexpr std::array kAttentionOps = {"attention", "attention_grad"};
 // An op gets rates of its own if it takes this share of some run.
 constexpr double kNotableShare = 0.004;
 
@@ -189,10 +191,14 @@ void FitMachine(const std::vector<TimedRun>& runs, double threads, Machine& mach
 }
 
 // All but the rates that the runs will give.
-Calibration Survey(const EngineOptions& options) {
+absl::StatusOr<Calibration> Survey(const EngineOptions& options) {
+  WEFT_RETURN_IF_ERROR(CheckGpusUsable(options, Mesh(), "--device=cpu"));
   Calibration calibration;
-  if (UsesGpu(options, Mesh()))
-    calibration.gpu_name = FindGpus(options, Mesh()).value_or(GpuOffer()).name;
+  GpuOffer gpu;
+  if (UsesGpu(options, Mesh())) {
+    WEFT_ASSIGN_OR_RETURN(gpu, FindGpus(options, Mesh()));
+    calibration.gpu_name = gpu.name;
+  }
   Machine& machine = calibration.machine = UncalibratedHost(calibration.gpu_name);
   machine.name = calibration.gpu_name.value_or(ProcessorName());
   machine.memory_bytes = FreeMemory(options, Mesh());
@@ -200,20 +206,32 @@ Calibration Survey(const EngineOptions& options) {
     machine.peak_float32_flops_per_s = machine.peak_bfloat16_flops_per_s = Rounded(CorePeakFlops());
     return calibration;
   }
-  machine.ranks_per_host = 1;
-  while (FindGpus(options, Mesh({{"all", machine.ranks_per_host + 1}})).ok())
-    ++machine.ranks_per_host;
-  machine.peak_float32_flops_per_s =
-      GpuPeakFlops(machine.name, false).value_or(machine.peak_float32_flops_per_s);
-  machine.peak_bfloat16_flops_per_s =
-      GpuPeakFlops(machine.name, true).value_or(machine.peak_bfloat16_flops_per_s);
+  DescribeKernels(gpu, machine);
+  WEFT_ASSIGN_OR_RETURN(machine.ranks_per_host, CountUsableGpus("--device=cpu"));
   return calibration;
+}
+
+// The bfloat16 rates of attention are cuDNN's. Its float32 rates are those of Weft's own kernels,
+// which dropout selects.
+absl::Status MeasureTiledAttention(bool quick, Machine& machine) {
+  selftest::Workload workload =
+      quick ? selftest::Gpt2(128, 64, 1, 2, 1, 32) : selftest::Gpt2(512, 768, 2, 12, 16, 1024);
+  workload.attention_dropout = 0.1;
+  WEFT_ASSIGN_OR_RETURN(Trial trial, Trial::Create(workload, {.device = DeviceKind::kCuda}));
+  TimedRun run(std::move(trial));
+  for (int round = 0; round < (quick ? 1 : kRounds); ++round) WEFT_RETURN_IF_ERROR(run.TakeTurn());
+  const std::map<std::string, Observation> observations = run.Observations();
+  for (const char* op : kAttentionOps) {
+    const Observation& seen = observations.at(op);
+    machine.ops.at(op).float32_flops_per_s = RateOf(seen.seconds / seen.amounts[1]);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<Calibration> Calibrate(DeviceKind device, bool quick) {
-  Calibration calibration = Survey({.device = device});
+  WEFT_ASSIGN_OR_RETURN(Calibration calibration, Survey({.device = device}));
   Machine& machine = calibration.machine;
   // Two ranks keep all the cores busy, as a job does, and have something to send.
   const int ranks = (machine.gpu ? machine.ranks_per_host : machine.cores) > 1 ? 2 : 1;
@@ -238,7 +256,22 @@ absl::StatusOr<Calibration> Calibrate(DeviceKind device, bool quick) {
   for (int round = 0; round < (quick ? 1 : kRounds); ++round) {
     for (TimedRun& run : runs) WEFT_RETURN_IF_ERROR(run.TakeTurn());
   }
+  const Machine unfitted = machine;
   FitMachine(runs, threads, machine);
+  if (!machine.gpu) return calibration;
+  if (!machine.cudnn) {
+    // The runs timed Weft's own kernels, which say nothing of a cuDNN that is installed later.
+    for (const char* op : kAttentionOps) machine.ops[op] = unfitted.ops.at(op);
+  }
+  runs.clear();
+  WEFT_RETURN_IF_ERROR(MeasureTiledAttention(quick, machine));
+  // For a GPU whose maker's figure is not known, the measured rate of products is the nearest.
+  const double products = machine.ops.at("matmul").bfloat16_flops_per_s;
+  machine.peak_float32_flops_per_s =
+      GpuPeakFlops(machine.name, false).value_or(machine.peak_float32_flops_per_s);
+  machine.peak_bfloat16_flops_per_s =
+      GpuPeakFlops(machine.name, true)
+          .value_or(std::isfinite(products) ? products : machine.peak_bfloat16_flops_per_s);
   return calibration;
 }
 

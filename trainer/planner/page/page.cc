@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "autograd/analysis/slices.h"
@@ -16,6 +17,10 @@ namespace {
 constexpr std::string_view kStyle =
 #include "trainer/planner/page/style.inc"
     ;
+
+constexpr std::string_view kMetadata =
+    R"(<meta charset="utf-8"><meta name="viewport" content="width=device-width">)";
+constexpr std::string_view kTitleStart = "Plan for ";
 
 Html Heading(const char* title, const std::string& remark = "") {
   return Html::Element("h2", {}, title) + (remark.empty() ? "" : Html::Element("p", {}, remark));
@@ -44,6 +49,9 @@ Html Overview(const PlanReport& report) {
                    card(Percent(report.mfu), "MFU") +
                    card(BytesToString(outlook.peak_bytes),
                         "of " + BytesToString(outlook.limit_bytes) + " a rank", !outlook.fits()));
+  overview += Html::Element("p", {}, std::string(report.evidence.summary));
+  for (const PricedAttention& each : report.attention)
+    overview += Html::Element("p", {}, each.ToString());
   if (!outlook.fits()) overview += Html::Element("p", {{"class", "bad"}}, report.refusal);
   return overview + StepBar(outlook, outlook.step_s()) + PartsLegend(&outlook);
 }
@@ -103,10 +111,15 @@ Html Parameters(const Graph& step) {
 
 }  // namespace
 
+bool IsPlanPage(std::string_view start) {
+  return start.starts_with("<!DOCTYPE html>\n") &&
+         absl::StrContains(start, absl::StrCat(kMetadata, "<title>", kTitleStart));
+}
+
 absl::StatusOr<std::string> PlanPage(const Prediction& prediction, const PlanReport& report,
                                      const Search* search, std::string_view name) {
   const RunConfig& config = prediction.config;
-  const std::string title = absl::StrCat("Plan for ", name);
+  const std::string title = absl::StrCat(kTitleStart, name);
   WEFT_ASSIGN_OR_RETURN(const Html memory, MemoryCharts(prediction));
   const Html body =
       Html::Element("h1", {}, title) +
@@ -123,11 +136,8 @@ absl::StatusOr<std::string> PlanPage(const Prediction& prediction, const PlanRep
           "transfers below. Point at a bar for more.") +
       TimelineChart(prediction) + Peak(report) + memory + Traffic(report) +
       Parameters(*prediction.programs.step);
-  const Html head =
-      Html::Trusted(
-          R"(<meta charset="utf-8"><meta name="viewport" content="width=device-width">)") +
-      Html::Element("title", {}, title) +
-      Html::Element("style", {}, Html::Trusted(std::string(kStyle)));
+  const Html head = Html::Trusted(std::string(kMetadata)) + Html::Element("title", {}, title) +
+                    Html::Element("style", {}, Html::Trusted(std::string(kStyle)));
   const Html page = Html::Element(
       "html", {{"lang", "en"}}, Html::Element("head", {}, head) + Html::Element("body", {}, body));
   return absl::StrCat("<!DOCTYPE html>\n", page.markup(), "\n");

@@ -10,6 +10,9 @@
 
 namespace weft {
 
+// Whether a file that starts with this is a page from `PlanPage`. 256 bytes are enough to tell.
+bool IsPlanPage(std::string_view start);
+
 // `search` is null unless the layout came from one.
 absl::StatusOr<std::string> PlanPage(const Prediction& prediction, const PlanReport& report,
                                      const Search* search, std::string_view name);

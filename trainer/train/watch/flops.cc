@@ -86,6 +86,7 @@ double CorePeakFlops() {
 }
 
 std::optional<double> GpuPeakFlops(std::string_view name, bool bfloat16) {
+  if (absl::StrContains(name, " MIG ")) return std::nullopt;  // It is only a part of that GPU.
   for (const GpuPeak& gpu : kGpuPeaks) {
     if (absl::StrContains(name, gpu.name))
       return 1e12 * (bfloat16 ? gpu.bfloat16_teraflops : gpu.float32_teraflops);
