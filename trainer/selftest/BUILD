@@ -16,22 +16,32 @@ cc_library(
 cc_library(
     name = "selftest",
     srcs = [
+        "comparison.cc",
+        "comparison.h",
         "parts.h",
+        "real_size_checks.cc",
         "reference_checks.cc",
+        "section.cc",
+        "section.h",
         "selftest.cc",
         "speed.cc",
         "training_checks.cc",
+        "worker.cc",
+        "worker.h",
     ],
     hdrs = ["selftest.h"],
     deps = [
         ":trial",
         "//autograd/base",
+        "//autograd/ops",
         "//autograd/testing:op_graphs",
         "//autograd/text",
         "//runtime:backend",
         "//runtime:testing",
+        "//runtime/cuda/choice",
         "//third_party:absl",
         "//trainer/engine",
+        "//trainer/io:json",
     ],
 )
 
@@ -48,6 +58,7 @@ sh_test(
     data = [
         "//examples:quickstart",
         "//trainer:dist",
+        "//trainer:dist_slim",
     ],
     tags = [
         "block-network",  # mpirun listens on every interface that it can see.

@@ -1,48 +1,58 @@
-// The parts of the self-test, and what they share.
+// The sections of the self-test, and what they share.
 #pragma once
 
-#include <cstdint>
+#include <functional>
 #include <memory>
-#include <ostream>
 #include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "runtime/backend.h"
-#include "trainer/engine/options.h"
+#include "trainer/engine/device.h"
+#include "trainer/io/json.h"
 
 namespace weft::selftest {
 
 // The devices under test.
 struct Rig {
   bool on_gpu() const { return device == DeviceKind::kCuda; }
+  std::shared_ptr<const Backend> BackendFor(int sharing_ranks) const {
+    return BackendOf({.device = device}, Mesh({{"dp", sharing_ranks}}));
+  }
 
   DeviceKind device;
-  int ranks;                              // The GPUs, or two threads.
-  std::shared_ptr<const Backend> whole;   // For one rank alone.
-  std::shared_ptr<const Backend> shared;  // For each of `ranks`.
+  int ranks;  // The GPUs, or two threads.
   bool quick;
 };
 
-class Report {
- public:
-  explicit Report(std::ostream& out) : out_(out) {}
-
-  // The name is shown first, so that a crash or a hang has one. `check` returns what it saw.
-  void Check(std::string_view name, absl::FunctionRef<absl::StatusOr<std::string>()> check);
-  void Skip(std::string_view name, std::string_view reason);
-  int failures() const { return failures_; }
-
- private:
-  std::ostream& out_;
-  int failures_ = 0;
+// What a case saw, in words and for --json.
+struct Finding {
+  std::string text;
+  Json::Object figures;
 };
 
-void CheckKernels(const Rig& rig, Report& report);
-void CheckCollectives(const Rig& rig, Report& report);
-void CheckTraining(const Rig& rig, Report& report);
-void MeasureSpeed(const Rig& rig, Report& report);
+struct Case {
+  std::string name;  // May be empty if it is its check's only one.
+  // Runs in a child process. Only this may use a device or start threads.
+  std::function<absl::StatusOr<Finding>()> run;
+};
+
+// One line of the report.
+struct Check {
+  std::string name;
+  std::vector<Case> cases;
+  std::string why_skipped;  // If there are no cases.
+};
+
+inline Check SingleCheck(std::string name, std::function<absl::StatusOr<Finding>()> run) {
+  return {std::move(name), {{"", std::move(run)}}};
+}
+
+std::vector<Check> KernelChecks(const Rig& rig);
+std::vector<Check> RealSizeChecks(const Rig& rig);
+std::vector<Check> CollectiveChecks(const Rig& rig);
+std::vector<Check> TrainingChecks(const Rig& rig);
+std::vector<Check> SpeedChecks(const Rig& rig);
 
 }  // namespace weft::selftest

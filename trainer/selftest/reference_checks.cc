@@ -1,7 +1,7 @@
 // Kernels and collectives against the float64 interpreter.
 #include <array>
+#include <memory>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "autograd/base/status.h"
 #include "autograd/testing/op_graphs.h"
@@ -24,7 +24,7 @@ const std::vector<OpCase>& LargerCases() {
         %bias = input : f32[264]
         %plain = matmul %a, %b
         %biased = matmul_add %a, %b, %bias
-        %padded = matmul %a, %odd)"},
+        %unaligned = matmul %a, %odd)"},
       {"large_rows", R"(
         %x = input : f32[70,2056]
         %row = input : f32[2056]
@@ -36,27 +36,31 @@ const std::vector<OpCase>& LargerCases() {
   return kCases;
 }
 
-absl::StatusOr<std::string> CheckCases(const Backend& backend, DType dtype) {
-  const KernelFilter has_kernel = [&](const Node& node) { return backend.HasKernel(node); };
+std::vector<Case> KernelCases(const Rig& rig, DType dtype) {
+  const std::shared_ptr<const Backend> backend = rig.BackendFor(1);
+  const KernelFilter has_kernel = [&](const Node& node) { return backend->HasKernel(node); };
   const bool wide = dtype == DType::kF32;
-  int checked = 0;
-  std::vector<std::string> failures;
-  for (const std::vector<OpCase>* cases : {&OpCases(), &LargerCases()}) {
-    for (const OpCase& op_case : *cases) {
-      const auto graph =
+  std::vector<Case> cases;
+  for (const std::vector<OpCase>* op_cases : {&OpCases(), &LargerCases()}) {
+    for (const OpCase& op_case : *op_cases) {
+      const std::shared_ptr<Graph> graph =
           wide ? Float32Graph(op_case, has_kernel) : BFloat16Graph(op_case, has_kernel);
       if (graph == nullptr) continue;
       if (wide) KeepAllResults(*graph);
-      const absl::Status status =
-          CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), backend,
-                                  wide ? kFloat32Tolerance : kBFloat16CaseTolerance);
-      if (!status.ok())
-        failures.push_back(absl::StrCat("\n  ", op_case.name, ": ", status.message()));
-      ++checked;
+      cases.emplace_back(op_case.name, [=]() -> absl::StatusOr<Finding> {
+        WEFT_RETURN_IF_ERROR(
+            CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), *backend,
+                                    wide ? kFloat32Tolerance : kBFloat16CaseTolerance));
+        return Finding();
+      });
     }
   }
-  if (!failures.empty()) return absl::InternalError(absl::StrJoin(failures, ""));
-  return absl::StrCat(checked, " cases");
+  return cases;
+}
+
+absl::StatusOr<Finding> LoadCudnn() {
+  WEFT_RETURN_IF_ERROR(FindGpuBackend()->LoadOptionalLibraries());
+  return Finding{"found"};
 }
 
 struct Collective {
@@ -95,30 +99,34 @@ std::string GraphOf(const Collective& collective, int ranks, std::string_view sh
                                    shape, collective.from, collective.op, collective.to);
 }
 
-absl::StatusOr<std::string> CheckCollective(const Collective& collective, const Rig& rig) {
+absl::StatusOr<Finding> CheckCollective(const Collective& collective, const Rig& rig) {
   for (const std::string_view shape : {"48,24", "37,11", "1,3"}) {
     WEFT_ASSIGN_OR_RETURN(const auto graph, ParseGraph(GraphOf(collective, rig.ranks, shape)));
-    WEFT_RETURN_IF_ERROR(
-        WithContext(CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), *rig.shared),
-                    absl::StrCat("[", shape, "]")));
+    WEFT_RETURN_IF_ERROR(WithContext(
+        CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), *rig.BackendFor(rig.ranks)),
+        absl::StrCat("[", shape, "]")));
   }
-  return absl::StrCat(rig.ranks, " ranks; even, uneven and empty shards");
+  return Finding{absl::StrCat(rig.ranks, " ranks; even, uneven and empty shards")};
 }
 
 }  // namespace
 
-void CheckKernels(const Rig& rig, Report& report) {
-  report.Check("kernels in float32", [&] { return CheckCases(*rig.whole, DType::kF32); });
-  report.Check("kernels in bfloat16", [&] { return CheckCases(*rig.whole, DType::kBF16); });
+std::vector<Check> KernelChecks(const Rig& rig) {
+  std::vector<Check> checks = {{"kernels in float32", KernelCases(rig, DType::kF32)},
+                               {"kernels in bfloat16", KernelCases(rig, DType::kBF16)}};
+  if (rig.on_gpu()) checks.insert(checks.begin(), SingleCheck("cuDNN", LoadCudnn));
+  return checks;
 }
 
-void CheckCollectives(const Rig& rig, Report& report) {
-  if (rig.ranks == 1) {
-    report.Skip("collectives", "they need two GPUs");
-    return;
+std::vector<Check> CollectiveChecks(const Rig& rig) {
+  if (rig.ranks == 1) return {{.name = "collectives", .why_skipped = "they need two GPUs"}};
+  std::vector<Check> checks;
+  checks.reserve(kCollectives.size());
+  for (const Collective& collective : kCollectives) {
+    checks.push_back(
+        SingleCheck(std::string(collective.op), [=] { return CheckCollective(collective, rig); }));
   }
-  for (const Collective& collective : kCollectives)
-    report.Check(collective.op, [&] { return CheckCollective(collective, rig); });
+  return checks;
 }
 
 }  // namespace weft::selftest

@@ -1,68 +1,104 @@
 #include "trainer/selftest/selftest.h"
 
-#include "absl/strings/str_format.h"
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "trainer/engine/device.h"
 #include "trainer/selftest/parts.h"
+#include "trainer/selftest/section.h"
+#include "trainer/selftest/worker.h"
 
 namespace weft {
-namespace selftest {
-
-void Report::Check(std::string_view name, absl::FunctionRef<absl::StatusOr<std::string>()> check) {
-  out_ << absl::StrFormat("%-46s", name) << std::flush;
-  const absl::StatusOr<std::string> seen = check();
-  failures_ += seen.ok() ? 0 : 1;
-  out_ << (seen.ok() ? "ok      " + *seen : absl::StrCat("FAILED  ", seen.status().message()))
-       << '\n'
-       << std::flush;
-}
-
-void Report::Skip(std::string_view name, std::string_view reason) {
-  out_ << absl::StrFormat("%-46sskipped %s\n", name, reason);
-}
-
-}  // namespace selftest
 namespace {
+
+using selftest::Check;
+using selftest::Rig;
 
 constexpr int kMostRanks = 8;
 
-Mesh Row(int ranks) { return Mesh({{"dp", ranks}}); }
+struct Section {
+  std::string_view name;
+  std::vector<Check> (*checks)(const Rig&);
+};
 
-absl::StatusOr<selftest::Rig> FindRig(const SelfTestOptions& wanted, std::ostream& out) {
-  EngineOptions options = {.device = wanted.device};
-  const absl::StatusOr<GpuOffer> gpu = FindGpus(options, Row(1));
-  if (wanted.device == DeviceKind::kCuda && !gpu.ok())
+constexpr std::array kSections = {
+    Section{"kernels", selftest::KernelChecks}, Section{"real_sizes", selftest::RealSizeChecks},
+    Section{"collectives", selftest::CollectiveChecks},
+    Section{"training", selftest::TrainingChecks}, Section{"speed", selftest::SpeedChecks}};
+
+// The start of the JSON report.
+absl::StatusOr<Json> SurveyDevices(DeviceKind wanted) {
+  const EngineOptions options = {.device = wanted};
+  const absl::StatusOr<GpuOffer> gpu =
+      wanted == DeviceKind::kCpu ? absl::NotFoundError("--device=cpu") : FindGpus(options, Mesh());
+  if (wanted == DeviceKind::kCuda && !gpu.ok())
     return InvalidArgument("--device is cuda, but ", gpu.status().message());
-  options.device = UsesGpu(options, Row(1)) ? DeviceKind::kCuda : DeviceKind::kCpu;
-  int ranks = 2;
-  if (options.device == DeviceKind::kCuda) {
-    absl::Status more;
-    for (ranks = 1; ranks < kMostRanks; ++ranks) {
-      more = FindGpus(options, Row(ranks + 1)).status();
-      if (!more.ok()) break;
-    }
-    out << "device: " << ranks << " x " << gpu->name;
-    if (ranks == 1) out << " (" << more.message() << ')';
-  } else {
-    out << "device: cpu, " << ThreadsOf(options, Row(1)) << " threads";
-    if (!gpu.ok()) out << " (" << gpu.status().message() << ')';
+  WEFT_RETURN_IF_ERROR(CheckGpusUsable(options, Mesh(), "--device=cpu"));
+  if (!gpu.ok()) {
+    return Json::Object{{"device", "cpu"},
+                        {"ranks", 2},
+                        {"description", absl::StrCat("cpu, ", ThreadsOf(options, Mesh()),
+                                                     " threads (", gpu.status().message(), ")")}};
   }
-  out << '\n';
-  return selftest::Rig{options.device, ranks, BackendOf(options, Row(1)),
-                       BackendOf(options, Row(ranks)), wanted.quick};
+  WEFT_ASSIGN_OR_RETURN(const int gpus, CountUsableGpus("--device=cpu"));
+  const int ranks = std::min(gpus, kMostRanks);
+  return Json::Object{
+      {"device", "cuda"}, {"ranks", ranks}, {"description", absl::StrCat(ranks, " x ", gpu->name)}};
+}
+
+std::vector<Check> SelectedChecks(const Section& section, const Rig& rig, std::string_view only) {
+  if (std::ranges::count(kSections, only, &Section::name) > 0)
+    return only == section.name ? section.checks(rig) : std::vector<Check>();
+  std::vector<Check> checks = section.checks(rig);
+  std::erase_if(checks,
+                [&](const Check& check) { return !absl::StrContainsIgnoreCase(check.name, only); });
+  return checks;
+}
+
+absl::Status NothingIsNamed(std::string_view only) {
+  const auto name = [](std::string* out, const Section& section) { out->append(section.name); };
+  return InvalidArgument("--only=", only, ": expected one of ",
+                         absl::StrJoin(kSections, ", ", name), ", or part of a check's name");
 }
 
 }  // namespace
 
-absl::Status SelfTest(const SelfTestOptions& options, std::ostream& out) {
-  WEFT_ASSIGN_OR_RETURN(const selftest::Rig rig, FindRig(options, out));
-  selftest::Report report(out);
-  selftest::CheckKernels(rig, report);
-  selftest::CheckCollectives(rig, report);
-  selftest::CheckTraining(rig, report);
-  selftest::MeasureSpeed(rig, report);
-  if (report.failures() > 0)
-    return absl::InternalError(absl::StrCat(report.failures(), " of the checks failed"));
+absl::Status SelfTest(const SelfTestOptions& options, std::ostream& out, std::ostream* json) {
+  // CUDA does not survive a fork, so even this first use of it is in a child.
+  selftest::Worker::Task survey = [&] { return SurveyDevices(options.device); };
+  absl::StatusOr<Json> report =
+      selftest::Worker({std::move(survey)}, options.case_time_limit).Run(0);
+  if (absl::IsInvalidArgument(report.status())) return report.status();
+  WEFT_RETURN_IF_ERROR(WithContext(report.status(), "looking for devices"));
+  out << "device: " << *report->Find("description")->string() << '\n';
+  const Rig rig = {
+      *report->Find("device")->string() == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu,
+      static_cast<int>(*report->Find("ranks")->integer()), options.quick};
+
+  Json::Array results;
+  for (const Section& section : kSections) {
+    std::ranges::move(selftest::RunSection(section.name, SelectedChecks(section, rig, options.only),
+                                           options.case_time_limit, out),
+                      std::back_inserter(results));
+  }
+  if (results.empty()) return NothingIsNamed(options.only);
+  const auto count = [&](std::string_view status) {
+    return std::ranges::count_if(
+        results, [&](const Json& result) { return *result.Find("status")->string() == status; });
+  };
+  report->Set("passed", count("failed") == 0 && count("ok") > 0);
+  report->Set("checks", results);
+  if (json != nullptr) *json << report->Dump(2) << '\n';
+  if (count("failed") > 0)
+    return absl::InternalError(absl::StrCat(count("failed"), " of the checks failed"));
+  if (count("ok") == 0) return InvalidArgument("--only=", options.only, ": nothing could be run");
   out << "the self-test passed\n";
   return absl::OkStatus();
 }

@@ -1,19 +1,15 @@
 // Short runs on the devices, against one rank on the CPU in float32.
-#include <algorithm>
-#include <cmath>
+#include <memory>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "autograd/base/status.h"
+#include "trainer/selftest/comparison.h"
 #include "trainer/selftest/parts.h"
 #include "trainer/selftest/trial.h"
 
 namespace weft::selftest {
 namespace {
-
-// Relative, for each loss and gradient norm.
-constexpr double kFloat32Tolerance = 1e-4;
-constexpr double kBFloat16Tolerance = 0.02;
 
 struct Variant {
   std::string name;
@@ -39,59 +35,59 @@ std::vector<Variant> VariantsFor(const Rig& rig) {
   return variants;
 }
 
-// Each step's loss and gradient norm.
-absl::StatusOr<std::vector<double>> Figures(const Workload& workload, Variant variant,
-                                            DeviceKind device, int steps) {
+using Steps = std::vector<StepResult>;
+
+absl::StatusOr<Steps> Train(const Workload& workload, Variant variant, DeviceKind device,
+                            int count) {
   variant.options.device = device;
   WEFT_ASSIGN_OR_RETURN(Trial trial,
                         Trial::Create(workload, variant.options, variant.layout, variant.pp));
-  std::vector<double> figures;
-  for (int step = 0; step < steps; ++step) {
-    WEFT_ASSIGN_OR_RETURN(const StepResult result, trial.Step());
-    figures.insert(figures.end(), {result.loss, result.grad_norm});
+  Steps steps(count);
+  for (StepResult& step : steps) {
+    WEFT_ASSIGN_OR_RETURN(step, trial.Step());
   }
-  return figures;
+  return steps;
 }
 
-absl::StatusOr<std::string> Compare(const std::vector<double>& expected,
-                                    const std::vector<double>& actual, double tolerance) {
-  double largest = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double error = std::abs(actual[i] / expected[i] - 1);
-    if (std::isnan(error) || error > tolerance) {
-      return absl::InternalError(absl::StrCat(
-          "at step ", i / 2 + 1, i % 2 == 0 ? " the loss is " : " the gradient norm is ", actual[i],
-          ", not ", expected[i]));
-    }
-    largest = std::max(largest, error);
+void AddChecks(const Rig& rig, std::string_view model, const Workload& workload,
+               const std::vector<Variant>& variants, std::vector<Check>& checks) {
+  const int count = rig.quick ? 2 : 5;
+  // The first variant that runs in a child process fills this for the others.
+  const auto expected = std::make_shared<Steps>();
+  for (const Variant& variant : variants) {
+    const auto run = [=]() -> absl::StatusOr<Finding> {
+      if (expected->empty()) {
+        WEFT_ASSIGN_OR_RETURN(*expected, Train(workload, {}, DeviceKind::kCpu, count));
+      }
+      WEFT_ASSIGN_OR_RETURN(const Steps actual, Train(workload, variant, rig.device, count));
+      WEFT_ASSIGN_OR_RETURN(
+          const double error,
+          CompareSteps(*expected, actual, variant.options.precision == Precision::kBFloat16));
+      return Finding{absl::StrFormat("within %.0e of one CPU rank", error), {{"error", error}}};
+    };
+    checks.push_back(SingleCheck(absl::StrCat("training ", model, " in ", variant.name), run));
   }
-  return absl::StrFormat("within %.0e of one CPU rank", largest);
 }
 
 }  // namespace
 
-void CheckTraining(const Rig& rig, Report& report) {
+std::vector<Check> TrainingChecks(const Rig& rig) {
   // Heads of 64 lanes and more than one of cuDNN's tiles, as in a real run.
   const int64_t width = rig.quick ? 32 : 256;
   const int64_t seq_len = rig.quick ? 8 : 256;
   const int64_t vocabulary = rig.quick ? 51 : 1001;
-  const int steps = rig.quick ? 2 : 5;
-  for (const auto& [model, workload] :
-       {std::pair("GPT-2", Gpt2(vocabulary, width, 2, 4, 4, seq_len)),
-        std::pair("Llama", Llama(vocabulary, width, 4, seq_len))}) {
-    const auto expected = Figures(workload, {}, DeviceKind::kCpu, steps);
-    for (const Variant& variant : VariantsFor(rig)) {
-      report.Check(
-          absl::StrCat("training ", model, " in ", variant.name),
-          [&]() -> absl::StatusOr<std::string> {
-            WEFT_RETURN_IF_ERROR(expected.status());
-            WEFT_ASSIGN_OR_RETURN(const auto actual, Figures(workload, variant, rig.device, steps));
-            return Compare(*expected, actual,
-                           variant.options.precision == Precision::kFloat32 ? kFloat32Tolerance
-                                                                            : kBFloat16Tolerance);
-          });
-    }
-  }
+  Workload gpt2 = Gpt2(vocabulary, width, 2, 4, 4, seq_len);
+  Workload llama = Llama(vocabulary, width, 4, seq_len);
+  std::vector<Check> checks;
+  AddChecks(rig, "GPT-2", gpt2, VariantsFor(rig), checks);
+  AddChecks(rig, "Llama", llama, VariantsFor(rig), checks);
+
+  gpt2.attention_dropout = 0.1;
+  llama.packed = true;
+  const EngineOptions narrow = {.precision = Precision::kBFloat16};
+  AddChecks(rig, "GPT-2", gpt2, {{"bfloat16, with dropout", narrow}}, checks);
+  AddChecks(rig, "Llama", llama, {{"bfloat16, packed", narrow}}, checks);
+  return checks;
 }
 
 }  // namespace weft::selftest
