@@ -1,9 +1,9 @@
 #!/bin/bash
-# usage: make_dist.sh ARCHIVE PREFIX MPIRUN_SCRIPT BINARY BENCHMARK_FILE...
-# Packs the binary with the libraries that it takes from the toolchain at PREFIX, and Open MPI.
+# usage: make_dist.sh ARCHIVE PREFIX with-mpi|without-mpi MPIRUN_SCRIPT BINARY BENCHMARK_FILE...
+# Packs the binary with the libraries that it takes from the toolchain at PREFIX.
 set -euo pipefail
-archive=$1 prefix=$2 mpirun=$3 binary=$4
-shift 4
+archive=$1 prefix=$2 mpi=$3 mpirun=$4 binary=$5
+shift 5
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
@@ -17,22 +17,27 @@ copy_libraries() {
   done
 }
 
-mkdir -p "$top"/{bin,lib,benchmarks} "$top"/mpi/{bin,etc,lib,libexec,share}
+mkdir -p "$top"/{bin,lib,benchmarks} "$top/mpi/bin"
 cp -L "$binary" "$top/bin/weft"
 cp -L "$@" "$top/benchmarks"
 copy_libraries "$top/lib" "$binary"
+cp -L "$mpirun" "$top/mpi/bin/mpirun"
+stripped=("$top"/{bin,lib})
 
 # Open MPI lies apart, so that under a cluster's launcher the binary still loads the cluster's.
-cp -L "$mpirun" "$top/mpi/bin/mpirun"
-cp -L "$prefix/bin/mpirun" "$top/mpi/libexec"
-cp -L "$prefix/bin/prterun" "$top/mpi/bin"
-cp -L "$prefix/lib/libmpi.so.40" "$top/mpi/lib"
-cp -L "$prefix"/etc/{openmpi-mca-params.conf,prte-default-hostfile} "$top/mpi/etc"
-cp -rL "$prefix"/share/{openmpi,pmix,prte} "$top/mpi/share"
-copy_libraries "$top/mpi/lib" "$prefix"/{bin/mpirun,bin/prterun,lib/libmpi.so.40}
+if [[ $mpi == with-mpi ]]; then
+  mkdir "$top"/mpi/{etc,lib,libexec,share}
+  cp -L "$prefix/bin/mpirun" "$top/mpi/libexec"
+  cp -L "$prefix/bin/prterun" "$top/mpi/bin"
+  cp -L "$prefix/lib/libmpi.so.40" "$top/mpi/lib"
+  cp -L "$prefix"/etc/{openmpi-mca-params.conf,prte-default-hostfile} "$top/mpi/etc"
+  cp -rL "$prefix"/share/{openmpi,pmix,prte} "$top/mpi/share"
+  copy_libraries "$top/mpi/lib" "$prefix"/{bin/mpirun,bin/prterun,lib/libmpi.so.40}
+  stripped+=("$top"/mpi/{lib,libexec})
+fi
 
 # The licences of every package that has a library in the archive.
-libraries=$(find "$top"/{lib,mpi/lib} -type f -printf '"lib/%f"\n')
+libraries=$(find "$top" -type f -path "$top*/lib/*" -printf '"lib/%f"\n')
 grep -lF "$libraries" "$prefix"/conda-meta/*.json |
   while read -r record; do
     package=$(sed -n 's/^ *"extracted_package_dir": "\(.*\)",$/\1/p' "$record")
@@ -43,6 +48,5 @@ grep -lF "$libraries" "$prefix"/conda-meta/*.json |
   done
 
 chmod -R u+w "$stage"
-find "$top"/{bin,lib} "$top"/mpi/{lib,libexec} -type f \
-  -exec "$prefix/bin/x86_64-conda-linux-gnu-strip" --strip-debug {} +
+find "${stripped[@]}" -type f -exec "$prefix/bin/x86_64-conda-linux-gnu-strip" --strip-debug {} +
 tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -C "$stage" -c weft | gzip -n >"$archive"

@@ -30,21 +30,27 @@ cc_binary(
     ],
 )
 
-# A relocatable archive: see docs/clusters.md.
-genrule(
-    name = "dist",
-    srcs = [
-        ":weft",
-        "//benchmarks:gpu_peer",
-    ],
-    outs = ["weft.tar.gz"],
-    cmd = "$(location //tools:make_dist.sh) $@ $(WEFT_PREFIX) $(location //tools:dist_mpirun.sh) $(SRCS)",
-    toolchains = ["//third_party/conda:prefix"],
-    tools = [
-        "//tools:dist_mpirun.sh",
-        "//tools:make_dist.sh",
-    ],
-)
+# Relocatable archives, with Open MPI and without: see docs/clusters.md.
+[
+    genrule(
+        name = name,
+        srcs = [
+            ":weft",
+            "//benchmarks:gpu_peer",
+        ],
+        outs = [archive],
+        cmd = "$(location //tools:make_dist.sh) $@ $(WEFT_PREFIX) %s $(location %s) $(SRCS)" % (mpi, mpirun),
+        toolchains = ["//third_party/conda:prefix"],
+        tools = [
+            mpirun,
+            "//tools:make_dist.sh",
+        ],
+    )
+    for name, archive, mpi, mpirun in [
+        ("dist", "weft.tar.gz", "with-mpi", "//tools:dist_mpirun.sh"),
+        ("dist_slim", "weft-slim.tar.gz", "without-mpi", "//tools:dist_without_mpi.sh"),
+    ]
+]
 
 sh_binary(
     name = "quickstart",

@@ -1,7 +1,7 @@
 #!/bin/bash
 # usage: dist_test.sh TOOLCHAIN
-# The archive is small, and wherever it is unpacked it trains, with threads and with processes, on
-# nothing of the host's but glibc.
+# Wherever an archive is unpacked it trains, on nothing of the host's but glibc: the full one with
+# threads and with processes, and the slim one, which is small, with threads.
 set -euo pipefail
 if [[ $# == 1 ]]; then
   if unshare --map-root-user --mount true; then
@@ -11,7 +11,7 @@ if [[ $# == 1 ]]; then
   echo "without user namespaces the toolchain cannot be hidden, so this proves less"
 fi
 
-(($(stat -L -c %s trainer/weft.tar.gz) < 50 << 20))
+(($(stat -L -c %s trainer/weft-slim.tar.gz) < 45 << 20))
 home="$TEST_TMPDIR/some place"
 mkdir "$home"
 tar -xzf trainer/weft.tar.gz -C "$home"
@@ -38,3 +38,13 @@ train=("$weft" train examples/quickstart/run.toml --data.train="$PWD/trainer/sel
 for run in processes launched; do
   cmp "$home"/{threads,"$run"}/model/model.safetensors
 done
+
+rm -r "$home/weft"
+tar -xzf trainer/weft-slim.tar.gz -C "$home"
+[[ -x $home/weft/benchmarks/gpu_report.sh && -z $(find "$home/weft" -name 'libmpi*') ]]
+"${train[@]}" --output.dir="$home/slim"
+cmp "$home"/{threads,slim}/model/model.safetensors
+status=0
+"${train[@]}" --output.dir="$home/refused" --parallel.processes=true 2>"$home/out" || status=$?
+[[ $status == 2 ]]
+grep 'parallel.processes needs Open MPI' "$home/out"
