@@ -48,8 +48,8 @@ cc_library(
     srcs = [
         "draw_svg.cc",
         "draw_text.cc",
-        "timeline.cc",
-        "timeline.h",
+        "drawing_hints.cc",
+        "drawing_hints.h",
     ],
     hdrs = ["draw.h"],
     visibility = ["//visibility:public"],

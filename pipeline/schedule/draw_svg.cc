@@ -6,7 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "pipeline/schedule/draw.h"
-#include "pipeline/schedule/timeline.h"
+#include "pipeline/schedule/drawing_hints.h"
 
 namespace weft {
 namespace {
@@ -42,11 +42,11 @@ class SvgPainter {
  public:
   explicit SvgPainter(const Simulation& simulation)
       : simulation_(simulation),
-        timeline_(simulation),
+        hints_(simulation),
         duration_(simulation.makespan > 0 ? simulation.makespan : 1),
-        number_width_((timeline_.microbatch_digits + 1) * kLetterWidth),
-        plot_width_(timeline_.shortest > 0
-                        ? std::clamp(std::ceil(duration_ / timeline_.shortest * number_width_) + 1,
+        number_width_((hints_.microbatch_digits + 1) * kLetterWidth),
+        plot_width_(hints_.shortest > 0
+                        ? std::clamp(std::ceil(duration_ / hints_.shortest * number_width_) + 1,
                                      kNarrowestPlot, kWidestPlot)
                         : kNarrowestPlot),
         plot_bottom_(kTop + kRowPitch * simulation.rows.size()) {}
@@ -97,7 +97,7 @@ class SvgPainter {
       const double width = X(end) - X(start);
       const double seam = std::min(1.0, width / 8);
       Box(X(start), y, width - seam, kRowHeight,
-          kFills[static_cast<size_t>(action.kind)][timeline_.is_second_shade[action.stage]],
+          kFills[static_cast<size_t>(action.kind)][hints_.is_second_shade[action.stage]],
           absl::StrCat(action.ToString(), ": ", start, " to ", end));
       if (width >= number_width_ - kLetterWidth / 2)
         Text(X(start) + (width - seam) / 2, baseline, "middle", action.microbatch);
@@ -124,14 +124,14 @@ class SvgPainter {
       x += 3 * kSwatch + 6.0 * name.size();
     };
     for (size_t kind = 0; kind < kActionNames.size(); ++kind) {
-      if (timeline_.has_kind[kind]) key(kFills[kind][0], kActionNames[kind]);
+      if (hints_.has_kind[kind]) key(kFills[kind][0], kActionNames[kind]);
     }
     key(kIdleFill, "idle");
-    if (timeline_.has_chunks) key(kFills[0][1], "pale: every second stage");
+    if (hints_.has_chunks) key(kFills[0][1], "pale: every second stage");
   }
 
   const Simulation& simulation_;
-  const Timeline timeline_;
+  const DrawingHints hints_;
   const double duration_;
   const double number_width_;
   const double plot_width_;

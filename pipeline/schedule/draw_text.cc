@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "pipeline/schedule/draw.h"
-#include "pipeline/schedule/timeline.h"
+#include "pipeline/schedule/drawing_hints.h"
 
 namespace weft {
 namespace {
@@ -35,16 +35,16 @@ class TextPainter {
  public:
   TextPainter(const Simulation& simulation, const TerminalStyle& style)
       : simulation_(simulation),
-        timeline_(simulation),
+        hints_(simulation),
         colour_(style.colour),
         ranks_(static_cast<int>(simulation.rows.size())),
         width_(std::max(style.columns - kMargin, 20)),
         length_(width_) {
     // A name is followed by a space if there is room.
     const int most_bands = std::min(kMostBands, kMostLines / (ranks_ + 2));
-    for (const int cell : {timeline_.microbatch_digits + 2, timeline_.microbatch_digits + 1}) {
+    for (const int cell : {hints_.microbatch_digits + 2, hints_.microbatch_digits + 1}) {
       const int whole_cells = width_ / cell * cell;
-      const double length = std::round(simulation.makespan / timeline_.shortest * cell);
+      const double length = std::round(simulation.makespan / hints_.shortest * cell);
       if (length > whole_cells * std::max(most_bands, 1)) continue;
       names_actions_ = true;
       width_ = whole_cells;
@@ -77,7 +77,7 @@ class TextPainter {
   int EndOf(int band) const { return std::min((band + 1) * width_, length_); }
 
   Glyph GlyphFor(const Action& action) const {
-    return GlyphOf(action.kind, timeline_.is_second_shade[action.stage]);
+    return GlyphOf(action.kind, hints_.is_second_shade[action.stage]);
   }
 
   Line Named(const std::vector<TimedAction>& row) const {
@@ -111,7 +111,7 @@ class TextPainter {
       for (auto timed = first; timed != row.end() && timed->start < to; ++timed) {
         const auto& [action, start, end] = *timed;
         const double share = (std::min(end, to) - std::max(start, from)) / column_time_;
-        shares[2 * static_cast<size_t>(action.kind) + timeline_.is_second_shade[action.stage]] +=
+        shares[2 * static_cast<size_t>(action.kind) + hints_.is_second_shade[action.stage]] +=
             share;
         shares[kIdle] -= share;
       }
@@ -156,19 +156,19 @@ class TextPainter {
   std::string Legend() const {
     std::string text;
     for (size_t kind = 0; kind < kActionNames.size(); ++kind) {
-      if (!timeline_.has_kind[kind]) continue;
+      if (!hints_.has_kind[kind]) continue;
       const Line key = {GlyphOf(static_cast<ActionKind>(kind), false)};
       absl::StrAppend(&text, Text(key, 0, 1), " ", kActionNames[kind], "   ");
     }
     text += ". idle\n";
-    if (timeline_.has_chunks) text += "Every second stage of a rank is in lower case.\n";
+    if (hints_.has_chunks) text += "Every second stage of a rank is in lower case.\n";
     if (!names_actions_)
       absl::StrAppend(&text, "A column stands for ", column_time_, " units of time.\n");
     return text;
   }
 
   const Simulation& simulation_;
-  const Timeline timeline_;
+  const DrawingHints hints_;
   const bool colour_;
   const int ranks_;
   int width_;   // Of one band, in columns.

@@ -13,8 +13,8 @@ namespace weft {
 inline constexpr std::array<std::string_view, 4> kActionNames = {"forward", "input backward",
                                                                  "weight backward", "backward"};
 
-struct Timeline {
-  explicit Timeline(const Simulation& simulation);
+struct DrawingHints {
+  explicit DrawingHints(const Simulation& simulation);
 
   // A rank's stages take turns at two shades, so that neighbouring chunks can be told apart.
   std::vector<bool> is_second_shade;  // By stage.

@@ -1,4 +1,4 @@
-#include "pipeline/schedule/timeline.h"
+#include "pipeline/schedule/drawing_hints.h"
 
 #include <algorithm>
 #include <set>
@@ -6,7 +6,7 @@
 
 namespace weft {
 
-Timeline::Timeline(const Simulation& simulation) : shortest(simulation.makespan) {
+DrawingHints::DrawingHints(const Simulation& simulation) : shortest(simulation.makespan) {
   int last_microbatch = 0;
   for (const std::vector<TimedAction>& row : simulation.rows) {
     std::set<int> stages;
