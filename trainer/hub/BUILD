@@ -59,6 +59,7 @@ cc_library(
     ],
     hdrs = ["resolve.h"],
     deps = [
+        ":hub_cache_path",
         ":hub_name",
         ":model_config",
         ":model_files",

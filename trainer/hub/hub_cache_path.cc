@@ -84,4 +84,15 @@ bool IsInHubCache(const std::string& path) {
   });
 }
 
+bool MayAwaitDownload(const std::string& folder, std::string_view file) {
+  std::error_code ignored;
+  if (fs::exists(fs::path(folder) / file, ignored)) return false;
+  return std::ranges::any_of(SpellingsOf(folder), [&](const fs::path& snapshot) {
+    const fs::path model = snapshot.parent_path().parent_path();
+    return model.filename().string().starts_with("models--") &&
+           snapshot.parent_path().filename() == "snapshots" &&
+           !PathExists(model / ".no_exist" / snapshot.filename() / file);
+  });
+}
+
 }  // namespace weft

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace weft {
 
@@ -12,5 +13,9 @@ std::string HubCacheFolder();
 // Whether `path` is in HubCacheFolder(), or in any other folder that is laid out as a cache, such
 // as "models--org--name/snapshots". It need not exist. Symbolic links are followed.
 bool IsInHubCache(const std::string& path);
+
+// Whether `folder` is a snapshot in a cache that lacks `file`, though the model on the hub is not
+// known to lack it. A snapshot holds only the files that someone has asked for.
+bool MayAwaitDownload(const std::string& folder, std::string_view file);
 
 }  // namespace weft

@@ -43,5 +43,15 @@ TEST_F(HubCachePath, FollowsLinksInAndOut) {
   EXPECT_FALSE(IsIn("loop/new"));
 }
 
+TEST_F(HubCachePath, TellsAFileThatWasNotFetchedFromOneThatDoesNotExist) {
+  folder_.Write("models--a/snapshots/c/fetched", "");
+  folder_.Write("models--a/.no_exist/c/absent", "");
+  const std::string snapshot = folder_.Path("models--a/snapshots/c/");
+  EXPECT_TRUE(MayAwaitDownload(snapshot, "other"));
+  EXPECT_FALSE(MayAwaitDownload(snapshot, "fetched"));
+  EXPECT_FALSE(MayAwaitDownload(snapshot, "absent"));
+  EXPECT_FALSE(MayAwaitDownload(folder_.path(), "other"));
+}
+
 }  // namespace
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "autograd/base/status.h"
+#include "trainer/hub/hub_cache_path.h"
 #include "trainer/hub/hub_name.h"
 #include "trainer/hub/model_files.h"
 #include "trainer/io/json.h"
@@ -48,7 +49,7 @@ bool HasAnyWeights(const Cache& cache, std::string_view commit) {
 bool MayLackTokenizer(const Cache& cache, std::string_view commit) {
   const auto has = [&](std::string_view file) { return cache.Has(commit, file); };
   return std::ranges::none_of(files::kVocabularies, has) &&
-         !cache.IsKnownAbsent(commit, files::kTokenizer);
+         MayAwaitDownload(cache.Snapshot(commit), files::kTokenizer);
 }
 
 }  // namespace weft::hub
