@@ -1,7 +1,11 @@
 #include "trainer/checkpoint/checkpoint.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <mutex>
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
@@ -13,7 +17,20 @@ namespace weft {
 namespace {
 
 constexpr int64_t kMaxManifestBytes = int64_t{1} << 30;
-constexpr int kMostFilesHeld = 256;
+
+// How many files a checkpoint may have open. The rest of the process needs descriptors too.
+size_t OpenFileBudget() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 4, 1, 256);
+}
+
+// Hundreds of ranks may be threads that read at once. A thread holds this lock while it has a
+// rank's file open, so that the process stays within the budget.
+std::mutex& LockForShard(int rank) {
+  static std::array<std::mutex, 16> locks;
+  return locks[rank % std::min(locks.size(), OpenFileBudget())];
+}
 
 absl::Status Damage(std::string_view path, std::string_view how) {
   return absl::DataLossError(absl::StrCat(path, ": ", how));
@@ -68,9 +85,10 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& path, const Peers
   if (IsFolder(path)) manifest = ReadManifest(path);
   if (!manifest.ok()) return peers.Agree(manifest.status());
   Checkpoint checkpoint(path, *std::move(manifest));
-  const int ranks = static_cast<int>(checkpoint.manifest_.shards.size());
-  for (int rank = 0; ranks <= kMostFilesHeld && rank < ranks; ++rank)
-    checkpoint.held_.push_back(checkpoint.Shard(rank).value_or(nullptr));
+  if (const size_t ranks = checkpoint.manifest_.shards.size(); ranks <= OpenFileBudget()) {
+    for (int rank = 0; std::cmp_less(rank, ranks); ++rank)
+      checkpoint.held_.push_back(checkpoint.Shard(rank).value_or(nullptr));
+  }
   WEFT_RETURN_IF_ERROR(peers.Agree(VerifyShare(path, checkpoint.manifest_, peers)));
   return checkpoint;
 }
@@ -95,6 +113,8 @@ absl::Status Checkpoint::Read(std::string_view name, const Window& window, void*
   const int64_t size = SizeOf(tensor.type.dtype);
   for (const Piece& piece : tensor.pieces) {
     if (Intersect(piece.window, window).size() == 0) continue;
+    std::unique_lock<std::mutex> lock;
+    if (held_.empty()) lock = std::unique_lock(LockForShard(piece.rank));
     WEFT_ASSIGN_OR_RETURN(const auto file, Shard(piece.rank));
     uint64_t header = 0;
     absl::Status status = file->Read(0, sizeof(header), &header);

@@ -17,8 +17,8 @@ namespace weft {
 
 class InputFile;
 
-// Thread-safe. Unless there are very many, it holds the ranks' files open, so that they can be read
-// while a live run prunes them.
+// Thread-safe. It holds the ranks' files open, so that they can be read while a live run prunes
+// them, unless there are more than 256 or more than a quarter of the limit on open files.
 class Checkpoint {
  public:
   // Every process calls this, and between them they check each file against the manifest. Damage

@@ -10,7 +10,6 @@
 #include <memory>
 #include <string_view>
 
-#include "absl/strings/match.h"
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/checksum.h"
 #include "trainer/io/file.h"
@@ -76,7 +75,10 @@ absl::Status Publish(const std::string& from, const std::string& to) {
   } else if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_EXCHANGE) != 0) {
     old = PartialPath(to);  // Not every file system can swap two names.
     WEFT_RETURN_IF_ERROR(Rename(to, old));
-    WEFT_RETURN_IF_ERROR(Rename(from, to));
+    if (absl::Status status = Rename(from, to); !status.ok()) {
+      Rename(old, to).IgnoreError();  // Or the next start would remove it as a leftover.
+      return status;
+    }
   }
   WEFT_RETURN_IF_ERROR(SyncFolderOf(to));
   return RemovePath(old);
@@ -88,6 +90,11 @@ absl::Status Discard(const std::string& path) {
   return RemovePath(leftover);
 }
 
-bool IsLeftover(std::string_view name) { return absl::StrContains(name, ".partial-"); }
+bool IsLeftover(std::string_view name) {
+  // PartialPath ends in a number in hexadecimal, which a user's "step-5.partial-copy" does not.
+  const size_t before_digits = name.find_last_not_of("0123456789abcdef");
+  return before_digits + 1 < name.size() &&
+         name.substr(0, before_digits + 1).ends_with(".partial-");
+}
 
 }  // namespace weft

@@ -16,6 +16,7 @@
 #include "runtime/comm/threads.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/checkpoint/checksum.h"
+#include "trainer/checkpoint/disk.h"
 #include "trainer/checkpoint/shares.h"
 #include "trainer/engine/engine.h"
 #include "trainer/io/safetensors.h"
@@ -253,6 +254,13 @@ TEST_F(Saving, AFullDiskFailsAllProcessesAndCostsNothingEarlier) {
   });
   setrlimit(RLIMIT_FSIZE, &limit);
   EXPECT_THAT(ListFolder(folder_.path()).value(), ElementsAre("saved"));
+}
+
+TEST(Leftovers, AreOnlyWhatWeftNamedSo) {
+  EXPECT_TRUE(IsLeftover(PartialPath("step-5")));
+  for (const char* name :
+       {"step-5.partial-copy", "step-5.partial-", "step-5.partial-1f.tar", "face"})
+    EXPECT_FALSE(IsLeftover(name)) << name;
 }
 
 TEST(Checksum, IsCrc32cAtAnyLength) {
