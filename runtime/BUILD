@@ -76,6 +76,7 @@ cc_library(
         "//autograd/base",
         "//autograd/ir",
         "//runtime/comm:communicator",
+        "//runtime/comm:start_thread",
         "//runtime/cpu",
         "//runtime/cpu:kernel",
         "//runtime/cpu:loops",

@@ -1,9 +1,9 @@
 #include "runtime/stream_thread.h"
 
-#include <system_error>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "autograd/base/status.h"
+#include "runtime/comm/start_thread.h"
 
 namespace weft {
 
@@ -40,11 +40,9 @@ absl::Status Events::status() const {
 
 absl::StatusOr<std::unique_ptr<StreamThread>> StreamThread::Create(std::function<void(int)> run) {
   std::unique_ptr<StreamThread> stream(new StreamThread);
-  try {
-    stream->thread_ = std::thread(&StreamThread::Work, stream.get(), std::move(run));
-  } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
-  }
+  WEFT_ASSIGN_OR_RETURN(stream->thread_, StartThread([self = stream.get(), run = std::move(run)] {
+                          self->Work(run);
+                        }));
   stream->Finish();
   return stream;
 }

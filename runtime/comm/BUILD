@@ -16,6 +16,12 @@ cc_library(
 )
 
 cc_library(
+    name = "start_thread",
+    hdrs = ["start_thread.h"],
+    deps = ["//third_party:absl"],
+)
+
+cc_library(
     name = "collective",
     srcs = [
         "collective.cc",
@@ -31,6 +37,7 @@ cc_library(
     visibility = ["//runtime/cuda/executor:__pkg__"],
     deps = [
         ":communicator",
+        ":start_thread",
         "//autograd/base",
         "//third_party:absl",
         "//third_party:hwy",

@@ -226,6 +226,7 @@ absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Dur
     return absl::FailedPreconditionError("this process was not started by mpirun or srun");
   }
   auto guard = std::make_unique<comm::RankGuard>();
+  WEFT_RETURN_IF_ERROR(guard->status());
   WEFT_RETURN_IF_ERROR(LoadMpi());
   int started = 0;
   Mpi().initialized(&started);

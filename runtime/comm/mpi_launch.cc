@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdlib>
@@ -32,13 +31,13 @@ constexpr bool kSpeaksPmi = true;
 #endif
 
 constexpr auto kLocalSettings = std::to_array<std::pair<std::string_view, std::string_view>>({
-    // Shared memory between ranks, and loopback to the launcher.
+    // Shared memory between ranks, and loopback to the launcher. Do not add prte_if_include = lo:
+    // the launcher ignores loopback if the host has any other interface, and would not start.
     {"OMPI_MCA_pml", "ob1"},
     {"OMPI_MCA_btl", "self,sm"},
     {"OMPI_MCA_osc", "^ucx"},
     {"OMPI_MCA_coll", "^ucc,hcoll"},
     {"OMPI_MCA_accelerator", "null"},
-    {"PRTE_MCA_prte_if_include", "lo"},
     {"PMIX_MCA_ptl_base_if_include", "lo"},
     // This host alone, even inside a batch allocation. The agent must exist but is never run.
     {"PRTE_MCA_ras", "^slurm,pbs,lsf,gridengine"},
@@ -85,6 +84,19 @@ std::string FindMpiexec() {
   return "mpiexec";
 }
 
+// mpiexec reads even the words after the program's name: it splits jobs at ":", takes "--mca" for
+// itself, and crashes on a last word that ends in "mca". So each word of `command` goes into a
+// variable instead. Returns a shell script that runs the command from those variables.
+std::string PassThroughEnvironment(absl::Span<const std::string> command) {
+  std::string script = "exec";
+  for (size_t i = 0; i < command.size(); ++i) {
+    const std::string name = absl::StrCat("WEFT_ARGV_", i);
+    setenv(name.c_str(), command[i].c_str(), /*replace=*/1);
+    absl::StrAppend(&script, " \"$", name, "\"");
+  }
+  return script;
+}
+
 std::vector<std::string> LaunchEnvironment() {
   std::map<std::string_view, std::string_view> variables(kLocalSettings.begin(),
                                                          kLocalSettings.end());
@@ -127,9 +139,6 @@ absl::StatusOr<bool> LaunchedByMpi() {
 
 absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv) {
   if (ranks < 1) return InvalidArgument("cannot start ", ranks, " processes");
-  if (std::ranges::find(argv, ":") != argv.end()) {
-    return InvalidArgument("the argument \":\" cannot be passed through mpiexec");
-  }
   std::error_code error;
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return absl::InternalError(absl::StrCat("cannot find this binary: ", error.message()));
@@ -138,8 +147,10 @@ absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> ar
   command.insert(command.end(), {"--bind-to", "none", "--stdin", "none"});
   // A slot for each rank: where it counts too few, Open MPI yields in every poll.
   command.insert(command.end(), {"--host", absl::StrCat("localhost:", ranks)});
-  command.insert(command.end(), {"-n", absl::StrCat(ranks), self});
-  if (!argv.empty()) command.insert(command.end(), argv.begin() + 1, argv.end());
+  command.insert(command.end(), {"-n", absl::StrCat(ranks)});
+  std::vector<std::string> rank_command = {self};
+  if (!argv.empty()) rank_command.insert(rank_command.end(), argv.begin() + 1, argv.end());
+  command.insert(command.end(), {"/bin/sh", "-c", PassThroughEnvironment(rank_command)});
 
   // Open MPI names its shared memory after the launcher's process id, so jobs in containers that
   // share /dev/shm would corrupt each other's messages.

@@ -14,9 +14,9 @@ namespace weft {
 absl::StatusOr<bool> LaunchedByMpi();
 
 // Runs `ranks` copies of this binary under mpiexec, on this host, over shared memory and unbound.
-// `argv` is as main got it. Returns the status to exit with: that of the first rank to fail, or 0.
-// mpiexec is heard only if a rank crashes or cannot start. The ranks get the signals that ask this
-// process to stop, and do not outlive it.
+// `argv` is as main got it, and reaches the ranks unchanged. Returns the status to exit with: that
+// of the first rank to fail, or 0. It prints something only if a rank or mpiexec crashes or cannot
+// start. The ranks get the signals that ask this process to stop, and do not outlive it.
 absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv);
 
 namespace comm {

@@ -1,8 +1,11 @@
 // How an MPI job starts, and how it ends when something goes wrong.
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <vector>
@@ -61,6 +64,33 @@ TEST(MpiJobTest, ReportsARankThatWasKilled) {
   const JobResult job = RelaunchThisTest();
   EXPECT_EQ(job.exit_status, 128 + SIGKILL);
   EXPECT_THAT(job.errors, testing::HasSubstr("signal 9"));
+}
+
+TEST(MpiJobTest, ArgumentsReachTheRanksUnchanged) {
+  const std::vector<std::string> arguments = {":",
+                                              "--mca",
+                                              "a",
+                                              "b",
+                                              "",
+                                              "-n",
+                                              "--",
+                                              "--version",
+                                              "'one' \"two\"",
+                                              "$HOME `x` *;\\",
+                                              "two\nlines\n",
+                                              "a=b,c",
+                                              "\xFF",
+                                              "--output.dir=runs/ymca"};
+  if (LaunchedByMpi().value()) {
+    std::ifstream command_line("/proc/self/cmdline");
+    std::vector<std::string> words;
+    for (std::string word; std::getline(command_line, word, '\0');) words.push_back(word);
+    EXPECT_EQ(std::vector(words.begin() + 2, words.end()), arguments);
+    return;
+  }
+  const JobResult job = RelaunchThisTest({}, arguments);
+  EXPECT_EQ(job.exit_status, 0) << job.output << job.errors;
+  EXPECT_THAT(job.output, testing::HasSubstr("Running 1 test"));
 }
 
 TEST(MpiJobTest, RelaunchesInsideASlurmAllocation) {
@@ -126,6 +156,16 @@ TEST(MpiFailureTest, RanksDoNotOutliveTheProcessThatStartedThem) {
   EXPECT_EQ(job.exit_status, -1);
 }
 
+TEST(MpiFailureTest, ALauncherThatDiesIsNamedWithItsSignal) {
+  const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
+    if (communicator.rank() == 0) kill(getppid(), SIGKILL);
+    absl::SleepFor(absl::InfiniteDuration());
+    return absl::OkStatus();
+  });
+  EXPECT_EQ(job.exit_status, 128 + SIGKILL);
+  EXPECT_THAT(job.errors, testing::HasSubstr("mpiexec was ended by signal 9 (Killed)"));
+}
+
 TEST(MpiFailureTest, RequestsToStopReachTheRanksAndTheirStatusComesBack) {
   static std::atomic<int> received = 0;
   const JobResult job = RunJob(kPatience, [](Communicator& communicator) {
@@ -165,7 +205,6 @@ TEST(MpiLaunchTest, RefusesWhatCannotWork) {
   EXPECT_THAT(LaunchedWith({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}), FailsWith("bin/mpiexec"));
   EXPECT_THAT(CreateMpiCommunicator(kPatience), FailsWith("not started by mpirun"));
   EXPECT_THAT(RelaunchUnderMpi(0, {"weft"}), FailsWith("cannot start 0 processes"));
-  EXPECT_THAT(RelaunchUnderMpi(2, {"weft", ":"}), FailsWith("cannot be passed"));
 }
 
 }  // namespace

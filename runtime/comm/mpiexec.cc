@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -20,6 +21,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/comm/process.h"
+#include "runtime/comm/rank_guard.h"
 
 namespace weft::comm {
 namespace {
@@ -169,7 +171,11 @@ absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
   int status = 0;
   if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
     return LastError("cannot wait for mpiexec");
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  if (WIFEXITED(status)) return WEXITSTATUS(status);
+  const int signal = WTERMSIG(status);
+  Say(absl::StrCat("the launcher ", command[0], " was ended by signal ", signal, " (",
+                   strsignal(signal), ")"));
+  return 128 + signal;
 }
 
 }  // namespace weft::comm

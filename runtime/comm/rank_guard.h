@@ -31,6 +31,9 @@ class RankGuard {
   RankGuard& operator=(const RankGuard&) = delete;
   ~RankGuard();
 
+  // An error if it could not start to guard.
+  const absl::Status& status() const { return watchdog_->status(); }
+
   // Until the next call of either, exits saying `message` after `timeout`. For MPI's blocking
   // calls.
   void SetDeadline(absl::Duration timeout, std::string message);

@@ -26,7 +26,7 @@ std::string ReadFile(const std::string& path) {
 
 }  // namespace
 
-JobResult RelaunchThisTest(Environment environment) {
+JobResult RelaunchThisTest(Environment environment, const std::vector<std::string>& arguments) {
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   const std::string filter =
       absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
@@ -45,7 +45,9 @@ JobResult RelaunchThisTest(Environment environment) {
     for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
     dup2(creat((log + ".out").c_str(), 0600), STDOUT_FILENO);
     dup2(creat((log + ".err").c_str(), 0600), STDERR_FILENO);
-    std::_Exit(RelaunchUnderMpi(kRanks, {"test", filter}).value());
+    std::vector<std::string> argv = {"test", filter};
+    argv.insert(argv.end(), arguments.begin(), arguments.end());
+    std::_Exit(RelaunchUnderMpi(kRanks, argv).value());
   }
   int status = -1;
   waitpid(child, &status, 0);

@@ -29,7 +29,8 @@ struct JobResult {
 };
 
 // Runs the current test as an MPI job that has no HOME and no PATH, and so no ssh.
-JobResult RelaunchThisTest(Environment environment = {});
+JobResult RelaunchThisTest(Environment environment = {},
+                           const std::vector<std::string>& arguments = {});
 
 // Runs `body` in each rank of an MPI job, which must end with this status and standard error.
 void OnMpiRanks(const std::function<void(MpiCommunicator&)>& body, int exit_status = 0,

@@ -9,15 +9,22 @@
 #include <thread>
 #include <utility>
 
+#include "absl/status/statusor.h"
+#include "runtime/comm/start_thread.h"
+
 namespace weft::comm {
 
 // Calls `check` twenty times a second until it is destroyed.
 class Watchdog {
  public:
   explicit Watchdog(std::function<void()> check)
-      : thread_([this, check = std::move(check)](const std::stop_token& stop) {
-          for (Nap(); !stop.stop_requested(); Nap()) check();
-        }) {}
+      : thread_(StartThread<std::jthread>(
+            [this, check = std::move(check)](const std::stop_token& stop) {
+              for (Nap(); !stop.stop_requested(); Nap()) check();
+            })) {}
+
+  // An error if its thread could not start, in which case it never checks.
+  const absl::Status& status() const { return thread_.status(); }
 
   // Also checks, once, as soon as `descriptor` is readable. It must stay open.
   void WakeOn(int descriptor) { alarm_ = descriptor; }
@@ -29,7 +36,7 @@ class Watchdog {
   }
 
   std::atomic<int> alarm_ = -1;
-  std::jthread thread_;
+  absl::StatusOr<std::jthread> thread_;
 };
 
 }  // namespace weft::comm

@@ -35,6 +35,7 @@ cc_library(
         "//pipeline/schedule",
         "//pipeline/schedule:draw",
         "//runtime/comm:mpi",
+        "//runtime/comm:start_thread",
         "//runtime/comm:threads",
         "//sharding",
         "//sharding/params",
@@ -160,6 +161,7 @@ cc_test(
 cc_test(
     name = "resume_test",
     srcs = [
+        "launch_test.cc",
         "outputs_test.cc",
         "resume_test.cc",
         "run_folder_test.cc",

@@ -7,12 +7,15 @@
 #include <cstdlib>
 #include <future>
 #include <iostream>
+#include <thread>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
 #include "runtime/comm/mpi_communicator.h"
 #include "runtime/comm/mpi_launch.h"
+#include "runtime/comm/start_thread.h"
 #include "trainer/checkpoint/peers.h"
 #include "trainer/cli/printable.h"
 #include "trainer/engine/host.h"
@@ -67,12 +70,15 @@ absl::StatusOr<Settlement> SettleLayout(RunConfig& config, Communicator* communi
   };
   // A search may outlast the timeout, so the first process keeps saying that it is still at work.
   const Peers peers(communicator);
-  std::future<absl::StatusOr<std::string>> chosen;
-  if (peers.leads()) chosen = std::async(std::launch::async, choose);
+  std::packaged_task<absl::StatusOr<std::string>()> task(choose);
+  std::future<absl::StatusOr<std::string>> chosen = task.get_future();
+  absl::StatusOr<std::jthread> searcher = std::jthread();
+  if (peers.leads()) searcher = StartThread<std::jthread>(std::move(task));
   const std::chrono::duration<double> pause(std::min(config.parallel.timeout_s / 4, 1.0));
   std::string flags;
   while (flags.empty()) {
     WEFT_ASSIGN_OR_RETURN(flags, peers.AskLeader([&]() -> absl::StatusOr<std::string> {
+      WEFT_RETURN_IF_ERROR(searcher.status());
       if (chosen.wait_for(pause) == std::future_status::ready) return chosen.get();
       return "";
     }));

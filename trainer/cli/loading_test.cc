@@ -79,6 +79,16 @@ TEST_F(Loading, AHubNameTrainsLikeTheFolder) {
   EXPECT_THAT(hub_.TakeRequests("HEAD"), IsEmpty());
 }
 
+TEST_F(Loading, CommandsThatFetchNoWeightsLeaveTheCompleteCopyInUse) {
+  const std::string before = TrainedWeights();
+  hub_.Publish({{"config.json", config_}, {"model.safetensors", "newer"}});
+  EXPECT_EQ(Run("plan").exit_status, 0);
+  EXPECT_EQ(Run("train", {"--model.init=random"}).exit_status, 0);
+  EXPECT_EQ(RunWeft({"download", "org/model", "--no_weights"}).exit_status, 0);
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  EXPECT_TRUE(TrainedWeights() == before);
+}
+
 TEST_F(Loading, AMistypedFolderIsBadInputThatNamesBothTries) {
   folder_.Write("run.toml", "model.path = 'modle'\ndata.train = 'rows.jsonl'");
   const Outcome outcome = Run("train");

@@ -85,6 +85,7 @@ cc_library(
         "//runtime:backend",
         "//runtime:executor",
         "//runtime/comm:communicator",
+        "//runtime/comm:start_thread",
         "//runtime/comm:threads",
         "//runtime/cpu",
         "//runtime/cpu:kernel",

@@ -2,11 +2,20 @@
 
 #include <utility>
 
+#include "autograd/base/status.h"
+#include "runtime/comm/start_thread.h"
+
 namespace weft {
 
 RankThreads::RankThreads(int count) {
-  for (int index = 1; index < count; ++index)
-    threads_.emplace_back([this, index] { Serve(index); });
+  for (int index = 1; index < count; ++index) {
+    absl::StatusOr<std::thread> thread = StartThread([this, index] { Serve(index); });
+    if (!thread.ok()) {
+      start_status_ = WithContext(thread.status(), absl::StrCat("rank ", index, " of ", count));
+      return;
+    }
+    threads_.push_back(*std::move(thread));
+  }
 }
 
 RankThreads::~RankThreads() {
@@ -20,6 +29,7 @@ RankThreads::~RankThreads() {
 }
 
 absl::Status RankThreads::Run(Job job) {
+  WEFT_RETURN_IF_ERROR(start_status_);
   {
     const std::scoped_lock lock(mutex_);
     job_.emplace(job);

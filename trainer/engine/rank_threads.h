@@ -20,7 +20,8 @@ class RankThreads {
   explicit RankThreads(int count);
   ~RankThreads();
 
-  // Runs `job` on all of them at once, and returns the first failure.
+  // Runs `job` on all of them at once, and returns the first failure. If not all the threads could
+  // be started, it runs nothing and says so.
   absl::Status Run(Job job);
 
  private:
@@ -34,6 +35,7 @@ class RankThreads {
   int64_t round_ = 0;
   size_t running_ = 0;
   absl::Status status_;
+  absl::Status start_status_;
   std::vector<std::thread> threads_;
 };
 

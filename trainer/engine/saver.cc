@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
 
 #include "autograd/base/status.h"
+#include "runtime/comm/start_thread.h"
 #include "trainer/checkpoint/shares.h"
 #include "trainer/checkpoint/writer.h"
 #include "trainer/engine/host.h"
@@ -205,13 +207,19 @@ absl::Status Saver::Start(const std::string& path, int64_t steps, int64_t update
   } else {
     fence_.Close();
   }
-  writer_ = std::thread([this, path, manifest = std::move(manifest), pieces = std::move(pieces),
-                         options = std::move(options)]() mutable {
+  auto write = [this, path, manifest = std::move(manifest), pieces = std::move(pieces),
+                options = std::move(options)]() mutable {
     ProcessPieces source(std::move(pieces), peers_.index(), fence_);
     written_ = WriteCheckpoint(path, std::move(manifest), source, options.attachments, peers_);
     fence_.Open();
     if (options.done) options.done(written_);
-  });
+  };
+  const auto shared_write = std::make_shared<decltype(write)>(std::move(write));
+  if (auto thread = StartThread([shared_write] { (*shared_write)(); }); thread.ok()) {
+    writer_ = *std::move(thread);
+  } else {
+    (*shared_write)();  // Better to pause training than to lose the steps since the last save.
+  }
   if (!on_cpu_) fence_.Await();
   return absl::OkStatus();
 }

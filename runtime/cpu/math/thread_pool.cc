@@ -129,8 +129,9 @@ class ThreadPool::Team {
       try {
         threads_.emplace_back([this, pool, worker] { Work(pool, worker); });
       } catch (const std::system_error& error) {
-        LOG(WARNING) << "Computing on " << worker << " of " << pool->threads()
-                     << " threads: " << error.what();
+        // The results stay the same. Once is enough, as every rank may have this to say.
+        LOG_FIRST_N(WARNING, 1) << "Computing on " << worker << " of " << pool->threads()
+                                << " threads: " << error.what();
         break;
       }
     }

@@ -32,6 +32,7 @@ cc_library(
     deps = [
         ":token_cache",
         "//autograd/base",
+        "//runtime/comm:start_thread",
         "//third_party:absl",
         "//trainer/data:source",
         "//trainer/data:token_file",

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "autograd/base/status.h"
+#include "runtime/comm/start_thread.h"
 #include "trainer/data/text/text_reader.h"
 
 namespace weft {
@@ -100,7 +101,9 @@ class Converter {
     };
     std::vector<std::thread> helpers;
     for (size_t thread = 1; thread < std::min(encoders_.size(), wave_.size()); ++thread) {
-      helpers.emplace_back(work, thread);
+      absl::StatusOr<std::thread> helper = StartThread([&work, thread] { work(thread); });
+      if (!helper.ok()) break;  // The other threads take its share.
+      helpers.push_back(*std::move(helper));
     }
     work(0);
     for (std::thread& helper : helpers) helper.join();
