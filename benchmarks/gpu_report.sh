@@ -118,7 +118,7 @@ export weft python
 selftest=("$weft" selftest --device="$device" --timeout_s=$((seconds / 8)))
 torch=("$python" "$here/torch_gpu.py" --device="$device")
 if $quick; then
-  steps=3
+  steps=10
   selftest+=(--quick)
   torch+=(--batch=1 --seq_len=8 --steps=1)
   write_run example '{"model_type": "gpt2", "vocab_size": 256, "n_embd": 32, "n_layer": 1,

@@ -94,6 +94,10 @@ TEST_F(Devices, TooFewGpusAreAnError) {
   EXPECT_EQ(refused.err, "weft: device is \"cuda\", but " + reason + "\n");
 }
 
+TEST_F(Devices, AnEmulatedLinkDoesNotSetTheGpuAside) {
+  ExpectRefusal(Train(kEmulated, {"--debug.link_mb_per_s=100"}), "emulate a link", kCpuKey);
+}
+
 TEST_F(Devices, AMissingLibraryIsAnErrorInEveryCommand) {
   const std::string run = OraclePath("gpt2_tied", "run.toml");
   ASSERT_EQ(Train(kEmulated, {"--train.device=cpu"}).exit_status, 0);

@@ -32,13 +32,15 @@ const Machine* GivenMachine(const EngineOptions& options, const Mesh& mesh) {
 absl::StatusOr<GpuOffer> FindGpus(const EngineOptions& options, const Mesh& mesh) {
   const auto backend = FindGpuBackend();
   if (backend == nullptr) return absl::NotFoundError("this program was built without CUDA");
+  WEFT_ASSIGN_OR_RETURN(GpuOffer offer,
+                        backend->Survey({.ranks = mesh.size(),
+                                         .ranks_on_host = RanksOnHost(options, mesh),
+                                         .only_local_rank = options.communicator != nullptr
+                                                                ? options.communicator->local_rank()
+                                                                : -1}));
   if (options.link.bytes_per_s > 0 || options.link.jitter > absl::ZeroDuration())
-    return absl::NotFoundError("only the CPU can emulate a link");
-  return backend->Survey({.ranks = mesh.size(),
-                          .ranks_on_host = RanksOnHost(options, mesh),
-                          .only_local_rank = options.communicator != nullptr
-                                                 ? options.communicator->local_rank()
-                                                 : -1});
+    return absl::FailedPreconditionError("only the CPU can emulate a link");
+  return offer;
 }
 
 bool UsesGpu(const EngineOptions& options, const Mesh& mesh) {
@@ -50,7 +52,7 @@ absl::Status CheckGpusUsable(const EngineOptions& options, const Mesh& mesh,
                              std::string_view cpu_setting) {
   if (!UsesGpu(options, mesh)) return absl::OkStatus();
   const absl::Status found = FindGpus(options, mesh).status();
-  if (found.ok()) return found;
+  if (found.ok()) return absl::OkStatus();
   if (options.device == DeviceKind::kCuda)
     return InvalidArgument("device is \"cuda\", but ", found.message());
   const std::string remedy = absl::StrCat("; to run on the CPU, use ", cpu_setting);

@@ -135,7 +135,7 @@ absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
                                                          const AttentionProblem& problem,
                                                          int64_t workspace_limit) {
   const Fault fault = TheFakeCudnn().fault;
-  if (const absl::Status loaded = LoadCudnn(); !loaded.ok()) return loaded;
+  if (absl::Status loaded = LoadCudnn(); !loaded.ok()) return loaded;
   if (emulator::HasFault("cudnn_declines")) return absl::InternalError("cuDNN has no plan");
   if (emulator::HasFault("cudnn_crashes")) std::abort();
   if (emulator::HasFault("cudnn_hangs")) std::this_thread::sleep_for(std::chrono::hours(1));

@@ -13,9 +13,10 @@ namespace {
 
 // Only Python knows where its packages are, across virtual environments, conda and pyenv.
 std::string PythonSearchPath() {
-  // NOLINTNEXTLINE(bugprone-command-processor): the command is a constant.
-  std::FILE* python =
-      popen(R"(python3 -c 'import sys; print(*sys.path, sep="\n")' </dev/null 2>/dev/null)", "re");
+  constexpr char kCommand[] =
+      R"(python3 -c 'import sys; print(*sys.path, sep="\n")' </dev/null 2>/dev/null)";
+  // NOLINTNEXTLINE(bugprone-command-processor): no input reaches the shell.
+  std::FILE* python = popen(kCommand, "re");
   if (python == nullptr) return "";
   std::string lines;
   std::array<char, 4096> buffer{};
