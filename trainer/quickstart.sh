@@ -12,4 +12,5 @@ done
 # The data are the sources, which change, so each run is a new one. Earlier ones are kept.
 "$weft" train "$repository/examples/quickstart/run.toml" --start_over "$@"
 printf '\nA sample from the trained model:\n\n'
-"$weft" sample --model="$output/model" --prompt='absl::Status ' --max_tokens=400 --temperature=0.7
+"$weft" sample --model="$output/model" --prompt='absl::Status ' --max_tokens=400 --temperature=0.7 \
+  --device=cpu

@@ -22,6 +22,7 @@ struct Group {
   std::vector<Tensor> parameters;
   std::vector<Tensor> gradients;
   bool decayed;
+  int64_t missed_updates;
   Mesh mesh;
   std::optional<int> stage;
 };
@@ -59,7 +60,10 @@ void AddUpdate(Builder& builder, const AdamW& adam, const StepScalars& scalars,
           builder.State(absl::StrCat(parameter.value()->name(), suffix), parameter.type()));
     }
   }
-  std::vector<Tensor> operands = {scalars.learning_rate, scalars.gradient_scale, scalars.step};
+  const Tensor step = group.missed_updates == 0
+                          ? scalars.step
+                          : scalars.step - static_cast<double>(group.missed_updates);
+  std::vector<Tensor> operands = {scalars.learning_rate, scalars.gradient_scale, step};
   Append(operands, group.parameters);
   Append(operands, group.gradients);
   Append(operands, moments);
@@ -148,11 +152,15 @@ absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec) {
     const bool decayed = spec.decayed ? spec.decayed(parameter) : parameter.rank() >= 2;
     const Mesh mesh = parameter.LayoutOrReplicated().mesh;
     const std::optional<int> stage = builder.origin().stage = StageOf(parameter);
+    const auto late = spec.missed_updates.find(parameter.name());
+    const int64_t missed = late == spec.missed_updates.end() ? 0 : late->second;
     auto group = std::ranges::find_if(groups, [&](const Group& each) {
-      return each.decayed == decayed && each.mesh == mesh && each.stage == stage;
+      return each.decayed == decayed && each.missed_updates == missed && each.mesh == mesh &&
+             each.stage == stage;
     });
     if (group == groups.end())
-      group = groups.insert(group, {.decayed = decayed, .mesh = mesh, .stage = stage});
+      group = groups.insert(
+          group, {.decayed = decayed, .missed_updates = missed, .mesh = mesh, .stage = stage});
     group->parameters.push_back(parameters[i]);
     group->gradients.push_back(gradients[i]);
     squares[stage].push_back(builder.Op("sum_squares", {gradients[i]}));

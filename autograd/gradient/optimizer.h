@@ -1,7 +1,9 @@
 // Turns a graph with a loss into a whole training step: backward, clipping and the update.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -38,6 +40,9 @@ struct TrainingSpec {
   ParameterFilter decayed;
   // A step whose gradient norm is not finite leaves the parameters and their moments alone.
   bool skip_non_finite = true;
+  // By name, for a parameter that joined training late: the updates that came before its first.
+  // AdamW leaves them out of that parameter's count. An engine sets this when it restores.
+  std::map<std::string, int64_t> missed_updates;
 };
 
 // What a training step adds to the graph. The moments are state named after their parameters.

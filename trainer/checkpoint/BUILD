@@ -17,7 +17,6 @@ cc_library(
     name = "storage",
     srcs = [
         "checkpoint.cc",
-        "checksum.cc",
         "disk.cc",
         "manifest.cc",
         "peers.cc",
@@ -27,7 +26,6 @@ cc_library(
     ],
     hdrs = [
         "checkpoint.h",
-        "checksum.h",
         "disk.h",
         "manifest.h",
         "peers.h",

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
-#include "trainer/checkpoint/checksum.h"
+#include "trainer/io/checksum.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 

@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "autograd/base/status.h"
-#include "trainer/checkpoint/checksum.h"
+#include "trainer/io/checksum.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 

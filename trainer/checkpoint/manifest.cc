@@ -52,6 +52,11 @@ class ManifestReader {
                          .updates = Count(json.Find("updates")),
                          .shards = Files(json.Find("shards")),
                          .attachments = Files(json.Find("attachments"))};
+    if (json.Find("name") != nullptr) manifest.name = Text(json.Find("name"));
+    if (const Json* missed = json.Find("missed_updates"); missed && Expect(missed->object())) {
+      for (const auto& [name, count] : *missed->object())
+        manifest.missed_updates[name] = Count(&count, manifest.updates);
+    }
     const Json* tensors = json.Find("tensors");
     if (tensors == nullptr || tensors->object() == nullptr) return std::nullopt;
     for (const auto& [name, tensor] : *tensors->object())
@@ -132,8 +137,10 @@ std::string ManifestToText(const Manifest& manifest) {
       absl::StrJoin(manifest.tensors, ",", [](std::string* out, const auto& entry) {
         absl::StrAppend(out, "\n  ", Json(entry.first).Dump(), ": ", ToJson(entry.second).Dump());
       });
+  const Json missed = Json::Object(manifest.missed_updates.begin(), manifest.missed_updates.end());
   const std::string rest =
-      absl::StrCat(" \"steps\": ", manifest.steps, ",\n \"updates\": ", manifest.updates,
+      absl::StrCat(" \"name\": ", Json(manifest.name).Dump(), ",\n \"steps\": ", manifest.steps,
+                   ",\n \"updates\": ", manifest.updates, ",\n \"missed_updates\": ", missed.Dump(),
                    ",\n \"shards\": [", ToLines(manifest.shards), "],\n \"attachments\": [",
                    ToLines(manifest.attachments), "],\n \"tensors\": {", tensors, "}}\n");
   return FirstLine(rest) + rest;

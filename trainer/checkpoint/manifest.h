@@ -44,6 +44,9 @@ struct Manifest {
   std::map<std::string, StoredTensor, std::less<>> tensors;
   std::vector<StoredFile> shards;  // By rank.
   std::vector<StoredFile> attachments;
+  std::string name;  // Of the folder that it was saved as. May be empty.
+  // By parameter: how many of `updates` came before its moments did. Absent for none.
+  std::map<std::string, int64_t> missed_updates;
 };
 
 std::string ManifestToText(const Manifest& manifest);

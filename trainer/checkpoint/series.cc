@@ -9,12 +9,35 @@
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
+#include "trainer/io/file.h"
+#include "trainer/io/json.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 
 namespace weft {
 namespace {
 
 constexpr std::string_view kPrefix = "step-";
+
+// Fails with kDataLoss if the checkpoint was saved as another step's.
+absl::Status CheckName(const std::string& path, const Manifest& manifest) {
+  std::string saved_as = manifest.name;
+  // Where the manifest does not say, the record of a run does.
+  if (saved_as.empty()) {
+    const Json record = ReadJsonObject(JoinPath(path, run_files::kRecord)).value_or(Json());
+    if (const Json* step = record.Find("step")) saved_as = absl::StrCat(kPrefix, step->Dump());
+  }
+  if (!saved_as.starts_with(kPrefix) || saved_as == FileNameOf(path)) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrCat("it was saved as ", saved_as, ", so it has been copied or renamed"));
+}
+
+bool WasSavedAs(const std::string& path) {
+  const absl::StatusOr<MappedFile> file = MappedFile::Open(JoinPath(path, kManifestFile));
+  const absl::StatusOr<Manifest> manifest =
+      file.ok() ? ParseManifest(file->bytes()) : file.status();
+  return manifest.ok() && CheckName(path, *manifest).ok();
+}
 
 }  // namespace
 
@@ -56,6 +79,10 @@ absl::StatusOr<NewestCheckpoint> CheckpointSeries::Newest(const Peers& peers) co
   std::istringstream steps(listed);
   for (int64_t step = 0; steps >> step;) {
     absl::StatusOr<Checkpoint> opened = Checkpoint::Open(PathOf(step), peers);
+    if (opened.ok()) {
+      const absl::Status named = CheckName(opened->path(), opened->manifest());
+      if (!named.ok()) opened = named;
+    }
     if (!absl::IsDataLoss(opened.status())) {
       WEFT_ASSIGN_OR_RETURN(newest.checkpoint, std::move(opened));
       return newest;
@@ -82,11 +109,17 @@ absl::Status CheckpointSeries::RemoveLeftovers() const {
   return absl::OkStatus();
 }
 
-absl::Status CheckpointSeries::Prune(int64_t keep) const {
+absl::Status CheckpointSeries::Prune(int64_t keep, const std::set<int64_t>& spared) const {
   WEFT_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, Steps());
-  for (int64_t i = keep; i < std::ssize(steps); ++i) {
-    if (!PathExists(JoinPath(PathOf(steps[i]), kKeepFile)))
-      WEFT_RETURN_IF_ERROR(Discard(PathOf(steps[i])));
+  int64_t kept = 0;
+  for (const int64_t step : steps) {
+    const std::string path = PathOf(step);
+    if (kept < keep) {
+      kept += WasSavedAs(path) ? 1 : 0;
+    } else if (!spared.contains(step) && !PathExists(JoinPath(path, kKeepFile)) &&
+               WasSavedAs(path)) {
+      WEFT_RETURN_IF_ERROR(Discard(path));
+    }
   }
   return absl::OkStatus();
 }

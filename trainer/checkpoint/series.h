@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -39,8 +40,8 @@ class CheckpointSeries {
   // Newest first.
   absl::StatusOr<std::vector<int64_t>> Steps() const;
 
-  // The newest that is sound. Fails if there are some and all are damaged. Every process calls
-  // this.
+  // The newest that is sound, and is named for the step that it was saved as. Fails if there are
+  // some and all are damaged. Every process calls this.
   absl::StatusOr<NewestCheckpoint> Newest(const Peers& peers) const;
 
   // The calls below are for the one process that owns the folder.
@@ -49,8 +50,9 @@ class CheckpointSeries {
   absl::StatusOr<std::string> SetAside(const DamagedCheckpoint& damaged) const;
   // Removes what a crash left half written or half removed.
   absl::Status RemoveLeftovers() const;
-  // Removes all but the newest `keep` and those with a kKeepFile.
-  absl::Status Prune(int64_t keep) const;
+  // Removes all but the newest `keep`, those of the steps in `spared` and those with a kKeepFile.
+  // A folder that was not saved under its name, such as a copy, is neither counted nor removed.
+  absl::Status Prune(int64_t keep, const std::set<int64_t>& spared = {}) const;
 
  private:
   absl::StatusOr<std::vector<std::string>> Names() const;

@@ -4,6 +4,30 @@ cc_library(
     name = "printable",
     srcs = ["printable.cc"],
     hdrs = ["printable.h"],
+    deps = ["//trainer/tokenizer:unicode"],
+)
+
+# A file of its own, so that a new commit compiles nothing else.
+genrule(
+    name = "version_source",
+    srcs = ["//:MODULE.bazel"],
+    outs = ["version.cc"],
+    cmd = """
+version=$$(sed -n 's/^ *version = "\\(.*\\)",$$/\\1/p' $<)
+commit=$$(sed -n 's/^STABLE_WEFT_COMMIT //p' bazel-out/stable-status.txt)
+cat >$@ <<END
+#include "trainer/cli/version.h"
+const char weft::kVersion[] = "$$version";
+const char weft::kCommit[] = "$${commit:-unknown}";
+END
+""",
+    stamp = True,
+)
+
+cc_library(
+    name = "version",
+    srcs = ["version.cc"],
+    hdrs = ["version.h"],
 )
 
 cc_library(
@@ -28,6 +52,7 @@ cc_library(
     ],
     deps = [
         ":printable",
+        ":version",
         "//autograd/base",
         "//autograd/passes",
         "//autograd/text",
@@ -43,6 +68,7 @@ cc_library(
         "//third_party:glog",
         "//trainer/checkpoint",
         "//trainer/config",
+        "//trainer/data:data_file",
         "//trainer/data:glob",
         "//trainer/data/text",
         "//trainer/engine",
@@ -60,7 +86,6 @@ cc_library(
         "//trainer/planner/search",
         "//trainer/selftest",
         "//trainer/tokenizer",
-        "//trainer/tokenizer:settings",
         "//trainer/tokenizer/chat",
         "//trainer/train",
         "//trainer/train:data_report",
@@ -162,12 +187,18 @@ cc_test(
     name = "resume_test",
     srcs = [
         "launch_test.cc",
+        "lost_files_test.cc",
+        "meant_data_test.cc",
         "outputs_test.cc",
         "resume_test.cc",
         "run_folder_test.cc",
+        "stored_runs_test.cc",
         "tiny_run.h",
     ],
-    data = ["//trainer/checkpoint:stored_versions"],
+    data = [
+        "//trainer/checkpoint:stored_versions",
+        "//trainer/tokenizer:sample",
+    ],
     tags = ["block-network"],
     deps = [
         ":testing",

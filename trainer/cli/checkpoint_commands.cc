@@ -77,13 +77,14 @@ absl::Status EvalCommand(CommandLine command_line) {
 
 absl::Status ExportCommand(CommandLine command_line) {
   Arguments arguments(command_line.subspan(2));
+  const bool force = arguments.TakeSwitch("force");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> out, arguments.TakeText("out"));
   WEFT_ASSIGN_OR_RETURN(const std::string named, arguments.TakeFile("a checkpoint"));
   WEFT_RETURN_IF_ERROR(arguments.Finish());
   if (!out || out->empty()) return InvalidArgument("name the folder to write, as in --out=DIR");
   WEFT_ASSIGN_OR_RETURN(const Checkpoint checkpoint,
                         OpenNamedCheckpoint(ResolvePath(named), Peers(), std::cerr));
-  WEFT_RETURN_IF_ERROR(ExportCheckpoint(checkpoint, ResolvePath(*out)));
+  WEFT_RETURN_IF_ERROR(ExportCheckpoint(checkpoint, ResolvePath(*out), force));
   std::cout << "the model of " << checkpoint.path() << " is in " << ResolvePath(*out) << '\n';
   return absl::OkStatus();
 }

@@ -248,6 +248,12 @@ TEST_F(Cli, TheQuickstartsRunFileTrains) {
   EXPECT_THAT(ContentsOf(Output("graphs/00-differentiate.weft")), HasSubstr("attention_grad"));
 }
 
+TEST(Version, NamesTheReleaseAndTheCommit) {
+  EXPECT_THAT(RunWeft({"--version"}).out,
+              ::testing::MatchesRegex(
+                  "weft [0-9]+\\.[0-9]+\\.[0-9]+ \\(commit ([0-9a-f]+(-dirty)?|unknown)\\)\n"));
+}
+
 TEST(PrintableText, PassesTextAndReplacesTheRest) {
   PrintableText text;
   EXPECT_EQ(text.Add("caf\xc3"), "caf");

@@ -13,6 +13,7 @@
 #include "runtime/comm/threads.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/printable.h"
+#include "trainer/cli/version.h"
 
 namespace weft {
 namespace {
@@ -42,6 +43,8 @@ weft eval RUN.toml [--section.key=value ...] [--json]
     Command{"export", ExportCommand, R"(
 weft export CHECKPOINT --out=DIR
     Writes a checkpoint, or the newest in a run's folder, as a Hugging Face folder.
+    DIR must be new, empty or an earlier export.
+    --force            replace a model there that Weft did not write
 )"},
     Command{"sample", SampleCommand, R"(
 weft sample --model=DIR --prompt=TEXT
@@ -53,6 +56,7 @@ weft sample --model=DIR --prompt=TEXT
     --temperature=0.8  0 always takes the likeliest token
     --top_k=0          draw only from this many of the likeliest; 0 is all
     --seed=0
+    --device=auto      cpu or cuda
 )"},
     Command{"download", DownloadCommand, R"(
 weft download NAME[@REVISION]
@@ -63,6 +67,7 @@ weft download NAME[@REVISION]
 weft tokenize --model=DIR FILE... --out=FILE.bin
     Turns text, or JSONL rows of text, into a token file.
     --ids              print the text's tokens as a JSON list instead, adding none
+    --data.kind=auto --data.encoding=utf-8   as in a run file
 )"},
     Command{"data", DataCommand, R"(
 weft data RUN.toml [--section.key=value ...] [--json]
@@ -115,12 +120,20 @@ weft selftest
     Checks and times the kernels and collectives on the devices present.
     --device=auto      cpu or cuda
     --quick            tiny sizes, at which the timings mean nothing
+    --only=NAME        a section (kernels, real_sizes, collectives, training, speed),
+                       or the checks with this in their names
+    --json             print the results as one object
+    --timeout_s=300    the time limit for each case
 )"},
 };
 
 absl::Status Run(CommandLine command_line) {
   if (command_line.size() < 2) return InvalidArgument("name a command (see weft --help)");
   const std::string& name = command_line[1];
+  if (name == "--version" || name == "version") {
+    std::cout << "weft " << kVersion << " (commit " << kCommit << ")\n";
+    return absl::OkStatus();
+  }
   const auto* command = std::ranges::find(kCommands, name, &Command::name);
   const auto asks_for_help = [](std::string_view word) { return word == "--help" || word == "-h"; };
   if (name == "help" || std::ranges::any_of(command_line, asks_for_help)) {
@@ -128,6 +141,8 @@ absl::Status Run(CommandLine command_line) {
     for (const Command& each : kCommands) {
       if (command == kCommands.end() || command == &each) std::cout << each.help;
     }
+    if (command == kCommands.end())
+      std::cout << "\nweft --version\n    Prints the version and the commit.\n";
     std::cout << "\nExit status: 0 done, 2 bad input, 1 anything else.\n";
     return absl::OkStatus();
   }
@@ -154,8 +169,10 @@ std::string ErrorLine(const absl::Status& status) {
 
 int main(int argc, char** argv) {
   std::set_new_handler([] {
-    std::fputs("weft: out of memory; try a smaller model or batch, or fewer microbatches\n",
-               stderr);
+    std::fputs(
+        "weft: out of memory; try a smaller model or batch, fewer microbatches or ranks, or a "
+        "higher ulimit -v\n",
+        stderr);
     std::_Exit(2);
   });
   weft::OnStuckThreadRank(absl::Seconds(5), [](const absl::Status& timeout) {

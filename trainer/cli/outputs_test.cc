@@ -22,13 +22,6 @@ TEST_F(OutputsTest, DataThatScoresNothingIsRefused) {
                 IsRefused(key + " scores no token"));
 }
 
-TEST_F(OutputsTest, WarnsOfPretrainedWeightsWithoutATokenizer) {
-  const auto warning = HasSubstr("text is read as bytes");
-  folder_.Write("model/config.json", absl::StrReplaceAll(kModel, {{"256", "1000"}}));
-  EXPECT_THAT(Train({Into("first")}), Exits(0, Not(warning)));
-  EXPECT_THAT(Train({"--model.path=" + Path("first/model")}), Exits(0, warning));
-}
-
 TEST_F(OutputsTest, ProgressIsPlainAndWarnsOfTheDefaultRateOnPretrainedWeights) {
   const auto warning = HasSubstr("the learning rate is the default");
   folder_.Write("run.toml", absl::StrReplaceAll(kRunFile, {{"lr = 0.01, ", ""}}));

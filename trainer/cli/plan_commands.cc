@@ -31,14 +31,6 @@ std::string NameOfRun(const RunConfig& config) {
   return model.parent_path().filename() / model.filename();
 }
 
-absl::Status CheckPageMayReplace(const std::string& path) {
-  if (!PathExists(path)) return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  WEFT_ASSIGN_OR_RETURN(const std::string start, file.Read(0, std::min<int64_t>(file.size(), 256)));
-  if (start.empty() || IsPlanPage(start)) return absl::OkStatus();
-  return InvalidArgument(path, ": is not a page that weft plan wrote; give --html another name");
-}
-
 void NoteGuesses(const RunConfig& config, const Machine& machine) {
   using Device = RunConfig::Train::Device;
   if (config.train.device == (machine.gpu ? Device::kCpu : Device::kCuda)) {
@@ -86,7 +78,7 @@ absl::Status PlanCommand(CommandLine command_line) {
   // Before the work, which may take a minute.
   std::optional<AtomicFile> page_file;
   if (html) {
-    WEFT_RETURN_IF_ERROR(CheckPageMayReplace(ResolvePath(*html)));
+    WEFT_RETURN_IF_ERROR(CheckReplaceable(ResolvePath(*html), IsPlanPage));
     WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(ResolvePath(*html)));
     page_file.emplace(std::move(file));
   }

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -94,7 +95,10 @@ TEST_F(Resume, KillsAtRandomMomentsCostNoBit) {
   const std::string stop = absl::StrCat("--train.stop_after=", last);
   ASSERT_THAT(Train(flags + Words{stop}), Exits(0, Not(HasSubstr("damaged"))));
   EXPECT_GT(Summary("resumed_from").integer(), 0);
-  EXPECT_THAT(Checkpoints(), ElementsAre(absl::StrCat("step-", last)));
+  const std::vector<float> losses = Column("out", "valid_loss");
+  const int64_t best = std::min(3 * (std::ranges::min_element(losses) - losses.begin() + 1), last);
+  const std::set kept = {absl::StrCat("step-", best), absl::StrCat("step-", last)};
+  EXPECT_THAT(Checkpoints(), ::testing::ElementsAreArray(kept));
   ExpectUnbrokenBits(flags + Words{stop, "--checkpoint.every=0"});
 }
 

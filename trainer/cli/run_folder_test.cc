@@ -1,5 +1,7 @@
 // What `weft train` allows when its folder, or `checkpoint.from`, holds a run that differs.
+#include <cmath>
 #include <csignal>
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,13 +14,15 @@ namespace weft {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::FloatNear;
 using ::testing::HasSubstr;
-using ::testing::Not;
+using ::testing::Pointwise;
 using RunFolderTest = TinyRun;
 
 TEST_F(RunFolderTest, ChangesAreRefusedWithBothValuesUnlessAccepted) {
   ASSERT_THAT(Train({"--train.stop_after=4"}), Succeeds());
   const std::string metrics = ContentsOf(Path("out/metrics.jsonl"));
+  std::filesystem::copy(Path("out/model"), Path("trained"));
   folder_.Write("wider/config.json", absl::StrReplaceAll(kModel, {{"embd\": 16", "embd\": 32"}}));
   for (const auto& [flag, words] : std::vector<std::pair<std::string, std::string>>{
            {"--train.batch=2", "train.batch was 4 and is now 2"},
@@ -29,7 +33,7 @@ TEST_F(RunFolderTest, ChangesAreRefusedWithBothValuesUnlessAccepted) {
            {"--train.steps=3", "the run is at step 4"},
            {"--data.train=" + Path("valid.txt"), "data.train.fingerprint was"},
            {"--checkpoint.from=" + Path("out"), "checkpoint.from was \"\""},
-           {"--model.path=" + Path("out/model"), "model.weights.fingerprint was \"random\""},
+           {"--model.path=" + Path("trained"), "model.weights.fingerprint was \"random\""},
            {"--model.path=" + Path("wider"), "model.config.width was 16 and is now 32"}}) {
     EXPECT_THAT(Train({flag}), IsRefused(words));
   }
@@ -107,13 +111,33 @@ TEST_F(RunFolderTest, FromIsComparedByPlaceAndByModel) {
   EXPECT_THAT(Train(other + Words{"--accept_changes"}), Succeeds());
 }
 
-TEST_F(RunFolderTest, NewMomentsStartTheirCountOrWarn) {
-  ASSERT_THAT(Train({"--optim.name=sgd", "--train.stop_after=5"}), Succeeds());
-  ASSERT_THAT(Train({"--accept_changes"}), Exits(0, Not(HasSubstr("new moments"))));
-  EXPECT_EQ(Checkpoint::Open(Path("out/checkpoints/step-12"))->manifest().updates, 7);
-  ASSERT_THAT(Train({"--model.freeze=*.h.0.*", "--train.stop_after=5", "--start_over"}),
+// With a count of its own, AdamW's first update moves each element by the rate, whatever its
+// gradient. With the run's count it would move by about half of that here.
+TEST_F(RunFolderTest, AWeightThatIsUnfrozenHasItsOwnCountOfUpdates) {
+  const Words flags = {"--optim.schedule=constant", "--checkpoint.keep=9", "--accept_changes"};
+  const auto bias_at = [&](int step) {
+    std::vector<float> bias(16);
+    EXPECT_OK(Checkpoint::Open(Path(absl::StrCat("out/checkpoints/step-", step)))
+                  ->Read("transformer.ln_f.bias", Window::Whole(Shape{16}), bias.data()));
+    return bias;
+  };
+  ASSERT_THAT(Train(flags + Words{"--model.freeze=*.ln_f.*", "--train.stop_after=5"}), Succeeds());
+  std::filesystem::copy(Path("out"), Path("once"), std::filesystem::copy_options::recursive);
+  ASSERT_THAT(Train(flags + Words{"--train.stop_after=6"}), Succeeds());
+  for (const float value : bias_at(6)) EXPECT_NEAR(std::abs(value), 0.01, 1e-5);
+
+  // The count lasts through later resumes, in any layout.
+  ASSERT_THAT(Train(flags + Words{"--parallel.dp=2", "--parallel.pp=2", "--parallel.zero=3",
+                                  "--parallel.processes"}),
               Succeeds());
-  EXPECT_THAT(Train({"--accept_changes"}), Exits(0, HasSubstr("get new moments")));
+  ASSERT_THAT(Train(flags + Words{Into("once")}), Succeeds());
+  EXPECT_THAT(Column("out", "loss"), Pointwise(FloatNear(1e-5), Column("once", "loss")));
+}
+
+TEST_F(RunFolderTest, ANewOptimizerCountsFromItsFirstUpdate) {
+  ASSERT_THAT(Train({"--optim.name=sgd", "--train.stop_after=5"}), Succeeds());
+  ASSERT_THAT(Train({"--accept_changes"}), Succeeds());
+  EXPECT_EQ(Checkpoint::Open(Path("out/checkpoints/step-12"))->manifest().updates, 7);
 }
 
 TEST_F(RunFolderTest, EpochsCountSequencesAcrossAChangeOfBatch) {

@@ -11,13 +11,12 @@
 #include "trainer/cli/arguments.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/printable.h"
+#include "trainer/hub/model_export.h"
 #include "trainer/hub/model_folder.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/io/json.h"
 #include "trainer/models/sampler.h"
 #include "trainer/tokenizer/chat/chat_template.h"
-#include "trainer/tokenizer/fields.h"
-#include "trainer/tokenizer/settings.h"
 #include "trainer/tokenizer/tokenizer.h"
 
 namespace weft {
@@ -34,19 +33,6 @@ absl::Status ContinueIds(const ModelFolder& folder, std::string_view list,
   WEFT_RETURN_IF_ERROR(Sample(folder, ids, options, [&](int32_t token) { ids.push_back(token); }));
   std::cout << '[' << absl::StrJoin(ids, ", ") << "]\n";
   return absl::OkStatus();
-}
-
-// Those of generation_config.json, which for a chat model often has more than config.json.
-absl::StatusOr<std::vector<int32_t>> EndTokensOf(const ModelFolder& folder) {
-  WEFT_ASSIGN_OR_RETURN(const Json settings,
-                        ReadOptionalObject(folder.path(), "generation_config.json"));
-  const Json& given = FieldOf(settings, "eos_token_id");
-  std::vector<int32_t> tokens;
-  for (const Json& token : given.array() != nullptr ? *given.array() : Json::Array{given}) {
-    const int64_t id = token.integer().value_or(-1);
-    if (id >= 0 && id < folder.config().vocab_size) tokens.push_back(static_cast<int32_t>(id));
-  }
-  return tokens;
 }
 
 // Prints `before`, then the text as it comes.
@@ -66,9 +52,10 @@ absl::Status PrintSample(const ModelFolder& folder, const Tokenizer& tokenizer,
 
 absl::Status ContinueText(const ModelFolder& folder, const Tokenizer& tokenizer,
                           const std::string& prompt, const SamplingOptions& options) {
-  std::vector<int32_t> ids(tokenizer.prefix().begin(), tokenizer.prefix().end());
+  std::vector<int32_t> ids;
   Encoder encoder(tokenizer);
   WEFT_RETURN_IF_ERROR(WithContext(encoder.Append(prompt, ids), "--prompt"));
+  tokenizer.AddPrefix(ids);
   // Text with nothing before it is like text that follows another, or else starts a line.
   if (ids.empty() && tokenizer.end_of_text()) ids = {*tokenizer.end_of_text()};
   if (ids.empty()) WEFT_RETURN_IF_ERROR(encoder.Append("\n", ids));
@@ -104,6 +91,7 @@ absl::Status SampleCommand(CommandLine command_line) {
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("temperature", options.temperature));
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("top_k", options.top_k));
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("seed", seed));
+  WEFT_ASSIGN_OR_RETURN(options.device, TakeDevice(arguments));
   WEFT_RETURN_IF_ERROR(arguments.Finish());
   options.seed = seed;
   if (!model) return InvalidArgument("name a model folder with --model=DIR");
@@ -111,8 +99,9 @@ absl::Status SampleCommand(CommandLine command_line) {
   if (chat && !prompt) return InvalidArgument("--chat needs the user's message as --prompt");
   if (system && !chat) return InvalidArgument("--system needs --chat");
   WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, OpenModel(*model, ModelParts::kAll));
-  WEFT_ASSIGN_OR_RETURN(options.end_tokens, EndTokensOf(folder));
+  WEFT_ASSIGN_OR_RETURN(options.end_tokens, StopTokensOf(folder));
   if (ids) return ContinueIds(folder, *ids, options);
+  WEFT_RETURN_IF_ERROR(folder.CheckTakesText());
   WEFT_ASSIGN_OR_RETURN(const Tokenizer tokenizer, folder.has_tokenizer()
                                                        ? Tokenizer::Open(folder.path())
                                                        : Tokenizer::Bytes());

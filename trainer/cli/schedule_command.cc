@@ -143,6 +143,25 @@ std::string Scores(const Simulation& simulation, std::optional<double> memory_li
   return text;
 }
 
+// Earlier outputs are known by their exact form.
+absl::Status CheckOutputs(const Flags& flags) {
+  const auto is_own_csv = [](std::string_view text) {
+    const absl::StatusOr<Schedule> schedule = ParseScheduleCsv(text);
+    return schedule.ok() && ScheduleToCsv(*schedule) == text;
+  };
+  const auto is_own_svg = [](std::string_view text) {
+    const std::string_view root = text.substr(0, text.find('\n'));
+    return root.starts_with("<svg ") &&
+           root.ends_with(R"(font-family="sans-serif" font-size="11">)");
+  };
+  if (flags.svg) WEFT_RETURN_IF_ERROR(CheckReplaceable(ResolvePath(*flags.svg), is_own_svg));
+  if (!flags.csv) return absl::OkStatus();
+  const std::string csv = ResolvePath(*flags.csv);
+  if (NamesAFile(flags.schedule) && IdOf(csv) == IdOf(ResolvePath(flags.schedule)))
+    return InvalidArgument("--csv=", *flags.csv, ": the output would replace the input");
+  return CheckReplaceable(csv, is_own_csv);
+}
+
 }  // namespace
 
 absl::Status ScheduleCommand(CommandLine command_line) {
@@ -156,6 +175,7 @@ absl::Status ScheduleCommand(CommandLine command_line) {
                              ", ", Counted(schedule.stages(), "stage"), ", ",
                              Counted(schedule.microbatches(), "microbatch", "es")));
 
+  WEFT_RETURN_IF_ERROR(CheckOutputs(flags));
   if (flags.csv) WEFT_RETURN_IF_ERROR(WriteFile(ResolvePath(*flags.csv), ScheduleToCsv(schedule)));
   if (flags.svg)
     WEFT_RETURN_IF_ERROR(WriteFile(ResolvePath(*flags.svg), DrawAsSvg(simulation, title)));

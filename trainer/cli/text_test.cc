@@ -87,10 +87,12 @@ TEST_F(Text, TokenizePrintsIdsAndRefusesWhatItWouldLose) {
   EXPECT_THAT(Refuse({"tokenize", model_, text}), HasSubstr("either --out"));
   EXPECT_THAT(Refuse({"tokenize", model_, text, "--out=" + text}), HasSubstr("must end in .bin"));
   WriteChats();
-  const std::string out = folder_.Write("kept.bin", "earlier");
+  const std::string out = folder_.Path("kept.bin");
+  Succeed({"tokenize", model_, text, "--out=" + out});
+  const std::string earlier = ContentsOf(out);
   EXPECT_THAT(Refuse({"tokenize", model_, folder_.Path("chats.jsonl"), "--out=" + out}),
               HasSubstr("chats.jsonl: line 1: a token file cannot say which tokens are scored"));
-  EXPECT_EQ(ContentsOf(out), "earlier");
+  EXPECT_EQ(ContentsOf(out), earlier);
 }
 
 TEST_F(Text, DataCountsAndMarksWhatIsScored) {

@@ -12,6 +12,7 @@
 #include "trainer/data/glob.h"
 #include "trainer/data/text/text_format.h"
 #include "trainer/data/text/tokenize.h"
+#include "trainer/hub/model_export.h"
 #include "trainer/hub/model_folder.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/io/path.h"
@@ -20,8 +21,7 @@ namespace weft {
 namespace {
 
 // A tokenizer is all that it takes, even that of a model which Weft cannot train.
-absl::StatusOr<TextFormat> FormatOf(const std::string& model) {
-  WEFT_ASSIGN_OR_RETURN(const std::string path, ResolveModel(model, ModelParts::kAllButWeights));
+absl::StatusOr<TextFormat> FormatOf(const std::string& path) {
   if (PathExists(JoinPath(path, "tokenizer.json"))) {
     TextFormat format = TextFormat::Open(path, 0, std::nullopt);
     WEFT_RETURN_IF_ERROR(format.tokenizer.status());
@@ -29,24 +29,49 @@ absl::StatusOr<TextFormat> FormatOf(const std::string& model) {
     return format;
   }
   WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, ModelFolder::Open(path, /*ignore_weights=*/true));
+  if (const absl::StatusOr<ModelFolder> whole = ModelFolder::Open(path); whole.ok())
+    WEFT_RETURN_IF_ERROR(whole->CheckTakesText());
   const std::vector<int32_t>& eos = folder.config().eos_tokens;
   return TextFormat::Open(folder.has_tokenizer() ? folder.path() : "", folder.config().vocab_size,
                           eos.empty() ? std::nullopt : std::optional(eos.front()));
 }
 
-// In the order given. The files of one glob are sorted.
-absl::StatusOr<std::vector<std::string>> TakeFiles(Arguments& arguments) {
-  std::vector<std::string> files;
-  for (auto word = arguments.TakeFile("a file of text"); word.ok() || files.empty();
-       word = arguments.TakeFile("")) {
-    WEFT_RETURN_IF_ERROR(word.status());
-    WEFT_ASSIGN_OR_RETURN(const auto matches, ExpandGlobs(std::vector{ResolvePath(*word)}));
-    files.insert(files.end(), matches.begin(), matches.end());
+// The run file's keys for reading data, given as flags.
+absl::StatusOr<DataFormat> TakeDataFormat(Arguments& arguments) {
+  std::vector<std::string> flags;
+  for (const char* key : {"data.kind", "data.encoding"}) {
+    WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> value, arguments.TakeText(key));
+    if (value) flags.push_back(absl::StrCat("--", key, "=", *value));
   }
-  return files;
+  RunConfig config;
+  WEFT_RETURN_IF_ERROR(ApplyFlags(flags, config));
+  return config.data.format;
 }
 
-absl::Status PrintIds(const std::vector<std::string>& files, const TextFormat& format) {
+absl::StatusOr<std::vector<std::string>> TakePatterns(Arguments& arguments) {
+  std::vector<std::string> patterns;
+  for (auto word = arguments.TakeFile("a file of text"); word.ok() || patterns.empty();
+       word = arguments.TakeFile("")) {
+    WEFT_RETURN_IF_ERROR(word.status());
+    patterns.push_back(ResolvePath(*word));
+  }
+  return patterns;
+}
+
+// In the order given. The files of one glob are sorted.
+absl::StatusOr<std::vector<DataFile>> FindFiles(const std::vector<std::string>& patterns,
+                                                const DataFormat& format,
+                                                const std::string& model_folder) {
+  std::vector<std::string> paths;
+  for (const std::string& pattern : patterns) {
+    WEFT_ASSIGN_OR_RETURN(const GlobMatches matches,
+                          ExpandGlobs({&pattern, 1}, ModelPaths(model_folder)));
+    paths.insert(paths.end(), matches.files.begin(), matches.files.end());
+  }
+  return IdentifyFiles(paths, format);
+}
+
+absl::Status PrintIds(DataFiles files, const TextFormat& format) {
   std::string list = "[";
   const char* separator = "";
   WEFT_RETURN_IF_ERROR(ForEachToken(files, format, [&](int32_t token) {
@@ -57,16 +82,12 @@ absl::Status PrintIds(const std::vector<std::string>& files, const TextFormat& f
   return std::cout ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
 }
 
-absl::Status Write(const std::vector<std::string>& files, const TextFormat& format,
-                   const std::string& path) {
+absl::Status Write(DataFiles files, const TextFormat& format, const std::string& path) {
   if (ExtensionOf(path) != ".bin") {
     return InvalidArgument("--out=", path, ": must end in .bin, by which token files are known");
   }
   if (const std::string index = absl::StrCat(WithoutExtension(path), ".idx"); PathExists(index)) {
     return InvalidArgument("--out=", path, ": would be read as Megatron's, because of ", index);
-  }
-  for (const std::string& file : files) {
-    if (ExtensionOf(file) == ".bin") return InvalidArgument(file, ": is a token file already");
   }
   WEFT_RETURN_IF_ERROR(CreateFolder(std::string(FolderOf(path))));
   WEFT_ASSIGN_OR_RETURN(const int64_t count, WriteTokenFile(files, format, path));
@@ -81,11 +102,16 @@ absl::Status TokenizeCommand(CommandLine command_line) {
   const bool prints = arguments.TakeSwitch("ids");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> model, arguments.TakeText("model"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> out, arguments.TakeText("out"));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> files, TakeFiles(arguments));
+  WEFT_ASSIGN_OR_RETURN(DataFormat data_format, TakeDataFormat(arguments));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> patterns, TakePatterns(arguments));
   WEFT_RETURN_IF_ERROR(arguments.Finish());
   if (!model) return InvalidArgument("name a model with --model=DIR");
   if (prints == out.has_value()) return InvalidArgument("give either --out=FILE.bin or --ids");
-  WEFT_ASSIGN_OR_RETURN(const TextFormat format, FormatOf(*model));
+  if (prints) data_format.kind = DataKind::kText;  // It shows the tokens of any text as it stands.
+  WEFT_ASSIGN_OR_RETURN(const std::string folder, ResolveModel(*model, ModelParts::kAllButWeights));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<DataFile> files,
+                        FindFiles(patterns, data_format, folder));
+  WEFT_ASSIGN_OR_RETURN(const TextFormat format, FormatOf(folder));
   return prints ? PrintIds(files, format) : Write(files, format, ResolvePath(*out));
 }
 

@@ -3,6 +3,8 @@ package(default_visibility = ["//trainer:__subpackages__"])
 cc_library(
     name = "config",
     srcs = [
+        "foreign_keys.cc",
+        "foreign_keys.h",
         "keys.cc",
         "run_config.cc",
     ],

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
 #include "trainer/config/spelling.h"
+#include "trainer/io/text.h"
 
 namespace weft {
 namespace {
@@ -151,6 +152,22 @@ Field Choice(Enum& field, const std::vector<std::string_view>& names) {
           Field::Kind::kText};
 }
 
+Field Precision(RunConfig::Train::Precision& field) {
+  Field result = Choice(field, {"auto", "float32", "bfloat16"});
+  result.set = [set = result.set](const Json& json) {
+    const std::string name = IsText(json) ? *json.string() : "";
+    if (name == "bf16") return set("bfloat16");
+    return set(name == "fp32" ? "float32" : json);
+  };
+  return result;
+}
+
+Field Encoding(std::string& field) {
+  return Text(field, R"(a name that `iconv -l` lists, such as "windows-1252" or "utf-16le")",
+              Field::Kind::kText,
+              [](const Json& json) { return IsText(json) && IsEncoding(*json.string()); });
+}
+
 Field Bytes(std::optional<int64_t>& field) {
   return {R"("auto", a size such as "6GiB", or a count of bytes)",
           [&field] { return field ? Json(*field) : Json("auto"); },
@@ -176,6 +193,10 @@ std::vector<Key> KeysOf(RunConfig& config) {
 
       {"data.train", List(data.train, Field::Kind::kPath)},
       {"data.valid", List(data.valid, Field::Kind::kPath)},
+      {"data.kind", Choice(data.format.kind, {"auto", "text", "rows", "tokens"})},
+      {"data.token_type",
+       Choice(data.format.token_type, {"auto", "uint16", "uint32", "int32", "int64"})},
+      {"data.encoding", Encoding(data.format.encoding)},
       {"data.shuffle", Flag(data.shuffle)},
       {"data.pack", Flag(data.pack)},
       {"data.overflow", Choice(data.overflow, {"error", "truncate", "drop"})},
@@ -189,7 +210,7 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"train.microbatches", Integer(train.microbatches, 1, kMaxRanks)},
       {"train.seed", Integer(train.seed, 0, std::numeric_limits<int64_t>::max())},
       {"train.device", Choice(train.device, {"auto", "cpu", "cuda"})},
-      {"train.dtype", Choice(train.dtype, {"auto", "float32", "bfloat16"})},
+      {"train.dtype", Precision(train.dtype)},
       {"train.threads", Integer(train.threads, 0, 1024)},
       {"train.recompute", Choice(train.recompute, {"none", "full", "auto"})},
       {"train.machine", NameOrPath(train.machine, "h100, a100, or the path of a machine file")},
@@ -227,6 +248,7 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"checkpoint.every_minutes", NonNegative(checkpoint.every_minutes)},
       {"checkpoint.keep", Integer(checkpoint.keep, 1, kMaxSteps)},
       {"checkpoint.keep_every", Integer(checkpoint.keep_every, 0, kMaxSteps)},
+      {"checkpoint.keep_best", Flag(checkpoint.keep_best)},
       {"checkpoint.from", Path(checkpoint.from, IsText)},
 
       {"eval.every", Integer(eval.every, 0, kMaxSteps)},

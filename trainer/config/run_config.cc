@@ -11,9 +11,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
+#include "trainer/config/foreign_keys.h"
 #include "trainer/config/keys.h"
 #include "trainer/config/spelling.h"
 #include "trainer/config/toml.h"
@@ -34,19 +36,28 @@ class Settings {
   Settings(RunConfig& config, std::string base)
       : config_(config), keys_(KeysOf(config)), base_(std::move(base)) {}
 
+  bool IsSection(std::string_view name) const {
+    return std::ranges::any_of(keys_, [&](const Key& key) { return SectionOf(key.name) == name; });
+  }
+
   absl::Status CheckSection(std::string_view name) const {
-    const Key& nearest = *std::ranges::min_element(
-        keys_, {}, [&](const Key& key) { return Unlikeness(name, SectionOf(key.name)); });
-    if (SectionOf(nearest.name) == name) return absl::OkStatus();
-    return InvalidArgument("unknown section [", name, "]; did you mean [", SectionOf(nearest.name),
-                           "]?");
+    if (IsSection(name)) return absl::OkStatus();
+    std::vector<std::string_view> sections;
+    for (const Key& key : keys_) {
+      if (std::ranges::count(sections, SectionOf(key.name)) == 0)
+        sections.push_back(SectionOf(key.name));
+    }
+    const std::optional<std::string_view> closest = ClosestName(name, sections);
+    const std::string advice = closest ? absl::StrCat("did you mean [", *closest, "]?")
+                                       : AdviceOnForeignKey(name).value_or(absl::StrCat(
+                                             "the sections are ", absl::StrJoin(sections, ", ")));
+    return InvalidArgument("unknown section [", name, "]; ", advice);
   }
 
   absl::StatusOr<const Key*> Find(std::string_view name) const {
-    const Key& nearest = *std::ranges::min_element(
-        keys_, {}, [&](const Key& key) { return KeyUnlikeness(name, key.name); });
-    if (nearest.name == name) return &nearest;
-    return InvalidArgument("unknown key ", name, "; did you mean ", nearest.name, "?");
+    const auto key = std::ranges::find(keys_, name, &Key::name);
+    if (key == keys_.end()) return UnknownKey(name);
+    return &*key;
   }
 
   absl::Status Set(const Key& key, const Json& value) {
@@ -85,7 +96,7 @@ class Settings {
 
 absl::Status ApplyEntry(const TomlEntry& entry, Settings& settings) {
   if (!entry.value) return settings.CheckSection(entry.name);
-  if (settings.CheckSection(entry.name).ok()) {
+  if (settings.IsSection(entry.name)) {
     return InvalidArgument(entry.name, " is a section: write [", entry.name, "] above its keys");
   }
   WEFT_ASSIGN_OR_RETURN(const Key* key, settings.Find(entry.name));
@@ -165,6 +176,17 @@ absl::Status ApplyFlags(std::span<const std::string> flags, RunConfig& config) {
   for (const std::string& flag : flags)
     WEFT_RETURN_IF_ERROR(WithContext(ApplyFlag(flag, settings), flag));
   return absl::OkStatus();
+}
+
+absl::Status UnknownKey(std::string_view name) {
+  if (const std::optional<std::string> advice = AdviceOnForeignKey(name))
+    return InvalidArgument("unknown key ", name, "; ", *advice);
+  RunConfig config;
+  std::vector<std::string_view> names;
+  for (const Key& key : KeysOf(config)) names.push_back(key.name);
+  const std::string guess = DidYouMean(name, names);
+  return InvalidArgument("unknown key ", name,
+                         guess.empty() ? "; docs/run-file.md lists the keys" : guess);
 }
 
 absl::Status ValidateRunConfig(const RunConfig& config) {

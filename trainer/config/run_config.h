@@ -20,6 +20,19 @@ namespace weft {
 // What to do with a row of data that is longer than a sequence.
 enum class Overflow : uint8_t { kError, kTruncate, kDrop };
 
+// What a data file holds.
+enum class DataKind : uint8_t { kAuto, kText, kRows, kTokens };
+
+// How a token file with no header stores each token.
+enum class TokenType : uint8_t { kAuto, kUint16, kUint32, kInt32, kInt64 };
+
+// How to read data files, where the files themselves do not say.
+struct DataFormat {
+  DataKind kind = DataKind::kAuto;
+  TokenType token_type = TokenType::kAuto;
+  std::string encoding = "utf-8";
+};
+
 struct RunConfig {
   struct Model {
     enum class Init : uint8_t { kAuto, kRandom };
@@ -33,6 +46,7 @@ struct RunConfig {
   struct Data {
     std::vector<std::string> train;  // Files or globs.
     std::vector<std::string> valid;
+    DataFormat format;  // The keys data.kind, data.token_type and data.encoding.
     bool shuffle = true;
     bool pack = false;
     Overflow overflow = Overflow::kError;
@@ -100,6 +114,7 @@ struct RunConfig {
     double every_minutes = 30;
     int64_t keep = 3;
     int64_t keep_every = 0;
+    bool keep_best = true;
     std::string from;
   } checkpoint;
 
@@ -128,6 +143,9 @@ absl::StatusOr<RunConfig> LoadRunConfig(const std::string& path,
                                         std::span<const std::string> flags = {});
 
 absl::Status ApplyFlags(std::span<const std::string> flags, RunConfig& config);
+
+// The error for a key that does not exist, with the key that was probably meant, if there is one.
+absl::Status UnknownKey(std::string_view name);
 
 // Holds a config that was built in code to the same rules as one that was loaded.
 absl::Status ValidateRunConfig(const RunConfig& config);

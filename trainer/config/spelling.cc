@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
 namespace weft {
@@ -43,25 +45,43 @@ std::optional<double> ParseBytes(std::string_view text) {
   return count * std::pow(base, power);
 }
 
-}  // namespace
-
-double Unlikeness(std::string_view typed, std::string_view known) {
-  const std::string word = absl::AsciiStrToLower(typed.substr(0, 64));
-  if (word == known) return 0;
-  std::string initials;
-  for (const std::string_view part : absl::StrSplit(word, '_')) initials += part.substr(0, 1);
-  const bool is_related = initials == known || word.starts_with(known) || word.ends_with(known) ||
-                          known.starts_with(word) || known.ends_with(word);
-  const double share =
-      EditDistance(word, known) / static_cast<double>(std::max(word.size(), known.size()));
-  return is_related ? share / 3 : share;
+// How far apart two words are. Absent if `typed` is hardly a slip for `known`.
+std::optional<int> SlipDistance(std::string_view typed, std::string_view known) {
+  const int distance = EditDistance(typed, known);
+  const size_t shorter = std::min(typed.size(), known.size());
+  if (std::cmp_less_equal(distance, shorter < 3 ? 0 : shorter < 7 ? 1 : 2)) return distance;
+  const bool is_swap = distance == 1 && std::ranges::is_permutation(typed, known);
+  // A word that goes on, such as "optimizer" or "batch_size", or that was cut short.
+  const bool starts_alike = shorter >= 4 && (typed.starts_with(known) || known.starts_with(typed));
+  if (is_swap || starts_alike) return std::min(distance, 3);
+  return std::nullopt;
 }
 
-// A right key in the wrong section is a likelier slip than a very different key.
-double KeyUnlikeness(std::string_view typed, std::string_view known) {
-  const auto section = [](std::string_view name) { return name.substr(0, name.find('.')); };
-  const auto leaf = [](std::string_view name) { return name.substr(name.find('.') + 1); };
-  return Unlikeness(leaf(typed), leaf(known)) + Unlikeness(section(typed), section(known)) / 4;
+}  // namespace
+
+std::optional<std::string_view> ClosestName(std::string_view typed,
+                                            std::span<const std::string_view> known) {
+  const auto section = [](std::string_view name) { return name.substr(0, name.rfind('.') + 1); };
+  const auto leaf = [](std::string_view name) { return name.substr(name.rfind('.') + 1); };
+  const std::string lower = absl::AsciiStrToLower(typed.substr(0, 64));
+  std::optional<std::string_view> closest;
+  int least = std::numeric_limits<int>::max();
+  for (const std::string_view name : known) {
+    const std::optional<int> distance = SlipDistance(leaf(lower), leaf(name));
+    const bool moved = !section(lower).empty() && !SlipDistance(section(lower), section(name));
+    // Another section and another word besides would be a guess.
+    if (!distance || (moved && distance > 1)) continue;
+    const int cost = (2 * *distance) + (moved ? 1 : 0);
+    if (cost >= least) continue;
+    least = cost;
+    closest = name;
+  }
+  return closest;
+}
+
+std::string DidYouMean(std::string_view typed, std::span<const std::string_view> known) {
+  const std::optional<std::string_view> closest = ClosestName(typed, known);
+  return closest ? absl::StrCat("; did you mean ", *closest, "?") : "";
 }
 
 std::optional<int64_t> ParseByteCount(const Json& json) {

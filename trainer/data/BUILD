@@ -24,13 +24,32 @@ cc_library(
 )
 
 cc_library(
+    name = "data_file",
+    srcs = ["data_file.cc"],
+    hdrs = ["data_file.h"],
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//trainer/config",
+        "//trainer/io:file",
+    ],
+)
+
+cc_library(
     name = "token_file",
-    srcs = ["token_file.cc"],
-    hdrs = ["token_file.h"],
+    srcs = [
+        "token_file.cc",
+        "token_layout.cc",
+    ],
+    hdrs = [
+        "token_file.h",
+        "token_layout.h",
+    ],
     deps = [
         ":source",
         "//autograd/base",
         "//third_party:absl",
+        "//trainer/config",
         "//trainer/data/text:token_cache",
         "//trainer/io:file",
     ],
@@ -45,9 +64,14 @@ cc_library(
         "row_set.cc",
         "row_set.h",
         "shuffle.h",
+        "survey.cc",
     ],
-    hdrs = ["dataset.h"],
+    hdrs = [
+        "dataset.h",
+        "survey.h",
+    ],
     deps = [
+        ":data_file",
         ":glob",
         ":source",
         ":token_file",

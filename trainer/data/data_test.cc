@@ -13,7 +13,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "autograd/base/testing.h"
@@ -30,7 +29,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
-using ::testing::EndsWith;
 using ::testing::FieldsAre;
 using ::testing::HasSubstr;
 using Tokens = std::vector<int32_t>;
@@ -159,7 +157,7 @@ TEST_F(Data, LongRowsFollowOverflow) {
   options_.overflow = Overflow::kDrop;
   ASSERT_OK_AND_ASSIGN(const Dataset dataset, Open({"a.jsonl"}));
   EXPECT_EQ(dataset.num_sequences(), 1);
-  EXPECT_EQ(dataset.num_long_rows(), 2);
+  EXPECT_EQ(dataset.survey().long_rows, 2);
   EXPECT_THAT(OpenFile("a.jsonl", long_row), FailsWith("longer than"));
 }
 
@@ -330,7 +328,8 @@ TEST_F(TokenizedData, NamesWhatIsWrong) {
   EXPECT_THAT(chat(R"([{"role": "user", "content": "a"}])"), FailsWith("nothing would be scored"));
   EXPECT_THAT(chat(R"([{"role": "assistant", "content": "", "tool_calls": [1]}])"),
               FailsWith("tojson"));
-  EXPECT_THAT(chat(R"([], "tools": [1])"), FailsWith("not supported together with tools"));
+  EXPECT_THAT(chat(R"([{"role": "assistant", "content": "a"}], "tools": [1])"),
+              FailsWith("tools would not reach the tokens"));
   options_.vocab_size = 421;
   EXPECT_THAT(OpenFile("a.txt", "a\n<|im_end|>"),
               FailsWith("a.txt: line 2: token 422 is outside the model's vocabulary of 421"));
@@ -369,20 +368,6 @@ TEST_F(TokenizedData, TheCacheFollowsTheFilesAndMendsItself) {
   EXPECT_EQ(notes_, "");
 }
 
-TEST_F(TokenizedData, ReadsACacheOfVersion1) {
-  std::string sample;
-  ASSERT_TRUE(
-      absl::HexStringToBytes("0300000000000000010000000000000040004100a401ffff4100a401"  // The row.
-                             "57454654544f4b53010000000000000076b8e4ea820329ddbe66209e00000000",
-                             &sample));
-  ASSERT_OK(OpenFile("a.jsonl", R"({"prompt": "a", "completion": "b"})"));
-  ASSERT_THAT(Entry(), EndsWith(".v1"));
-  ASSERT_OK(WriteFile(Entry(), sample));
-  const ino_t stored = InodeOfEntry();
-  EXPECT_EQ(TextAt(Open({"a.jsonl"}), 0), "a[b<|endoftext|>]");
-  EXPECT_EQ(InodeOfEntry(), stored);
-}
-
 TEST_F(TokenizedData, DoesWithoutACacheThatCannotBeWritten) {
   const std::string expected = OpenFile("a.txt", "over and under")->fingerprint();
   options_.cache_folder = folder_.Path("a.txt/cache");
@@ -414,9 +399,9 @@ TEST_F(Data, RefusesBadFiles) {
   EXPECT_THAT(Open({"*.txt"}), FailsWith("*.txt: matches no file"));
   EXPECT_THAT(Open({"."}), FailsWith("is a folder"));
   EXPECT_THAT(OpenFile("a.txt", "abc"), FailsWith("a.txt: only 3 tokens"));
-  EXPECT_THAT(OpenFile("a.gz", std::string("\x1F\x8B\x08\0", 4)), FailsWith("a binary file"));
+  EXPECT_THAT(OpenFile("a.gz", std::string("\x1F\x8B\x08\0", 4)), FailsWith("if it is compressed"));
   EXPECT_THAT(OpenFile("a.bin", ""), FailsWith("a.bin: is empty"));
-  EXPECT_THAT(OpenFile("a.bin", "odd"), FailsWith("a.bin: has an odd size"));
+  EXPECT_THAT(OpenFile("a.bin", "odd"), FailsWith("a.bin: has 3 bytes, which is no whole number"));
   EXPECT_THAT(OpenFile("a.bin", "\x93NUMPY12"), FailsWith("numpy.save"));
   Tokens wide(300);
   std::iota(wide.begin(), wide.end(), 0);

@@ -1,7 +1,9 @@
 #include "trainer/data/dataset.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
+#include <set>
 #include <string_view>
 #include <utility>
 
@@ -49,21 +51,39 @@ absl::Status CheckPositions(int64_t first, int64_t count) {
   return InvalidArgument("cannot read ", count, " sequences from position ", first);
 }
 
-absl::Status CheckSources(const Sources& sources, const Dataset& dataset,
-                          const DatasetOptions& options) {
-  const LongRows& long_rows = sources.long_rows;
+// By identity, since two patterns may reach one file by different paths.
+absl::Status HoldOut(const DatasetOptions& options, std::vector<std::string>& files,
+                     DataSurvey& survey) {
+  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches, ExpandGlobs(options.held_out, options.not_data));
+  std::set<std::optional<FileId>> held_out;
+  for (const std::string& file : matches.files) held_out.insert(IdOf(file));
+  const auto is_held_out = [&](const std::string& file) { return held_out.contains(IdOf(file)); };
+  if (!std::ranges::all_of(files, is_held_out)) {
+    std::ranges::copy_if(files, std::back_inserter(survey.held_out_files), is_held_out);
+    std::erase_if(files, is_held_out);
+    return absl::OkStatus();
+  }
+  // To name the training files one by one for both is a way to see how well they were learned.
+  survey.is_validated_on = std::ranges::all_of(options.files, PathExists);
+  if (survey.is_validated_on) return absl::OkStatus();
+  return InvalidArgument("data.valid names every file that data.train matches, such as ", files[0],
+                         ", so none is left to train on; narrow or remove data.valid");
+}
+
+absl::Status CheckSources(const Dataset& dataset, const DatasetOptions& options) {
+  const DataSurvey& survey = dataset.survey();
   const bool is_empty = dataset.num_sequences() == 0;
-  if (long_rows.count > 0 && (options.overflow == Overflow::kError || is_empty)) {
+  if (survey.long_rows > 0 && (options.overflow == Overflow::kError || is_empty)) {
     return InvalidArgument(
-        long_rows.first, ": the row is longer than train.seq_len = ", options.seq_len,
-        " (long rows: ", long_rows.count, "; the longest has ", long_rows.most_tokens,
+        survey.first_long_row, ": the row is longer than train.seq_len = ", options.seq_len,
+        " (long rows: ", survey.long_rows, "; the longest has ", survey.longest_row,
         " tokens); raise it, ", R"(or set data.overflow to "truncate")",
         is_empty ? "" : R"( or "drop")");
   }
   if (!is_empty) return absl::OkStatus();
   const std::vector<std::string>& files = dataset.files();
   return InvalidArgument(files.front(), files.size() > 1 ? " and the files after it" : "",
-                         ": only ", sources.stream_tokens,
+                         ": only ", survey.stream_tokens,
                          " tokens, but one sequence of train.seq_len = ", options.seq_len,
                          " needs ", options.seq_len + 1, " in a row");
 }
@@ -72,16 +92,23 @@ absl::Status CheckSources(const Sources& sources, const Dataset& dataset,
 
 absl::StatusOr<Dataset> Dataset::Open(const DatasetOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckOptions(options));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> files, ExpandGlobs(options.files));
+  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches, ExpandGlobs(options.files, options.not_data));
   Dataset dataset;
   dataset.options_ = options;
-  dataset.files_ = WithoutIndexes(files);
-  WEFT_ASSIGN_OR_RETURN(const Sources sources, OpenSources(dataset.files_, options));
-  dataset.sources_ = sources.list;
+  dataset.files_ = WithoutIndexes(matches.files);
+  DataSurvey& survey = dataset.survey_;
+  survey.skipped_files = matches.skipped;
+  WEFT_RETURN_IF_ERROR(HoldOut(options, dataset.files_, survey));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<DataFile> files,
+                        IdentifyFiles(dataset.files_, options.format));
+  survey.files_found_to_be_rows = std::ranges::count_if(files, [&](const DataFile& file) {
+    return options.format.kind == DataKind::kAuto && file.format.kind == DataKind::kRows &&
+           !IsNamedAsRows(file.path);
+  });
+  WEFT_ASSIGN_OR_RETURN(dataset.sources_, OpenSources(files, options, survey));
   int64_t end = 0;
-  for (const auto& source : sources.list) dataset.ends_.push_back(end += source->size());
-  dataset.num_long_rows_ = sources.long_rows.count;
-  WEFT_RETURN_IF_ERROR(CheckSources(sources, dataset, options));
+  for (const auto& source : dataset.sources_) dataset.ends_.push_back(end += source->size());
+  WEFT_RETURN_IF_ERROR(CheckSources(dataset, options));
   return dataset;
 }
 

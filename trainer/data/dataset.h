@@ -15,11 +15,15 @@
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
 #include "trainer/data/source.h"
+#include "trainer/data/survey.h"
 
 namespace weft {
 
 struct DatasetOptions {
-  std::vector<std::string> files;  // Files or globs.
+  std::vector<std::string> files;     // Files or globs.
+  std::vector<std::string> held_out;  // The same. What they match is left out of `files`.
+  std::vector<std::string> not_data;  // Files and folders that wildcards skip.
+  DataFormat format;
   int64_t seq_len = 0;
   int64_t vocab_size = 0;
   bool shuffle = true;
@@ -27,6 +31,7 @@ struct DatasetOptions {
   Overflow overflow = Overflow::kError;
   bool pack = false;
   std::string tokenizer_folder;      // If empty, each byte of a text is a token.
+  absl::Status takes_bytes;          // Or why, with no tokenizer, the model takes no text.
   std::optional<int32_t> eos_token;  // Unless the tokenizer names one.
   // Tokenized files are kept here, or in memory if this is empty or they are small.
   std::string cache_folder;
@@ -48,8 +53,7 @@ class Dataset {
   // What the globs matched, in the order read.
   const std::vector<std::string>& files() const { return files_; }
 
-  // Rows that were longer than a sequence, and so were truncated or dropped.
-  int64_t num_long_rows() const { return num_long_rows_; }
+  const DataSurvey& survey() const { return survey_; }
 
   // Reads the rows, but no token file.
   DataCounts Count() const;
@@ -84,7 +88,7 @@ class Dataset {
   std::vector<std::string> files_;
   std::vector<std::shared_ptr<const SequenceSource>> sources_;
   std::vector<int64_t> ends_;  // Sequences up to and including each source.
-  int64_t num_long_rows_ = 0;
+  DataSurvey survey_;
 };
 
 }  // namespace weft

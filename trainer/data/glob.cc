@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <system_error>
@@ -13,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 
 namespace weft {
 namespace {
@@ -50,7 +52,39 @@ absl::Status AddTree(const std::string& folder, Paths& matches) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Paths> Expand(const std::string& pattern) {
+// Tells which matches a wildcard should not have reached.
+class Skipper {
+ public:
+  explicit Skipper(std::span<const std::string> not_data) {
+    for (const std::string& path : not_data) {
+      if (const std::optional<FileId> id = IdOf(path)) not_data_.insert(*id);
+    }
+  }
+
+  // `spelled` is the start of `path` that the pattern gave with no wildcard.
+  bool Skips(std::string_view path, std::string_view spelled) {
+    for (; path.size() > spelled.size(); path = FolderOf(path)) {
+      if (IsNotData(std::string(path))) return true;
+    }
+    return false;
+  }
+
+ private:
+  bool IsNotData(const std::string& path) {
+    const auto [answer, is_new] = answers_.try_emplace(path);
+    if (is_new) {
+      const std::optional<FileId> id = IdOf(path);
+      answer->second =
+          (id && not_data_.contains(*id)) || PathExists(JoinPath(path, run_files::kRecord));
+    }
+    return answer->second;
+  }
+
+  std::set<FileId> not_data_;
+  std::map<std::string, bool> answers_;  // Many files share their folders.
+};
+
+absl::StatusOr<Paths> Expand(const std::string& pattern, Skipper& skipper, Paths& skipped) {
   if (IsFolder(pattern)) {
     return InvalidArgument(pattern, ": is a folder; name its files, as in ",
                            JoinPath(pattern, "**/*.txt"));
@@ -58,14 +92,27 @@ absl::StatusOr<Paths> Expand(const std::string& pattern) {
   std::vector<std::string> names = absl::StrSplit(pattern, '/', absl::SkipEmpty());
   if (!names.empty() && names.back() == "**") names.emplace_back("*");
   Paths paths = {pattern.starts_with('/') ? "/" : ""};
+  std::string spelled = *paths.begin();
   for (const std::string& name : names) {
     Paths next;
     for (const std::string& path : paths) {
       WEFT_RETURN_IF_ERROR(name == "**" ? AddTree(path, next) : AddMatches(path, name, next));
     }
     paths = std::move(next);
+    if (paths == Paths{JoinPath(spelled, name)}) spelled = *paths.begin();
   }
   std::erase_if(paths, [](const std::string& path) { return path.empty() || IsFolder(path); });
+  const size_t matched = paths.size();
+  std::erase_if(paths, [&](const std::string& path) {
+    if (!skipper.Skips(path, spelled)) return false;
+    skipped.insert(path);
+    return true;
+  });
+  if (paths.empty() && matched > 0) {
+    return absl::NotFoundError(absl::StrCat(
+        pattern,
+        ": matches only files of a model or a run; spell out the folder of any that are data"));
+  }
   if (paths.empty()) {
     const bool is_glob = pattern.find_first_of("*?") != std::string::npos;
     return absl::NotFoundError(
@@ -76,19 +123,25 @@ absl::StatusOr<Paths> Expand(const std::string& pattern) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ExpandGlobs(std::span<const std::string> patterns) {
+absl::StatusOr<GlobMatches> ExpandGlobs(std::span<const std::string> patterns,
+                                        std::span<const std::string> not_data) {
+  Skipper skipper(not_data);
+  Paths skipped;
   // Keyed by the plain spelling, so that "a/../b" sorts as "b" does.
   std::map<std::string, std::string> found;
   for (const std::string& pattern : patterns) {
-    WEFT_ASSIGN_OR_RETURN(const Paths paths, Expand(pattern));
+    WEFT_ASSIGN_OR_RETURN(const Paths paths, Expand(pattern, skipper, skipped));
     for (const std::string& path : paths) {
       found.try_emplace(std::filesystem::path(path).lexically_normal().string(), path);
     }
   }
-  std::vector<std::string> files;
-  files.reserve(found.size());
-  for (auto& [plain, path] : found) files.push_back(std::move(path));
-  return files;
+  GlobMatches matches;
+  for (auto& [plain, path] : found) {
+    skipped.erase(path);
+    matches.files.push_back(std::move(path));
+  }
+  matches.skipped = std::ssize(skipped);
+  return matches;
 }
 
 }  // namespace weft

@@ -1,6 +1,5 @@
 #include "trainer/data/open_sources.h"
 
-#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -9,96 +8,114 @@
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "trainer/data/digest.h"
+#include "trainer/data/row_set.h"
 #include "trainer/data/text/stored_tokens.h"
 #include "trainer/data/text/text_format.h"
-#include "trainer/data/text/text_reader.h"
 #include "trainer/data/text/token_cache.h"
 #include "trainer/data/text/tokenize.h"
 #include "trainer/data/token_file.h"
 #include "trainer/io/path.h"
+#include "trainer/io/text.h"
 
 namespace weft {
 namespace {
 
-using Files = std::span<const std::string>;
-
-bool IsText(std::string_view path) {
-  const std::string extension = ExtensionOf(path);
-  return !HoldsRows(path) && extension != ".bin" && extension != ".idx";
-}
-
-// Removes the files at the start of `files` that are of one kind, and returns them.
-Files TakeWhile(Files& files, bool (*is_of_kind)(std::string_view)) {
-  const Files taken = files.first(std::ranges::find_if_not(files, is_of_kind) - files.begin());
-  files = files.subspan(taken.size());
-  return taken;
-}
-
 class Opener {
  public:
-  explicit Opener(const DatasetOptions& options) : options_(options) {}
+  Opener(const DatasetOptions& options, DataSurvey& survey) : options_(options), survey_(survey) {}
 
-  absl::StatusOr<Sources> Open(Files files) && {
+  absl::StatusOr<Sources> Open(DataFiles files) && {
     while (!files.empty()) {
-      if (HoldsRows(files[0])) {
-        WEFT_RETURN_IF_ERROR(AddRows(TakeWhile(files, HoldsRows)));
+      const DataFiles alike = TakeFilesOfOneKind(files);
+      if (alike[0].format.kind == DataKind::kRows) {
+        EndStream();
+        WEFT_RETURN_IF_ERROR(AddRows(alike));
       } else {
-        WEFT_RETURN_IF_ERROR(
-            AddStream(TakeWhile(files, [](std::string_view file) { return !HoldsRows(file); })));
+        WEFT_RETURN_IF_ERROR(alike[0].format.kind == DataKind::kText ? AddText(alike)
+                                                                     : AddTokenFiles(alike));
       }
     }
+    EndStream();
     return std::move(sources_);
   }
 
  private:
-  absl::Status AddRows(Files files) {
+  absl::Status AddRows(DataFiles files) {
     const auto store = [&](const Row& row, size_t file, int64_t line, std::string& bytes) {
       RowSet::Store(row, file, line, options_.vocab_size, bytes);
       return absl::OkStatus();
     };
     const auto make = [&](ByteSink sink) { return TokenizeRows(files, Format(), store, sink); };
     WEFT_ASSIGN_OR_RETURN(TokenBytes records, Tokenized(files, make));
-    WEFT_ASSIGN_OR_RETURN(std::unique_ptr<RowSet> rows,
-                          RowSet::Open(std::move(records), files, options_, sources_.long_rows));
-    sources_.list.push_back(std::move(rows));
+    WEFT_ASSIGN_OR_RETURN(sources_.emplace_back(),
+                          RowSet::Open(std::move(records), files, options_, survey_));
     return absl::OkStatus();
   }
 
-  absl::Status AddStream(Files files) {
-    std::vector<TokenFile> parts;
-    while (!files.empty()) {
-      WEFT_ASSIGN_OR_RETURN(TokenFile part, TakePart(files));
-      sources_.stream_tokens += part.size();
-      parts.push_back(std::move(part));
+  absl::Status AddText(DataFiles files) {
+    if (!options_.tokenizer_folder.empty()) {
+      const auto make = [&](ByteSink sink) { return TokenizeText(files, Format(), sink); };
+      WEFT_ASSIGN_OR_RETURN(TokenBytes tokens, Tokenized(files, make));
+      stream_.push_back(TokenFile::OfTokenized(files[0].path, std::move(tokens),
+                                               BytesPerToken(options_.vocab_size)));
+      return absl::OkStatus();
     }
-    sources_.list.push_back(
-        std::make_shared<TokenStream>(std::move(parts), options_.seq_len, options_.vocab_size));
+    WEFT_RETURN_IF_ERROR(options_.takes_bytes);
+    survey_.reads_bytes = true;
+    for (const DataFile& file : files) {
+      const auto make = [&](ByteSink sink) {
+        return ReadTextBlocks(file.path, file.format.encoding, sink);
+      };
+      WEFT_ASSIGN_OR_RETURN(TokenBytes bytes, Tokenized({&file, 1}, make));
+      stream_.push_back(TokenFile::OfTokenized(file.path, std::move(bytes), /*token_bytes=*/1));
+    }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<TokenFile> TakePart(Files& files) {
-    const std::string& path = files[0];
-    if (IsText(path) && !options_.tokenizer_folder.empty()) {
-      const Files texts = TakeWhile(files, IsText);
-      const auto make = [&](ByteSink sink) { return TokenizeText(texts, Format(), sink); };
-      WEFT_ASSIGN_OR_RETURN(TokenBytes tokens, Tokenized(texts, make));
-      return TokenFile::OfTokenized(path, std::move(tokens), BytesPerToken(options_.vocab_size));
+  absl::Status AddTokenFiles(DataFiles files) {
+    for (const auto& [path, format] : files) {
+      WEFT_ASSIGN_OR_RETURN(TokenFile file,
+                            TokenFile::OpenBinary(path, format.token_type, options_.vocab_size));
+      if (file.vocabulary())
+        WEFT_RETURN_IF_ERROR(WithContext(CheckVocabulary(*file.vocabulary()), path));
+      stream_.push_back(std::move(file));
     }
-    files = files.subspan(1);
-    if (ExtensionOf(path) == ".idx") {
-      return InvalidArgument(path, ": is an index; name the .bin beside it");
-    }
-    if (!IsText(path)) return TokenFile::OpenBinary(path);
-    absl::StatusOr<TokenFile> bytes = TokenFile::OpenText(path);
-    WEFT_RETURN_IF_ERROR(WithDataKinds(bytes.status()));
-    return bytes;
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<TokenBytes> Tokenized(Files files, ByteSource make) const {
+  absl::Status CheckVocabulary(const VocabularyMark& mark) {
+    const auto is_of = [&](const absl::StatusOr<Tokenizer>& tokenizer) {
+      // Rows of input_ids may have had ids that stand for no text.
+      return tokenizer.ok() && mark.count <= options_.vocab_size &&
+             tokenizer->VocabularyDigest(mark.count) == mark.digest;
+    };
+    const std::string& folder = options_.tokenizer_folder;
+    // A model without a tokenizer that Weft can compare takes any ids, but bytes only as text.
+    if (folder.empty()) {
+      if (!is_of(Tokenizer::Bytes())) return absl::OkStatus();
+      survey_.reads_bytes = true;
+      return options_.takes_bytes;
+    }
+    if (!Format().tokenizer.ok() && PathExists(JoinPath(folder, "vocab.json")))
+      return absl::OkStatus();
+    if (is_of(Format().tokenizer)) return absl::OkStatus();
+    return InvalidArgument("was written with another tokenizer than the one in ", folder,
+                           "; write it again with `weft tokenize` and this model");
+  }
+
+  void EndStream() {
+    if (stream_.empty()) return;
+    const auto stream = std::make_shared<TokenStream>(std::exchange(stream_, {}), options_.seq_len,
+                                                      options_.vocab_size);
+    survey_.stream_tokens += stream->num_tokens();
+    sources_.push_back(stream);
+  }
+
+  absl::StatusOr<TokenBytes> Tokenized(DataFiles files, ByteSource make) const {
     constexpr int64_t kBytesWorthANote = int64_t{100} << 20;
     int64_t size = 0;
-    for (const std::string& path : files) {
-      WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+    for (const DataFile& each : files) {
+      WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(each.path));
       size += file.size();
     }
     if (options_.cache_folder.empty() || size < options_.least_cached_bytes) {
@@ -120,16 +137,19 @@ class Opener {
   }
 
   // An entry is named by where its files are and stamped by what they hold, so an edit replaces it.
-  absl::StatusOr<CacheKey> KeyOf(Files files) const {
+  absl::StatusOr<CacheKey> KeyOf(DataFiles files) const {
     Digest name;
     Digest stamp;
-    for (const std::string& path : files) {
+    for (const auto& [path, format] : files) {
       name.Add(StableHash(path));
+      stamp.Add(static_cast<uint64_t>(format.kind));
+      stamp.Add(StableHash(format.encoding));
       WEFT_ASSIGN_OR_RETURN(const uint64_t contents, StampOfFile(path));
       stamp.Add(contents);
     }
     name.Add(StableHash(options_.tokenizer_folder));
     name.Add(options_.vocab_size);
+    stamp.Add(options_.takes_bytes.ok() ? 1 : 0);
     stamp.Add(options_.vocab_size);
     stamp.Add(options_.eos_token.value_or(-1));
     for (const std::string_view file : Tokenizer::kFiles) {
@@ -144,20 +164,23 @@ class Opener {
     if (!format_) {
       format_ =
           TextFormat::Open(options_.tokenizer_folder, options_.vocab_size, options_.eos_token);
+      if (!options_.takes_bytes.ok()) format_->tokenizer = options_.takes_bytes;
     }
     return *format_;
   }
 
   const DatasetOptions& options_;
+  DataSurvey& survey_;
   std::optional<TextFormat> format_;
+  std::vector<TokenFile> stream_;  // The files since the last of rows.
   Sources sources_;
 };
 
 }  // namespace
 
-absl::StatusOr<Sources> OpenSources(std::span<const std::string> files,
-                                    const DatasetOptions& options) {
-  return Opener(options).Open(files);
+absl::StatusOr<Sources> OpenSources(DataFiles files, const DatasetOptions& options,
+                                    DataSurvey& survey) {
+  return Opener(options, survey).Open(files);
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "absl/memory/memory.h"
@@ -38,8 +39,11 @@ std::vector<size_t> BestFit(std::span<const int32_t> lengths, int64_t seq_len) {
 
 void RowSet::Store(const Row& row, size_t file, int64_t line, int64_t vocab_size,
                    std::string& bytes) {
+  static_assert(std::has_unique_object_representations_v<Header>, "padding would be stored");
+  size_t first_scored = std::min<size_t>(1, row.labels.size());
+  while (first_scored < row.labels.size() && row.labels[first_scored] < 0) ++first_scored;
   const Header header = {static_cast<uint32_t>(row.tokens.size()), static_cast<uint32_t>(file),
-                         line};
+                         line, static_cast<int64_t>(first_scored), row.facts};
   bytes.append(reinterpret_cast<const char*>(&header), sizeof(header));
   StoreTokens(row.tokens, BytesPerToken(vocab_size), bytes);
   StoreTokens(row.labels, BytesPerToken(vocab_size), bytes);
@@ -51,27 +55,39 @@ RowSet::RowSet(TokenBytes records, const DatasetOptions& options)
       seq_len_(options.seq_len),
       drops_long_rows_(options.overflow == Overflow::kDrop) {}
 
-absl::StatusOr<std::unique_ptr<RowSet>> RowSet::Open(TokenBytes records,
-                                                     std::span<const std::string> files,
+absl::StatusOr<std::unique_ptr<RowSet>> RowSet::Open(TokenBytes records, DataFiles files,
                                                      const DatasetOptions& options,
-                                                     LongRows& long_rows) {
+                                                     DataSurvey& survey) {
   auto rows = absl::WrapUnique(new RowSet(std::move(records), options));
   std::vector<bool> has_rows(files.size());
   std::vector<int32_t> lengths;
   rows->ForEachRecord([&](size_t offset, const Header& header) {
     has_rows.at(header.file) = true;
-    if (header.length > options.seq_len) {
-      if (long_rows.count++ == 0) {
-        long_rows.first = absl::StrCat(files[header.file], ": line ", header.line);
-      }
-      long_rows.most_tokens = std::max<int64_t>(long_rows.most_tokens, header.length);
+    const bool is_long = header.length > options.seq_len;
+    if (is_long) {
+      if (survey.long_rows++ == 0)
+        survey.first_long_row = absl::StrCat(files[header.file].path, ": line ", header.line);
+      survey.longest_row = std::max<int64_t>(survey.longest_row, header.length);
       if (rows->drops_long_rows_) return;
+    }
+    if (header.first_scored == header.length) {
+      ++survey.unscored_rows;
+    } else if (header.first_scored >= options.seq_len) {
+      ++survey.rows_truncated_to_unscored;
+    }
+    survey.marked_rows += header.facts.has_loss_marks ? 1 : 0;
+    survey.unpacked_rows += header.facts.was_packed ? 1 : 0;
+    survey.rows_with_own_ends += header.facts.has_own_ends ? 1 : 0;
+    survey.reads_bytes |= header.facts.is_text && options.tokenizer_folder.empty();
+    survey.dropped_reasoning += header.facts.dropped_reasoning;
+    for (const int32_t token : {header.facts.end_of_turn, header.facts.end_of_text}) {
+      if (token >= 0) survey.stop_tokens.insert(token);
     }
     rows->offsets_.push_back(offset);
     if (options.pack) lengths.push_back(std::min<int64_t>(header.length, options.seq_len));
   });
   for (size_t file = 0; file < files.size(); ++file) {
-    if (!has_rows[file]) return InvalidArgument(files[file], ": is empty");
+    if (!has_rows[file]) return InvalidArgument(files[file].path, ": is empty");
   }
   if (!lengths.empty()) rows->Pack(lengths);
   return rows;

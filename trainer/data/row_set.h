@@ -10,19 +10,13 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "trainer/data/data_file.h"
 #include "trainer/data/dataset.h"
 #include "trainer/data/source.h"
 #include "trainer/data/text/row.h"
 #include "trainer/data/text/token_cache.h"
 
 namespace weft {
-
-// The rows with more than seq_len tokens, whatever was done with them.
-struct LongRows {
-  int64_t count = 0;
-  int64_t most_tokens = 0;
-  std::string first;  // Its file and line.
-};
 
 // Only where each row lies is kept in memory.
 class RowSet final : public SequenceSource {
@@ -31,11 +25,10 @@ class RowSet final : public SequenceSource {
   static void Store(const Row& row, size_t file, int64_t line, int64_t vocab_size,
                     std::string& bytes);
 
-  // `records` are those of `files`. Adds to `long_rows`.
-  static absl::StatusOr<std::unique_ptr<RowSet>> Open(TokenBytes records,
-                                                      std::span<const std::string> files,
+  // `records` are those of `files`. Adds to `survey`.
+  static absl::StatusOr<std::unique_ptr<RowSet>> Open(TokenBytes records, DataFiles files,
                                                       const DatasetOptions& options,
-                                                      LongRows& long_rows);
+                                                      DataSurvey& survey);
 
   int64_t size() const override { return std::ssize(packs_.empty() ? offsets_ : packs_); }
   uint64_t Fingerprint() const override;
@@ -50,6 +43,8 @@ class RowSet final : public SequenceSource {
     uint32_t length;
     uint32_t file;
     int64_t line;
+    int64_t first_scored;  // `length` if no token is.
+    RowFacts facts;
   };
 
   RowSet(TokenBytes records, const DatasetOptions& options);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,29 +14,17 @@
 #include "absl/status/statusor.h"
 #include "trainer/data/source.h"
 #include "trainer/data/text/token_cache.h"
+#include "trainer/data/token_layout.h"
 #include "trainer/io/file.h"
-#include "trainer/io/text.h"
 
 namespace weft {
-
-// How a file stores its tokens.
-struct TokenLayout {
-  int64_t header_bytes = 0;
-  int64_t token_bytes = 1;
-  bool is_signed = false;
-};
-
-inline constexpr int64_t kLlmcHeaderBytes = 1024;
-std::string LlmcHeader(int64_t token_bytes, int64_t count);
 
 class TokenFile {
  public:
   // Maps an llm.c, Megatron or nanoGPT file, and reads only enough to tell which and check its
   // size.
-  static absl::StatusOr<TokenFile> OpenBinary(const std::string& path);
-
-  // Each byte of the decoded text is a token.
-  static absl::StatusOr<TokenFile> OpenText(const std::string& path);
+  static absl::StatusOr<TokenFile> OpenBinary(const std::string& path, TokenType type,
+                                              int64_t vocab_size);
 
   // What was made of the text in `path` and the files after it.
   static TokenFile OfTokenized(const std::string& path, TokenBytes tokens, int64_t token_bytes) {
@@ -46,13 +35,15 @@ class TokenFile {
     return (std::ssize(bytes()) - layout_.header_bytes) / layout_.token_bytes;
   }
 
+  const std::optional<VocabularyMark>& vocabulary() const { return layout_.vocabulary; }
+
   uint64_t Fingerprint() const;
 
   // Fails on a token outside the vocabulary.
   absl::Status Read(int64_t first, int64_t vocab_size, std::span<int32_t> tokens) const;
 
  private:
-  using Storage = std::variant<MappedFile, TextFile, TokenBytes>;
+  using Storage = std::variant<MappedFile, TokenBytes>;
 
   TokenFile(std::string path, Storage storage, TokenLayout layout)
       : path_(std::move(path)), storage_(std::move(storage)), layout_(layout) {}

@@ -94,6 +94,7 @@ cc_library(
         "//third_party:absl",
         "//third_party:glog",
         "//trainer/checkpoint:storage",
+        "//trainer/io:file",
         "//trainer/io:json",
         "//trainer/machine",
     ],

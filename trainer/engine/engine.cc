@@ -4,7 +4,9 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "autograd/base/status.h"
@@ -47,12 +49,36 @@ absl::Status Fetch(Executor& executor, const Shard& shard, const Window& part, H
   return absl::OkStatus();
 }
 
+// The caller's filter may refer to things that end before the engine does.
+ParameterFilter Snapshot(const ParameterFilter& filter, const Graph& model) {
+  if (!filter) return nullptr;
+  std::set<std::string> names;
+  for (const Value* input : model.inputs()) {
+    if (input->kind() == ValueKind::kParameter && filter(*input)) names.insert(input->name());
+  }
+  return [names = std::move(names)](const Value& value) { return names.contains(value.name()); };
+}
+
+// What an engine keeps of its options, to compile itself again when it restores.
+EngineOptions OptionsToKeep(EngineOptions options, const Graph& model) {
+  options.initializer = [](auto&&...) { return absl::OkStatus(); };
+  options.passes.observer = nullptr;
+  if (options.training) {
+    options.training->frozen = Snapshot(options.training->frozen, model);
+    options.training->decayed = Snapshot(options.training->decayed, model);
+  }
+  return options;
+}
+
 }  // namespace
 
 class Engine::Impl {
  public:
-  Impl(const Graph& model, Programs programs, const EngineOptions& options, std::string device)
+  Impl(const Graph& model, Programs programs, const EngineOptions& options, std::string device,
+       int64_t limit)
       : model_(model.Clone()),
+        options_(OptionsToKeep(options, model)),
+        limit_(limit),
         programs_(std::move(programs)),
         loss_(options.training ? std::optional(options.training->loss) : std::nullopt),
         skips_(options.training && options.training->skip_non_finite),
@@ -74,7 +100,7 @@ class Engine::Impl {
         .IgnoreError();
   }
 
-  absl::Status Start(const EngineOptions& options, int64_t limit) {
+  absl::Status Start(const EngineOptions& options) {
     if (joined_ != nullptr && joined_->size() != ranks()) {
       return InvalidArgument("the mesh has ", ranks(), " ranks, but ", joined_->size(),
                              " processes were started");
@@ -89,7 +115,7 @@ class Engine::Impl {
     std::iota(own.begin(), own.end(), joined_ != nullptr ? joined_->rank() : 0);
     WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs_, options, own));
     const MemoryUse largest = LargestPlan(plans).memory;
-    WEFT_RETURN_IF_ERROR(CheckPlanFits(largest, programs_.step->mesh(), options, limit));
+    WEFT_RETURN_IF_ERROR(CheckPlanFits(largest, programs_.step->mesh(), options, limit_));
     planned_bytes_ = largest.total();
     if (joined_ != nullptr)
       std::erase_if(plans, [&](const Plan& plan) { return plan.rank != joined_->rank(); });
@@ -175,7 +201,9 @@ class Engine::Impl {
 
   absl::Status StartSave(const std::string& path, SaveOptions options) {
     WEFT_RETURN_IF_ERROR(runner_.Flush());
-    return saver_->Start(path, steps_, updates_, std::move(options), *threads_);
+    Manifest counts = {.steps = steps_, .updates = updates_};
+    if (options_.training) counts.missed_updates = options_.training->missed_updates;
+    return saver_->Start(path, counts, std::move(options), *threads_);
   }
 
   absl::Status FinishSave() { return saver_->Finish(); }
@@ -188,6 +216,30 @@ class Engine::Impl {
     updates_ = saver_->AllStateIsNew(checkpoint) ? 0 : checkpoint.manifest().updates;
     grad_norm_ = 0;
     return absl::OkStatus();
+  }
+
+  // After Restore. A parameter whose moments began late has its own count of updates, which is
+  // part of the step's graph. Gives an engine with that graph, yet to be started, or null if this
+  // one has it already.
+  absl::StatusOr<std::unique_ptr<Impl>> WithCountsOf(const Manifest& manifest) const {
+    if (!options_.training) return nullptr;
+    std::map<std::string, int64_t> missed;
+    for (const Value* input : model_->inputs()) {
+      const std::string moment = absl::StrCat(input->name(), kMeanSuffix);
+      if (updates_ == 0 || !first_executor().plan().persistent.contains(moment)) continue;
+      if (!manifest.tensors.contains(moment)) {
+        missed[input->name()] = updates_;
+      } else if (manifest.missed_updates.contains(input->name())) {
+        missed[input->name()] = manifest.missed_updates.at(input->name());
+      }
+    }
+    if (missed == options_.training->missed_updates) return nullptr;
+    EngineOptions options = options_;
+    options.training->missed_updates = std::move(missed);
+    WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(*model_, options, limit_));
+    auto other = std::make_unique<Impl>(*model_, std::move(programs), options, device_, limit_);
+    other->profiling_ = profiling_;
+    return other;
   }
 
   absl::StatusOr<double> MaxOverProcesses(double value) {
@@ -216,6 +268,7 @@ class Engine::Impl {
   }
 
   Executor& first_executor() const { return *executors_[0]; }
+  const EngineOptions& options() const { return options_; }
   Peers peers() const { return Peers(joined_); }
   const std::string& device() const { return device_; }
   int64_t steps() const { return steps_; }
@@ -299,6 +352,8 @@ class Engine::Impl {
   }
 
   std::unique_ptr<Graph> model_;
+  EngineOptions options_;
+  int64_t limit_;
   Programs programs_;
   std::optional<std::string> loss_;
   bool skips_;
@@ -330,8 +385,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
   const auto& [settled, device, limit] = agreed;
   WEFT_RETURN_IF_ERROR(CheckWeightsFit(model, settled, limit));
   WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(model, settled, limit));
-  auto impl = std::make_unique<Impl>(model, std::move(programs), settled, device);
-  WEFT_RETURN_IF_ERROR(impl->Start(settled, limit));
+  auto impl = std::make_unique<Impl>(model, std::move(programs), settled, device, limit);
+  WEFT_RETURN_IF_ERROR(impl->Start(settled));
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));
 }
 
@@ -377,6 +432,11 @@ absl::StatusOr<Attachments> Engine::Restore(const std::string& path) {
   return attachments;
 }
 absl::Status Engine::Restore(const Checkpoint& checkpoint, const RestoreOptions& options) {
+  WEFT_RETURN_IF_ERROR(impl_->Restore(checkpoint, options));
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Impl> other, impl_->WithCountsOf(checkpoint.manifest()));
+  if (other == nullptr) return absl::OkStatus();
+  impl_ = std::move(other);  // This frees the first arena before the second is taken.
+  WEFT_RETURN_IF_ERROR(impl_->Start(impl_->options()));
   return impl_->Restore(checkpoint, options);
 }
 const std::string& Engine::device() const { return impl_->device(); }

@@ -15,10 +15,10 @@
 #include "autograd/ops/ops.h"
 #include "runtime/comm/threads.h"
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/checkpoint/checksum.h"
 #include "trainer/checkpoint/disk.h"
 #include "trainer/checkpoint/shares.h"
 #include "trainer/engine/engine.h"
+#include "trainer/io/checksum.h"
 #include "trainer/io/safetensors.h"
 #include "trainer/io/testing.h"
 

@@ -12,6 +12,7 @@
 #include "trainer/checkpoint/shares.h"
 #include "trainer/checkpoint/writer.h"
 #include "trainer/engine/host.h"
+#include "trainer/io/path.h"
 
 namespace weft {
 namespace {
@@ -189,12 +190,14 @@ absl::StatusOr<std::unique_ptr<Executor>> Saver::CreateExecutor(int index, Plan 
   return executor;
 }
 
-absl::Status Saver::Start(const std::string& path, int64_t steps, int64_t updates,
-                          SaveOptions options, RankThreads& threads) {
+absl::Status Saver::Start(const std::string& path, const Manifest& counts, SaveOptions options,
+                          RankThreads& threads) {
   WEFT_RETURN_IF_ERROR(Finish());
   Manifest manifest = ShareOut(ranks_[0]->plan(), peers_.size() * static_cast<int>(ranks_.size()));
-  manifest.steps = steps;
-  manifest.updates = updates;
+  manifest.name = FileNameOf(path);
+  manifest.steps = counts.steps;
+  manifest.updates = counts.updates;
+  manifest.missed_updates = counts.missed_updates;
   std::vector<RankPieces> pieces(ranks_.size());
   WEFT_RETURN_IF_ERROR(
       threads.Run([&](int index) { return pieces[index].Find(*ranks_[index], manifest); }));

@@ -29,7 +29,8 @@ class Saver {
                                                            const Backend& backend);
 
   // As the engine's StartSave and FinishSave. Nothing may be pending from the latest step.
-  absl::Status Start(const std::string& path, int64_t steps, int64_t updates, SaveOptions options,
+  // `counts` has the manifest's counts of steps and updates.
+  absl::Status Start(const std::string& path, const Manifest& counts, SaveOptions options,
                      RankThreads& threads);
   absl::Status Finish();
   // Returns once the ranks' memory may be written between runs.

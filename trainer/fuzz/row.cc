@@ -12,9 +12,11 @@ absl::Status Fuzz(std::string_view input) {
   static const TextFormat kFormat =
       TextFormat::Open("trainer/tokenizer/testdata", /*vocab_size=*/427, /*end_of_text=*/420);
   Encoder encoder(kFormat.tokenizer.value());
-  WEFT_ASSIGN_OR_RETURN(const Row row, ParseRow(input, 1, kFormat, encoder));
-  CHECK_EQ(row.tokens.size(), row.labels.size());
-  CHECK_EQ(kFormat.CheckTokens(row.tokens), absl::OkStatus());
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Row> rows, ParseRows(input, 1, kFormat, encoder));
+  for (const Row& row : rows) {
+    CHECK_EQ(row.tokens.size(), row.labels.size());
+    CHECK_EQ(kFormat.CheckTokens(row.tokens), absl::OkStatus());
+  }
   return absl::OkStatus();
 }
 

@@ -10,7 +10,7 @@
 namespace weft {
 
 absl::Status Fuzz(std::string_view input) {
-  WEFT_ASSIGN_OR_RETURN(const std::string text, DecodeText(input));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadText(FuzzFile("text", input)));
   CHECK_EQ(text.find_first_of(std::string_view("\r\0", 2)), std::string::npos);
   return absl::OkStatus();
 }

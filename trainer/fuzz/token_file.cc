@@ -17,8 +17,9 @@ absl::Status Fuzz(std::string_view input) {
   if (is_index) FuzzFile("megatron.idx", input);
   const std::string path =
       is_index ? FuzzFile("megatron.bin", std::string(16, '\0')) : FuzzFile("tokens.bin", input);
-  WEFT_ASSIGN_OR_RETURN(const TokenFile file, TokenFile::OpenBinary(path));
-  CHECK_EQ(file.Fingerprint(), TokenFile::OpenBinary(path)->Fingerprint());
+  const auto open = [&] { return TokenFile::OpenBinary(path, TokenType::kAuto, 100'000); };
+  WEFT_ASSIGN_OR_RETURN(const TokenFile file, open());
+  CHECK_EQ(file.Fingerprint(), open()->Fingerprint());
   std::vector<int32_t> tokens(file.size());
   WEFT_RETURN_IF_ERROR(file.Read(0, /*vocab_size=*/100'000, tokens));
   for (const int32_t token : tokens) CHECK(token >= 0 && token < 100'000);

@@ -13,9 +13,18 @@ cc_library(
 
 cc_library(
     name = "model_folder",
-    srcs = ["model_folder.cc"],
-    hdrs = ["model_folder.h"],
+    srcs = [
+        "export_mark.cc",
+        "model_export.cc",
+        "model_folder.cc",
+    ],
+    hdrs = [
+        "export_mark.h",
+        "model_export.h",
+        "model_folder.h",
+    ],
     deps = [
+        ":hub_cache_path",
         ":model_config",
         ":model_files",
         "//autograd/base",

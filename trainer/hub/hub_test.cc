@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <numbers>
 #include <string>
 #include <string_view>
@@ -10,6 +12,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "trainer/hub/model_config.h"
+#include "trainer/hub/model_export.h"
 #include "trainer/hub/model_folder.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
@@ -180,7 +183,7 @@ class Folder : public ::testing::Test {
   absl::Status Write(const ModelFolder& source, std::string_view name,
                      const absl::StatusOr<std::vector<float>>& values) const {
     const std::vector<NamedShape> tensors = {{kEmbedding, {2, 2}}};
-    return WriteModelFolder(source, folder_.Path(name), tensors,
+    return WriteModelFolder(*ExportedFiles(source), {folder_.Path(name)}, tensors,
                             [&](const NamedShape&, int64_t) { return values; });
   }
 
@@ -247,8 +250,9 @@ TEST_F(Folder, IsWrittenWithWhatItCameWith) {
   folder_.Write("m/notes.txt", "");
   ASSERT_OK(Write(*Open(), "run/model/", From(20)));
   EXPECT_THAT(List("run"), ElementsAre("model"));
-  EXPECT_THAT(List("run/model"), ElementsAre("additional_chat_templates", "config.json",
-                                             "model.safetensors", "tokenizer.json"));
+  EXPECT_THAT(List("run/model"),
+              ElementsAre("additional_chat_templates", "config.json", "model.safetensors",
+                          "tokenizer.json", "weft-export.json"));
   EXPECT_EQ(*ReadText(folder_.Path("run/model/additional_chat_templates/tools.jinja")), "{{ x }}");
   ASSERT_OK_AND_ASSIGN(const ModelFolder written, Open("run/model"));
   EXPECT_THAT(SecondColumn(written, kEmbedding), ElementsAre(21, 23));
@@ -273,10 +277,26 @@ TEST_F(Folder, ReplacesItsSourceOnlyOnceComplete) {
   EXPECT_THAT(List("."), ElementsAre("m"));
 
   ASSERT_OK(Write(source, "m", From(20)));
-  EXPECT_THAT(List("m"),
-              ElementsAre("config.json", "model.safetensors", "notes.txt", "tokenizer.json"));
+  EXPECT_THAT(List("m"), ElementsAre("config.json", "model.safetensors", "notes.txt",
+                                     "tokenizer.json", "weft-export.json"));
   EXPECT_THAT(SecondColumn(Open(), kEmbedding), ElementsAre(21, 23));
-  EXPECT_THAT(SecondColumn(source, kEmbedding), ElementsAre(1, 3));
+}
+
+TEST_F(Folder, MayHaveMoreShardsThanAProcessMayOpen) {
+  Json::Object shards;
+  for (int i = 0; i < 100; ++i) {
+    const std::string name = absl::StrCat("w", i);
+    Store({{name, static_cast<float>(i)}}, absl::StrCat("m/", name, ".safetensors"));
+    shards.emplace_back(name, name + ".safetensors");
+  }
+  folder_.Write("m/model.safetensors.index.json",
+                Json(Json::Object{{"weight_map", shards}}).Dump());
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
+  const rlimit few = {64, before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  EXPECT_THAT(SecondColumn(Open(), "w99"), ElementsAre(100, 102));
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &before), 0);
 }
 
 }  // namespace

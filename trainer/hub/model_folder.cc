@@ -1,18 +1,19 @@
 #include "trainer/hub/model_folder.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <set>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
+#include "trainer/hub/hub_cache_path.h"
 #include "trainer/hub/model_files.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 
 namespace weft {
 namespace {
@@ -20,13 +21,6 @@ namespace {
 namespace files = model_files;
 
 constexpr std::string_view kHeadName = "lm_head.weight";
-constexpr std::array kShardedWeights = {files::kWeightsIndex, "model-*-of-*.safetensors"};
-
-// What travels with a model besides its config and weights.
-bool IsCompanion(const std::string& name) {
-  return files::MatchesAny(name, files::kVocabularies) ||
-         files::MatchesAny(name, files::kSettings) || name == files::kMoreChatTemplates;
-}
 
 std::string_view EmbeddingName(const ModelConfig& config) {
   return config.family == ModelConfig::Family::kGpt2 ? "transformer.wte.weight"
@@ -76,63 +70,31 @@ absl::Status CheckTiedCopiesAgree(const SafetensorsReader& weights, const ModelC
                          files::kConfig, " ties them; set its tie_word_embeddings to false");
 }
 
-absl::Status Copy(const std::string& from, const std::string& to) {
-  if (!IsFolder(from)) {
-    WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(from));
-    return WriteFile(to, file.bytes());
-  }
-  WEFT_RETURN_IF_ERROR(CreateFolder(to));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(from));
-  for (const std::string& name : names) {
-    WEFT_RETURN_IF_ERROR(Copy(JoinPath(from, name), JoinPath(to, name)));
-  }
-  return absl::OkStatus();
+// torch.save writes a zip archive or a pickle, and `transformers` keeps its arguments so too.
+bool IsSavedByTorch(const std::string& path) {
+  if (ExtensionOf(path) != ".bin" || FileNameOf(path) == "training_args.bin") return false;
+  const absl::StatusOr<InputFile> file = InputFile::Open(path);
+  const std::string start = file.ok() ? file->Read(0, 4).value_or("") : "";
+  return start == "PK\x03\x04" || start == "\x80\x02\x8A\x0A";
 }
 
-absl::Status WriteFiles(const ModelFolder& source, const std::string& folder,
-                        std::span<const NamedShape> tensors, TensorSource values) {
-  WEFT_RETURN_IF_ERROR(CreateFolder(folder));
-  Json config = source.config_json();
-  config.Set("dtype", "float32");
-  if (config.Find("torch_dtype") != nullptr) config.Set("torch_dtype", "float32");
-  WEFT_RETURN_IF_ERROR(WriteFile(JoinPath(folder, files::kConfig), config.Dump(2) + "\n"));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(source.path()));
-  for (const std::string& name : names) {
-    if (IsCompanion(name))
-      WEFT_RETURN_IF_ERROR(Copy(JoinPath(source.path(), name), JoinPath(folder, name)));
-  }
-  WEFT_ASSIGN_OR_RETURN(SafetensorsWriter writer,
-                        SafetensorsWriter::Create(JoinPath(folder, files::kWeights), tensors));
-  for (const NamedShape& tensor : tensors) {
-    for (int64_t first = 0; first < NumElements(tensor.shape);) {
-      WEFT_ASSIGN_OR_RETURN(const std::vector<float> floats, values(tensor, first));
-      if (floats.empty())
-        return InvalidArgument("tensor ", tensor.name, " ends after ", first, " values");
-      WEFT_RETURN_IF_ERROR(writer.Append(floats));
-      first += std::ssize(floats);
+// A file of weights in `folder` or up to `depth` folders below. The outputs of runs do not count.
+std::optional<std::string> FindAnyWeights(const std::string& folder, int depth) {
+  std::vector<std::string> inner;
+  for (const std::string& name : ListFolder(folder).value_or(std::vector<std::string>())) {
+    std::string path = JoinPath(folder, name);
+    if (name.starts_with('.') || name.starts_with("model.partial-")) continue;
+    if (files::MatchesAny(absl::AsciiStrToLower(name), files::kOtherWeights) ||
+        IsSavedByTorch(path)) {
+      return path;
     }
-    if (NumElements(tensor.shape) == 0) WEFT_RETURN_IF_ERROR(writer.Append({}));
+    if (depth > 0 && IsFolder(path) && !PathExists(JoinPath(path, run_files::kRecord)))
+      inner.push_back(std::move(path));
   }
-  return writer.Commit();
-}
-
-// File by file, since the folder may hold other things, or be a link or a mount point.
-absl::Status ReplaceModelFiles(const std::string& staging, const std::string& folder) {
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> old_names, ListFolder(folder));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> new_names, ListFolder(staging));
-  for (const std::string& name : new_names) {
-    const std::string from = JoinPath(staging, name);
-    const std::string to = JoinPath(folder, name);
-    if (IsFolder(from)) WEFT_RETURN_IF_ERROR(RemovePath(to));
-    WEFT_RETURN_IF_ERROR(Rename(from, to));
+  for (const std::string& path : inner) {
+    if (std::optional<std::string> found = FindAnyWeights(path, depth - 1)) return found;
   }
-  for (const std::string& name : old_names) {
-    const bool is_of_model = IsCompanion(name) || files::MatchesAny(name, kShardedWeights);
-    if (is_of_model && !std::ranges::binary_search(new_names, name)) {
-      WEFT_RETURN_IF_ERROR(RemovePath(JoinPath(folder, name)));
-    }
-  }
-  return absl::OkStatus();
+  return std::nullopt;
 }
 
 }  // namespace
@@ -164,14 +126,36 @@ absl::Status ModelFolder::OpenWeights() {
                                      : absl::OkStatus();
     }
   }
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path_));
-  for (const std::string& name : names) {
-    if (!files::MatchesAny(name, files::kOtherWeights)) continue;
-    return InvalidArgument(JoinPath(path_, name), ": cannot load these weights: Weft reads ",
-                           files::kWeights, ", or shards listed in ", files::kWeightsIndex,
-                           R"(; convert them, or set model.init = "random" to start without them)");
+  constexpr std::string_view kOrRandom = R"(, or set model.init = "random" to start without them)";
+  if (const std::string parent = JoinPath(path_, "..");
+      PathExists(JoinPath(parent, "manifest.json")) &&
+      PathExists(JoinPath(parent, run_files::kRecord))) {
+    return InvalidArgument(path_, ": is part of a checkpoint, and has none of its weights; use ",
+                           "checkpoint.from or `weft export`", kOrRandom);
   }
-  return absl::OkStatus();
+  const std::optional<std::string> other = FindAnyWeights(path_, /*depth=*/3);
+  if (!other) return absl::OkStatus();
+  return InvalidArgument(*other, ": cannot load these weights: Weft reads ", files::kWeights,
+                         ", or shards listed in ", files::kWeightsIndex, ", beside ",
+                         files::kConfig, "; move or convert them", kOrRandom);
+}
+
+absl::Status ModelFolder::CheckTakesText() const {
+  if (!has_tokenizer_ && config_.vocab_size > kLargestByteVocabulary &&
+      MayAwaitDownload(path_, files::kTokenizer)) {
+    return InvalidArgument(path_, ": its tokenizer has not been downloaded, so it cannot take ",
+                           "text; run `weft download` on it where there is a network");
+  }
+  const Json* mark = config_json_.Find(kByteTokensField);
+  if (has_tokenizer_ || !has_weights() || config_.vocab_size <= kLargestByteVocabulary ||
+      (mark != nullptr && mark->boolean() == true)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(
+      path_, ": has weights for ", config_.vocab_size, " tokens but no ",
+      "tokenizer.json, so it cannot take text; copy the model's tokenizer files ",
+      "there, or add \"", kByteTokensField, "\": true to its ", files::kConfig,
+      " if each byte is a token");
 }
 
 absl::Status ModelFolder::CheckTensor(std::string_view name, ShapeView shape) const {
@@ -200,19 +184,6 @@ absl::Status ModelFolder::ReadTensor(std::string_view name, const Window& window
                                      std::span<float> values, std::optional<ShapeView> view) const {
   if (!weights_) return InvalidArgument(path_, ": has no weights to read ", name, " from");
   return weights_->Read(StoredName(*weights_, config_, name), window, values, view);
-}
-
-absl::Status WriteModelFolder(const ModelFolder& source, const std::string& path,
-                              std::span<const NamedShape> tensors, TensorSource values) {
-  std::string folder = path;
-  while (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
-  if (folder.empty()) return InvalidArgument("the path of the model folder to write is empty");
-  const bool exists = PathExists(folder);
-  if (exists && !IsFolder(folder)) return InvalidArgument(path, ": is a file, not a folder");
-  const std::string staging = PartialPath(exists ? JoinPath(folder, "model") : folder);
-  const absl::Cleanup remove_staging = [&] { RemovePath(staging).IgnoreError(); };
-  WEFT_RETURN_IF_ERROR(WriteFiles(source, staging, tensors, values));
-  return exists ? ReplaceModelFiles(staging, folder) : Rename(staging, folder);
 }
 
 }  // namespace weft

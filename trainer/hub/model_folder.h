@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "autograd/base/types.h"
@@ -18,13 +17,18 @@
 
 namespace weft {
 
+// The bytes, and room for special tokens and padding.
+inline constexpr int64_t kLargestByteVocabulary = 384;
+// In config.json, true says that a larger vocabulary is of bytes too.
+inline constexpr std::string_view kByteTokensField = "byte_tokens";
+
 // Tensors go by the names that `transformers` gives the parameters of the causal language model,
 // such as "transformer.h.0.ln_1.weight", however the files spell them. Thread-safe; copies share
 // the open files.
 class ModelFolder {
  public:
   // Takes only a folder; OpenModel in resolve.h takes hub names too.
-  // Weights in a format that cannot be read are an error, unless `ignore_weights` is set.
+  // Weights in a format or place that cannot be read are an error, unless `ignore_weights` is set.
   static absl::StatusOr<ModelFolder> Open(const std::string& path, bool ignore_weights = false);
 
   const std::string& path() const { return path_; }
@@ -34,6 +38,9 @@ class ModelFolder {
   Json fingerprint() const { return Fingerprint(config_); }
   bool has_weights() const { return weights_ != nullptr; }
   bool has_tokenizer() const { return has_tokenizer_; }
+
+  // Fails for weights that lack their tokenizer, to which the bytes of a text would mean nothing.
+  absl::Status CheckTakesText() const;
 
   // Fails unless the weights hold this tensor, readable and of this shape.
   absl::Status CheckTensor(std::string_view name, ShapeView shape) const;
@@ -56,16 +63,5 @@ class ModelFolder {
   std::shared_ptr<const SafetensorsReader> weights_;
   bool has_tokenizer_ = false;
 };
-
-// Gives one or more of a tensor's values, row-major, from number `first` on.
-using TensorSource =
-    absl::FunctionRef<absl::StatusOr<std::vector<float>>(const NamedShape&, int64_t first)>;
-
-// Writes `tensors` in float32 as the model folder `path`, with the config, tokenizer files, chat
-// template and generation settings of `source`. Asks `values` for each value once, in order.
-// A model already at `path`, which may be `source` itself, is replaced only once the new one is
-// complete. Files there that are no part of a model are kept.
-absl::Status WriteModelFolder(const ModelFolder& source, const std::string& path,
-                              std::span<const NamedShape> tensors, TensorSource values);
 
 }  // namespace weft

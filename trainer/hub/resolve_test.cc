@@ -14,6 +14,7 @@
 #include "trainer/hub/download/digest.h"
 #include "trainer/hub/download/mock_hub.h"
 #include "trainer/hub/hub_name.h"
+#include "trainer/hub/model_export.h"
 #include "trainer/hub/testing.h"
 #include "trainer/io/testing.h"
 #include "trainer/io/text.h"
@@ -239,7 +240,7 @@ TEST_F(Hub, AnExportHasCopiesOfWhatTheSnapshotLinksTo) {
   Publish(companions);
   ASSERT_OK_AND_ASSIGN(const ModelFolder source,
                        OpenModel("org/model", ModelParts::kAllButWeights, folder_.path()));
-  ASSERT_OK(WriteModelFolder(source, folder_.Path("out"), {},
+  ASSERT_OK(WriteModelFolder(*ExportedFiles(source), {folder_.Path("out")}, {},
                              [](const NamedShape&, int64_t) { return std::vector<float>(); }));
   ASSERT_OK(RemovePath(folder_.Path("home")));
   for (const auto& [name, contents] : companions)

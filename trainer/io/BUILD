@@ -8,13 +8,16 @@ cc_library(
 cc_library(
     name = "file",
     srcs = [
+        "checksum.cc",
         "file.cc",
         "path.cc",
         "text.cc",
     ],
     hdrs = [
+        "checksum.h",
         "file.h",
         "path.h",
+        "run_files.h",
         "text.h",
     ],
     deps = [

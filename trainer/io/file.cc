@@ -90,6 +90,15 @@ void MappedFile::Evict(std::string_view part) const {
   madvise(start_.get() + begin, end - begin, MADV_DONTNEED);
 }
 
+absl::Status CheckReplaceable(const std::string& path,
+                              absl::FunctionRef<bool(std::string_view)> is_own) {
+  if (!PathExists(path)) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  if (file.bytes().empty() || is_own(file.bytes())) return absl::OkStatus();
+  return InvalidArgument(path, ": exists, and Weft cannot tell that it wrote it; remove it or ",
+                         "choose another name");
+}
+
 std::string PartialPath(std::string_view path) {
   static std::atomic<uint64_t> count = 0;
   // Process ids repeat across hosts and containers that share a disk; the clock tells those apart.
@@ -97,10 +106,10 @@ std::string PartialPath(std::string_view path) {
   return absl::StrCat(path, ".partial-", absl::Hex(Mix64(Mix64(Mix64(getpid()) ^ now) ^ count++)));
 }
 
-absl::StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
+absl::StatusOr<AtomicFile> AtomicFile::Create(const std::string& path, int mode) {
   if (IsFolder(path)) return FileError(path, "write", EISDIR);
   std::string partial = PartialPath(path);
-  Descriptor descriptor(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  Descriptor descriptor(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (descriptor.get() < 0) return FileError(path, "write", errno);
   return AtomicFile(path, std::move(partial), std::move(descriptor));
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
@@ -73,7 +74,8 @@ class MappedFile {
 // name is untouched; without it, nothing is left behind.
 class AtomicFile {
  public:
-  static absl::StatusOr<AtomicFile> Create(const std::string& path);
+  // The umask applies to `mode`.
+  static absl::StatusOr<AtomicFile> Create(const std::string& path, int mode = 0666);
 
   AtomicFile(AtomicFile&&) = default;
   AtomicFile& operator=(AtomicFile&&) = delete;
@@ -100,6 +102,11 @@ absl::Status WriteAt(const Descriptor& file, const std::string& path, int64_t of
 
 // Writes a whole file atomically.
 absl::Status WriteFile(const std::string& path, std::string_view contents);
+
+// Before Weft writes a file that the user named: fails unless `path` is new, empty, or a file whose
+// contents `is_own` recognises as an earlier output.
+absl::Status CheckReplaceable(const std::string& path,
+                              absl::FunctionRef<bool(std::string_view contents)> is_own);
 
 // A name beside `path`, for work in progress, that no other thread or process will pick.
 std::string PartialPath(std::string_view path);

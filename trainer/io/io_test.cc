@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "autograd/base/status.h"
 #include "autograd/base/testing.h"
 #include "autograd/base/window.h"
 #include "gmock/gmock.h"
@@ -88,6 +89,16 @@ TEST(AtomicFile, KeepsTheOldFileWhenRoomRunsOut) {
   EXPECT_THAT(*ListFolder(folder.path()), ElementsAre("f"));
 }
 
+absl::StatusOr<std::string> Decode(std::string_view bytes, const std::string& encoding = kUtf8) {
+  const ScratchFolder folder;
+  std::string text;
+  WEFT_RETURN_IF_ERROR(ReadTextBlocks(folder.Write("f", bytes), encoding, [&](auto block) {
+    text += block;
+    return absl::OkStatus();
+  }));
+  return text;
+}
+
 TEST(Text, ReadsTheSameHoweverItWasSaved) {
   for (const std::string_view saved : {
            "ab é😀\nc"sv,
@@ -96,26 +107,31 @@ TEST(Text, ReadsTheSameHoweverItWasSaved) {
            "ab é😀\rc"sv,
            "\xFF\xFE"
            "a\0b\0 \0\xE9\0\x3D\xD8\0\xDE\r\0\n\0c\0"sv,
-           "a\0b\0 \0\xE9\0\x3D\xD8\0\xDE\n\0c\0"sv,
            "\xFE\xFF\0a\0b\0 \0\xE9\xD8\x3D\xDE\0\0\n\0c"sv,
            "\xFF\xFE\0\0a\0\0\0b\0\0\0 \0\0\0\xE9\0\0\0\0\xF6\1\0\n\0\0\0c\0\0\0"sv,
        }) {
-    EXPECT_EQ(DecodeText(saved).value_or("error"), "ab é😀\nc");
+    EXPECT_EQ(Decode(saved).value_or("error"), "ab é😀\nc");
   }
+  EXPECT_EQ(Decode("").value_or("error"), "");
+  EXPECT_EQ(Decode("\x90\x44", "shift_jis").value_or("error"), "織");
+  // iconv holds a last letter back, in case an accent follows.
+  EXPECT_EQ(Decode("ta", "windows-1258").value_or("error"), "ta");
 }
 
 TEST(Text, RefusesWhatIsNotText) {
-  EXPECT_THAT(DecodeText("a\nb\1\0"sv), FailsWith("line 2: holds a zero byte"));
-  EXPECT_THAT(DecodeText("\xFF\xFEz\0z"sv), FailsWith("cut off"));
-  EXPECT_THAT(DecodeText("\xFF\xFEz\0\x3D\xD8"sv), FailsWith("byte 4: is not valid UTF-16"));
+  EXPECT_THAT(Decode("a\nb\1\0"sv), FailsWith("line 2: holds a zero byte"));
+  EXPECT_THAT(Decode("a\r\nb\xE9."), FailsWith("line 2: is not valid UTF-8"));
+  EXPECT_THAT(Decode("\xFF\xFEz\0z"sv), FailsWith("line 1: is not valid UTF-16LE"));
+  EXPECT_THAT(Decode("\xFF\xFE\n\0\x3D\xD8"sv), FailsWith("line 2: is not valid UTF-16LE"));
+  const ScratchFolder folder;
+  EXPECT_THAT(ReadText(folder.Write("a.toml", "\n# caf\xE9\n")),
+              FailsWith("a.toml: line 2: is not valid UTF-8; save it as UTF-8"));
 }
 
-TEST(Text, DecodesLargeFilesToo) {
-  const ScratchFolder folder;
-  const std::string line(2 << 20, 'a');
-  for (const char* end : {"\n", "\r\n"}) {
-    ASSERT_OK_AND_ASSIGN(const TextFile file, TextFile::Open(folder.Write("f", line + end)));
-    EXPECT_TRUE(file.text() == line + "\n");
+TEST(Text, ACharacterOrALineEndAcrossTwoBlocksIsOne) {
+  for (const size_t before : {1, 2, 3, 4, 5}) {
+    const std::string start((1 << 20) - before, 'a');
+    EXPECT_TRUE(Decode(start + "😀\r\nb").value_or("") == start + "😀\nb") << before;
   }
 }
 

@@ -96,6 +96,23 @@ bool IsFolder(const std::string& path) {
   return stat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+std::string RealPath(const std::string& path) {
+  std::error_code error;
+  const fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
+  return error ? path : (real / "").parent_path().string();  // Without a last slash.
+}
+
+bool IsWithin(const std::string& path, const std::string& folder) {
+  const fs::path way = fs::path(RealPath(path)).lexically_relative(RealPath(folder));
+  return !way.empty() && *way.begin() != "..";
+}
+
+std::optional<FileId> IdOf(const std::string& path) {
+  struct stat info{};
+  if (stat(path.c_str(), &info) != 0) return std::nullopt;
+  return FileId{info.st_dev, info.st_ino};
+}
+
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
   std::vector<std::string> names;
   std::error_code error;

@@ -1,8 +1,11 @@
 // Paths and folders. Unlike std::filesystem, nothing here throws.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -28,6 +31,15 @@ std::string CacheFolder(std::string_view kind);
 
 bool PathExists(const std::string& path);  // True for a broken link too.
 bool IsFolder(const std::string& path);    // Follows links.
+
+// The absolute path with every link followed. It need not exist.
+std::string RealPath(const std::string& path);
+// Whether `path` is `folder` or lies in it, however the two are spelled or linked.
+bool IsWithin(const std::string& path, const std::string& folder);
+
+// The same for all names of one file or folder. Absent if there is none. Follows links.
+using FileId = std::pair<uint64_t, uint64_t>;
+std::optional<FileId> IdOf(const std::string& path);
 
 // The names in a folder, sorted.
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);

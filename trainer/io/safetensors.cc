@@ -170,7 +170,7 @@ absl::StatusOr<SafetensorsReader> SafetensorsReader::Open(const std::string& pat
 }
 
 absl::Status SafetensorsReader::AddFile(const std::string& path) {
-  WEFT_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
   WEFT_ASSIGN_OR_RETURN(const std::string header, ReadHeader(file));
   const int64_t data_start = kLengthBytes + std::ssize(header);
   const absl::StatusOr<std::vector<Entry>> entries = ParseHeader(header, file.size() - data_start);
@@ -180,10 +180,10 @@ absl::Status SafetensorsReader::AddFile(const std::string& path) {
         entry.name, Tensor{entry.dtype, entry.shape, files_.size(), data_start + entry.begin});
     if (!is_new) {
       return InvalidArgument(path, ": tensor ", entry.name, " is also in ",
-                             files_[tensor->second.file].path());
+                             files_[tensor->second.file]);
     }
   }
-  files_.push_back(std::move(file));
+  files_.push_back(path);
   return absl::OkStatus();
 }
 
@@ -219,7 +219,7 @@ absl::StatusOr<Shape> SafetensorsReader::ShapeOf(std::string_view name) const {
   if (found == tensors_.end()) return InvalidArgument(path_, ": has no tensor ", name);
   const Tensor& tensor = found->second;
   if (!IsReadable(tensor.dtype)) {
-    return InvalidArgument(files_[tensor.file].path(), ": tensor ", name, " is ", tensor.dtype,
+    return InvalidArgument(files_[tensor.file], ": tensor ", name, " is ", tensor.dtype,
                            "; only F32, F16 and BF16 can be read");
   }
   return tensor.shape;
@@ -236,11 +236,11 @@ absl::Status SafetensorsReader::Read(std::string_view name, const Window& window
                            ShapeToString(window.offset), " into ", values.size(), " values");
   }
   const Tensor& tensor = tensors_.find(name)->second;
+  WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(files_[tensor.file]));
   absl::Status status;
   ForEachSharedRun(Window::Whole(shape), window, [&](int64_t from, int64_t to, int64_t length) {
     if (!status.ok()) return;
-    status = ReadFloats(files_[tensor.file], tensor.dtype, tensor.offset, from,
-                        values.subspan(to, length));
+    status = ReadFloats(file, tensor.dtype, tensor.offset, from, values.subspan(to, length));
   });
   return status;
 }

@@ -53,7 +53,7 @@ class SafetensorsReader {
   absl::Status AddIndexedFiles();
 
   std::string path_;
-  std::vector<InputFile> files_;
+  std::vector<std::string> files_;  // Not held open: a model may have more than a process may.
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
 

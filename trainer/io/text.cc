@@ -1,141 +1,114 @@
 #include "trainer/io/text.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstdint>
-#include <optional>
+#include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "autograd/base/status.h"
+#include "trainer/io/file.h"
 
 namespace weft {
 namespace {
 
 using std::string_view_literals::operator""sv;
 
-struct Encoding {
-  std::string_view mark;
-  size_t unit_bytes;
-  bool big_endian;
+// UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+constexpr auto kByteOrderMarks = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"\xEF\xBB\xBF"sv, "UTF-8"},
+    {"\xFF\xFE\0\0"sv, "UTF-32LE"},
+    {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+    {"\xFF\xFE"sv, "UTF-16LE"},
+    {"\xFE\xFF"sv, "UTF-16BE"},
+});
+
+constexpr size_t kBlockBytes = size_t{1} << 20;
+
+class Decoder {
+ public:
+  Decoder(std::string_view bytes, std::string encoding)
+      : rest_(bytes), encoding_(std::move(encoding)) {
+    for (const auto& [mark, name] : kByteOrderMarks) {
+      if (!absl::ConsumePrefix(&rest_, mark)) continue;
+      encoding_ = name;
+      break;
+    }
+    iconv_ = iconv_open("UTF-8", encoding_.c_str());
+  }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() {
+    if (knows_encoding()) iconv_close(iconv_);
+  }
+
+  bool knows_encoding() const { return reinterpret_cast<intptr_t>(iconv_) != -1; }
+  bool done() const { return done_; }
+  // The bytes that are still to be decoded.
+  std::string_view rest() const { return rest_; }
+
+  // Up to `max_bytes` more of the text. Errors start with the line.
+  absl::StatusOr<std::string> Next(size_t max_bytes) {
+    if (!knows_encoding()) return InvalidArgument("this system's iconv cannot read ", encoding_);
+    std::string text(std::min(max_bytes, rest_.size() + 64), '\0');
+    char* in = const_cast<char*>(rest_.data());
+    char* out = text.data();
+    size_t in_left = rest_.size();
+    size_t out_left = text.size();
+    // A last call with no input gives what an encoding with combining accents has held back.
+    done_ = rest_.empty();
+    const size_t result = iconv(iconv_, done_ ? nullptr : &in, &in_left, &out, &out_left);
+    const bool is_invalid = result == static_cast<size_t>(-1) && errno != E2BIG;
+    rest_.remove_prefix(rest_.size() - in_left);
+    text.resize(text.size() - out_left);
+    UnifyLineEnds(text);
+
+    const size_t zero = text.find('\0');
+    line_ += std::ranges::count(std::string_view(text).substr(0, zero), '\n');
+    if (zero != std::string::npos) {
+      return InvalidArgument("line ", line_, ": holds a zero byte, so it is a binary file or not ",
+                             absl::AsciiStrToUpper(encoding_));
+    }
+    if (is_invalid)
+      return InvalidArgument("line ", line_, ": is not valid ", absl::AsciiStrToUpper(encoding_));
+    return text;
+  }
+
+ private:
+  void UnifyLineEnds(std::string& text) {
+    if (text.empty()) return;
+    const bool ends_in_return = text.back() == '\r';
+    if (std::exchange(after_return_, ends_in_return) && text[0] == '\n') text.erase(0, 1);
+    absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  }
+
+  std::string_view rest_;
+  std::string encoding_;
+  iconv_t iconv_;
+  int64_t line_ = 1;
+  bool after_return_ = false;  // The block before ended in "\r".
+  bool done_ = false;
 };
 
-// UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-constexpr std::array<Encoding, 5> kMarkedEncodings = {{
-    {"\xEF\xBB\xBF"sv, 1, false},
-    {"\xFF\xFE\0\0"sv, 4, false},
-    {"\0\0\xFE\xFF"sv, 4, true},
-    {"\xFF\xFE"sv, 2, false},
-    {"\xFE\xFF"sv, 2, true},
-}};
-
-char32_t UnitAt(std::string_view bytes, size_t at, const Encoding& encoding) {
-  char32_t unit = 0;
-  for (size_t i = 0; i < encoding.unit_bytes; ++i) {
-    const size_t byte = encoding.big_endian ? i : encoding.unit_bytes - 1 - i;
-    unit = (unit << 8) | static_cast<unsigned char>(bytes[at + byte]);
-  }
-  return unit;
-}
-
-// Without a mark, UTF-16 shows by starting with mostly ASCII and no control codes.
-bool LooksLike(const Encoding& utf16, std::string_view bytes) {
-  const size_t units = std::min<size_t>(bytes.size() / 2, 256);
-  size_t ascii = 0;
-  for (size_t i = 0; i < units; ++i) {
-    const char32_t unit = UnitAt(bytes, 2 * i, utf16);
-    if (unit < U' ' && unit != U'\t' && unit != U'\n' && unit != U'\r') return false;
-    ascii += unit < 0x80 ? 1 : 0;
-  }
-  return 2 * ascii > units;
-}
-
-// Nothing for plain bytes.
-std::optional<Encoding> DetectEncoding(std::string_view bytes) {
-  for (const Encoding& encoding : kMarkedEncodings) {
-    if (bytes.starts_with(encoding.mark)) return encoding;
-  }
-  for (const bool big_endian : {false, true}) {
-    if (const Encoding utf16{"", 2, big_endian}; LooksLike(utf16, bytes)) return utf16;
-  }
-  return std::nullopt;
-}
-
-void AppendUtf8(char32_t code, std::string& out) {
-  constexpr std::array<char32_t, 4> kLead = {0x00, 0xC0, 0xE0, 0xF0};
-  int tail = 0;
-  for (const char32_t limit : {0x80, 0x800, 0x10000}) tail += code >= limit ? 1 : 0;
-  out += static_cast<char>(kLead[tail] | (code >> (6 * tail)));
-  while (tail-- > 0) out += static_cast<char>(0x80 | ((code >> (6 * tail)) & 0x3F));
-}
-
-absl::StatusOr<std::string> ToUtf8(std::string_view bytes, const Encoding& encoding) {
-  const size_t step = encoding.unit_bytes;
-  if (step == 1) return std::string(bytes.substr(encoding.mark.size()));
-  if (bytes.size() % step != 0) {
-    return InvalidArgument("is cut off in the middle of a UTF-", 8 * step, " character");
-  }
-  std::string text;
-  for (size_t at = encoding.mark.size(); at < bytes.size(); at += step) {
-    char32_t code = UnitAt(bytes, at, encoding);
-    const char32_t next = step == 2 && at + 2 < bytes.size() ? UnitAt(bytes, at + 2, encoding) : 0;
-    if (code >> 10 == 0xD800 >> 10 && next >> 10 == 0xDC00 >> 10) {  // A surrogate pair.
-      code = 0x10000 + ((code & 0x3FF) << 10) + (next & 0x3FF);
-      at += step;
-    } else if (code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) {
-      return InvalidArgument("byte ", at, ": is not valid UTF-", 8 * step);
-    }
-    AppendUtf8(code, text);
-  }
-  return text;
-}
-
-void UnifyLineEnds(std::string& text) {
-  size_t size = 0;
-  bool after_return = false;
-  for (const char c : text) {
-    if (c != '\n' || !after_return) text[size++] = c == '\r' ? '\n' : c;
-    after_return = c == '\r';
-  }
-  text.resize(size);
-}
-
-absl::Status CheckNotBinary(std::string_view text) {
-  const size_t zero = text.find('\0');
-  if (zero == std::string_view::npos) return absl::OkStatus();
-  return InvalidArgument("line ", 1 + std::ranges::count(text.substr(0, zero), '\n'),
-                         ": holds a zero byte, so this is a binary file, not text");
-}
-
-bool NeedsDecoding(const MappedFile& file) {
-  constexpr size_t kChunk = size_t{8} << 20;
-  if (DetectEncoding(file.bytes())) return true;
-  for (size_t at = 0; at < file.bytes().size(); at += kChunk) {
-    const std::string_view chunk = file.bytes().substr(at, kChunk);
-    if (chunk.find('\r') != std::string_view::npos) return true;
-    if (chunk.find('\0') != std::string_view::npos) return true;
-    file.Evict(chunk);
-  }
-  return false;
-}
-
-absl::StatusOr<std::string> DecodeFile(const std::string& path, std::string_view bytes) {
-  absl::StatusOr<std::string> text = DecodeText(bytes);
-  WEFT_RETURN_IF_ERROR(WithContext(text.status(), path));
-  return text;
+absl::StatusOr<std::string> NextOfData(Decoder& decoder, size_t max_bytes,
+                                       const std::string& path) {
+  absl::StatusOr<std::string> text = decoder.Next(max_bytes);
+  if (text.ok()) return text;
+  return InvalidArgument(path, ": ", text.status().message(),
+                         R"(. If it is text, set data.encoding, as to "windows-1252" or )",
+                         R"("utf-16le"; if it is compressed, unpack it)");
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> DecodeText(std::string_view bytes) {
-  std::string text;
-  if (const std::optional<Encoding> encoding = DetectEncoding(bytes)) {
-    WEFT_ASSIGN_OR_RETURN(text, ToUtf8(bytes, *encoding));
-    WEFT_RETURN_IF_ERROR(CheckNotBinary(text));
-  } else {
-    WEFT_RETURN_IF_ERROR(CheckNotBinary(bytes));  // Before copying what may be a huge archive.
-    text = bytes;
-  }
-  UnifyLineEnds(text);
-  return text;
+bool IsEncoding(const std::string& name) {
+  // To iconv, no name means the locale's, which differs between hosts.
+  return !name.empty() && Decoder("", name).knows_encoding();
 }
 
 absl::StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes) {
@@ -144,19 +117,32 @@ absl::StatusOr<std::string> ReadText(const std::string& path, int64_t max_bytes)
     return InvalidArgument(path, ": has ", file.size(), " bytes; such a file may have ", max_bytes);
   }
   WEFT_ASSIGN_OR_RETURN(const std::string bytes, file.Read(0, file.size()));
-  return DecodeFile(path, bytes);
+  std::string text;
+  for (Decoder decoder(bytes, kUtf8); !decoder.done();) {
+    const absl::StatusOr<std::string> block = decoder.Next(kBlockBytes);
+    if (!block.ok())
+      return InvalidArgument(path, ": ", block.status().message(), "; save it as UTF-8");
+    text += *block;
+  }
+  return text;
 }
 
-absl::StatusOr<TextFile> TextFile::Open(const std::string& path) {
-  WEFT_ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
-  TextFile file;
-  // A process may hold only about 65,000 maps, and a corpus may have more small files than that.
-  if (mapped.bytes().size() < size_t{1} << 20 || NeedsDecoding(mapped)) {
-    WEFT_ASSIGN_OR_RETURN(file.decoded_, DecodeFile(path, mapped.bytes()));
-  } else {
-    file.mapped_ = std::move(mapped);
+absl::Status ReadTextBlocks(const std::string& path, const std::string& encoding,
+                            absl::FunctionRef<absl::Status(std::string_view)> visit) {
+  WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  for (Decoder decoder(file.bytes(), encoding); !decoder.done();) {
+    const std::string_view rest = decoder.rest();
+    WEFT_ASSIGN_OR_RETURN(const std::string block, NextOfData(decoder, kBlockBytes, path));
+    file.Evict(rest.substr(0, rest.size() - decoder.rest().size()));
+    if (!block.empty()) WEFT_RETURN_IF_ERROR(visit(block));
   }
-  return file;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadTextStart(const std::string& path, const std::string& encoding) {
+  WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  Decoder decoder(file.bytes(), encoding);
+  return NextOfData(decoder, /*max_bytes=*/8192, path);
 }
 
 }  // namespace weft

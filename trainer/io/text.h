@@ -1,36 +1,34 @@
-// The one place where text is decoded, so that a file reads the same however it was saved.
+// The one place where bytes become text, so that a file reads the same however it was saved.
+//
+// A byte-order mark names the encoding; without one, the caller does. The result is UTF-8 with no
+// mark, and "\n" ends every line. Bytes that do not decode are an error, and so is a zero.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "trainer/io/file.h"
 
 namespace weft {
 
-// Turns UTF-16 and UTF-32 into UTF-8, drops a byte-order mark, and ends every line with "\n". Other
-// bytes pass as they are, except zero: that marks a file as binary, and is an error.
-absl::StatusOr<std::string> DecodeText(std::string_view bytes);
+inline constexpr const char* kUtf8 = "utf-8";
 
-// The decoded text of a settings file. A larger one is refused unread, as the wrong file.
+// Whether iconv knows this name.
+bool IsEncoding(const std::string& name);
+
+// The text of a settings file. A larger one is refused unread, as the wrong file.
 absl::StatusOr<std::string> ReadText(const std::string& path,
                                      int64_t max_bytes = int64_t{64} << 20);
 
-// The decoded text of a file of any size. A large one that needs no decoding is mapped, not copied.
-class TextFile {
- public:
-  static absl::StatusOr<TextFile> Open(const std::string& path);
+// Gives `visit` the text of a data file of any size, a block at a time. `encoding` is the value of
+// data.encoding, which the errors name.
+absl::Status ReadTextBlocks(const std::string& path, const std::string& encoding,
+                            absl::FunctionRef<absl::Status(std::string_view)> visit);
 
-  std::string_view text() const { return decoded_.empty() ? mapped_.bytes() : decoded_; }
-
-  // Says that `part` of text() will not be needed soon.
-  void Evict(std::string_view part) const { mapped_.Evict(part); }
-
- private:
-  MappedFile mapped_;
-  std::string decoded_;
-};
+// The first few KiB of that text.
+absl::StatusOr<std::string> ReadTextStart(const std::string& path, const std::string& encoding);
 
 }  // namespace weft

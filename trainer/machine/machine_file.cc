@@ -138,21 +138,23 @@ std::vector<Setting> SettingsOf(Machine& machine) {
 }
 
 absl::Status Apply(const std::vector<Setting>& settings, std::string_view name, const Json& value) {
-  const Setting& nearest = *std::ranges::min_element(
-      settings, {}, [&](const Setting& setting) { return KeyUnlikeness(name, setting.name); });
-  if (nearest.name != name)
-    return InvalidArgument("unknown key ", name, "; did you mean ", nearest.name, "?");
-  if (nearest.set(value)) return absl::OkStatus();
-  return InvalidArgument(name, " = ", value.Brief(), ": expected ", nearest.expected);
+  std::vector<std::string_view> names;
+  for (const Setting& setting : settings) {
+    names.push_back(setting.name);
+    if (setting.name != name) continue;
+    if (setting.set(value)) return absl::OkStatus();
+    return InvalidArgument(name, " = ", value.Brief(), ": expected ", setting.expected);
+  }
+  return InvalidArgument("unknown key ", name, DidYouMean(name, names));
 }
 
 // What an op's table leaves out is as in [compute].
 absl::Status ApplyOp(const TomlEntry& entry, Machine& machine) {
   const std::string_view op = absl::StripPrefix(entry.name, kOpsPrefix);
   if (FindOp(op) == nullptr) {
-    const OpDef* nearest = std::ranges::min(
-        AllOps(), {}, [&](const OpDef* known) { return Unlikeness(op, known->name); });
-    return InvalidArgument("there is no op named ", op, "; did you mean ", nearest->name, "?");
+    std::vector<std::string_view> names;
+    for (const OpDef* known : AllOps()) names.push_back(known->name);
+    return InvalidArgument("there is no op named ", op, DidYouMean(op, names));
   }
   if (entry.value->object() == nullptr)
     return InvalidArgument(entry.name, " is a section: write [", entry.name, "] above its keys");

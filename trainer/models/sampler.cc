@@ -74,7 +74,8 @@ absl::Status Sample(const ModelFolder& folder, std::vector<int32_t> prompt,
                std::ssize(prompt) + std::min(options.max_tokens, config.max_positions));
   WEFT_ASSIGN_OR_RETURN(const LanguageModel model, BuildDecodingModel(config, context));
   EngineOptions engine_options = {.training = std::nullopt,
-                                  .step_outputs = {std::string(LanguageModel::kLogits)}};
+                                  .step_outputs = {std::string(LanguageModel::kLogits)},
+                                  .device = options.device};
   WEFT_ASSIGN_OR_RETURN(engine_options.initializer, WeightInitializer(model, folder, 0));
   WEFT_ASSIGN_OR_RETURN(const auto engine, Engine::Create(*model.graph, engine_options));
 

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "trainer/engine/options.h"
 #include "trainer/hub/model_folder.h"
 
 namespace weft {
@@ -17,6 +18,7 @@ struct SamplingOptions {
   double temperature = 0.8;  // 0: always the likeliest token.
   int64_t top_k = 0;         // 0: all tokens.
   uint64_t seed = 0;
+  DeviceKind device = DeviceKind::kAuto;
   // Leaves out the tokens from this one on, which stand for no text, unless they end it.
   int32_t first_unused_token = std::numeric_limits<int32_t>::max();
   std::vector<int32_t> end_tokens;  // Besides those of config.json.

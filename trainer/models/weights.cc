@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "autograd/base/status.h"
 
 namespace weft {
@@ -60,6 +61,24 @@ absl::StatusOr<Initializer> WeightInitializer(const LanguageModel& model, const 
   };
 }
 
+// It covers both ends of each tensor.
+absl::StatusOr<std::string> WeightsFingerprint(const LanguageModel& model,
+                                               const ModelFolder& folder) {
+  if (!folder.has_weights()) return "random";
+  absl::crc32c_t crc{0};
+  for (const auto& [name, info] : model.weights) {
+    const int64_t size = NumElements(info.stored_shape);
+    std::vector<float> values(std::min<int64_t>(size, 256));
+    for (const int64_t first : {int64_t{0}, size - std::ssize(values)}) {
+      WEFT_RETURN_IF_ERROR(
+          folder.ReadTensor(name, {{first}, {std::ssize(values)}}, values, Shape{size}));
+      crc = absl::ExtendCrc32c(
+          crc, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+    }
+  }
+  return absl::StrCat(absl::Hex(static_cast<uint32_t>(crc), absl::kZeroPad8));
+}
+
 absl::StatusOr<ParameterFilter> MatchWeights(const LanguageModel& model,
                                              std::span<const std::string> globs) {
   std::set<std::string> matched;
@@ -87,8 +106,8 @@ ParameterFilter Matrices(const LanguageModel& model) {
   };
 }
 
-absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFolder& source,
-                           const std::string& path, bool writes) {
+absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFiles& files,
+                           const ExportTarget& target, bool writes) {
   const std::vector<NamedShape> tensors = StoredTensors(model);
   const auto read = [&](const NamedShape& tensor,
                         int64_t first) -> absl::StatusOr<std::vector<float>> {
@@ -96,7 +115,7 @@ absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const Mod
                           engine.Read(tensor.name, RowsFrom(model, tensor.name, first)));
     return std::move(part.floats);
   };
-  if (writes) return WriteModelFolder(source, path, tensors, read);
+  if (writes) return WriteModelFolder(files, target, tensors, read);
   for (const NamedShape& tensor : tensors) {
     for (int64_t first = 0; first < NumElements(tensor.shape);) {
       WEFT_ASSIGN_OR_RETURN(const std::vector<float> floats, read(tensor, first));
@@ -107,7 +126,7 @@ absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const Mod
 }
 
 absl::Status ExportWeights(const LanguageModel& model, const Checkpoint& checkpoint,
-                           const ModelFolder& source, const std::string& path) {
+                           const ModelFiles& files, const ExportTarget& target) {
   const auto& stored = checkpoint.manifest().tensors;
   for (const auto& [name, info] : model.weights) {
     const TensorType& type = model.graph->FindInput(name)->type();
@@ -115,7 +134,7 @@ absl::Status ExportWeights(const LanguageModel& model, const Checkpoint& checkpo
       return InvalidArgument(checkpoint.path(), ": has no ", name, " of type ", type.ToString());
   }
   return WriteModelFolder(
-      source, path, StoredTensors(model),
+      files, target, StoredTensors(model),
       [&](const NamedShape& tensor, int64_t first) -> absl::StatusOr<std::vector<float>> {
         const Window rows = RowsFrom(model, tensor.name, first);
         std::vector<float> values(rows.size());

@@ -11,6 +11,7 @@
 #include "autograd/gradient/optimizer.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/engine/engine.h"
+#include "trainer/hub/model_export.h"
 #include "trainer/hub/model_folder.h"
 #include "trainer/models/transformer.h"
 
@@ -24,6 +25,10 @@ std::vector<NamedShape> StoredTensors(const LanguageModel& model);
 absl::StatusOr<Initializer> WeightInitializer(const LanguageModel& model, const ModelFolder& folder,
                                               uint64_t seed);
 
+// Tells two folders' weights for `model` apart without reading all of them. Runs store it.
+absl::StatusOr<std::string> WeightsFingerprint(const LanguageModel& model,
+                                               const ModelFolder& folder);
+
 // The parameters that any of `globs` matches. One that matches none is an error.
 absl::StatusOr<ParameterFilter> MatchWeights(const LanguageModel& model,
                                              std::span<const std::string> globs);
@@ -31,11 +36,11 @@ absl::StatusOr<ParameterFilter> MatchWeights(const LanguageModel& model,
 // Those that Hugging Face stores with two or more axes. The model must outlive the result.
 ParameterFilter Matrices(const LanguageModel& model);
 
-// Every process calls this. The one that `writes` makes `path` a folder like `source`.
-absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFolder& source,
-                           const std::string& path, bool writes);
+// Every process calls this. The one that `writes` makes `target` a model with these weights.
+absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFiles& files,
+                           const ExportTarget& target, bool writes);
 // The same from a checkpoint, in one process.
 absl::Status ExportWeights(const LanguageModel& model, const Checkpoint& checkpoint,
-                           const ModelFolder& source, const std::string& path);
+                           const ModelFiles& files, const ExportTarget& target);
 
 }  // namespace weft

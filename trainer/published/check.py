@@ -73,10 +73,11 @@ def write_rows(path: Path, rows: list[dict[str, Any]]) -> Path:
 class Checks:
     """Of one model. Each public method raises a Mismatch or says what it saw."""
 
-    def __init__(self, weft: Path, model: str, prose: str, folder: Path) -> None:
+    def __init__(self, weft: Path, model: str, prose: str, chats: Path, folder: Path) -> None:
         self.weft_binary = weft
         self.model = model
         self.prose = prose
+        self.chats = chats
         self.folder = folder
         self.run_file = folder / "run.toml"
         self.export = folder / "export"
@@ -176,6 +177,33 @@ class Checks:
             expect(scored == expected, f"{scored!r} is scored, not {expected!r}")
         return f"{len(chats)} conversations, through the template of {Path(model).name}"
 
+    def chat_tune(self) -> str:
+        """On two ranks, with the first answer of every other conversation at weight 0."""
+        if not AutoTokenizer.from_pretrained(self.model).chat_template:
+            return "the model has no template"
+        chats = [json.loads(line)["messages"] for line in self.chats.read_text().splitlines()]
+        for chat in chats[::2]:
+            next(turn for turn in chat if turn["role"] == "assistant")["weight"] = 0
+        valid, train = chats[:4], chats[4:]
+        for name, part in [("train", train), ("valid", valid)]:
+            write_rows(self.folder / f"chats-{name}.jsonl", [{"messages": chat} for chat in part])
+        out = self.folder / "tuned"
+        flags = [f"--data.{name}={self.folder}/chats-{name}.jsonl" for name in ["train", "valid"]]
+        flags += ["--parallel.dp=2", "--data.pack", "--train.seq_len=512", "--train.epochs=1"]
+        self._weft("train", self.run_file, *flags, f"--output.dir={out}")
+
+        tuned, tokenizer = self._load(out / "model"), AutoTokenizer.from_pretrained(out / "model")
+        ours = json.loads((out / "summary.json").read_text())["best_valid_loss"]
+        agreement = expect_same_loss(ours, chat_loss(tuned, tokenizer, valid))
+        for chat in valid:
+            given = tokenizer.apply_chat_template(
+                chat[:1], add_generation_prompt=True, return_tensors="pt", return_dict=True
+            )
+            made = tuned.generate(**given, do_sample=False, max_new_tokens=300)[0]
+            answer = tokenizer.decode(made[given.input_ids.shape[1] :])
+            expect(answer.endswith(tokenizer.eos_token), f"{answer!r} does not end its turn")
+        return f"{len(train)} conversations; {agreement}; {len(valid)} answers end their turns"
+
     def events(self) -> str:
         events = EventAccumulator(str(self.folder / "out")).Reload()
         tags = events.Tags()["scalars"]
@@ -201,6 +229,31 @@ class Checks:
         return expect(ours >= theirs, f"{ours:.1f} MB/s against {theirs:.1f}, on {cores} cores")
 
 
+def chat_loss(model: Any, tokenizer: Any, chats: list[list[dict[str, Any]]]) -> float:
+    """Over what the assistant says and the ends of its turns, but for turns of weight 0."""
+
+    def ids_of(messages: list[dict[str, Any]], to_answer: bool = False) -> list[int]:
+        encoded = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=to_answer, return_dict=True
+        )
+        return list(encoded["input_ids"])
+
+    total, count = 0.0, 0
+    for chat in chats:
+        ids = ids_of(chat)
+        labels = [-100] * len(ids)
+        for at, turn in enumerate(chat):
+            if turn["role"] == "assistant" and turn.get("weight", 1):
+                begin = len(ids_of(chat[:at], to_answer=True))
+                end = ids.index(tokenizer.eos_token_id, begin) + 1
+                labels[begin:end] = ids[begin:end]
+        scored = sum(label >= 0 for label in labels)
+        if scored:
+            total += model(torch.tensor([ids]), labels=torch.tensor([labels])).loss.item() * scored
+            count += scored
+    return total / count
+
+
 def best_seconds(work: Callable[[], object]) -> float:
     times = []
     for _ in range(3):
@@ -216,6 +269,7 @@ def main() -> int:
     parser.add_argument("--weft", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--python", help="one with transformers and tensorboard; default: install")
     parser.add_argument("--text", type=Path, help="prose to use; default: Weft's own docs")
+    parser.add_argument("--chats", type=Path, default=ROOT / "examples/smollm2-chat/chats.jsonl")
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--checks", nargs="+", choices=names, default=names)
     args = parser.parse_args()
@@ -232,7 +286,7 @@ def main() -> int:
         print(model, flush=True)
         with tempfile.TemporaryDirectory(prefix="weft-published-") as folder:
             os.environ["WEFT_CACHE"] = folder
-            checks = Checks(args.weft, model, prose, Path(folder))
+            checks = Checks(args.weft, model, prose, args.chats, Path(folder))
             for name in sorted(args.checks, key=names.index):
                 try:
                     print(f"  ok      {name}: {getattr(checks, name)()}", flush=True)

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
@@ -146,12 +147,9 @@ absl::Status Tokenizer::Tables::ApplySettings(const Json& settings, const Json& 
     }
     for (const auto& [id, token] : by_id) WEFT_RETURN_IF_ERROR(AddToken(*token));
   }
-  for (const std::string_view name : kNamedTokens) {
-    WEFT_RETURN_IF_ERROR(AddToken(FieldOf(settings, name)));
-  }
-  for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const Json& token : ListField(settings, list)) WEFT_RETURN_IF_ERROR(AddToken(token));
-  }
+  for (const auto& [name, token] : NamedTokens(settings)) WEFT_RETURN_IF_ERROR(AddToken(token));
+  for (const Json& token : ListField(settings, "extra_special_tokens"))
+    WEFT_RETURN_IF_ERROR(AddToken(token));
 
   end_of_text = FindAdded(ContentOfToken(FieldOf(settings, "eos_token")));
   const Json::Array& several = ListField(model_config, "eos_token_id");
@@ -189,6 +187,14 @@ Tokenizer Tokenizer::Bytes() {
 
 std::span<const int32_t> Tokenizer::prefix() const { return tables_->prefix; }
 
+bool Tokenizer::HasPrefix(std::span<const int32_t> ids) const {
+  return ids.size() >= prefix().size() && std::ranges::equal(ids.first(prefix().size()), prefix());
+}
+
+void Tokenizer::AddPrefix(std::vector<int32_t>& ids) const {
+  if (!HasPrefix(ids)) ids.insert(ids.begin(), prefix().begin(), prefix().end());
+}
+
 std::optional<int32_t> Tokenizer::end_of_text() const { return tables_->end_of_text; }
 
 std::optional<int32_t> Tokenizer::FindAdded(std::string_view text) const {
@@ -205,6 +211,12 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids) const {
   std::string text;
   for (const int32_t id : ids) text += Decode(id);
   return text;
+}
+
+uint64_t Tokenizer::VocabularyDigest(int32_t count) const {
+  uint64_t digest = 0;
+  for (int32_t id = 0; id < count; ++id) digest = Mix64(digest ^ StableHash(Decode(id)));
+  return digest;
 }
 
 absl::Status Encoder::Append(std::string_view text, std::vector<int32_t>& ids) {

@@ -25,9 +25,9 @@ namespace weft {
 class Tokenizer {
  public:
   // What a tokenizer and its chat template are read from, besides config.json's eos_token_id.
-  static constexpr auto kFiles =
-      std::to_array<std::string_view>({"tokenizer.json", "tokenizer_config.json",
-                                       "special_tokens_map.json", "chat_template.jinja"});
+  static constexpr auto kFiles = std::to_array<std::string_view>(
+      {"tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json",
+       "chat_template.jinja"});
 
   // From a model's folder. Whatever would change the ids and is not supported is refused by name.
   static absl::StatusOr<Tokenizer> Open(const std::string& folder);
@@ -37,6 +37,10 @@ class Tokenizer {
 
   // What the post-processor puts before a text, as Llama 3 does its BOS.
   std::span<const int32_t> prefix() const;
+  // Whether `ids` start with that already, as when their text spelled it out.
+  bool HasPrefix(std::span<const int32_t> ids) const;
+  // Puts it before `ids`, unless they have it.
+  void AddPrefix(std::vector<int32_t>& ids) const;
   // The tokenizer's eos_token, or else the first in config.json.
   std::optional<int32_t> end_of_text() const;
   std::optional<int32_t> FindAdded(std::string_view text) const;
@@ -46,6 +50,9 @@ class Tokenizer {
   // A token's bytes, which may be part of a character. Empty if there is no such token.
   std::string_view Decode(int32_t id) const;
   std::string Decode(std::span<const int32_t> ids) const;
+  // Equal for two tokenizers whose first `count` ids stand for the same bytes. Token files keep
+  // it, so it must never change.
+  uint64_t VocabularyDigest(int32_t count) const;
 
  private:
   friend class Encoder;

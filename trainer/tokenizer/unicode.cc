@@ -57,6 +57,10 @@ std::string EncodeUtf8(char32_t character) {
   return {bytes.begin(), bytes.begin() + size};
 }
 
+bool IsControl(char32_t character) {
+  return utf8proc_category(static_cast<int32_t>(character)) == UTF8PROC_CATEGORY_CC;
+}
+
 bool IsWhiteSpace(char32_t character) {
   const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(character));
   return (character >= U'\t' && character <= U'\r') || character == 0x85 ||

@@ -20,6 +20,7 @@ char32_t PopBack(std::string_view& text);
 
 std::string EncodeUtf8(char32_t character);
 
+bool IsControl(char32_t character);
 bool IsWhiteSpace(char32_t character);
 // What \w matches in Unicode's own definition.
 bool IsWordCharacter(char32_t character);

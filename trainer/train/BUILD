@@ -11,8 +11,6 @@ cc_library(
         "//pipeline/schedule",
         "//third_party:absl",
         "//trainer/config",
-        "//trainer/data",
-        "//trainer/data/text:token_cache",
         "//trainer/engine",
         "//trainer/hub:model_folder",
         "//trainer/hub:resolve",
@@ -30,10 +28,14 @@ cc_library(
         ":job",
         "//autograd/base",
         "//third_party:absl",
+        "//trainer/checkpoint:storage",
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
+        "//trainer/hub:model_folder",
+        "//trainer/io:file",
         "//trainer/models:transformer",
+        "//trainer/train/watch",
     ],
 )
 
@@ -62,11 +64,14 @@ cc_library(
     deps = [
         "//autograd/base",
         "//third_party:absl",
-        "//trainer/checkpoint",
+        "//trainer/checkpoint:storage",
+        "//trainer/data",
+        "//trainer/hub:hub_cache_path",
         "//trainer/hub:model_folder",
         "//trainer/io:file",
         "//trainer/models:transformer",
         "//trainer/models:weights",
+        "//trainer/train/resume",
     ],
 )
 

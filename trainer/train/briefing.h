@@ -12,7 +12,8 @@
 namespace weft {
 
 // The model, the data, the layout and where the run starts from, then any warnings.
-void Introduce(const RunConfig& config, const Job& job, const Dataset& data, const Engine& engine,
-               const Start& start, std::ostream& out);
+// `valid` may be null.
+void Introduce(const RunConfig& config, const Job& job, const Dataset& data, const Dataset* valid,
+               const Engine& engine, const Start& start, std::ostream& out);
 
 }  // namespace weft

@@ -68,7 +68,7 @@ absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, i
     DataReport::Part part = {.name = split == Split::kTrain ? "train" : "valid",
                              .files = std::ssize(data.files()),
                              .sequences = data.num_sequences(),
-                             .long_rows = data.num_long_rows(),
+                             .survey = data.survey(),
                              .counts = data.Count(),
                              .fingerprint = data.fingerprint()};
     WEFT_ASSIGN_OR_RETURN(part.examples, FirstExamples(data, config.train.seq_len, rows));
@@ -94,10 +94,8 @@ std::string DataReport::ToString() const {
                           part.counts.tokens, part.counts.scored, part.sequences,
                           config.train.seq_len,
                           100 * (1 - (static_cast<double>(part.counts.tokens) / room)));
-    if (part.long_rows > 0) {
-      absl::StrAppendFormat(&text, "  %d longer rows are %s\n", part.long_rows,
-                            config.data.overflow == Overflow::kDrop ? "dropped" : "truncated");
-    }
+    for (const std::string& note : part.survey.Notes(config.data.overflow))
+      absl::StrAppend(&text, "  ", note, "\n");
   }
   absl::StrAppendFormat(&text, "%d steps of %d sequences are %.4g epochs\n", steps,
                         config.train.batch, epochs);
@@ -121,14 +119,20 @@ Json DataReport::ToJson() const {
                        {"input_ids", Json::Array(example.tokens.begin(), example.tokens.end())},
                        {"labels", Json::Array(example.labels.begin(), example.labels.end())}});
     }
-    json.emplace_back(part.name, Json::Object{{"files", part.files},
-                                              {"rows", part.counts.rows},
-                                              {"long_rows", part.long_rows},
-                                              {"sequences", part.sequences},
-                                              {"tokens", part.counts.tokens},
-                                              {"scored_tokens", part.counts.scored},
-                                              {"fingerprint", part.fingerprint},
-                                              {"first_rows", std::move(examples)}});
+    json.emplace_back(
+        part.name,
+        Json::Object{
+            {"files", part.files},
+            {"rows", part.counts.rows},
+            {"long_rows", part.survey.long_rows},
+            {"unscored_rows", part.survey.unscored_rows + part.survey.rows_truncated_to_unscored},
+            {"rows_truncated_to_unscored", part.survey.rows_truncated_to_unscored},
+            {"dropped_reasoning", part.survey.dropped_reasoning},
+            {"sequences", part.sequences},
+            {"tokens", part.counts.tokens},
+            {"scored_tokens", part.counts.scored},
+            {"fingerprint", part.fingerprint},
+            {"first_rows", std::move(examples)}});
   }
   return json;
 }

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
 #include "trainer/data/source.h"
+#include "trainer/data/survey.h"
 #include "trainer/io/json.h"
 #include "trainer/train/job.h"
 
@@ -26,7 +27,7 @@ struct DataReport {
     std::string name;  // "train" or "valid".
     int64_t files = 0;
     int64_t sequences = 0;
-    int64_t long_rows = 0;
+    DataSurvey survey;
     DataCounts counts;
     std::string fingerprint;
     std::vector<Example> examples;

@@ -6,18 +6,21 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/hub/model_folder.h"
+#include "trainer/data/survey.h"
+#include "trainer/hub/model_export.h"
 
 namespace weft {
 
-// All of a model's files but its weights, for each checkpoint to carry. They pass through a folder
-// beside `scratch`.
-absl::StatusOr<Attachments> ModelFilesOf(const ModelFolder& model, const std::string& scratch);
+// The files that go with the weights of a run on this data. `start`, unless it is null, is the
+// checkpoint that the run goes on from.
+absl::StatusOr<ModelFiles> FilesOfTrainedModel(const ModelFolder& base, const DataSurvey& data,
+                                               const Checkpoint* start);
 
-// Those files in a checkpoint's folder.
-absl::StatusOr<ModelFolder> ModelFilesIn(const std::string& checkpoint);
+// Those files, for each checkpoint to carry.
+Attachments AsAttachments(const ModelFiles& files);
 
-// Holds only a few rows of the model at a time.
-absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& path);
+// Unless `force` is set, `path` must be new, empty or an earlier export, and not the model that the
+// run began with. Holds only a few rows of the model at a time.
+absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& path, bool force);
 
 }  // namespace weft

@@ -1,12 +1,10 @@
 #include "trainer/train/job.h"
 
 #include <algorithm>
-#include <iostream>
 #include <utility>
 
 #include "autograd/base/status.h"
 #include "pipeline/schedule/csv.h"
-#include "trainer/data/text/token_cache.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/io/text.h"
 #include "trainer/models/weights.h"
@@ -155,22 +153,6 @@ absl::StatusOr<ScheduleChoice> ScheduleNamed(const std::string& name_or_path) {
   absl::StatusOr<Schedule> schedule = ParseScheduleCsv(text);
   WEFT_RETURN_IF_ERROR(WithContext(schedule.status(), name_or_path));
   return ScheduleChoice{*std::move(schedule)};
-}
-
-absl::StatusOr<Dataset> OpenData(const RunConfig& config, const Job& job) {
-  const ModelFolder& folder = job.folder;
-  const std::vector<int32_t>& eos = folder.config().eos_tokens;
-  return Dataset::Open({.files = config.data.train,
-                        .seq_len = config.train.seq_len,
-                        .vocab_size = folder.config().vocab_size,
-                        .shuffle = config.data.shuffle,
-                        .seed = static_cast<uint64_t>(config.train.seed),
-                        .overflow = config.data.overflow,
-                        .pack = config.data.pack,
-                        .tokenizer_folder = folder.has_tokenizer() ? folder.path() : "",
-                        .eos_token = eos.empty() ? std::nullopt : std::optional(eos.front()),
-                        .cache_folder = DefaultTokenCache(),
-                        .note = [](std::string_view line) { std::cerr << line << '\n'; }});
 }
 
 }  // namespace weft

@@ -5,7 +5,6 @@
 
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
-#include "trainer/data/dataset.h"
 #include "trainer/engine/engine.h"
 #include "trainer/hub/model_folder.h"
 #include "trainer/models/transformer.h"
@@ -36,7 +35,5 @@ absl::StatusOr<ModelFolder> OpenModelWithoutWeights(const RunConfig& config);
 EngineOptions DeviceOptionsOf(const RunConfig& config);
 
 absl::StatusOr<ScheduleChoice> ScheduleNamed(const std::string& name_or_path);
-
-absl::StatusOr<Dataset> OpenData(const RunConfig& config, const Job& job);
 
 }  // namespace weft

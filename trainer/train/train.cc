@@ -5,6 +5,7 @@
 #include <cmath>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "autograd/base/status.h"
@@ -41,6 +42,8 @@ class Trainer {
         folder_(config.output.dir) {}
 
   absl::Status Run(OtherRun other_run) {
+    WEFT_RETURN_IF_ERROR(
+        peers_.Agree(peers_.leads() ? folder_.CheckSpares(job_.folder.path()) : absl::OkStatus()));
     WEFT_ASSIGN_OR_RETURN(const RunRecord fresh, DescribeRun(config_, job_, feed_.data()));
     WEFT_ASSIGN_OR_RETURN(
         Start start, FindStart(config_, fresh, other_run, folder_, peers_, progress_.Message()));
@@ -75,20 +78,25 @@ class Trainer {
     if (!config_.data.valid.empty()) {
       WEFT_ASSIGN_OR_RETURN(validation_, Validation::Open(config_, job_));
     }
-    WEFT_ASSIGN_OR_RETURN(engine_,
-                          StartEngine(job_, start.checkpoint ? &*start.checkpoint : nullptr));
+    const Checkpoint* checkpoint = start.checkpoint ? &*start.checkpoint : nullptr;
+    WEFT_ASSIGN_OR_RETURN(engine_, StartEngine(job_, checkpoint));
     DeferStopSignals();
-    Attachments model_files;
     if (peers_.leads()) {
+      WEFT_ASSIGN_OR_RETURN(model_files_,
+                            FilesOfTrainedModel(job_.folder, feed_.data().survey(), checkpoint));
       WEFT_RETURN_IF_ERROR(BeginRun(start, folder_, progress_.Message()));
       WEFT_ASSIGN_OR_RETURN(log_, MetricsLog::Open(folder_.path(), run_.step));
-      WEFT_ASSIGN_OR_RETURN(model_files, ModelFilesOf(job_.folder, folder_.model_path()));
-      Introduce(config_, job_, feed_.data(), *engine_, start, progress_.Message());
+      if (config_.checkpoint.keep_best) {
+        WEFT_ASSIGN_OR_RETURN(best_,
+                              BestSteps::Open(folder_.path(), folder_.checkpoints(), run_.step));
+      }
+      Introduce(config_, job_, feed_.data(), validation_ ? &validation_->data() : nullptr, *engine_,
+                start, progress_.Message());
       progress_.Message().flush();
       progress_.set_gauges(GaugesOf(config_, job_, *engine_, run_.steps));
     }
     checkpointer_.emplace(config_.checkpoint, folder_.checkpoints(), *engine_, peers_.leads(),
-                          run_.step, std::move(model_files));
+                          run_.step, AsAttachments(model_files_));
     WEFT_ASSIGN_OR_RETURN(validated_step_,
                           LargestOfAll(log_ ? log_->validated_step().value_or(0) : 0));
     return absl::OkStatus();
@@ -121,13 +129,16 @@ class Trainer {
     if (taken == 1) first_step_s_ = SecondsSinceLaunch();
     if (taken == 1 && profile_) engine_->StartProfiling();
     const auto tokens = static_cast<double>(config_.train.batch * config_.train.seq_len);
+    // A GPU times its ops only when asked to.
+    const bool times_stalls =
+        !engine_->device().starts_with("cuda") || traced || (profile_ && taken > 1);
     const StepMetrics metrics = {.step = step,
                                  .loss = result.loss,
                                  .grad_norm = grad_norm,
                                  .lr = lr,
                                  .step_ms = 1000 * seconds,
                                  .tokens_per_s = tokens / seconds,
-                                 .comm_wait_ms = 1000 * result.stall_seconds,
+                                 .comm_wait_ms = times_stalls ? 1000 * result.stall_seconds : NAN,
                                  .skipped = result.skipped};
     if (traced && (taken == kStepsTraced || step == last_step_)) WEFT_RETURN_IF_ERROR(WriteTrace());
     if (result.grad_norm_is_late && !flushes) {
@@ -166,8 +177,10 @@ class Trainer {
   // Fails if the save before it did.
   absl::Status StartSave() {
     if (log_) WEFT_RETURN_IF_ERROR(log_->Sync());
-    return checkpointer_->Start(run_);
+    return checkpointer_->Start(run_, BestStepsToKeep());
   }
+
+  std::set<int64_t> BestStepsToKeep() const { return best_ ? best_->Steps() : std::set<int64_t>(); }
 
   absl::Status Record(const StepMetrics& metrics) {
     progress_.Report(metrics, metrics.step == last_step_ || interrupted());
@@ -208,7 +221,13 @@ class Trainer {
     if (!result) return absl::OkStatus();
     validated_step_ = run_.step;
     progress_.Message() << "step " << run_.step << "  " << result->ToString() << '\n' << std::flush;
-    return log_ ? log_->RecordValidation(run_.step, result->loss) : absl::OkStatus();
+    // Before the metrics, so that a kill between the two leads to validating again.
+    WEFT_ASSIGN_OR_RETURN(
+        const bool offered,
+        best_ ? best_->Offer({run_.step, result->loss, validation_->fingerprint()}) : false);
+    if (log_) WEFT_RETURN_IF_ERROR(log_->RecordValidation(run_.step, result->loss));
+    WEFT_ASSIGN_OR_RETURN(const int64_t is_best, LargestOfAll(offered ? 1 : 0));
+    return is_best > 0 ? StartSave() : absl::OkStatus();
   }
 
   absl::Status WriteTrace() {
@@ -225,8 +244,16 @@ class Trainer {
     const absl::Status exported = interrupted() ? absl::OkStatus() : ExportModel();
     WEFT_RETURN_IF_ERROR(saved);
     WEFT_RETURN_IF_ERROR(exported);
-    if (const absl::Status& pruned = checkpointer_->pruned(); !pruned.ok())
+    if (const absl::Status pruned = checkpointer_->Prune(BestStepsToKeep()); !pruned.ok())
       progress_.Message() << "warning: " << pruned.message() << '\n';
+    const std::optional<ValidatedStep> best =
+        best_ && validation_ ? best_->BestOn(validation_->fingerprint()) : std::nullopt;
+    if (best) {
+      progress_.Message() << "the least valid_loss, " << best->loss << ", is that of "
+                          << folder_.checkpoints().PathOf(best->step) << '\n';
+    }
+    if (const std::optional<int64_t> step = folder_.ModelStep(); interrupted() && step)
+      progress_.Message() << folder_.model_path() << " still holds step " << *step << '\n';
     if (profile_) progress_.Message() << engine_->Profile();
     if (run_.skipped_in_a_row > 0) {
       progress_.Message() << "warning: the run ends with " << run_.skipped_in_a_row
@@ -241,7 +268,8 @@ class Trainer {
                                 .first_step_s = first_step_s_,
                                 .planned_bytes = engine_->planned_bytes(),
                                 .peak_rss_bytes = peak,
-                                .skipped_steps = run_.skipped_steps};
+                                .skipped_steps = run_.skipped_steps,
+                                .best = best};
     // A process that left with a failure could end the others before this is written.
     WEFT_RETURN_IF_ERROR(
         peers_.Agree(peers_.leads() ? folder_.WriteSummary(summary) : absl::OkStatus()));
@@ -254,11 +282,8 @@ class Trainer {
   }
 
   absl::Status ExportModel() {
-    // The checkpoint has the model's other files even if their source has gone by now.
-    const ModelFolder source =
-        ModelFilesIn(folder_.checkpoints().PathOf(run_.step)).value_or(job_.folder);
-    WEFT_RETURN_IF_ERROR(
-        ExportWeights(job_.model, *engine_, source, folder_.model_path(), peers_.leads()));
+    WEFT_RETURN_IF_ERROR(ExportWeights(job_.model, *engine_, model_files_,
+                                       {folder_.model_path(), run_.step}, peers_.leads()));
     if (EndingAt(run_) == Ending::kStopped)
       progress_.Message() << "stopped after step " << run_.step << " of " << run_.steps << '\n';
     progress_.Message() << "the trained model is in " << folder_.model_path() << '\n';
@@ -273,7 +298,11 @@ class Trainer {
   std::ostream nowhere_{nullptr};
   Progress progress_;
   RunFolder folder_;
-  std::optional<MetricsLog> log_;  // Only the first process has one.
+  // Only the first process has these three.
+  std::optional<MetricsLog> log_;
+  std::optional<BestSteps> best_;
+  ModelFiles model_files_;
+
   std::optional<Validation> validation_;
   std::unique_ptr<Engine> engine_;
   std::optional<Checkpointer> checkpointer_;

@@ -22,7 +22,9 @@ absl::StatusOr<Validation> Validation::Open(const RunConfig& config, const Job& 
   // A bad token should not wait until the end of the run to be found.
   WEFT_RETURN_IF_ERROR(
       feed.data().Check(0, std::min(sequences, kTokensCheckedEarly / config.train.seq_len)));
-  return Validation(std::move(feed), config.train.batch, sequences);
+  std::string fingerprint = absl::StrFormat("%s, %d sequences of %d", feed.data().fingerprint(),
+                                            sequences, config.train.seq_len);
+  return Validation(std::move(feed), config.train.batch, sequences, std::move(fingerprint));
 }
 
 absl::StatusOr<std::optional<ValidationLoss>> Validation::Run(

@@ -31,17 +31,25 @@ class Validation {
  public:
   static absl::StatusOr<Validation> Open(const RunConfig& config, const Job& job);
 
+  const Dataset& data() const { return feed_.data(); }
+  // Losses can be compared only if this is the same.
+  const std::string& fingerprint() const { return fingerprint_; }
+
   // Every process calls this. Gives nothing if `gives_up`, which it asks between batches.
   absl::StatusOr<std::optional<ValidationLoss>> Run(
       Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> gives_up);
 
  private:
-  Validation(Feed feed, int64_t batch, int64_t sequences)
-      : feed_(std::move(feed)), batch_(batch), sequences_(sequences) {}
+  Validation(Feed feed, int64_t batch, int64_t sequences, std::string fingerprint)
+      : feed_(std::move(feed)),
+        batch_(batch),
+        sequences_(sequences),
+        fingerprint_(std::move(fingerprint)) {}
 
   Feed feed_;
   int64_t batch_;
   int64_t sequences_;
+  std::string fingerprint_;
 };
 
 }  // namespace weft

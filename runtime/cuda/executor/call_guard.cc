@@ -9,6 +9,7 @@ namespace weft::cuda {
 
 absl::Status CallGuard::Watch(std::string_view activity, absl::FunctionRef<absl::Status()> call) {
   if (!watchdog_) watchdog_.emplace([this] { Check(); });
+  if (!watchdog_->status().ok()) return watchdog_->status();
   const auto set = [this](std::optional<Call> value) {
     const std::scoped_lock lock(mutex_);
     call_ = value;

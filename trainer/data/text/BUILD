@@ -17,16 +17,16 @@ cc_library(
     srcs = [
         "chunks.cc",
         "chunks.h",
+        "loss_marks.cc",
+        "loss_marks.h",
         "row.cc",
         "text_format.cc",
-        "text_reader.cc",
         "tokenize.cc",
     ],
     hdrs = [
         "row.h",
         "stored_tokens.h",
         "text_format.h",
-        "text_reader.h",
         "tokenize.h",
     ],
     deps = [
@@ -34,6 +34,8 @@ cc_library(
         "//autograd/base",
         "//runtime/comm:start_thread",
         "//third_party:absl",
+        "//trainer/config:spelling",
+        "//trainer/data:data_file",
         "//trainer/data:source",
         "//trainer/data:token_file",
         "//trainer/io:file",

@@ -12,7 +12,7 @@
 
 #include "autograd/base/status.h"
 #include "runtime/comm/start_thread.h"
-#include "trainer/data/text/text_reader.h"
+#include "trainer/io/text.h"
 
 namespace weft {
 namespace {
@@ -21,6 +21,7 @@ using Convert = absl::FunctionRef<absl::StatusOr<std::string>(const Chunk&, Enco
 
 constexpr size_t kChunkBytes = size_t{128} << 10;
 constexpr size_t kMaxChunkBytes = size_t{64} << 20;
+constexpr size_t kTextBeforeBytes = 256;
 constexpr size_t kWaveBytesPerThread = 16 * kChunkBytes;
 
 size_t ThreadCount() {
@@ -33,8 +34,8 @@ size_t ThreadCount() {
 // Gathers chunks into waves, which the threads share out.
 class Converter {
  public:
-  Converter(std::span<const std::string> files, const Tokenizer& tokenizer, CutAt cut_at,
-            Convert convert, ByteSink sink)
+  Converter(DataFiles files, const Tokenizer& tokenizer, CutAt cut_at, Convert convert,
+            ByteSink sink)
       : files_(files),
         cut_at_(cut_at),
         convert_(convert),
@@ -43,7 +44,7 @@ class Converter {
 
   absl::Status Run() {
     for (size_t file = 0; file < files_.size(); ++file) {
-      next_ = {.file = file, .follows_text = next_.follows_text};
+      next_ = {.file = file, .text_before = next_.text_before};
       WEFT_RETURN_IF_ERROR(ReadFile());
     }
     return RunWave();
@@ -51,18 +52,19 @@ class Converter {
 
  private:
   absl::Status ReadFile() {
-    WEFT_ASSIGN_OR_RETURN(TextReader reader, TextReader::Open(files_[next_.file]));
+    const DataFile& file = files_[next_.file];
     std::string text;
-    while (!reader.done()) {
-      WEFT_RETURN_IF_ERROR(reader.AppendBlock(text));
+    const auto add_whole_chunks = [&](std::string_view block) {
+      text += block;
       std::string_view rest = text;
       while (const std::optional<size_t> cut = FindCut(rest)) {
         WEFT_RETURN_IF_ERROR(Add(rest.substr(0, *cut)));
         rest.remove_prefix(*cut);
       }
-      WEFT_RETURN_IF_ERROR(CheckSize(rest));
       text.erase(0, text.size() - rest.size());
-    }
+      return CheckSize(text);
+    };
+    WEFT_RETURN_IF_ERROR(ReadTextBlocks(file.path, file.format.encoding, add_whole_chunks));
     return text.empty() ? absl::OkStatus() : Add(text);
   }
 
@@ -75,7 +77,7 @@ class Converter {
   absl::Status CheckSize(std::string_view chunk) const {
     if (chunk.size() <= kChunkBytes + kMaxChunkBytes) return absl::OkStatus();
     return InvalidArgument(
-        files_[next_.file], ": line ",
+        files_[next_.file].path, ": line ",
         next_.first_line + std::ranges::count(chunk.substr(0, kChunkBytes), '\n'),
         ": goes on for over 64 MiB without ",
         cut_at_ == CutAt::kWords ? "a break between words" : "a line end");
@@ -87,7 +89,7 @@ class Converter {
     wave_bytes_ += text.size() + sizeof(Chunk);
     next_.first_line += std::ranges::count(text, '\n');
     next_.starts_file = false;
-    next_.follows_text = true;
+    next_.text_before = text.substr(text.size() - std::min(text.size(), kTextBeforeBytes));
     return wave_bytes_ < encoders_.size() * kWaveBytesPerThread ? absl::OkStatus() : RunWave();
   }
 
@@ -108,7 +110,7 @@ class Converter {
     work(0);
     for (std::thread& helper : helpers) helper.join();
     for (size_t i = 0; i < wave_.size(); ++i) {
-      WEFT_RETURN_IF_ERROR(WithContext(results[i].status(), files_[wave_[i].file]));
+      WEFT_RETURN_IF_ERROR(WithContext(results[i].status(), files_[wave_[i].file].path));
       WEFT_RETURN_IF_ERROR(sink_(*results[i]));
     }
     wave_.clear();
@@ -116,7 +118,7 @@ class Converter {
     return absl::OkStatus();
   }
 
-  std::span<const std::string> files_;
+  DataFiles files_;
   CutAt cut_at_;
   Convert convert_;
   ByteSink sink_;
@@ -128,8 +130,8 @@ class Converter {
 
 }  // namespace
 
-absl::Status ConvertChunks(std::span<const std::string> files, const Tokenizer& tokenizer,
-                           CutAt cut_at, Convert convert, ByteSink sink) {
+absl::Status ConvertChunks(DataFiles files, const Tokenizer& tokenizer, CutAt cut_at,
+                           Convert convert, ByteSink sink) {
   return Converter(files, tokenizer, cut_at, convert, sink).Run();
 }
 

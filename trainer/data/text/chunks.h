@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "trainer/data/data_file.h"
 #include "trainer/data/text/token_cache.h"
 #include "trainer/tokenizer/tokenizer.h"
 
@@ -18,7 +18,7 @@ struct Chunk {
   size_t file = 0;
   int64_t first_line = 1;
   bool starts_file = true;
-  bool follows_text = false;  // Of any file.
+  std::string text_before;  // The last few words of the chunk before, of any file.
 };
 
 // Where text may be cut.
@@ -27,7 +27,7 @@ enum class CutAt : uint8_t { kWords, kLines };
 // Gives `sink` what `convert` makes of each chunk, in order. `convert` runs on several threads, and
 // its first error comes back with the file's name.
 absl::Status ConvertChunks(
-    std::span<const std::string> files, const Tokenizer& tokenizer, CutAt cut_at,
+    DataFiles files, const Tokenizer& tokenizer, CutAt cut_at,
     absl::FunctionRef<absl::StatusOr<std::string>(const Chunk&, Encoder&)> convert, ByteSink sink);
 
 }  // namespace weft

@@ -4,19 +4,16 @@
 #include <optional>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
 #include "trainer/data/source.h"
+#include "trainer/data/text/loss_marks.h"
 #include "trainer/io/json.h"
 
 namespace weft {
 namespace {
-
-// Exporters write null for a column that a row lacks.
-const Json* Column(const Json& row, std::string_view name) {
-  const Json* value = row.Find(name);
-  return value == nullptr || value->is_null() ? nullptr : value;
-}
 
 absl::StatusOr<std::vector<int32_t>> ParseTokens(const Json& list, std::string_view name,
                                                  int64_t vocab_size) {
@@ -60,96 +57,175 @@ absl::Status RemovePadding(const Json& mask, Row& row) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Row> TokenRow(const Json& json, int64_t vocab_size) {
+// For a row whose tokens come from another field, so that its turns cannot be told apart.
+absl::Status CheckNoTurnIsMarked(const Json& json, std::string_view used) {
+  const Json* messages = Column(json, "messages");
+  if (messages == nullptr) return absl::OkStatus();
+  const absl::StatusOr<std::vector<bool>> learned = LearnedAnswers(*messages);
+  if (learned.ok() && std::ranges::count(*learned, false) == 0) return absl::OkStatus();
+  return InvalidArgument("messages says which turns to learn, but all of ", used,
+                         " would be scored; remove one of the two fields");
+}
+
+absl::StatusOr<std::vector<Row>> TokenRows(const Json& json, int64_t vocab_size) {
   Row row;
-  WEFT_ASSIGN_OR_RETURN(row.tokens, ParseTokens(*json.Find("input_ids"), "input_ids", vocab_size));
+  WEFT_ASSIGN_OR_RETURN(row.tokens,
+                        ParseTokens(*Column(json, "input_ids"), "input_ids", vocab_size));
   row.labels = row.tokens;
-  if (const Json* labels = Column(json, "labels")) {
+  const Json* labels = Column(json, "labels");
+  if (labels != nullptr) {
     WEFT_ASSIGN_OR_RETURN(row.labels, ParseTokens(*labels, "labels", vocab_size));
   }
   if (row.labels.size() != row.tokens.size()) {
     return InvalidArgument("has ", row.tokens.size(), " input_ids but ", row.labels.size(),
                            " labels");
   }
+  WEFT_ASSIGN_OR_RETURN(const bool has_mask, ApplyLossMasks(json, row));
+  if (labels == nullptr && !has_mask) {
+    WEFT_RETURN_IF_ERROR(CheckNoTurnIsMarked(json, "input_ids"));
+    for (const char* name : {"prompt_length", "prompt_len"}) {
+      if (Column(json, name) == nullptr) continue;
+      return InvalidArgument("has ", name, ", but all of input_ids would be scored; add labels or ",
+                             "completion_mask, or remove that field");
+    }
+  }
   if (const Json* mask = Column(json, "attention_mask")) {
     WEFT_RETURN_IF_ERROR(RemovePadding(*mask, row));
   }
-  return row;
+  return Unpack(json, std::move(row));
 }
 
-absl::Status AppendText(const Json& json, std::string_view name, Encoder& encoder, Row& row) {
-  const Json& text = *json.Find(name);
+absl::StatusOr<std::vector<int32_t>> EncodeField(const Json& json, std::string_view name,
+                                                 Encoder& encoder) {
+  const Json& text = *Column(json, name);
   if (text.string() == nullptr) {
     return InvalidArgument(name, ": expected a string, found ", text.Brief());
   }
-  return WithContext(encoder.Append(*text.string(), row.tokens), name);
+  absl::StatusOr<std::vector<int32_t>> tokens = encoder.Encode(*text.string());
+  WEFT_RETURN_IF_ERROR(WithContext(tokens.status(), name));
+  return tokens;
+}
+
+// Other trainers put these fields into the text, so leaving them out would train on another one.
+absl::Status CheckNoContextIsLost(const Json& json, const Row& row, const Tokenizer& tokenizer) {
+  for (const char* name : {"tools", "functions", "tool_calls", "documents", "chat_template_kwargs",
+                           "system", "system_prompt", "history"}) {
+    const Json* column = Column(json, name);
+    if (column == nullptr) continue;
+    const std::string text = column->string() != nullptr ? *column->string() : column->Dump();
+    if (text == "[]" || text == "{}" ||
+        absl::StrContains(tokenizer.Decode(row.tokens), absl::StripAsciiWhitespace(text))) {
+      continue;
+    }
+    return InvalidArgument("the field ", name, " would not reach the tokens; write it into the ",
+                           "messages or the prompt, or remove it");
+  }
+  return absl::OkStatus();
 }
 
 // A prompt is tokenized on its own, as it will be when the model is asked to complete it.
 absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat& format,
                             Encoder& encoder) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
+  const std::string_view name = has_prompt ? "completion" : "text";
+  WEFT_RETURN_IF_ERROR(CheckNoTurnIsMarked(json, name));
   Row row;
-  row.tokens.assign(format.tokenizer->prefix().begin(), format.tokenizer->prefix().end());
-  if (has_prompt) WEFT_RETURN_IF_ERROR(AppendText(json, "prompt", encoder, row));
-  const size_t unscored = has_prompt ? row.tokens.size() : 0;
-  WEFT_RETURN_IF_ERROR(AppendText(json, has_prompt ? "completion" : "text", encoder, row));
-  if (format.end_of_text) row.tokens.push_back(*format.end_of_text);
+  const auto prefix = format.tokenizer->prefix();
+  // Takes off a BOS that the text spells out, so that the row has only the one at its start.
+  const auto append = [&](std::string_view field) {
+    WEFT_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, EncodeField(json, field, encoder));
+    const bool has_own = !prefix.empty() && format.tokenizer->HasPrefix(tokens);
+    row.facts.has_own_ends |= has_own;
+    row.tokens.insert(row.tokens.end(), tokens.begin() + (has_own ? std::ssize(prefix) : 0),
+                      tokens.end());
+    return absl::OkStatus();
+  };
+  row.tokens.assign(prefix.begin(), prefix.end());
+  if (has_prompt) WEFT_RETURN_IF_ERROR(append("prompt"));
+  const size_t start = row.tokens.size();
+  WEFT_RETURN_IF_ERROR(append(name));
+  if (row.tokens.size() > start && format.EndsText(*Column(json, name)->string())) {
+    row.facts.has_own_ends = true;
+  } else if (format.end_of_text) {
+    row.tokens.push_back(*format.end_of_text);
+  }
   WEFT_RETURN_IF_ERROR(format.CheckTokens(row.tokens));
   row.labels = row.tokens;
-  std::fill_n(row.labels.begin(), unscored, kUnscoredTarget);
+  if (!has_prompt) return row;
+  std::fill_n(row.labels.begin(), start, kUnscoredTarget);
+  WEFT_RETURN_IF_ERROR(CheckNoContextIsLost(json, row, *format.tokenizer));
   return row;
 }
 
-absl::StatusOr<Row> ChatRow(const Json& json, const TextFormat& format, Encoder& encoder) {
+absl::StatusOr<Row> ChatRow(const Json& messages, const TextFormat& format, Encoder& encoder) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
   WEFT_RETURN_IF_ERROR(format.chat.status());
-  // Other trainers hand these to the template, so leaving them out would train on another text.
-  for (const char* name : {"tools", "documents", "chat_template_kwargs"}) {
-    const Json* column = Column(json, name);
-    if (column != nullptr && column->Dump() != "[]" && column->Dump() != "{}") {
-      return InvalidArgument("are not supported together with ", name);
-    }
-  }
-  WEFT_ASSIGN_OR_RETURN(ChatTokens chat, format.chat->Encode(*json.Find("messages"), encoder));
+  WEFT_ASSIGN_OR_RETURN(ChatTokens chat, format.chat->Encode(messages, encoder));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<bool> learned, LearnedAnswers(messages));
   if (chat.answers.empty()) {
     return InvalidArgument(R"(none has the role "assistant", so nothing would be scored)");
   }
   WEFT_RETURN_IF_ERROR(format.CheckTokens(chat.ids));
   Row row = {std::move(chat.ids)};
   row.labels.assign(row.tokens.size(), kUnscoredTarget);
-  for (const auto& [begin, end] : chat.answers) {
-    for (size_t i = begin; i < end; ++i) row.labels[i] = row.tokens[i];
+  row.facts.dropped_reasoning = static_cast<int32_t>(chat.dropped_reasoning);
+  for (size_t answer = 0; answer < learned.size(); ++answer) {
+    row.facts.has_loss_marks |= !learned[answer];
+    const auto [begin, end] = chat.answers[answer];
+    for (size_t i = begin; learned[answer] && i < end; ++i) row.labels[i] = row.tokens[i];
   }
   return row;
 }
 
-absl::StatusOr<Row> ToRow(const Json& json, const TextFormat& format, Encoder& encoder) {
+absl::StatusOr<std::vector<Row>> RowsByShape(const Json& json, const TextFormat& format,
+                                             Encoder& encoder) {
   const auto has = [&](std::string_view name) { return Column(json, name) != nullptr; };
-  if (has("input_ids")) return TokenRow(json, format.vocab_size);
+  if (has("input_ids")) return TokenRows(json, format.vocab_size);
   const bool has_prompt = has("prompt") && has("completion");
   const bool has_text = has_prompt || has("text");
   if (has("messages") && (format.chat.ok() || !has_text)) {
-    absl::StatusOr<Row> row = ChatRow(json, format, encoder);
+    absl::StatusOr<Row> row = ChatRow(*Column(json, "messages"), format, encoder);
     WEFT_RETURN_IF_ERROR(WithContext(row.status(), "messages"));
-    return row;
+    WEFT_RETURN_IF_ERROR(CheckNoContextIsLost(json, *row, *format.tokenizer));
+    return std::vector{*std::move(row)};
   }
-  if (has_text) return TextRow(json, has_prompt, format, encoder);
-  return InvalidArgument("expected an object with input_ids, with text, with messages, or with ",
-                         "prompt and completion; found ", json.Brief());
+  if (!has_text) {
+    return InvalidArgument("expected an object with input_ids, with text, with messages, or with ",
+                           "prompt and completion; found ", json.Brief());
+  }
+  WEFT_ASSIGN_OR_RETURN(Row row, TextRow(json, has_prompt, format, encoder));
+  return std::vector{std::move(row)};
+}
+
+absl::StatusOr<std::vector<Row>> ToRows(const Json& json, const TextFormat& format,
+                                        Encoder& encoder) {
+  WEFT_ASSIGN_OR_RETURN(std::vector<Row> rows, RowsByShape(json, format, encoder));
+  WEFT_RETURN_IF_ERROR(CheckNoOtherMarks(json));
+  WEFT_ASSIGN_OR_RETURN(const bool learned, IsRowLearned(json));
+  for (Row& row : rows) {
+    if (!learned) std::ranges::fill(row.labels, kUnscoredTarget);
+    row.facts.has_loss_marks |= !learned;
+    row.facts.is_text = Column(json, "input_ids") == nullptr;
+    const auto if_scored = [&](std::optional<int32_t> token) {
+      return token && std::ranges::count(row.labels, *token) > 0 ? *token : -1;
+    };
+    row.facts.end_of_turn = if_scored(format.end_of_turn);
+    row.facts.end_of_text = if_scored(format.end_of_text);
+  }
+  return rows;
 }
 
 }  // namespace
 
-absl::StatusOr<Row> ParseRow(std::string_view text, int64_t line, const TextFormat& format,
-                             Encoder& encoder) {
+absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, int64_t line,
+                                           const TextFormat& format, Encoder& encoder) {
   const absl::StatusOr<Json> json = ParseJson(text, line);
   if (!json.ok()) {
     return InvalidArgument(json.status().message(), " (each line must hold one object)");
   }
-  absl::StatusOr<Row> row = ToRow(*json, format, encoder);
-  if (!row.ok()) return WithContext(row.status(), absl::StrCat("line ", line));
-  return row;
+  absl::StatusOr<std::vector<Row>> rows = ToRows(*json, format, encoder);
+  if (!rows.ok()) return WithContext(rows.status(), absl::StrCat("line ", line));
+  return rows;
 }
 
 }  // namespace weft

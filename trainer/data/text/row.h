@@ -11,14 +11,26 @@
 
 namespace weft {
 
+// What the line of a row said or held, for the notes on a run's data.
+struct RowFacts {
+  int32_t dropped_reasoning = 0;  // Turns whose reasoning the template leaves out on purpose.
+  int32_t end_of_turn = -1;       // The token that ends a chat's turn, if the row scores it.
+  int32_t end_of_text = -1;       // The same for the token that ends a text.
+  bool has_loss_marks = false;    // A mask or a weight left tokens unscored.
+  bool was_packed = false;        // The line held other rows too.
+  bool has_own_ends = false;      // Its text spelled out the BOS or the end-of-text token.
+  bool is_text = false;           // It did not come as input_ids.
+};
+
 // As in Hugging Face: labels[i] is what should be predicted for tokens[i], not after it.
 struct Row {
   std::vector<int32_t> tokens;
   std::vector<int32_t> labels;
+  RowFacts facts;
 };
 
-// Errors start with the line.
-absl::StatusOr<Row> ParseRow(std::string_view text, int64_t line, const TextFormat& format,
-                             Encoder& encoder);
+// One row, or several if the line is packed already. Errors start with the line.
+absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, int64_t line,
+                                           const TextFormat& format, Encoder& encoder);
 
 }  // namespace weft

@@ -1,5 +1,6 @@
 #include "trainer/data/text/text_format.h"
 
+#include "absl/strings/ascii.h"
 #include "autograd/base/status.h"
 #include "trainer/data/source.h"
 #include "trainer/io/json.h"
@@ -17,7 +18,16 @@ TextFormat TextFormat::Open(const std::string& tokenizer_folder, int64_t vocab_s
   if (format.tokenizer.ok() && format.tokenizer->end_of_text()) {
     format.end_of_text = format.tokenizer->end_of_text();
   }
+  if (format.tokenizer.ok() && format.chat.ok())
+    format.end_of_turn = format.tokenizer->FindAdded(format.chat->end_of_turn());
   return format;
+}
+
+bool TextFormat::EndsText(std::string_view text) const {
+  const std::string_view spelling = end_of_text ? tokenizer->Decode(*end_of_text) : "";
+  // An id that is no added token, such as a byte's, is ordinary text wherever it is spelled.
+  return end_of_text && tokenizer->FindAdded(spelling) == end_of_text &&
+         absl::StripTrailingAsciiWhitespace(text).ends_with(spelling);
 }
 
 absl::Status TextFormat::CheckTokens(std::span<const int32_t> tokens) const {

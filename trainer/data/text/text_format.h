@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -22,10 +23,14 @@ struct TextFormat {
   // Fails on a token that the model has no row for.
   absl::Status CheckTokens(std::span<const int32_t> tokens) const;
 
+  // Whether `text` spells out the end-of-text token at its end, white space apart.
+  bool EndsText(std::string_view text) const;
+
   absl::StatusOr<Tokenizer> tokenizer;
   absl::StatusOr<ChatTemplate> chat;
   int64_t vocab_size = 0;
   std::optional<int32_t> end_of_text;
+  std::optional<int32_t> end_of_turn;  // Of the chat template.
 };
 
 }  // namespace weft

@@ -16,32 +16,26 @@
 #include "absl/strings/str_cat.h"
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
+#include "trainer/io/checksum.h"
 #include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 
 namespace weft {
 namespace {
 
+// Tokens decode to the corpus, which others may have no right to read.
+constexpr int kPrivateFile = 0600;
+constexpr int kPrivateFolder = 0700;
+
 // An entry is its bytes and then this. Raise the version if the same files would give other bytes.
 struct Trailer {
   uint64_t magic = 0x534B4F5454464557;  // "WEFTTOKS"
-  uint64_t version = 1;
+  uint64_t version = 2;
   uint64_t stamp = 0;
   uint64_t checksum = 0;
 
   bool operator==(const Trailer&) const = default;
 };
-
-uint32_t ChecksumOf(const MappedFile& file, size_t size) {
-  constexpr size_t kBlockBytes = size_t{4} << 20;
-  absl::crc32c_t checksum{0};
-  for (size_t at = 0; at < size; at += kBlockBytes) {
-    const std::string_view block = file.bytes().substr(0, size).substr(at, kBlockBytes);
-    checksum = absl::ExtendCrc32c(checksum, block);
-    file.Evict(block);
-  }
-  return static_cast<uint32_t>(checksum);
-}
 
 std::optional<TokenBytes> ReadEntry(const std::string& path, uint64_t stamp) {
   absl::StatusOr<MappedFile> file = MappedFile::Open(path);
@@ -60,7 +54,7 @@ std::optional<TokenBytes> ReadEntry(const std::string& path, uint64_t stamp) {
 class EntryLock {
  public:
   explicit EntryLock(const std::string& path)
-      : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {}
+      : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPrivateFile)) {}
 
   // Waits for as long as the holder gets on with its work. False if it stalls, or the file system
   // has no locks; making an entry twice is only slower.
@@ -97,12 +91,12 @@ void RemovePartials(const std::string& path) {
 // Sets `bad_input` if the fault is `make`'s own, which another folder would not mend.
 absl::StatusOr<TokenBytes> WriteEntry(const std::string& path, uint64_t stamp, ByteSource make,
                                       const EntryLock& lock, bool& bad_input) {
-  WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+  WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path, kPrivateFile));
   absl::crc32c_t checksum{0};
   absl::Status written;
   const absl::Status made = make([&](std::string_view bytes) {
     lock.ShowProgress();
-    checksum = absl::ExtendCrc32c(checksum, bytes);
+    checksum = ExtendChecksum(checksum, bytes);
     return written = file.Append(bytes);
   });
   bad_input = !made.ok() && written.ok();
@@ -122,7 +116,7 @@ absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey&
   const std::string path = JoinPath(
       folder, absl::StrCat(absl::Hex(key.name, absl::kZeroPad16), ".v", Trailer().version));
   if (std::optional<TokenBytes> entry = ReadEntry(path, key.stamp)) return *std::move(entry);
-  CreateFolder(folder).IgnoreError();  // Writing will say what is wrong.
+  if (CreateFolder(folder).ok()) chmod(folder.c_str(), kPrivateFolder);  // Else writing says why.
   const EntryLock lock(path + ".lock");
   if (lock.Acquire()) RemovePartials(path);
   if (std::optional<TokenBytes> entry = ReadEntry(path, key.stamp)) return *std::move(entry);
@@ -140,9 +134,7 @@ absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey&
 
 absl::StatusOr<uint64_t> StampOfFile(const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  return Mix64(file.bytes().size()) ^ ChecksumOf(file, file.bytes().size());
+  return Mix64(file.bytes().size()) ^ ChecksumOf(file);
 }
-
-std::string DefaultTokenCache() { return CacheFolder("tokens"); }
 
 }  // namespace weft

@@ -48,7 +48,4 @@ absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey&
 // The size and checksum of a file, for a stamp.
 absl::StatusOr<uint64_t> StampOfFile(const std::string& path);
 
-// "tokens" in $WEFT_CACHE, $XDG_CACHE_HOME/weft or ~/.cache/weft.
-std::string DefaultTokenCache();
-
 }  // namespace weft

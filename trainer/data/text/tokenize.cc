@@ -1,6 +1,7 @@
 #include "trainer/data/text/tokenize.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,7 +16,7 @@
 #include "autograd/base/status.h"
 #include "trainer/data/text/chunks.h"
 #include "trainer/data/text/stored_tokens.h"
-#include "trainer/data/token_file.h"
+#include "trainer/data/token_layout.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 
@@ -34,16 +35,18 @@ absl::Status WithLine(const absl::Status& fault, const Chunk& chunk, const TextF
   return fault;
 }
 
-absl::Status Tokenize(std::span<const std::string> files, const TextFormat& format,
-                      bool adds_tokens, ByteSink sink) {
+absl::Status Tokenize(DataFiles files, const TextFormat& format, bool adds_tokens, ByteSink sink) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
   const auto convert = [&](const Chunk& chunk, Encoder& encoder) -> absl::StatusOr<std::string> {
     std::vector<int32_t> tokens;
-    if (adds_tokens && chunk.starts_file) {
-      if (chunk.follows_text && format.end_of_text) tokens.push_back(*format.end_of_text);
-      for (const int32_t token : format.tokenizer->prefix()) tokens.push_back(token);
-    }
     absl::Status status = encoder.Append(chunk.text, tokens);
+    if (adds_tokens && chunk.starts_file) {
+      const bool is_parted = chunk.text_before.empty() || format.EndsText(chunk.text_before) ||
+                             (!tokens.empty() && tokens[0] == format.end_of_text &&
+                              format.EndsText(format.tokenizer->Decode(tokens[0])));
+      format.tokenizer->AddPrefix(tokens);
+      if (!is_parted && format.end_of_text) tokens.insert(tokens.begin(), *format.end_of_text);
+    }
     status.Update(format.CheckTokens(tokens));
     if (!status.ok()) return WithLine(status, chunk, format, encoder);
     std::string bytes;
@@ -54,8 +57,7 @@ absl::Status Tokenize(std::span<const std::string> files, const TextFormat& form
 }
 
 // Text and rows, in runs of one kind.
-absl::Status TokenizeDocuments(std::span<const std::string> files, const TextFormat& format,
-                               ByteSink sink) {
+absl::Status TokenizeDocuments(DataFiles files, const TextFormat& format, ByteSink sink) {
   const auto write_row = [&](const Row& row, size_t, int64_t line, std::string& bytes) {
     if (row.labels != row.tokens) {
       return InvalidArgument("line ", line, ": a token file cannot say which tokens are scored; ",
@@ -64,36 +66,45 @@ absl::Status TokenizeDocuments(std::span<const std::string> files, const TextFor
     StoreTokens(row.tokens, BytesPerToken(format.vocab_size), bytes);
     return absl::OkStatus();
   };
-  for (auto first = files.begin(); first != files.end();) {
-    const bool rows = HoldsRows(*first);
-    const auto last = std::find_if(
-        first, files.end(), [&](const std::string& file) { return HoldsRows(file) != rows; });
-    WEFT_RETURN_IF_ERROR(rows ? TokenizeRows({first, last}, format, write_row, sink)
-                              : TokenizeText({first, last}, format, sink));
-    if (!rows && last != files.end() && format.end_of_text) {
-      std::string separator;
-      StoreTokens({&*format.end_of_text, 1}, BytesPerToken(format.vocab_size), separator);
-      WEFT_RETURN_IF_ERROR(sink(separator));
+  std::string separator;
+  if (format.end_of_text)
+    StoreTokens({&*format.end_of_text, 1}, BytesPerToken(format.vocab_size), separator);
+  bool is_ended = true;
+  const auto write_text = [&](std::string_view bytes) {
+    if (!bytes.empty()) is_ended = bytes.ends_with(separator);
+    return sink(bytes);
+  };
+  while (!files.empty()) {
+    const DataFiles alike = TakeFilesOfOneKind(files);
+    if (alike[0].format.kind == DataKind::kText) {
+      WEFT_RETURN_IF_ERROR(TokenizeText(alike, format, write_text));
+      if (!files.empty() && !is_ended) WEFT_RETURN_IF_ERROR(write_text(separator));
+    } else if (alike[0].format.kind == DataKind::kRows) {
+      WEFT_RETURN_IF_ERROR(TokenizeRows(alike, format, write_row, sink));
+    } else {
+      return InvalidArgument(alike[0].path, ": is a token file already");
     }
-    first = last;
   }
   return absl::OkStatus();
 }
 
-}  // namespace
-
-bool HoldsRows(std::string_view path) {
-  const std::string extension = ExtensionOf(path);
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+// Tokens decode to their text, so others may read them only if they may read all of that.
+int ModeOfTokens(DataFiles files) {
+  int mode = 0666;
+  for (const DataFile& file : files) {
+    if (struct stat info{}; stat(file.path.c_str(), &info) == 0) mode &= info.st_mode | 0600;
+  }
+  return mode;
 }
 
-absl::Status TokenizeText(std::span<const std::string> files, const TextFormat& format,
-                          ByteSink sink) {
+}  // namespace
+
+absl::Status TokenizeText(DataFiles files, const TextFormat& format, ByteSink sink) {
   return Tokenize(files, format, /*adds_tokens=*/true, sink);
 }
 
-absl::Status TokenizeRows(std::span<const std::string> files, const TextFormat& format,
-                          RowWriter write, ByteSink sink) {
+absl::Status TokenizeRows(DataFiles files, const TextFormat& format, RowWriter write,
+                          ByteSink sink) {
   const auto convert = [&](const Chunk& chunk, Encoder& encoder) -> absl::StatusOr<std::string> {
     if (chunk.starts_file && absl::StripLeadingAsciiWhitespace(chunk.text).starts_with('[')) {
       return InvalidArgument(
@@ -104,8 +115,8 @@ absl::Status TokenizeRows(std::span<const std::string> files, const TextFormat& 
     for (const std::string_view text : absl::StrSplit(chunk.text, '\n')) {
       ++line;
       if (absl::StripAsciiWhitespace(text).empty()) continue;
-      WEFT_ASSIGN_OR_RETURN(const Row row, ParseRow(text, line, format, encoder));
-      WEFT_RETURN_IF_ERROR(write(row, chunk.file, line, bytes));
+      WEFT_ASSIGN_OR_RETURN(const std::vector<Row> rows, ParseRows(text, line, format, encoder));
+      for (const Row& row : rows) WEFT_RETURN_IF_ERROR(write(row, chunk.file, line, bytes));
     }
     return bytes;
   };
@@ -114,7 +125,7 @@ absl::Status TokenizeRows(std::span<const std::string> files, const TextFormat& 
                        sink);
 }
 
-absl::Status ForEachToken(std::span<const std::string> files, const TextFormat& format,
+absl::Status ForEachToken(DataFiles files, const TextFormat& format,
                           absl::FunctionRef<void(int32_t)> visit) {
   return Tokenize(files, format, /*adds_tokens=*/false, [&](std::string_view bytes) {
     std::vector<int32_t> tokens(bytes.size() / BytesPerToken(format.vocab_size));
@@ -125,24 +136,33 @@ absl::Status ForEachToken(std::span<const std::string> files, const TextFormat& 
 }
 
 // The header, which counts the tokens, is written last. So this is not an AtomicFile.
-absl::StatusOr<int64_t> WriteTokenFile(std::span<const std::string> files, const TextFormat& format,
+absl::StatusOr<int64_t> WriteTokenFile(DataFiles files, const TextFormat& format,
                                        const std::string& path) {
+  WEFT_RETURN_IF_ERROR(format.tokenizer.status());
+  WEFT_RETURN_IF_ERROR(CheckReplaceable(
+      path, [](std::string_view contents) { return VocabularyMarkOf(contents).has_value(); }));
   const std::string partial = PartialPath(path);
-  const Descriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const Descriptor file(
+      open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, ModeOfTokens(files)));
   if (file.get() < 0) return FileError(path, "write", errno);
   const absl::Cleanup remove_partial = [&] { unlink(partial.c_str()); };
   const int64_t token_bytes = BytesPerToken(format.vocab_size);
   int64_t count = 0;
+  VocabularyMark vocabulary;
   WEFT_RETURN_IF_ERROR(TokenizeDocuments(files, format, [&](std::string_view bytes) {
     const int64_t offset = kLlmcHeaderBytes + (count * token_bytes);
-    count += std::ssize(bytes) / token_bytes;
+    std::vector<int32_t> tokens(bytes.size() / token_bytes);
+    LoadTokens(bytes, token_bytes, tokens);
+    for (const int32_t token : tokens) vocabulary.count = std::max(vocabulary.count, token + 1);
+    count += std::ssize(tokens);
     if (count > std::numeric_limits<int32_t>::max()) {
       return InvalidArgument(path, ": an llm.c file holds under 2^31 tokens; write several");
     }
     return WriteAt(file, path, offset, bytes);
   }));
-  if (count == 0) return InvalidArgument(files.front(), ": there is no text to tokenize");
-  WEFT_RETURN_IF_ERROR(WriteAt(file, path, 0, LlmcHeader(token_bytes, count)));
+  if (count == 0) return InvalidArgument(files.front().path, ": there is no text to tokenize");
+  vocabulary.digest = format.tokenizer->VocabularyDigest(vocabulary.count);
+  WEFT_RETURN_IF_ERROR(WriteAt(file, path, 0, LlmcHeader(token_bytes, count, vocabulary)));
   if (fsync(file.get()) != 0) return FileError(path, "write", errno);
   WEFT_RETURN_IF_ERROR(Rename(partial, path));
   return count;

@@ -2,41 +2,37 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
-#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "trainer/data/data_file.h"
 #include "trainer/data/text/row.h"
 #include "trainer/data/text/text_format.h"
 #include "trainer/data/text/token_cache.h"
 
 namespace weft {
 
-// By its name.
-bool HoldsRows(std::string_view path);
-
 // The files as one stream of stored tokens. Each starts with the tokenizer's prefix, and the
-// end-of-text token stands between two.
-absl::Status TokenizeText(std::span<const std::string> files, const TextFormat& format,
-                          ByteSink sink);
+// end-of-text token stands between two. Neither is added where the text spells it out.
+absl::Status TokenizeText(DataFiles files, const TextFormat& format, ByteSink sink);
 
 // Appends a row to `bytes`. It is called on several threads.
 using RowWriter =
     absl::FunctionRef<absl::Status(const Row& row, size_t file, int64_t line, std::string& bytes)>;
 
 // What `write` makes of each row of JSONL files, in order.
-absl::Status TokenizeRows(std::span<const std::string> files, const TextFormat& format,
-                          RowWriter write, ByteSink sink);
+absl::Status TokenizeRows(DataFiles files, const TextFormat& format, RowWriter write,
+                          ByteSink sink);
 
 // The tokens of the files' text, with none added.
-absl::Status ForEachToken(std::span<const std::string> files, const TextFormat& format,
+absl::Status ForEachToken(DataFiles files, const TextFormat& format,
                           absl::FunctionRef<void(int32_t)> visit);
 
 // Writes text, and rows that are scored throughout, as an llm.c file. Returns its count of tokens.
-absl::StatusOr<int64_t> WriteTokenFile(std::span<const std::string> files, const TextFormat& format,
+// It replaces only a file that it wrote, and is no more readable than its sources.
+absl::StatusOr<int64_t> WriteTokenFile(DataFiles files, const TextFormat& format,
                                        const std::string& path);
 
 }  // namespace weft

@@ -21,6 +21,7 @@ cc_library(
         "//pipeline",
         "//pipeline/schedule",
         "//pipeline/schedule:in_flight",
+        "//runtime/comm:start_thread",
         "//third_party:absl",
         "//third_party:glog",
         "//trainer/config",

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "glog/logging.h"
+#include "runtime/comm/start_thread.h"
 #include "trainer/models/weights.h"
 #include "trainer/planner/search/estimate.h"
 #include "trainer/planner/units.h"
@@ -138,8 +139,11 @@ absl::Status Compile(const std::vector<Choice>& choices, const RunConfig& config
       search.finalists.insert(place, finalist);
     }
   };
-  std::vector<std::jthread> threads(std::min(ThreadsOf({}, Mesh()), kMostThreads));
-  for (std::jthread& thread : threads) thread = std::jthread(work);
+  // If the system refuses a thread, the others take its share.
+  std::vector<absl::StatusOr<std::jthread>> threads;
+  for (int i = 1; i < std::min(ThreadsOf({}, Mesh()), kMostThreads); ++i)
+    threads.push_back(StartThread<std::jthread>(work));
+  work();
   threads.clear();
   return search.finalists.empty() ? failure : absl::OkStatus();
 }

@@ -4,6 +4,8 @@ cc_library(
     name = "chat",
     srcs = [
         "chat_template.cc",
+        "dropped_parts.cc",
+        "dropped_parts.h",
         "jinja.cc",
         "jinja.h",
         "jinja_syntax.cc",

@@ -9,6 +9,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
+#include "trainer/tokenizer/chat/dropped_parts.h"
 #include "trainer/tokenizer/chat/jinja.h"
 #include "trainer/tokenizer/fields.h"
 #include "trainer/tokenizer/settings.h"
@@ -139,10 +140,8 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Open(const std::string& folder) {
   absl::StatusOr<std::vector<jinja::Statement>> statements = jinja::Parse(source.text);
   WEFT_RETURN_IF_ERROR(WithContext(statements.status(), parsed->name));
   parsed->statements = *std::move(statements);
-  for (const std::string_view name : kNamedTokens) {
-    const std::string_view token = ContentOfToken(FieldOf(settings, name));
-    if (!token.empty()) parsed->named_tokens.emplace_back(name, token);
-  }
+  for (const auto& [name, token] : NamedTokens(settings))
+    parsed->named_tokens.emplace_back(name, ContentOfToken(token));
   return ChatTemplate(std::move(parsed));
 }
 
@@ -183,6 +182,8 @@ absl::StatusOr<ChatTokens> ChatTemplate::Encode(const Json& messages, Encoder& e
                            "assistant's turns between ", Json(family.before_answer).Dump(), " and ",
                            Json(family.end_of_turn).Dump());
   }
+  const auto render = [&](const Json& marked) { return Render(marked, /*to_answer=*/false); };
+  WEFT_ASSIGN_OR_RETURN(tokens.dropped_reasoning, CheckNothingIsDropped(*messages.array(), render));
   return tokens;
 }
 

@@ -19,6 +19,8 @@ struct ChatTokens {
   std::vector<int32_t> ids;
   // The half-open range of each assistant's turn: what it says, and the token that ends it.
   std::vector<std::pair<size_t, size_t>> answers;
+  // Earlier turns whose reasoning the template leaves out on purpose.
+  int64_t dropped_reasoning = 0;
 };
 
 // `messages` is a list of objects with a `role` and a `content`. Thread-safe.
@@ -30,6 +32,7 @@ class ChatTemplate {
   // With `to_answer`, the text ends by starting the assistant's turn.
   absl::StatusOr<std::string> Render(const Json& messages, bool to_answer) const;
 
+  // Fails if a message or a tool call would not reach the tokens.
   absl::StatusOr<ChatTokens> Encode(const Json& messages, Encoder& encoder) const;
 
   // Such as "<|im_end|>".

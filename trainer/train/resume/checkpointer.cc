@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "trainer/io/run_files.h"
 
 namespace weft {
 namespace {
@@ -38,24 +39,28 @@ bool Checkpointer::IsOverdue() const {
 
 double Checkpointer::SecondsToSave() const { return seconds_ * (is_writing_ ? 2 : 1); }
 
-absl::Status Checkpointer::Start(const RunRecord& record) {
+absl::Status Checkpointer::Start(const RunRecord& record, const std::set<int64_t>& best) {
   if (record.step == saved_step_) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(Finish());
   saved_step_ = record.step;
   saved_at_ = Clock::now();
   is_writing_ = true;
   Attachments attachments = attachments_;
-  attachments.emplace(kRecordFile, record.ToText());
+  attachments.emplace(run_files::kRecord, record.ToText());
   // A later launch may have another keep_every.
   if (Divides(settings_.keep_every, record.step))
     attachments.emplace(kKeepFile, "Weft never removes a checkpoint that holds this file.\n");
-  const auto done = [this, started = saved_at_](const absl::Status& status) {
-    if (status.ok() && leads_) pruned_ = series_.Prune(settings_.keep);
+  const auto done = [this, best, started = saved_at_](const absl::Status& status) {
+    if (status.ok()) Prune(best).IgnoreError();  // The last one tries again, and reports.
     seconds_ = std::chrono::duration<double>(Clock::now() - started).count();
     has_failed_ = !status.ok();
     is_writing_ = false;
   };
   return engine_.StartSave(series_.PathOf(record.step), {std::move(attachments), done});
+}
+
+absl::Status Checkpointer::Prune(const std::set<int64_t>& best) const {
+  return leads_ ? series_.Prune(settings_.keep, best) : absl::OkStatus();
 }
 
 absl::Status Checkpointer::Finish() {

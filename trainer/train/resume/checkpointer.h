@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <set>
 
 #include "absl/status/status.h"
 #include "trainer/checkpoint/series.h"
@@ -28,12 +29,13 @@ class Checkpointer {
   // How long a save is likely to take, with one that may be under way before it.
   double SecondsToSave() const;
 
-  // Every process calls these. A step is saved only once.
-  absl::Status Start(const RunRecord& record);
+  // Every process calls these. A step is saved only once. Once it is, old checkpoints go, but for
+  // those of the `best` steps.
+  absl::Status Start(const RunRecord& record, const std::set<int64_t>& best);
   absl::Status Finish();
 
-  // After Finish: why an old checkpoint could not be removed, which need not stop a run.
-  const absl::Status& pruned() const { return pruned_; }
+  // After the last Finish, by when the best step may have changed. A failure need not stop a run.
+  absl::Status Prune(const std::set<int64_t>& best) const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -49,7 +51,6 @@ class Checkpointer {
   std::atomic<bool> is_writing_ = false;
   std::atomic<bool> has_failed_ = false;
   std::atomic<double> seconds_;
-  absl::Status pruned_;
 };
 
 }  // namespace weft

@@ -16,10 +16,14 @@
 #include "absl/time/clock.h"
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
+#include "trainer/hub/export_mark.h"
+#include "trainer/hub/hub_cache_path.h"
+#include "trainer/hub/model_export.h"
+#include "trainer/hub/model_files.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 #include "trainer/io/text.h"
-#include "trainer/train/watch/metrics_log.h"
 #include "trainer/train/watch/tensorboard.h"
 
 namespace weft {
@@ -27,10 +31,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kSummary = "summary.json";
-constexpr std::string_view kTrace = "trace.json";
-constexpr std::string_view kModel = "model";
-constexpr std::string_view kCheckpoints = "checkpoints";
+using run_files::kCheckpoints;
+using run_files::kModel;
+using run_files::kRecord;
+using run_files::kSummary;
+using run_files::kTrace;
+
 constexpr std::string_view kLock = ".lock";
 
 constexpr std::array<std::string_view, 3> kEndings = {"finished", "stopped", "interrupted"};
@@ -49,10 +55,24 @@ absl::Status RemoveLeftovers(const std::string& folder) {
   if (!IsFolder(folder)) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
   for (const std::string& name : names) {
-    const std::array own = {kModel, kSummary, kTrace, kRecordFile};
-    if (IsLeftover(name) && std::ranges::count(own, WithoutExtension(name)) > 0)
+    if (IsLeftover(name) && std::ranges::count(run_files::kAll, WithoutExtension(name)) > 0)
       WEFT_RETURN_IF_ERROR(RemovePath(JoinPath(folder, name)));
   }
+  return absl::OkStatus();
+}
+
+// A link moves without what it points to, and a mount point gives up its contents.
+absl::Status Move(const std::string& from, const std::string& to) {
+  std::error_code error;
+  if (fs::is_symlink(from, error)) {
+    fs::create_symlink(RealPath(from), to, error);  // A relative one would now point elsewhere.
+    return error ? FileError(to, "write", error.value()) : RemovePath(from);
+  }
+  if (Rename(from, to).ok()) return absl::OkStatus();
+  fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::copy_symlinks, error);
+  if (error) return FileError(to, "write", error.value());
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(from));
+  for (const std::string& name : names) WEFT_RETURN_IF_ERROR(RemovePath(JoinPath(from, name)));
   return absl::OkStatus();
 }
 
@@ -71,6 +91,25 @@ absl::Status RunFolder::CheckWritable() const {
     if (!IsFolder(folder)) return InvalidArgument("output.dir: ", folder, " is not a folder");
     if (access(folder.c_str(), W_OK) != 0)
       return InvalidArgument("output.dir: ", folder, " cannot be written in");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::CheckSpares(const std::string& base_model) const {
+  if (IsInHubCache(model_path()) || IsInHubCache(path_)) {
+    return InvalidArgument("output.dir: ", path_, " is in the Hugging Face cache, whose models ",
+                           "must stay as they were downloaded; move it, and name the new place");
+  }
+  // The model's files may be links into the run's folder, even if its own folder is elsewhere.
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ModelFileNames(base_model));
+  for (const std::string& name : names) {
+    for (const std::string& output : {model_path(), PathOf(kCheckpoints)}) {
+      const std::string file = JoinPath(base_model, name);
+      if (!IsWithin(base_model, output) && !IsWithin(file, output)) continue;
+      return InvalidArgument("the output would replace the input: the run writes ", output,
+                             ", where model.path has ", file, "; choose another output.dir, or ",
+                             "copy the model elsewhere and name the copy as model.path");
+    }
   }
   return absl::OkStatus();
 }
@@ -100,14 +139,14 @@ absl::Status RunFolder::Lock() {
 
 std::optional<std::string_view> RunFolder::FindOutput() const {
   std::error_code error;
-  for (const std::string_view name : {kMetricsFile, kSummary, kModel, kTrace}) {
+  for (const std::string_view name : {run_files::kMetrics, kSummary, kModel, kTrace}) {
     if (PathExists(PathOf(name)) && !fs::is_empty(PathOf(name), error)) return name;
   }
   return std::nullopt;
 }
 
 absl::StatusOr<std::optional<RunRecord>> RunFolder::ReadRecord() const {
-  const std::string path = PathOf(kRecordFile);
+  const std::string path = PathOf(kRecord);
   if (!PathExists(path)) return std::nullopt;
   WEFT_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
   absl::StatusOr<RunRecord> record = ParseRunRecord(text);
@@ -125,24 +164,51 @@ std::optional<RunSummary> RunFolder::ReadSummary() const {
   return RunSummary{static_cast<Ending>(ending - kEndings.begin()), step->integer().value_or(0)};
 }
 
+std::optional<int64_t> RunFolder::ModelStep() const {
+  return ExportMark::In(model_path()).value_or(ExportMark()).step;
+}
+
+// Settings that the user has edited since, and that still parse, do not count as damage.
+bool RunFolder::HasWholeModelOf(int64_t step) const {
+  const std::string folder = model_path();
+  const absl::StatusOr<ModelFolder> model = ModelFolder::Open(folder);
+  if (!model.ok() || !model->has_weights()) return false;
+  for (const std::string& name : ModelFileNames(folder).value_or(std::vector<std::string>())) {
+    if (ExtensionOf(name) == ".json" && !ReadJsonObject(JoinPath(folder, name)).ok()) return false;
+  }
+  const std::optional<ExportMark> mark = ExportMark::In(folder);
+  if (!mark) return true;
+  return mark->step == step && std::ranges::all_of(mark->files, [&](const auto& file) {
+           const auto& [name, written] = file;
+           const absl::StatusOr<FileStamp> now = FileStamp::Of(JoinPath(folder, name));
+           if (!now.ok() || (now->bytes == 0 && written.bytes > 0)) return false;
+           return name != model_files::kWeights || *now == written || now->bytes != written.bytes;
+         });
+}
+
+// Once the summary is gone, nothing else would say which step the model is of.
+absl::Status RunFolder::MarkModel() const {
+  const std::string folder = model_path();
+  if (!PathExists(JoinPath(folder, model_files::kWeights)) || ExportMark::In(folder))
+    return absl::OkStatus();
+  const std::optional<RunSummary> summary = ReadSummary();
+  const bool is_known = summary && summary->ending != Ending::kInterrupted;
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ModelFileNames(folder));
+  return WriteExportMark(folder, names, is_known ? std::optional(summary->step) : std::nullopt);
+}
+
 absl::StatusOr<std::string> RunFolder::SetAside() const {
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path_));
   std::string aside;
   for (int number = 1; aside.empty() || PathExists(aside); ++number)
     aside = PathOf(absl::StrCat("earlier-", number));
   WEFT_RETURN_IF_ERROR(CreateFolder(aside));
-  if (PathExists(model_path())) {
-    constexpr auto kCopy = fs::copy_options::recursive | fs::copy_options::skip_existing;
-    const std::string copy = JoinPath(aside, kModel);
-    std::error_code error;
-    fs::copy(model_path(), copy, kCopy | fs::copy_options::create_hard_links, error);
-    if (error) fs::copy(model_path(), copy, kCopy, error);
-    if (error) return FileError(copy, "keep the earlier model here", error.value());
-  }
+  // The record is last in kAll, so that a kill leaves what is left marked as a run's.
   for (const std::string& name : names) {
-    const std::array moved = {kCheckpoints, kMetricsFile, kSummary, kTrace, kRecordFile};
-    if (IsOwnEventFile(name) || std::ranges::count(moved, name) > 0)
-      WEFT_RETURN_IF_ERROR(Rename(PathOf(name), JoinPath(aside, name)));
+    if (IsOwnEventFile(name)) WEFT_RETURN_IF_ERROR(Move(PathOf(name), JoinPath(aside, name)));
+  }
+  for (const std::string_view name : run_files::kAll) {
+    if (PathExists(PathOf(name))) WEFT_RETURN_IF_ERROR(Move(PathOf(name), JoinPath(aside, name)));
   }
   return aside;
 }
@@ -151,8 +217,9 @@ absl::Status RunFolder::Begin(const RunRecord& record) const {
   WEFT_RETURN_IF_ERROR(checkpoints().RemoveLeftovers());
   WEFT_RETURN_IF_ERROR(RemoveLeftovers(path_));
   WEFT_RETURN_IF_ERROR(RemoveLeftovers(model_path()));
+  WEFT_RETURN_IF_ERROR(MarkModel());
   const RunRecord at_start = {record.settings, record.origin, record.steps};
-  WEFT_RETURN_IF_ERROR(WriteFile(PathOf(kRecordFile), at_start.ToText()));
+  WEFT_RETURN_IF_ERROR(WriteFile(PathOf(kRecord), at_start.ToText()));
   WEFT_RETURN_IF_ERROR(RemovePath(PathOf(kSummary)));
   WEFT_RETURN_IF_ERROR(CreateFolder(PathOf(kCheckpoints)));
   return Sync(path_);
@@ -163,14 +230,22 @@ absl::Status RunFolder::WriteTrace(std::string_view trace) const {
 }
 
 absl::Status RunFolder::WriteSummary(const RunSummary& summary) const {
-  const Json json = Json::Object{{"status", kEndings[static_cast<int>(summary.ending)]},
-                                 {"step", summary.step},
-                                 {"ranks", summary.ranks},
-                                 {"resumed_from", summary.resumed_from},
-                                 {"first_step_s", summary.first_step_s},
-                                 {"planned_bytes", summary.planned_bytes},
-                                 {"peak_rss_bytes", summary.peak_rss_bytes},
-                                 {"skipped_steps", summary.skipped_steps}};
+  Json json = Json::Object{{"status", kEndings[static_cast<int>(summary.ending)]},
+                           {"step", summary.step},
+                           {"ranks", summary.ranks},
+                           {"resumed_from", summary.resumed_from},
+                           {"first_step_s", summary.first_step_s},
+                           {"planned_bytes", summary.planned_bytes},
+                           {"peak_rss_bytes", summary.peak_rss_bytes},
+                           {"skipped_steps", summary.skipped_steps}};
+  const std::optional<int64_t> model_step = ModelStep();
+  json.Set("model_step", model_step ? Json(*model_step) : Json());
+  if (summary.best) {
+    json.Set("best_step", summary.best->step);
+    json.Set("best_valid_loss", summary.best->loss);
+    json.Set("best_checkpoint",
+             CheckpointSeries(std::string(kCheckpoints)).PathOf(summary.best->step));
+  }
   return WriteFile(PathOf(kSummary), json.Dump(2) + "\n");
 }
 

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/checkpoint/series.h"
 #include "trainer/io/file.h"
+#include "trainer/train/resume/best_steps.h"
 #include "trainer/train/resume/run_record.h"
 
 namespace weft {
@@ -26,6 +27,7 @@ struct RunSummary {
   int64_t planned_bytes;
   int64_t peak_rss_bytes;
   int64_t skipped_steps;
+  std::optional<ValidatedStep> best;
 };
 
 class RunFolder {
@@ -39,6 +41,9 @@ class RunFolder {
   // Fails if the folder could not be made or written in. Changes nothing.
   absl::Status CheckWritable() const;
 
+  // Fails if the run's outputs could replace the model that it starts from, or a downloaded one.
+  absl::Status CheckSpares(const std::string& base_model) const;
+
   // Makes the folder this process's, until the process or the object ends. Fails if a live run has
   // it. Only the holder makes the calls below that change anything.
   absl::Status Lock();
@@ -51,8 +56,11 @@ class RunFolder {
   // Only its ending and its step. Absent unless the latest launch came to an orderly end.
   std::optional<RunSummary> ReadSummary() const;
 
-  // Moves the run that is here into a new folder inside, and returns that. The model stays in place
-  // too, since the next run may start from it.
+  // The step that model/ holds, if there is one and it says.
+  std::optional<int64_t> ModelStep() const;
+  bool HasWholeModelOf(int64_t step) const;
+
+  // Moves the run that is here into a new folder inside, and returns that.
   absl::StatusOr<std::string> SetAside() const;
   // Says whose folder this is, and that the run has not ended.
   absl::Status Begin(const RunRecord& record) const;
@@ -61,6 +69,7 @@ class RunFolder {
 
  private:
   std::string PathOf(std::string_view name) const;
+  absl::Status MarkModel() const;
 
   std::string path_;
   Descriptor lock_{-1};

@@ -5,18 +5,23 @@
 #include <filesystem>
 #include <utility>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "trainer/config/keys.h"
 #include "trainer/engine/device.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
+#include "trainer/models/weights.h"
 
 namespace weft {
 namespace {
 
 constexpr int64_t kVersion = 1;
 constexpr std::string_view kModelPrefix = "model.config.";
+constexpr std::string_view kDataFingerprint = "data.train.fingerprint";
+constexpr std::string_view kDataSequences = "data.train.sequences";
+constexpr std::string_view kWeightsFingerprint = "model.weights.fingerprint";
 
 constexpr auto kCounters = std::to_array<std::pair<std::string_view, int64_t RunRecord::*>>({
     {"steps", &RunRecord::steps},
@@ -31,23 +36,6 @@ bool DecidesArithmetic(std::string_view key) {
       {"model.freeze", "data.shuffle", "data.pack", "train.batch", "train.seq_len", "train.seed"});
   return std::ranges::count(kKeys, key) > 0 ||
          (key.starts_with("optim.") && key != "optim.max_skipped_steps");
-}
-
-// Both ends of each tensor tell two models of one shape apart, without reading all of them.
-absl::StatusOr<std::string> WeightsFingerprint(const Job& job) {
-  if (!job.folder.has_weights()) return "random";
-  absl::crc32c_t crc{0};
-  for (const auto& [name, info] : job.model.weights) {
-    const int64_t size = NumElements(info.stored_shape);
-    std::vector<float> values(std::min<int64_t>(size, 256));
-    for (const int64_t first : {int64_t{0}, size - std::ssize(values)}) {
-      WEFT_RETURN_IF_ERROR(
-          job.folder.ReadTensor(name, {{first}, {std::ssize(values)}}, values, Shape{size}));
-      crc = absl::ExtendCrc32c(
-          crc, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
-    }
-  }
-  return absl::StrCat(absl::Hex(static_cast<uint32_t>(crc), absl::kZeroPad8));
 }
 
 Json::Object SettingsOf(const ModelFolder& model) {
@@ -80,12 +68,32 @@ std::vector<std::string> ChangesBetween(const Json::Object& before, const Json::
   return changes;
 }
 
+// For a run that an earlier Weft began, whose files may not have changed at all.
+std::string WhyDataReadsOtherwise(const RunRecord& now) {
+  return absl::StrCat(
+      " (this Weft tokenizes some data otherwise than the one that began the run: ",
+      now.data_notes.empty()
+          ? "it decodes text by data.encoding, adds no BOS or end-of-text token to a text file "
+            "that "
+            "spells it out, and keeps whole the tokens that only added_tokens.json or "
+            "tokenizer_config.json names"
+          : absl::StrJoin(now.data_notes, "; "),
+      ")");
+}
+
+// As JSON, or empty if the record lacks it.
+std::string SettingOf(const RunRecord& record, std::string_view name) {
+  const auto found = std::ranges::find(record.settings, name, &Json::Object::value_type::first);
+  return found == record.settings.end() ? "" : found->second.Dump();
+}
+
 }  // namespace
 
 std::string RunRecord::ToText() const {
   Json json = Json::Object{{"version", kVersion}, {"from", origin}};
   for (const auto& [name, counter] : kCounters) json.Set(name, this->*counter);
   if (first_position > 0) json.Set("first_position", first_position);
+  json.Set("data_rules", data_rules);
   json.Set("settings", settings);
   return json.Dump(2) + "\n";
 }
@@ -104,10 +112,12 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job,
   }
   record.settings.emplace_back(
       "train.dtype", UsesBFloat16(job.options, *job.options.mesh) ? "bfloat16" : "float32");
-  record.settings.emplace_back("data.train.fingerprint", data.fingerprint());
+  record.settings.emplace_back(kDataFingerprint, data.fingerprint());
+  record.settings.emplace_back(kDataSequences, data.num_sequences());  // data.overflow changes it.
+  record.data_notes = data.survey().ReadingNotes();
   std::ranges::move(SettingsOf(job.folder), std::back_inserter(record.settings));
-  WEFT_ASSIGN_OR_RETURN(std::string weights, WeightsFingerprint(job));
-  record.settings.emplace_back("model.weights.fingerprint", std::move(weights));
+  WEFT_ASSIGN_OR_RETURN(std::string weights, WeightsFingerprint(job.model, job.folder));
+  record.settings.emplace_back(kWeightsFingerprint, std::move(weights));
   return record;
 }
 
@@ -128,19 +138,25 @@ absl::StatusOr<RunRecord> ParseRunRecord(std::string_view text) {
     if (record.*counter < 0) return InvalidArgument("has no count named ", name);
   }
   record.first_position = member("first_position").integer().value_or(0);
+  record.data_rules = member("data_rules").integer().value_or(1);
   return record;
 }
 
 absl::StatusOr<RunRecord> RecordIn(const Checkpoint& checkpoint) {
-  WEFT_ASSIGN_OR_RETURN(const std::string text, checkpoint.Attachment(kRecordFile));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, checkpoint.Attachment(run_files::kRecord));
   absl::StatusOr<RunRecord> record = ParseRunRecord(text);
-  WEFT_RETURN_IF_ERROR(WithContext(record.status(), JoinPath(checkpoint.path(), kRecordFile)));
+  WEFT_RETURN_IF_ERROR(
+      WithContext(record.status(), JoinPath(checkpoint.path(), run_files::kRecord)));
   return record;
 }
 
 std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord& now,
                                         const RunConfig::Optim& optim) {
   std::vector<std::string> changes = ChangesBetween(before.settings, now.settings);
+  for (std::string& change : changes) {
+    if (change.starts_with(kDataFingerprint) && before.data_rules < now.data_rules)
+      change += WhyDataReadsOtherwise(now);
+  }
   // Once there is a checkpoint, the run no longer needs the one that it came from.
   if (before.origin != now.origin && (before.step == 0 || !now.origin.empty()))
     changes.push_back(Change("checkpoint.from", before.origin, now.origin));
@@ -155,6 +171,18 @@ std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord
         absl::StrCat(steps, ", which makes the rate jump from ", old_rate, " to ", new_rate));
   }
   return changes;
+}
+
+bool ReadSameData(const RunRecord& a, const RunRecord& b) {
+  const auto agree = [&](std::string_view name) {
+    return SettingOf(a, name).empty() || SettingOf(a, name) == SettingOf(b, name);
+  };
+  return agree(kDataFingerprint) && agree(kDataSequences) && agree("train.seq_len") &&
+         agree("data.shuffle") && (agree("train.seed") || SettingOf(a, "data.shuffle") == "false");
+}
+
+bool BeganWith(const RunRecord& record, std::string_view weights) {
+  return SettingOf(record, kWeightsFingerprint) == Json(weights).Dump();
 }
 
 std::vector<std::string> ModelChangesSince(const RunRecord& before, const ModelFolder& model) {

@@ -16,9 +16,10 @@
 
 namespace weft {
 
-// In each checkpoint, and for step 0 in output.dir.
-inline constexpr std::string_view kRecordFile = "weft-run.json";
+// Goes up whenever the same data files may give other tokens or labels.
+inline constexpr int64_t kDataRules = 2;
 
+// weft-run.json. Each checkpoint has one, and output.dir has that of step 0.
 struct RunRecord {
   // Everything that decides the arithmetic, by name. Nothing here depends on a layout or a path.
   Json::Object settings;
@@ -29,8 +30,11 @@ struct RunRecord {
   int64_t skipped_steps = 0;
   int64_t skipped_in_a_row = 0;
   int64_t first_position = 0;  // That of checkpoint.from.
-  // What train.epochs asks for, if that is set. Not stored.
-  std::optional<int64_t> sequences;
+  int64_t data_rules = kDataRules;
+
+  // These two are not stored.
+  std::optional<int64_t> sequences;  // What train.epochs asks for, if that is set.
+  std::vector<std::string> data_notes;
 
   std::string ToText() const;
 };
@@ -44,6 +48,12 @@ absl::StatusOr<RunRecord> RecordIn(const Checkpoint& checkpoint);
 // Why going on from `before` as `now` would not be the same run, each as "name was 1 and is now 2".
 std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord& now,
                                         const RunConfig::Optim& optim);
+
+// Whether the two read the same sequences in the same order, so that a position carries over.
+bool ReadSameData(const RunRecord& a, const RunRecord& b);
+// Whether the run's first weights had this WeightsFingerprint.
+bool BeganWith(const RunRecord& record, std::string_view weights);
+
 // Only those to how the model computes from its weights.
 std::vector<std::string> ModelChangesSince(const RunRecord& before, const ModelFolder& model);
 std::vector<std::string> ModelChangesSince(const RunRecord& before, const RunRecord& now);

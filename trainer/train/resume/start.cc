@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 
 namespace weft {
 namespace {
@@ -37,7 +38,7 @@ class Judge {
     WEFT_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, folder_.checkpoints().Steps());
     const std::optional<std::string_view> output = folder_.FindOutput();
     if (other_run_ != OtherRun::kStartOver && output && steps.empty() &&
-        !PathExists(JoinPath(folder_.path(), kRecordFile))) {
+        !PathExists(JoinPath(folder_.path(), run_files::kRecord))) {
       return InvalidArgument(folder_.path(), ": holds the ", *output,
                              " of a different run, which cannot be resumed; ", kWaysOut);
     }
@@ -70,7 +71,8 @@ class Judge {
     start.is_done = HasEndedAt(*before);
     if (start.is_done) return absl::OkStatus();
     return InvalidArgument(folder_.path(), ": holds a run that came to step ", summary->step,
-                           ", but no checkpoint to go on from; ", kWaysOut);
+                           ", but no checkpoint to go on from or to write its model from; ",
+                           kWaysOut);
   }
 
  private:
@@ -86,8 +88,7 @@ class Judge {
   bool HasEndedAt(const RunRecord& record) const {
     const std::optional<RunSummary> summary = folder_.ReadSummary();
     return record.step >= LastStep(config_, record) && summary && summary->step == record.step &&
-           summary->ending == EndingAt(record) &&
-           PathExists(JoinPath(folder_.model_path(), "model.safetensors"));
+           summary->ending == EndingAt(record) && folder_.HasWholeModelOf(record.step);
   }
 
   const RunConfig& config_;
@@ -122,6 +123,7 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh,
     WEFT_ASSIGN_OR_RETURN(before, RecordIn(*start.checkpoint));
     start.record = *before;
     start.record.settings = fresh.settings;
+    start.record.data_rules = fresh.data_rules;
     start.record.steps = StepsInAll(*before, fresh, config.train.batch);
     if (!fresh.origin.empty()) start.record.origin = fresh.origin;
   }
@@ -144,7 +146,8 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh,
                            ". Give --accept_changes to start from it anyway");
   }
   start.accepted_changes.insert(start.accepted_changes.end(), changes.begin(), changes.end());
-  start.record.position = start.record.first_position = earlier.position;
+  if (ReadSameData(earlier, fresh))
+    start.record.position = start.record.first_position = earlier.position;
   start.checkpoint = *std::move(origin);
   return start;
 }

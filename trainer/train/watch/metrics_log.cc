@@ -13,6 +13,7 @@
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 #include "trainer/train/watch/tensorboard.h"
 
 namespace weft {
@@ -64,11 +65,20 @@ absl::StatusOr<MetricsLog> MetricsLog::Open(const std::string& folder, int64_t s
     if (IsOwnEventFile(name)) WEFT_RETURN_IF_ERROR(RemovePath(JoinPath(folder, name)));
   }
   MetricsLog log;
-  log.lines_.path = JoinPath(folder, kMetricsFile);
+  log.lines_.path = JoinPath(folder, run_files::kMetrics);
   log.events_.path = JoinPath(folder, NewEventFileName(absl::Now()));
   WEFT_RETURN_IF_ERROR(log.lines_.Append(""));
   WEFT_RETURN_IF_ERROR(log.Replay(step));
   return log;
+}
+
+std::map<int64_t, double> MetricsLog::ValidationLosses(const std::string& folder, int64_t last) {
+  std::map<int64_t, double> losses;
+  ForEachLine(JoinPath(folder, run_files::kMetrics), last, [&](const Json& line) {
+    const Json* loss = line.Find("valid_loss");
+    if (loss != nullptr && loss->number()) losses[*StepOf(line)] = *loss->number();
+  });
+  return losses;
 }
 
 absl::Status MetricsLog::Replay(int64_t step) {
@@ -92,7 +102,7 @@ absl::Status MetricsLog::Record(const StepMetrics& metrics) {
                            {"lr", metrics.lr},
                            {"step_ms", metrics.step_ms},
                            {"tokens_per_s", metrics.tokens_per_s},
-                           {"comm_wait_ms", metrics.comm_wait_ms}};
+                           {"comm_wait_ms", IfFinite(metrics.comm_wait_ms)}};
   if (metrics.skipped) line.Set("skipped", true);
   return Append(line);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,8 +15,6 @@
 
 namespace weft {
 
-inline constexpr std::string_view kMetricsFile = "metrics.jsonl";
-
 struct StepMetrics {
   int64_t step;
   double loss;
@@ -23,7 +22,7 @@ struct StepMetrics {
   double lr;
   double step_ms;
   double tokens_per_s;
-  double comm_wait_ms;
+  double comm_wait_ms;  // NaN if it was not measured.
   bool skipped = false;
 };
 
@@ -31,6 +30,9 @@ class MetricsLog {
  public:
   // Keeps what the folder has of the steps up to `step`, and drops what a killed run wrote after.
   static absl::StatusOr<MetricsLog> Open(const std::string& folder, int64_t step);
+
+  // By step, up to `last`.
+  static std::map<int64_t, double> ValidationLosses(const std::string& folder, int64_t last);
 
   // Each line is written out at once.
   absl::Status Record(const StepMetrics& metrics);

@@ -1,4 +1,4 @@
-#include "trainer/checkpoint/checksum.h"
+#include "trainer/io/checksum.h"
 
 #include <nmmintrin.h>
 
@@ -37,6 +37,17 @@ absl::crc32c_t ExtendChecksum(absl::crc32c_t crc, std::string_view bytes) {
     bytes.remove_prefix(kParts * part_bytes);
   }
   return absl::ExtendCrc32c(crc, bytes);
+}
+
+uint32_t ChecksumOf(const MappedFile& file, size_t size) {
+  constexpr size_t kBlockBytes = size_t{4} << 20;
+  const std::string_view bytes = file.bytes().substr(0, size);
+  absl::crc32c_t checksum{0};
+  for (size_t at = 0; at < bytes.size(); at += kBlockBytes) {
+    checksum = ExtendChecksum(checksum, bytes.substr(at, kBlockBytes));
+    file.Evict(bytes.substr(at, kBlockBytes));
+  }
+  return static_cast<uint32_t>(checksum);
 }
 
 }  // namespace weft

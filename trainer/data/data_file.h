@@ -1,0 +1,32 @@
+// Decides what a data file holds, so that rows or a table are never learned as prose.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "trainer/config/run_config.h"
+
+namespace weft {
+
+struct DataFile {
+  std::string path;
+  DataFormat format;  // Its kind is not kAuto.
+};
+
+using DataFiles = std::span<const DataFile>;
+
+// The endings .jsonl, .ndjson, .json and .bin settle a file's kind. For any other, `format.kind`
+// does. If that is kAuto, the file's name and its first lines must agree.
+absl::StatusOr<std::vector<DataFile>> IdentifyFiles(std::span<const std::string> paths,
+                                                    const DataFormat& format);
+
+// Removes the files at the start of `files` that are of one kind, and returns them.
+DataFiles TakeFilesOfOneKind(DataFiles& files);
+
+// Whether the path's ending says that it holds rows.
+bool IsNamedAsRows(std::string_view path);
+
+}  // namespace weft

@@ -1,0 +1,48 @@
+#include "trainer/data/survey.h"
+
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+
+namespace weft {
+namespace {
+
+// Adds "3 rows WHAT" unless the count is 0.
+void AddNote(std::vector<std::string>& notes, int64_t count, std::string_view noun,
+             std::string_view what) {
+  if (count > 0) notes.push_back(absl::StrCat(count, " ", noun, count == 1 ? " " : "s ", what));
+}
+
+}  // namespace
+
+std::vector<std::string> DataSurvey::ReadingNotes() const {
+  std::vector<std::string> notes;
+  AddNote(notes, skipped_files, "file", "of the model or of a run skipped");
+  if (!held_out_files.empty()) {
+    AddNote(notes, std::ssize(held_out_files), "file",
+            absl::StrCat("left out of training for being in data.valid: ", held_out_files[0],
+                         held_out_files.size() > 1 ? ", ..." : ""));
+  }
+  AddNote(notes, files_found_to_be_rows, "file",
+          R"(read as rows, which data.kind = "text" would read as prose)");
+  AddNote(notes, marked_rows, "row",
+          "with turns or tokens that a weight or a mask leaves unscored");
+  AddNote(notes, unpacked_rows, "row", "taken apart from lines that were packed already");
+  AddNote(notes, rows_with_own_ends, "row",
+          "with a BOS or end-of-text token spelled out, so that no second one is added");
+  return notes;
+}
+
+std::vector<std::string> DataSurvey::Notes(Overflow overflow) const {
+  std::vector<std::string> notes = ReadingNotes();
+  if (is_validated_on) notes.emplace_back("these files are data.valid too, so nothing is held out");
+  AddNote(notes, long_rows, "row",
+          overflow == Overflow::kDrop ? "longer than train.seq_len dropped"
+                                      : "longer than train.seq_len truncated");
+  AddNote(notes, rows_truncated_to_unscored, "row", "left with nothing scored by truncation");
+  AddNote(notes, unscored_rows, "row", "with nothing scored");
+  AddNote(notes, dropped_reasoning, "earlier turn", "whose reasoning the chat template drops");
+  return notes;
+}
+
+}  // namespace weft

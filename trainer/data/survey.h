@@ -1,0 +1,43 @@
+// What opening a run's data found that its user should hear of.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "trainer/config/run_config.h"
+
+namespace weft {
+
+struct DataSurvey {
+  // Files that the patterns matched.
+  int64_t skipped_files = 0;                // Of the model or of a run.
+  std::vector<std::string> held_out_files;  // Left out, since data.valid names them.
+  bool is_validated_on = false;             // data.valid names them all, and they stay.
+  int64_t files_found_to_be_rows = 0;       // By a name such as "a.jsonl.00".
+
+  // Rows with more than seq_len tokens, whatever was done with them.
+  int64_t long_rows = 0;
+  int64_t longest_row = 0;
+  std::string first_long_row;  // Its file and line.
+
+  // Of the rows in use. RowFacts says more.
+  int64_t rows_truncated_to_unscored = 0;
+  int64_t unscored_rows = 0;  // Even when whole.
+  int64_t marked_rows = 0;
+  int64_t unpacked_rows = 0;
+  int64_t rows_with_own_ends = 0;
+  int64_t dropped_reasoning = 0;
+  std::set<int32_t> stop_tokens;  // The ends of turns and texts that the rows teach.
+
+  int64_t stream_tokens = 0;  // Of text and token files.
+  bool reads_bytes = false;   // Text was taken one token a byte, for want of a tokenizer.
+
+  // A line for each way in which the files' contents were not simply taken as they stand.
+  std::vector<std::string> ReadingNotes() const;
+  // Those, and a line for each way in which rows or tokens go unused.
+  std::vector<std::string> Notes(Overflow overflow) const;
+};
+
+}  // namespace weft

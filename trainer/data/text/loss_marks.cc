@@ -1,0 +1,259 @@
+#include "trainer/data/text/loss_marks.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "autograd/base/status.h"
+#include "trainer/config/spelling.h"
+#include "trainer/data/source.h"
+
+namespace weft {
+namespace {
+
+template <typename... Name>
+constexpr auto Names(const Name&... names) {
+  return std::array{std::string_view(names)...};
+}
+
+// 1 or true: learn it. On a row, `loss` and `training` are more likely notes than orders.
+constexpr auto kRowSwitches =
+    Names("weight", "loss_weight", "sample_weight", "loss_scale", "train", "trainable");
+constexpr auto kTurnSwitches =
+    Names("weight", "loss_weight", "loss_scale", "train", "trainable", "training", "loss",
+          "compute_loss", "loss_mask", "step_loss_mask");
+// Trainers disagree on whether `mask` hides or shows, and the others score parts of a turn.
+constexpr auto kUnreadOnTurns = Names("mask", "train_detail", "train_details", "loss_spans");
+
+constexpr auto kLossMasks =
+    Names("completion_mask", "assistant_masks", "assistant_mask", "assistant_tokens_mask",
+          "loss_mask", "loss_masks", "label_mask", "labels_mask", "target_mask", "response_mask",
+          "loss_weights", "token_weights");
+constexpr auto kRowStarts = Names("position_ids", "seq_lengths", "cu_seqlens");
+
+bool IsOneOf(std::string_view name, std::span<const std::string_view> names) {
+  return std::ranges::count(names, name) > 0;
+}
+
+// As other data sets or languages call it, or mistyped. A template may print such a role, but its
+// turns would not be scored.
+bool MayMeanAssistant(std::string role) {
+  if (!std::ranges::all_of(role, absl::ascii_isascii)) return true;
+  std::erase_if(role, std::not_fn(absl::ascii_isalpha));
+  return IsOneOf(absl::AsciiStrToLower(role), Names("gpt", "model", "bot", "ai", "chatgpt")) ||
+         ClosestName(role, Names("assistant"));
+}
+
+// Absent unless it is 0, 1, false or true.
+std::optional<bool> AsSwitch(const Json& value) {
+  if (value.integer() == 0 || value.integer() == 1) return value.integer() == 1;
+  return value.boolean();
+}
+
+// Absent if `object` has none of them. One that is off outweighs any that are on.
+absl::StatusOr<std::optional<bool>> ReadSwitches(const Json& object,
+                                                 std::span<const std::string_view> names) {
+  std::optional<bool> learned;
+  for (const std::string_view name : names) {
+    const Json* value = Column(object, name);
+    if (value == nullptr) continue;
+    if (!AsSwitch(*value)) {
+      return InvalidArgument(name, " = ", value->Brief(), ": expected 0, 1, false or true, since ",
+                             "Weft does not scale the loss; change or remove that field");
+    }
+    learned = learned.value_or(true) && *AsSwitch(*value);
+  }
+  return learned;
+}
+
+absl::StatusOr<bool> IsTurnLearned(const Json& message, const std::string& role) {
+  for (const std::string_view name : kUnreadOnTurns) {
+    if (Column(message, name) != nullptr)
+      return InvalidArgument(name, R"( is not supported; use "weight": 0 or 1, and remove it)");
+  }
+  WEFT_ASSIGN_OR_RETURN(std::optional<bool> learned, ReadSwitches(message, kTurnSwitches));
+  WEFT_ASSIGN_OR_RETURN(const std::optional<bool> masked, ReadSwitches(message, Names("masked")));
+  if (masked) learned = learned.value_or(true) && !*masked;
+  if (role == "assistant") return learned.value_or(true);
+  if (learned == true) {
+    return InvalidArgument(
+        "is marked to be learned, but only the assistant's turns can be; remove ",
+        "the mark from this turn, whose role is ", Json(role).Brief());
+  }
+  if (!learned && MayMeanAssistant(role)) {
+    return InvalidArgument("has the role ", Json(role).Brief(), ", so it would not be scored; ",
+                           R"(write "assistant", or add "weight": 0 to keep it as context)");
+  }
+  return false;
+}
+
+absl::StatusOr<std::vector<int64_t>> Counts(const Json& list, std::string_view name) {
+  const auto is_count = [](const Json& item) {
+    return item.integer() >= 0 && item.integer() < int64_t{1} << 31;
+  };
+  if (list.array() == nullptr || !std::ranges::all_of(*list.array(), is_count))
+    return InvalidArgument(name, ": expected a list of whole numbers, found ", list.Brief());
+  std::vector<int64_t> counts;
+  for (const Json& item : *list.array()) counts.push_back(*item.integer());
+  return counts;
+}
+
+// Adds to `starts` where the field says that rows start, among `size` tokens and then padding.
+absl::Status AddStarts(std::string_view name, const Json& field, int64_t size, int64_t padded_size,
+                       std::set<int64_t>& starts) {
+  WEFT_ASSIGN_OR_RETURN(std::vector<int64_t> counts, Counts(field, name));
+  if (name == "position_ids") {
+    if (std::ssize(counts) != padded_size)
+      return InvalidArgument(name, ": expected a list as long as input_ids");
+    for (int64_t i = 0; i < size; ++i) {
+      if (counts[i] == 0) starts.insert(i);
+      if (counts[i] == 0 || (i > 0 && counts[i] == counts[i - 1] + 1)) continue;
+      return InvalidArgument(name, "[", i, "] is ", counts[i], ", but Weft counts each row's ",
+                             "positions 0, 1, 2 and so on; renumber them or remove that field");
+    }
+    return absl::OkStatus();
+  }
+  if (name == "seq_lengths") std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  const int64_t end = counts.empty() ? 0 : counts.back();
+  if (!std::ranges::is_sorted(counts) || (end != size && end != padded_size)) {
+    return InvalidArgument(name, ": ", field.Brief(), " does not divide the ", size,
+                           " input_ids into rows; correct or remove that field");
+  }
+  starts.insert(counts.begin(), counts.end());
+  return absl::OkStatus();
+}
+
+// Such as a mask that hides something. All ones would change nothing.
+bool IsTellingList(const Json& value) {
+  const auto is_number = [](const Json& item) { return item.number() || item.boolean(); };
+  const auto is_on = [](const Json& item) { return AsSwitch(item) == true; };
+  return value.array() != nullptr && std::ranges::all_of(*value.array(), is_number) &&
+         !std::ranges::all_of(*value.array(), is_on);
+}
+
+bool HasWord(std::string_view name, std::span<const std::string_view> words) {
+  const std::vector<std::string_view> parts = absl::StrSplit(name, '_');
+  return std::ranges::any_of(parts, [&](std::string_view part) { return IsOneOf(part, words); });
+}
+
+bool IsOtherMark(const std::string& name, const Json& value, const Json& row) {
+  if (IsOneOf(name, Names("attention_mask", "special_tokens_mask"))) return false;
+  if (IsOneOf(name, Names("roles_to_train", "loss_spans", "train_detail"))) return true;
+  if (name.starts_with("train_on_")) return AsSwitch(value) != false;
+  // In preference data, this marks a completion as one to avoid.
+  if (name == "label" && value.boolean() == false) return Column(row, "completion") != nullptr;
+  if (Column(row, "input_ids") == nullptr) {
+    if (name == "labels" && value.array() != nullptr) {
+      return std::ranges::any_of(
+          *value.array(), [](const Json& item) { return item.integer() == kUnscoredTarget; });
+    }
+    return IsTellingList(value) && HasWord(name, Names("mask", "masks", "weight", "weights"));
+  }
+  if (name == "labels" || IsOneOf(name, kLossMasks) || IsOneOf(name, kRowStarts)) return false;
+  return IsTellingList(value) &&
+         HasWord(name, Names("mask", "masks", "weight", "weights", "labels", "target", "targets",
+                             "position", "positions", "segment", "sequence", "document", "cu",
+                             "seqlens", "lens", "lengths"));
+}
+
+}  // namespace
+
+const Json* Column(const Json& object, std::string_view name) {
+  if (const Json* exact = object.Find(name); exact != nullptr && !exact->is_null()) return exact;
+  if (object.object() == nullptr) return nullptr;
+  for (const auto& [key, value] : *object.object()) {
+    if (!value.is_null() && absl::EqualsIgnoreCase(key, name)) return &value;
+  }
+  return nullptr;
+}
+
+absl::StatusOr<bool> IsRowLearned(const Json& row) {
+  WEFT_ASSIGN_OR_RETURN(const std::optional<bool> learned, ReadSwitches(row, kRowSwitches));
+  return learned.value_or(true);
+}
+
+absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages) {
+  std::vector<bool> answers;
+  for (size_t i = 0; messages.array() != nullptr && i < messages.array()->size(); ++i) {
+    const Json& message = (*messages.array())[i];
+    const Json* role = message.Find("role");
+    if (role == nullptr || role->string() == nullptr) continue;  // The template refuses it.
+    const absl::StatusOr<bool> learned = IsTurnLearned(message, *role->string());
+    if (!learned.ok()) return WithContext(learned.status(), absl::StrCat("message ", i + 1));
+    if (*role->string() == "assistant") answers.push_back(*learned);
+  }
+  return answers;
+}
+
+absl::StatusOr<bool> ApplyLossMasks(const Json& json, Row& row) {
+  bool has_mask = false;
+  for (const std::string_view name : kLossMasks) {
+    const Json* mask = Column(json, name);
+    if (mask == nullptr) continue;
+    has_mask = true;
+    if (mask->array() == nullptr || mask->array()->size() != row.labels.size())
+      return InvalidArgument(name, ": expected a list as long as input_ids; correct or remove it");
+    for (size_t i = 0; i < row.labels.size(); ++i) {
+      const Json& item = (*mask->array())[i];
+      if (!AsSwitch(item)) {
+        return InvalidArgument(name, "[", i, "] is ", item.Brief(),
+                               ": expected 0 or 1, since Weft ",
+                               "does not scale the loss; change or remove that field");
+      }
+      if (*AsSwitch(item) || row.labels[i] == kUnscoredTarget) continue;
+      row.labels[i] = kUnscoredTarget;
+      row.facts.has_loss_marks = true;
+    }
+  }
+  return has_mask;
+}
+
+absl::StatusOr<std::vector<Row>> Unpack(const Json& json, Row row) {
+  const int64_t size = std::ssize(row.tokens);
+  const int64_t padded_size = std::ssize(*Column(json, "input_ids")->array());
+  std::set<int64_t> starts;
+  for (const std::string_view name : kRowStarts) {
+    if (const Json* field = Column(json, name))
+      WEFT_RETURN_IF_ERROR(AddStarts(name, *field, size, padded_size, starts));
+  }
+  std::erase_if(starts, [&](int64_t start) { return start == 0 || start >= size; });
+  if (starts.empty()) return std::vector{std::move(row)};
+
+  row.facts.was_packed = true;
+  starts.insert(size);
+  std::vector<Row> rows;
+  int64_t begin = 0;
+  for (const int64_t end : starts) {
+    // One token alone has nothing to predict, and padding often has position 0 throughout.
+    if (end - begin > 1 || begin == 0) {
+      rows.push_back({{row.tokens.begin() + begin, row.tokens.begin() + end},
+                      {row.labels.begin() + begin, row.labels.begin() + end},
+                      row.facts});
+    }
+    begin = end;
+  }
+  return rows;
+}
+
+absl::Status CheckNoOtherMarks(const Json& row) {
+  for (const auto& [name, value] : *row.object()) {
+    if (value.is_null() || !IsOtherMark(absl::AsciiStrToLower(name), value, row)) continue;
+    return InvalidArgument(Json(name).Brief(),
+                           " seems to say what to learn, in a way that Weft does not read; say it ",
+                           "with labels or loss_mask beside input_ids, or with a turn's weight, "
+                           "and remove that field");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft

@@ -1,0 +1,34 @@
+// The fields with which data says what is to be learned. Each is honoured or refused, since to
+// ignore one would train on something else than was meant.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "trainer/data/text/row.h"
+#include "trainer/io/json.h"
+
+namespace weft {
+
+// A field in any letter case. Null counts as absent: exporters write it for what a row lacks.
+const Json* Column(const Json& object, std::string_view name);
+
+// False if a field such as `"weight": 0` makes the whole row context.
+absl::StatusOr<bool> IsRowLearned(const Json& row);
+
+// The same for each of the assistant's turns, in order.
+absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages);
+
+// Leaves unscored whatever any mask beside `input_ids` has a 0 for. Returns whether there is one.
+absl::StatusOr<bool> ApplyLossMasks(const Json& json, Row& row);
+
+// Cuts `row` where position_ids, seq_lengths or cu_seqlens say that another starts. `row` may have
+// lost its padding by now.
+absl::StatusOr<std::vector<Row>> Unpack(const Json& json, Row row);
+
+// Fails on any other field that seems to say what is scored, or where rows start.
+absl::Status CheckNoOtherMarks(const Json& row);
+
+}  // namespace weft

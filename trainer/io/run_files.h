@@ -1,0 +1,22 @@
+// The names of what a run leaves in output.dir.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace weft::run_files {
+
+// It marks a folder as a run's. Each checkpoint has one too.
+inline constexpr std::string_view kRecord = "weft-run.json";
+inline constexpr std::string_view kBest = "weft-best.json";
+inline constexpr std::string_view kCheckpoints = "checkpoints";
+inline constexpr std::string_view kMetrics = "metrics.jsonl";
+inline constexpr std::string_view kModel = "model";
+inline constexpr std::string_view kSummary = "summary.json";
+inline constexpr std::string_view kTrace = "trace.json";
+
+// All but the events for TensorBoard, whose names vary.
+inline constexpr std::array kAll = {kBest,    kCheckpoints, kMetrics, kModel,
+                                    kSummary, kTrace,       kRecord};
+
+}  // namespace weft::run_files

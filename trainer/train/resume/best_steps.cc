@@ -1,0 +1,90 @@
+#include "trainer/train/resume/best_steps.h"
+
+#include <cmath>
+
+#include "autograd/base/status.h"
+#include "trainer/io/file.h"
+#include "trainer/io/json.h"
+#include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
+#include "trainer/train/watch/metrics_log.h"
+
+namespace weft {
+namespace {
+
+absl::StatusOr<std::vector<ValidatedStep>> ReadSteps(const std::string& path) {
+  WEFT_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(path));
+  const Json* list = json.Find("steps");
+  if (list == nullptr || list->array() == nullptr)
+    return InvalidArgument(path, ": has no list of steps; remove it to start the comparison anew");
+  std::vector<ValidatedStep> steps;
+  for (const Json& item : *list->array()) {
+    const auto field = [&](const char* name) {
+      return item.Find(name) ? *item.Find(name) : Json();
+    };
+    const Json data = field("data");
+    steps.push_back({field("step").integer().value_or(0),
+                     field("valid_loss").number().value_or(NAN),
+                     data.string() != nullptr ? *data.string() : ""});
+  }
+  return steps;
+}
+
+}  // namespace
+
+absl::StatusOr<BestSteps> BestSteps::Open(const std::string& folder, CheckpointSeries series,
+                                          int64_t step) {
+  BestSteps best(JoinPath(folder, run_files::kBest), std::move(series));
+  const bool has_list = PathExists(best.path_);
+  if (has_list) {
+    WEFT_ASSIGN_OR_RETURN(best.steps_, ReadSteps(best.path_));
+  } else {
+    // The run has kept no list so far. Its metrics do not say which data they were on.
+    for (const auto& [at, loss] : MetricsLog::ValidationLosses(folder, step))
+      best.steps_.push_back({at, loss, "unknown"});
+  }
+  std::erase_if(best.steps_, [&](const ValidatedStep& each) {
+    return each.step > step || !std::isfinite(each.loss) || !best.IsSaved(each);
+  });
+  if (has_list) WEFT_RETURN_IF_ERROR(best.Write());
+  return best;
+}
+
+absl::StatusOr<bool> BestSteps::Offer(const ValidatedStep& validated) {
+  const std::optional<ValidatedStep> best = BestOn(validated.data);
+  if (!std::isfinite(validated.loss) || (best && best->loss <= validated.loss)) return false;
+  // The best until now stays in any case, since it may still be on its way to the disk.
+  std::erase_if(steps_, [&](const ValidatedStep& each) {
+    return !IsSaved(each) && !(best && each.step == best->step);
+  });
+  steps_.push_back(validated);
+  WEFT_RETURN_IF_ERROR(Write());
+  return true;
+}
+
+std::optional<ValidatedStep> BestSteps::BestOn(const std::string& data) const {
+  std::optional<ValidatedStep> best;
+  for (const ValidatedStep& each : steps_) {
+    if (each.data == data && (!best || each.loss < best->loss)) best = each;
+  }
+  return best;
+}
+
+std::set<int64_t> BestSteps::Steps() const {
+  std::set<int64_t> steps;
+  for (const ValidatedStep& each : steps_) steps.insert(BestOn(each.data)->step);
+  return steps;
+}
+
+bool BestSteps::IsSaved(const ValidatedStep& validated) const {
+  return PathExists(series_.PathOf(validated.step));
+}
+
+absl::Status BestSteps::Write() const {
+  Json::Array list;
+  for (const auto& [step, loss, data] : steps_)
+    list.emplace_back(Json::Object{{"step", step}, {"valid_loss", loss}, {"data", data}});
+  return WriteFile(path_, Json(Json::Object{{"steps", list}}).Dump(2) + "\n");
+}
+
+}  // namespace weft
