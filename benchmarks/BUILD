@@ -26,5 +26,5 @@ sh_test(
 
 exports_files(
     ["workloads.json"],
-    visibility = ["//trainer/sweep:__pkg__"],
+    visibility = ["//trainer/testing/sweep:__pkg__"],
 )

@@ -1,4 +1,6 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+weft_library(
     name = "itergraph",
     srcs = [
         "cut_step.cc",
@@ -32,7 +34,7 @@ cc_library(
 )
 
 # The passes on one plain step.
-cc_library(
+weft_library(
     name = "overlap",
     srcs = [
         "buckets.cc",
@@ -57,7 +59,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "order",
     srcs = [
         "anatomy.cc",
@@ -74,85 +76,13 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "testing",
-    testonly = True,
-    srcs = [
-        "plain_loop.cc",
-        "toy_step.cc",
-    ],
-    hdrs = [
-        "plain_loop.h",
-        "toy_step.h",
-    ],
+weft_test(
+    name = "itergraph_test",
     deps = [
         ":itergraph",
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/reference",
-        "//autograd/testing",
-        "//third_party:absl",
-    ],
-)
-
-cc_test(
-    name = "iter_graph_test",
-    srcs = ["iter_graph_test.cc"],
-    deps = [
-        ":itergraph",
-        ":testing",
-        "//autograd/base",
-        "//autograd/base:testing",
+        ":overlap",
         "//autograd/testing",
         "//autograd/text",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "move_tail_test",
-    srcs = ["move_tail_test.cc"],
-    deps = [
-        ":itergraph",
-        ":overlap",
-        ":testing",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//autograd/testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "overlap_test",
-    srcs = ["overlap_test.cc"],
-    deps = [
-        ":overlap",
-        ":testing",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//autograd/testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "property_test",
-    srcs = ["property_test.cc"],
-    deps = [
-        ":itergraph",
-        ":testing",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//autograd/testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
+        "//itergraph/testing",
     ],
 )

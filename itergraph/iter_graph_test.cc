@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
-#include "itergraph/plain_loop.h"
 #include "itergraph/runner.h"
-#include "itergraph/toy_step.h"
+#include "itergraph/testing/plain_loop.h"
+#include "itergraph/testing/toy_step.h"
 
 namespace weft {
 namespace {

@@ -5,14 +5,14 @@
 #include <utility>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/random_graph.h"
+#include "autograd/testing/status_matchers.h"
 #include "itergraph/buckets.h"
 #include "itergraph/overlap.h"
-#include "itergraph/plain_loop.h"
 #include "itergraph/split_updates.h"
-#include "itergraph/toy_step.h"
+#include "itergraph/testing/plain_loop.h"
+#include "itergraph/testing/toy_step.h"
 
 namespace weft {
 namespace {

@@ -3,13 +3,13 @@
 #include <string>
 #include <utility>
 
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "itergraph/buckets.h"
 #include "itergraph/dead_copies.h"
-#include "itergraph/plain_loop.h"
 #include "itergraph/split_updates.h"
-#include "itergraph/toy_step.h"
+#include "itergraph/testing/plain_loop.h"
+#include "itergraph/testing/toy_step.h"
 
 namespace weft {
 namespace {
@@ -38,7 +38,7 @@ std::string Groups(const Graph& graph, std::string_view op) {
 }
 
 // A toy step's tensors take 64 bytes.
-constexpr BucketOptions kNoBuckets = {.alone_bytes = 64, .least_overlapped_bytes = 0};
+constexpr BucketOptions kSmallBuckets = {.alone_bytes = 64, .least_overlapped_bytes = 0};
 
 TEST(Overlap, StartsEarlyAndWaitsLate) {
   const auto graph = MustParse(R"(
@@ -118,7 +118,7 @@ TEST(Bucket, ClosesTheFirstEarlyAndGathersInTheOrderOfUse) {
 
 TEST(Bucket, LeavesLargeTensorsAloneAndSmallBucketsOnTheComputeStream) {
   auto graph = Build({.zero = 0});
-  RunExactly({BucketPass(kNoBuckets)}, *graph);
+  RunExactly({BucketPass(kSmallBuckets)}, *graph);
   EXPECT_THAT(Order(*graph), HasSubstr("g2 r2 d2 g1 r1 d1 g3 r3 sum1 q1"));
   graph = Build({.zero = 0});
   RunExactly({BucketPass()}, *graph);
@@ -187,7 +187,7 @@ TEST(Bucket, CountsTheBytesOfTheElementType) {
 TEST(SplitUpdates, OrdersThePartsByNextUse) {
   const auto graph = Build({});
   EXPECT_THAT(RunPasses({SplitUpdatesPass()}, *graph), FailsWith("needs bucket"));
-  RunExactly({BucketPass(kNoBuckets), SplitUpdatesPass()}, *graph);
+  RunExactly({BucketPass(kSmallBuckets), SplitUpdatesPass()}, *graph);
   EXPECT_THAT(Order(*graph), EndsWith("scale s3 n3 a3 s1 n1 a1 s2 n2 a2 whole1 whole2 whole3"));
 }
 

@@ -3,12 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/random_graph.h"
+#include "autograd/testing/status_matchers.h"
 #include "itergraph/iter_graph.h"
-#include "itergraph/plain_loop.h"
-#include "itergraph/toy_step.h"
+#include "itergraph/testing/plain_loop.h"
+#include "itergraph/testing/toy_step.h"
 
 namespace weft {
 namespace {

@@ -1,16 +1,7 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+weft_library(
     name = "pipeline",
-    srcs = [
-        "apply_schedule.cc",
-        "body.cc",
-        "body.h",
-        "place_stages.cc",
-        "split_backward.cc",
-        "split_microbatches.cc",
-        "stages.cc",
-        "unroll.cc",
-        "unroll.h",
-    ],
     hdrs = [
         "microbatches.h",
         "pipeline.h",
@@ -29,34 +20,14 @@ cc_library(
     ],
 )
 
-cc_test(
-    name = "microbatches_test",
-    srcs = ["microbatches_test.cc"],
-    deps = [
-        ":pipeline",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//autograd/testing",
-        "//autograd/text",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
+weft_test(
     name = "pipeline_test",
-    srcs = ["pipeline_test.cc"],
     deps = [
         ":pipeline",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/base:testing",
         "//autograd/ops",
         "//autograd/testing",
+        "//autograd/text",
         "//pipeline/schedule",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

@@ -1,7 +1,7 @@
 #include "pipeline/microbatches.h"
 
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
 namespace weft {

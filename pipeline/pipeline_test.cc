@@ -6,9 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "autograd/analysis/slices.h"
-#include "autograd/base/testing.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "pipeline/schedule/csv.h"
 #include "pipeline/stages.h"
 

@@ -1,3 +1,4 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
 load("//tools:facade.bzl", "facade")
 
 package(default_visibility = [
@@ -30,7 +31,7 @@ facade(
     ],
 )
 
-cc_library(
+weft_library(
     name = "backend",
     srcs = [
         "backend.cc",
@@ -48,7 +49,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "executor",
     srcs = [
         "arena.cc",
@@ -85,39 +86,10 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "testing",
-    srcs = [
-        "collective_cases.cc",
-        "testing.cc",
-    ],
-    hdrs = [
-        "collective_cases.h",
-        "testing.h",
-    ],
-    deps = [
-        ":executor",
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/reference",
-        "//runtime/comm:threads",
-        "//runtime/cpu",
-        "//runtime/cpu:loops",
-        "//runtime/plan",
-        "//third_party:absl",
-    ],
-)
-
-cc_test(
+weft_test(
     name = "executor_test",
-    srcs = [
-        "collectives_test.cc",
-        "executor_test.cc",
-    ],
     deps = [
         ":executor",
-        ":testing",
-        "//autograd/base:testing",
         "//autograd/passes",
         "//autograd/testing:op_cases",
         "//autograd/text",
@@ -125,7 +97,6 @@ cc_test(
         "//runtime/cpu",
         "//runtime/cpu:kernel",
         "//runtime/plan",
-        "//third_party:absl",
-        "//third_party:gtest_main",
+        "//runtime/testing",
     ],
 )

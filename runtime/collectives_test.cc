@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "autograd/base/testing.h"
 #include "autograd/testing/op_cases.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
-#include "runtime/collective_cases.h"
-#include "runtime/testing.h"
+#include "runtime/testing/collective_cases.h"
+#include "runtime/testing/thread_ranks.h"
 
 namespace weft {
 namespace {

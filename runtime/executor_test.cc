@@ -10,16 +10,16 @@
 #include <thread>
 
 #include "absl/time/time.h"
-#include "autograd/base/testing.h"
 #include "autograd/passes/decompose.h"
 #include "autograd/testing/op_cases.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "runtime/comm/threads.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu_backend.h"
 #include "runtime/plan/planner.h"
-#include "runtime/testing.h"
+#include "runtime/testing/thread_ranks.h"
 
 namespace {
 

@@ -1,16 +1,7 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+weft_library(
     name = "sharding",
-    srcs = [
-        "apply_rule.cc",
-        "completion.cc",
-        "meshes.cc",
-        "meshes.h",
-        "partition.cc",
-        "provenance.cc",
-        "provenance.h",
-        "reshard.cc",
-        "stages.cc",
-    ],
     hdrs = [
         "apply_rule.h",
         "completion.h",
@@ -29,28 +20,9 @@ cc_library(
     ],
 )
 
-cc_test(
-    name = "sharding_test",
-    srcs = ["sharding_test.cc"],
-    deps = [
-        ":sharding",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//autograd/gradient",
-        "//autograd/passes",
-        "//autograd/testing",
-        "//autograd/testing:op_cases",
-        "//autograd/text",
-        "//sharding/rules",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
 cc_binary(
     name = "rule_cases",
-    deps = ["//sharding/cases:main"],
+    deps = ["//sharding/testing:main"],
 )
 
 cc_binary(
@@ -69,36 +41,16 @@ cc_binary(
     ],
 )
 
-cc_test(
-    name = "rules_test",
-    srcs = ["rules_test.cc"],
+weft_test(
+    name = "sharding_test",
     deps = [
         ":sharding",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//autograd/ops",
-        "//autograd/testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "completion_test",
-    srcs = ["completion_test.cc"],
-    deps = [
-        ":sharding",
-        "//autograd/base",
-        "//autograd/base:testing",
         "//autograd/gradient",
         "//autograd/ops",
         "//autograd/passes",
         "//autograd/testing",
+        "//autograd/testing:op_cases",
         "//autograd/text",
         "//sharding/rules",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/gradient/gradient.h"
 #include "autograd/gradient/optimizer.h"
 #include "autograd/ops/ops.h"
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/decompose.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "sharding/partition.h"
 #include "sharding/rules/rule.h"

@@ -4,13 +4,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "autograd/base/testing.h"
 #include "autograd/gradient/optimizer.h"
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/decompose.h"
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/op_cases.h"
 #include "autograd/testing/random_graph.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "sharding/completion.h"
 #include "sharding/partition.h"
@@ -23,7 +23,7 @@ namespace {
 using ::testing::DoubleNear;
 using ::testing::ElementsAre;
 
-absl::Status Shard(Graph& graph) {
+absl::Status LowerAndShard(Graph& graph) {
   return RunKeepingMeaning(
       {DecomposePass([](const Node& node) { return HasShardingRule(node.op()); }), DeadCodePass(),
        DataParallelPass(), CompletionPass(), PartitionPass()},
@@ -40,7 +40,7 @@ std::string Collectives(const Graph& graph) {
 
 std::vector<double> ShardAndRun(std::string_view text, const Literals& inputs = {}) {
   const auto graph = MustParse(text);
-  EXPECT_OK(Shard(*graph));
+  EXPECT_OK(LowerAndShard(*graph));
   return Interpret(*graph, inputs).value().outputs.at("y").data;
 }
 
@@ -61,7 +61,7 @@ TEST(Property, EveryOpIsRightUnderRandomMarks) {
       MarkAtRandom(dice, *graph, 2,
                    {.unknown_axes = true, .partial = true, .sub_meshes = seed % 4 == 0});
       const std::string before = ToText(*graph);
-      ASSERT_OK(Shard(*graph)) << before << "became\n" << ToText(*graph);
+      ASSERT_OK(LowerAndShard(*graph)) << before << "became\n" << ToText(*graph);
     }
   }
 }
@@ -74,7 +74,9 @@ TEST(Property, RandomTrainingStepsEqualOneDevice) {
                  {.unknown_axes = true, .partial = seed % 3 == 0, .sub_meshes = seed % 4 == 0});
     const std::string before = ToText(*graph);
     ASSERT_OK(AddTrainingStep(*graph, {.optimizer = AdamW{.weight_decay = 0.1}, .clip_norm = 1}));
-    ASSERT_OK(Shard(*graph)) << "seed " << seed << "\n" << before << "became\n" << ToText(*graph);
+    ASSERT_OK(LowerAndShard(*graph)) << "seed " << seed << "\n"
+                                     << before << "became\n"
+                                     << ToText(*graph);
   }
 }
 
@@ -120,7 +122,7 @@ TEST(Partition, DataParallelismReducesEachGradientAndTheLossOnce) {
     %loss = sum_squares %c
     output loss = %loss)");
   ASSERT_OK(AddTrainingStep(*graph, {.clip_norm = 1}));
-  ASSERT_OK(Shard(*graph));
+  ASSERT_OK(LowerAndShard(*graph));
   EXPECT_EQ(Collectives(*graph), "all_reduce all_reduce all_reduce");
 }
 
@@ -136,7 +138,7 @@ TEST(Partition, OneMarkGivesATensorParallelMlp) {
     %o = matmul %g, %down
     %y = add %o, %bias
     output y = %y)");
-  ASSERT_OK(Shard(*graph));
+  ASSERT_OK(LowerAndShard(*graph));
   EXPECT_EQ(graph->FindInput("down")->layout()->ToString(), "<tp, _>");
   EXPECT_EQ(Collectives(*graph), "all_reduce");
 }

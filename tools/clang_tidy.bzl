@@ -1,28 +1,39 @@
-"""Runs clang-tidy as one cached action per file: ./bazelw build --config=tidy TARGETS."""
+"""Runs clang-tidy as one cached action per translation unit: ./bazelw build --config=tidy TARGETS."""
 
 load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 load("@deps//:paths.bzl", "PREFIX")
 load("@weft_dev//:paths.bzl", "DEV_PREFIX")
+load(":cc.bzl", "JoinedSourcesInfo")
 
-# Quiet unless there is a finding, whose path then loses the sandbox's prefix.
-_COMMAND = 'log=$1; shift; "$@" >"$log" 2>&1 || { sed -E "s|^$PWD/(\\./)?||" "$log"; exit 1; }'
+# Quiet unless there is a finding. clang-tidy ignores #line, so awk puts a finding in a joined source
+# back in the file that it came from, and takes the sandbox's prefix off other paths.
+_COMMAND = r"""
+log=$1 file=$2; shift 2
+"$@" >"$log" 2>&1 && exit
+sed -E "s|^$PWD/(\./)?||" "$log" | awk -F: -v OFS=: -v file="$file" '
+  NR == FNR { if (/^#line 1 /) { split($0, words, /"/); start = FNR }; if (start) at[FNR] = words[2] ":" FNR - start; next }
+  $1 == file && $2 in at { $0 = at[$2] substr($0, length($1 $2) + 2) } 1' "$file" -
+exit 1
+"""
 
 def _stem(file):
     return file.path.rpartition(".")[0]
 
 def _files_to_check(rule):
-    """Sources, and the headers that no source of the same name brings along.
+    """Returns the sources, and the headers that no source of the same name brings along.
 
     A .cu file is checked as the emulator compiles it, and brings along the .cuh files.
     """
     files = getattr(rule.files, "srcs", []) + getattr(rule.files, "hdrs", [])
-    files = [file for file in files if file.is_source]
     sources = [file for file in files if file.extension in ["cc", "cu"]]
-    covered = [_stem(file) for file in sources]
+    joined = [t[JoinedSourcesInfo].sources for t in getattr(rule.attr, "srcs", []) if JoinedSourcesInfo in t]
+    if not joined:
+        sources = [file for file in sources if file.is_source]
+    covered = [_stem(file) for group in joined + [sources] for file in group]
 
     # Highway's -inl.h files make sense only inside the sources that include them.
-    return sources + [
+    return sources, [
         file
         for file in files
         if file.extension == "h" and _stem(file) not in covered and not file.path.endswith("-inl.h")
@@ -74,8 +85,13 @@ def _clang_tidy_impl(target, ctx):
     # The tag "nolint:CHECK" is for findings that lie in an outside header, beyond a NOLINT comment.
     skipped = [tag.removeprefix("nolint:") for tag in ctx.rule.attr.tags if tag.startswith("nolint:")]
     checks = ["--checks=-" + ",-".join(skipped)] if skipped else []
+
+    # Parsing a header with the sources costs far less than parsing it apart.
+    sources, headers = _files_to_check(ctx.rule)
+    if sources:
+        flags += ["-include" + header.path for header in headers]
     logs = []
-    for file in _files_to_check(ctx.rule):
+    for file in sources or headers:
         log = ctx.actions.declare_file("_tidy/%s/%s.log" % (ctx.label.name, file.short_path))
         ctx.actions.run_shell(
             inputs = depset([file, ctx.file._config], transitive = [context.headers]),
@@ -83,6 +99,7 @@ def _clang_tidy_impl(target, ctx):
             command = _COMMAND,
             arguments = [
                 log.path,
+                file.path,
                 DEV_PREFIX + "/bin/clang-tidy",
                 "--quiet",
                 "--config-file=" + ctx.file._config.path,

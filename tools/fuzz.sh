@@ -1,25 +1,24 @@
 #!/usr/bin/env bash
 # Fuzzes parsers with libFuzzer. The corpus grows from run to run, outside the checkout.
 #
-#   tools/fuzz.sh SECONDS [NAME...]    each of the names under trainer/fuzz/seeds, or all
+#   tools/fuzz.sh SECONDS [NAME...]    each of the names under trainer/testing/fuzz/seeds, or all
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 seconds=${1:?usage: tools/fuzz.sh SECONDS [NAME...]}
 names=("${@:2}")
-((${#names[@]})) || mapfile -t names < <(ls trainer/fuzz/seeds)
+((${#names[@]})) || mapfile -t names < <(ls trainer/testing/fuzz/seeds)
 found=${WEFT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/weft}/fuzz
 
-targets=("${names[@]/#///trainer/fuzz:}")
-./bazelw build --config=fuzz "${targets[@]/%/_fuzzer}"
+./bazelw build --config=fuzz //trainer/testing/fuzz:fuzzer
 
 status=0
 for name in "${names[@]}"; do
   mkdir -p "$found/$name/corpus"
   log=$found/$name/log
-  if UBSAN_OPTIONS=print_stacktrace=1 "bazel-bin/trainer/fuzz/${name}_fuzzer" \
+  if WEFT_FUZZ_TARGET=$name UBSAN_OPTIONS=print_stacktrace=1 bazel-bin/trainer/testing/fuzz/fuzzer \
     -max_total_time="$seconds" -timeout=5 -artifact_prefix="$found/$name/" \
-    "$found/$name/corpus" "trainer/fuzz/seeds/$name" 2>"$log"; then
+    "$found/$name/corpus" "trainer/testing/fuzz/seeds/$name" 2>"$log"; then
     echo "$name: $(tail -n 1 "$log")"
   else
     echo "$name: FAILED; see $log"

@@ -58,10 +58,3 @@ sh_binary(
     args = ["$(rootpath :weft)"],
     data = [":weft"],
 )
-
-filegroup(
-    name = "oracle_cases",
-    testonly = True,
-    srcs = glob(["testdata/oracle/**"]),
-    visibility = [":__subpackages__"],
-)

@@ -1,20 +1,10 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "analysis",
-    srcs = [
-        "cost_model.cc",
-        "liveness.cc",
-        "waists.cc",
-    ],
-    hdrs = [
-        "cost_model.h",
-        "liveness.h",
-        "slices.h",
-        "waists.h",
-    ],
     deps = [
-        "//autograd/base",
         "//autograd/ir",
         "//third_party:absl",
     ],

@@ -1,15 +1,9 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "gradient",
-    srcs = [
-        "gradient.cc",
-        "optimizer.cc",
-    ],
-    hdrs = [
-        "gradient.h",
-        "optimizer.h",
-    ],
     deps = [
         "//autograd/base",
         "//autograd/ir",
@@ -18,20 +12,14 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "gradient_test",
-    srcs = ["gradient_test.cc"],
     deps = [
         ":gradient",
-        "//autograd/base",
-        "//autograd/base:testing",
         "//autograd/ir",
         "//autograd/ops",
         "//autograd/reference",
         "//autograd/testing",
         "//autograd/testing:op_cases",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/gradient/optimizer.h"
 #include "autograd/ir/verifier.h"
 #include "autograd/ops/ops.h"
@@ -13,6 +12,7 @@
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/op_cases.h"
 #include "autograd/testing/random_graph.h"
+#include "autograd/testing/status_matchers.h"
 
 namespace weft {
 namespace {

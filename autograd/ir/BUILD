@@ -1,26 +1,9 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "ir",
-    srcs = [
-        "builder.cc",
-        "collectives.cc",
-        "graph.cc",
-        "layout.cc",
-        "mesh.cc",
-        "op.cc",
-        "verifier.cc",
-    ],
-    hdrs = [
-        "builder.h",
-        "collectives.h",
-        "graph.h",
-        "layout.h",
-        "mesh.h",
-        "op.h",
-        "op_calls.h",
-        "verifier.h",
-    ],
     deps = [
         "//autograd/base",
         "//third_party:absl",
@@ -28,19 +11,13 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "ir_test",
-    srcs = ["ir_test.cc"],
     deps = [
         ":ir",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/base:testing",
         "//autograd/ops",
         "//autograd/testing",
         "//autograd/text",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

@@ -2,12 +2,12 @@
 
 #include "autograd/analysis/cost_model.h"
 #include "autograd/analysis/liveness.h"
-#include "autograd/base/testing.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ir/collectives.h"
 #include "autograd/ir/verifier.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
 namespace weft {

@@ -48,7 +48,7 @@ OpRegistration Register(std::string_view name, int lists,
   });
 }
 
-const std::array kOps = {
+const std::array kListOps = {
     Register("neg", 1, [](Operands x, double) { return -x[0]; }),
     Register("reciprocal", 1, [](Operands x, double) { return Reciprocal(x[0]); }),
     Register("sqrt", 1, [](Operands x, double) { return Sqrt(x[0]); }),

@@ -28,7 +28,7 @@ OpRegistration Register(std::string name, void (*gradient)(GradientCall&)) {
                          .view = true});
 }
 
-const std::array kOps = {
+const std::array kMarkOps = {
     Register("identity",
              [](GradientCall& call) {
                const std::optional<Layout>& mark = call.node().result()->layout();

@@ -1,7 +1,6 @@
 #include <vector>
 
 #include "autograd/analysis/liveness.h"
-#include "autograd/base/testing.h"
 #include "autograd/gradient/gradient.h"
 #include "autograd/gradient/optimizer.h"
 #include "autograd/ops/ops.h"
@@ -15,6 +14,7 @@
 #include "autograd/passes/remesh.h"
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/op_cases.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
 namespace weft {

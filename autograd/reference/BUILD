@@ -1,15 +1,9 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "reference",
-    srcs = [
-        "compare.cc",
-        "interpreter.cc",
-    ],
-    hdrs = [
-        "compare.h",
-        "interpreter.h",
-    ],
     deps = [
         "//autograd/base",
         "//autograd/ir",

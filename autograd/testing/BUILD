@@ -1,21 +1,8 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//:__subpackages__"])
 
-cc_library(
-    name = "op_cases",
-    srcs = ["op_cases.cc"],
-    hdrs = ["op_cases.h"],
-    deps = [
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/ops",
-        "//autograd/reference",
-        "//autograd/text",
-        "//third_party:absl",
-        "//third_party:glog",
-    ],
-)
-
-cc_library(
+weft_library(
     name = "testing",
     testonly = True,
     srcs = [
@@ -38,16 +25,35 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "op_graphs",
-    srcs = ["op_graphs.cc"],
-    hdrs = ["op_graphs.h"],
+# The self-test runs these too.
+weft_library(
+    name = "op_cases",
+    srcs = [
+        "op_cases.cc",
+        "op_graphs.cc",
+    ],
+    hdrs = [
+        "op_cases.h",
+        "op_graphs.h",
+    ],
     deps = [
-        ":op_cases",
         "//autograd/ir",
         "//autograd/ops",
         "//autograd/passes",
+        "//autograd/reference",
+        "//autograd/text",
         "//third_party:absl",
         "//third_party:glog",
+    ],
+)
+
+cc_library(
+    name = "status_matchers",
+    testonly = True,
+    hdrs = ["status_matchers.h"],
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:gtest",
     ],
 )

@@ -1,13 +1,9 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "text",
-    srcs = [
-        "lexer.cc",
-        "lexer.h",
-        "parser.cc",
-        "printer.cc",
-    ],
     hdrs = ["text.h"],
     deps = [
         "//autograd/base",
@@ -17,17 +13,11 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "text_test",
-    srcs = ["text_test.cc"],
     deps = [
         ":text",
-        "//autograd/base",
-        "//autograd/base:testing",
         "//autograd/testing",
         "//autograd/testing:op_cases",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

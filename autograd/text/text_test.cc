@@ -3,10 +3,10 @@
 #include <string>
 
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/op_cases.h"
 #include "autograd/testing/random_graph.h"
+#include "autograd/testing/status_matchers.h"
 
 namespace weft {
 namespace {

@@ -1,14 +1,7 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+weft_library(
     name = "backward",
-    srcs = [
-        "groups.cc",
-        "groups.h",
-        "joint_graph.cc",
-        "joint_graph.h",
-        "runner.cc",
-        "signature.cc",
-        "split.cc",
-    ],
     hdrs = [
         "nest.h",
         "runner.h",
@@ -27,18 +20,11 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "backward_test",
-    srcs = [
-        "property_test.cc",
-        "runner_test.cc",
-        "split_test.cc",
-    ],
     deps = [
         ":backward",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/base:testing",
         "//autograd/gradient",
         "//autograd/ir",
         "//autograd/ops",
@@ -46,8 +32,5 @@ cc_test(
         "//autograd/testing",
         "//autograd/testing:op_cases",
         "//autograd/text",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

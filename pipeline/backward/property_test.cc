@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/analysis/cost_model.h"
-#include "autograd/base/testing.h"
 #include "autograd/gradient/gradient.h"
 #include "autograd/ir/verifier.h"
 #include "autograd/ops/ops.h"
@@ -14,6 +13,7 @@
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/op_cases.h"
 #include "autograd/testing/random_graph.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "pipeline/backward/runner.h"
 #include "pipeline/backward/split.h"

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 
 namespace weft {
 namespace {

@@ -3,11 +3,11 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ops/ops.h"
 #include "autograd/reference/interpreter.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
 namespace weft {

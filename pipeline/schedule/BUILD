@@ -1,4 +1,6 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+weft_library(
     name = "schedule",
     srcs = [
         "csv.cc",
@@ -43,7 +45,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "draw",
     srcs = [
         "draw_svg.cc",
@@ -59,38 +61,10 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "schedule_test",
-    srcs = ["schedule_test.cc"],
-    deps = [
-        ":schedule",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "draw_test",
-    srcs = ["draw_test.cc"],
     deps = [
         ":draw",
         ":schedule",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "named_test",
-    srcs = ["named_test.cc"],
-    deps = [
-        ":schedule",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "pipeline/schedule/csv.h"
 
 namespace weft {

@@ -3,7 +3,7 @@
 
 #include <climits>
 
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "pipeline/schedule/csv.h"
 #include "pipeline/schedule/named.h"
 #include "pipeline/schedule/simulate.h"

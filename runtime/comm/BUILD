@@ -1,3 +1,5 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = [
     "//runtime:__subpackages__",
     "//trainer:__subpackages__",
@@ -21,7 +23,7 @@ cc_library(
     deps = ["//third_party:absl"],
 )
 
-cc_library(
+weft_library(
     name = "collective",
     srcs = [
         "collective.cc",
@@ -44,7 +46,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "threads",
     srcs = ["threads.cc"],
     hdrs = ["threads.h"],
@@ -70,7 +72,7 @@ MPI_HEADERS = [
     "mpi_launch.h",
 ]
 
-cc_library(
+weft_library(
     name = "mpi",
     srcs = select({
         "//third_party:without_mpi": ["mpi_absent.cc"],
@@ -103,29 +105,22 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "mpi_absent_test",
-    size = "small",
     srcs = MPI_HEADERS + [
         "mpi_absent.cc",
         "mpi_absent_test.cc",
     ],
     deps = [
         ":communicator",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest_main",
     ],
 )
 
-cc_test(
+weft_test(
     name = "communicator_test",
     srcs = [
         "communicator_test.cc",
         "mpi_test.cc",
-        "testing.cc",
-        "testing.h",
         "threads_test.cc",
     ],
     # mpiexec listens on every interface that it can see.
@@ -134,11 +129,7 @@ cc_test(
         ":communicator",
         ":mpi",
         ":threads",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
+        "//runtime/testing:launch_ranks",
     ],
 )
 

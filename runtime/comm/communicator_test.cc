@@ -18,8 +18,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "autograd/base/random.h"
-#include "autograd/base/testing.h"
-#include "runtime/comm/testing.h"
+#include "autograd/testing/status_matchers.h"
+#include "runtime/testing/launch_ranks.h"
 
 namespace weft {
 namespace {

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/comm/mpi_communicator.h"
 #include "runtime/comm/mpi_launch.h"
 

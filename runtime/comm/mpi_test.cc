@@ -12,11 +12,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/comm/mpi_communicator.h"
 #include "runtime/comm/mpi_launch.h"
 #include "runtime/comm/op_label.h"
-#include "runtime/comm/testing.h"
+#include "runtime/testing/launch_ranks.h"
 
 namespace weft {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "autograd/base/testing.h"
-#include "runtime/comm/testing.h"
+#include "autograd/testing/status_matchers.h"
+#include "runtime/testing/launch_ranks.h"
 
 namespace weft {
 namespace {

@@ -1,6 +1,8 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//runtime:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "cpu",
     srcs = ["device.cc"],
     hdrs = ["device.h"],
@@ -20,7 +22,7 @@ cc_library(
 )
 
 # Public, so that users can give their own ops kernels.
-cc_library(
+weft_library(
     name = "kernel",
     srcs = [
         "bf16.cc",
@@ -35,13 +37,12 @@ cc_library(
         "//autograd/ir",
         "//runtime/cpu/math:thread_pool",
         "//runtime/plan",
-        "//runtime/plan:binding",
         "//third_party:absl",
         "//third_party:glog",
     ],
 )
 
-cc_library(
+weft_library(
     name = "loops",
     srcs = ["loops.cc"],
     hdrs = ["loops.h"],
@@ -49,7 +50,7 @@ cc_library(
         "//autograd/base",
         "//autograd/ops",
         "//runtime/cpu/math:thread_pool",
-        "//runtime/plan:moves",
+        "//runtime/plan",
         "//third_party:absl",
         "//third_party:glog",
     ],

@@ -1,17 +1,16 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
+load("//tools:cc.bzl", "weft_library")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "kernel",
-    srcs = ["kernel.cc"],
-    hdrs = ["kernel.h"],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         "//autograd/base",
         "//autograd/ir",
         "//runtime/cuda/device",
-        "//runtime/plan:binding",
+        "//runtime/plan",
         "//third_party:absl",
         "//third_party:cuda",
         "//third_party:glog",
@@ -39,12 +38,10 @@ cc_library(
     testonly = True,
     visibility = ["//visibility:public"],
     deps = [
-        "//runtime/cuda/attention:emulated",
         "//runtime/cuda/emulator",
         "//runtime/cuda/executor",
         "//runtime/cuda/general:emulated",
         "//runtime/cuda/layers:emulated",
-        "//runtime/cuda/nccl:emulated",
-        "//runtime/cuda/products:emulated",
+        "//runtime/cuda/testing:stand_ins",
     ],
 )

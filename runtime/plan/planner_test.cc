@@ -13,9 +13,9 @@
 
 #include "absl/strings/str_format.h"
 #include "autograd/analysis/liveness.h"
-#include "autograd/base/testing.h"
 #include "autograd/gradient/optimizer.h"
 #include "autograd/ops/ops.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
 namespace weft {

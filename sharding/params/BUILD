@@ -1,19 +1,7 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+weft_library(
     name = "params",
-    srcs = [
-        "budget.cc",
-        "fetches.cc",
-        "fetches.h",
-        "memory_profile.cc",
-        "memory_profile.h",
-        "offload.cc",
-        "ordering.cc",
-        "placement.cc",
-        "table.cc",
-        "timeline.cc",
-        "timeline.h",
-        "zero.cc",
-    ],
     hdrs = [
         "offload.h",
         "ordering.h",
@@ -33,21 +21,15 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "params_test",
-    srcs = ["params_test.cc"],
     deps = [
         ":params",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/base:testing",
         "//autograd/gradient",
         "//autograd/passes",
         "//autograd/testing",
         "//autograd/text",
         "//sharding",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

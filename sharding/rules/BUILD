@@ -1,15 +1,7 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library")
+
+weft_library(
     name = "rules",
-    srcs = [
-        "elementwise.cc",
-        "layers.cc",
-        "products.cc",
-        "rule.cc",
-        "shapes.cc",
-        "support.cc",
-        "support.h",
-        "updates.cc",
-    ],
     hdrs = ["rule.h"],
     visibility = ["//visibility:public"],
     deps = [

@@ -1,3 +1,4 @@
+load("//tools:cc.bzl", "weft_library")
 load("//tools:facade.bzl", "facade")
 
 package(default_visibility = ["//trainer:__subpackages__"])
@@ -13,32 +14,13 @@ facade(
     deps = [":storage"],
 )
 
-cc_library(
+weft_library(
     name = "storage",
-    srcs = [
-        "checkpoint.cc",
-        "disk.cc",
-        "manifest.cc",
-        "peers.cc",
-        "series.cc",
-        "shares.cc",
-        "writer.cc",
-    ],
-    hdrs = [
-        "checkpoint.h",
-        "disk.h",
-        "manifest.h",
-        "peers.h",
-        "series.h",
-        "shares.h",
-        "writer.h",
-    ],
     deps = [
         "//autograd/base",
         "//runtime/comm:communicator",
         "//third_party:absl",
-        "//trainer/io:file",
-        "//trainer/io:json",
+        "//trainer/io",
     ],
 )
 

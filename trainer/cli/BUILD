@@ -1,10 +1,12 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "printable",
     srcs = ["printable.cc"],
     hdrs = ["printable.h"],
-    deps = ["//trainer/tokenizer:unicode"],
+    deps = ["//trainer/data/tokenizer"],
 )
 
 # A file of its own, so that a new commit compiles nothing else.
@@ -24,13 +26,13 @@ END
     stamp = True,
 )
 
-cc_library(
+weft_library(
     name = "version",
     srcs = ["version.cc"],
     hdrs = ["version.h"],
 )
 
-cc_library(
+weft_library(
     name = "main",
     srcs = [
         "arguments.cc",
@@ -66,238 +68,69 @@ cc_library(
         "//sharding/params",
         "//third_party:absl",
         "//third_party:glog",
-        "//trainer/checkpoint",
+        "//trainer/checkpoint:storage",
+        "//trainer/cli/selftest",
+        "//trainer/compiler",
         "//trainer/config",
-        "//trainer/data:data_file",
-        "//trainer/data:glob",
+        "//trainer/data:files",
         "//trainer/data/text",
+        "//trainer/data/tokenizer",
+        "//trainer/data/tokenizer/chat",
         "//trainer/engine",
-        "//trainer/engine:compile",
-        "//trainer/engine:host",
-        "//trainer/hub:model_folder",
-        "//trainer/hub:resolve",
-        "//trainer/io:file",
-        "//trainer/io:json",
+        "//trainer/hub",
+        "//trainer/io",
         "//trainer/machine",
-        "//trainer/models:sampler",
+        "//trainer/models",
+        "//trainer/models/folder",
         "//trainer/planner",
         "//trainer/planner/calibrate",
         "//trainer/planner/page",
         "//trainer/planner/search",
-        "//trainer/selftest",
-        "//trainer/tokenizer",
-        "//trainer/tokenizer/chat",
         "//trainer/train",
-        "//trainer/train:data_report",
-        "//trainer/train:export",
-        "//trainer/train:job",
-        "//trainer/train:validation",
-        "//trainer/train:verify",
         "//trainer/train/resume",
     ],
 )
 
-cc_library(
-    name = "testing",
-    testonly = True,
-    srcs = ["testing.cc"],
-    hdrs = ["testing.h"],
+GPU_TESTS = [
+    "gpu_test.cc",
+    "planner_test.cc",
+]
+
+weft_test(
+    name = "cli_test",
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = GPU_TESTS,
+    ),
     data = [
-        "//trainer:oracle_cases",
-        "//trainer:weft",
+        "//examples:quickstart",
+        "//examples:run_files",
+        "//trainer/checkpoint:stored_versions",
+        "//trainer/data/tokenizer:sample",
     ],
-    deps = [
-        "//autograd/base",
-        "//third_party:absl",
-        "//third_party:glog",
-        "//third_party:gtest",
-        "//trainer/io:file",
-        "//trainer/io:json",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_library(
-    name = "oracle",
-    testonly = True,
-    srcs = ["oracle.cc"],
-    hdrs = ["oracle.h"],
-    deps = [
-        ":testing",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//trainer/io:json",
-        "//trainer/io:safetensors",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "oracle_test",
-    srcs = ["oracle_test.cc"],
+    shard_count = 4,
     # mpiexec listens on every interface that it can see.
     tags = ["block-network"],
     deps = [
-        ":oracle",
-        "//pipeline/schedule",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "gpu_test",
-    srcs = ["gpu_test.cc"],
-    data = ["//trainer:weft_emulated"],
-    deps = [
-        ":oracle",
-        ":testing",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:json",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "cli_test",
-    srcs = ["cli_test.cc"],
-    data = ["//examples:quickstart"],
-    tags = ["block-network"],
-    deps = [
         ":printable",
-        ":testing",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:file",
-        "//trainer/io:json",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "resume_test",
-    srcs = [
-        "launch_test.cc",
-        "lost_files_test.cc",
-        "meant_data_test.cc",
-        "outputs_test.cc",
-        "resume_test.cc",
-        "run_folder_test.cc",
-        "stored_runs_test.cc",
-        "tiny_run.h",
-    ],
-    data = [
-        "//trainer/checkpoint:stored_versions",
-        "//trainer/tokenizer:sample",
-    ],
-    tags = ["block-network"],
-    deps = [
-        ":testing",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/checkpoint",
-        "//trainer/io:json",
-        "//trainer/io:testing",
+        "//pipeline/schedule",
+        "//trainer/checkpoint:storage",
+        "//trainer/io",
+        "//trainer/testing:mock_hub",
+        "//trainer/testing:run_weft",
+        "//trainer/testing:scratch_files",
         "//trainer/train/watch",
     ],
 )
 
-cc_test(
-    name = "loading_test",
-    srcs = ["loading_test.cc"],
-    deps = [
-        ":testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/hub/download:mock_hub",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "inspect_test",
-    srcs = ["inspect_test.cc"],
-    deps = [
-        ":testing",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:json",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "schedule_test",
-    srcs = ["schedule_test.cc"],
-    deps = [
-        ":testing",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:json",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "text_test",
-    srcs = ["text_test.cc"],
-    data = ["//trainer/tokenizer:sample"],
-    deps = [
-        ":testing",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:json",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "planner_test",
-    srcs = ["planner_test.cc"],
+weft_test(
+    name = "gpu_test",
+    srcs = GPU_TESTS,
     data = ["//trainer:weft_emulated"],
     tags = ["block-network"],
     deps = [
-        ":testing",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:json",
-        "//trainer/io:testing",
-    ],
-)
-
-cc_test(
-    name = "examples_test",
-    srcs = ["examples_test.cc"],
-    data = [
-        "//examples:run_files",
-        "//trainer/tokenizer:sample",
-    ],
-    deps = [
-        ":testing",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:json",
-        "//trainer/io:testing",
+        "//trainer/io",
+        "//trainer/testing:run_weft",
+        "//trainer/testing:scratch_files",
     ],
 )

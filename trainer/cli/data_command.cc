@@ -4,8 +4,8 @@
 #include "trainer/cli/arguments.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/printable.h"
+#include "trainer/models/job.h"
 #include "trainer/train/data_report.h"
-#include "trainer/train/job.h"
 
 namespace weft {
 

@@ -2,9 +2,9 @@
 #include <string>
 #include <vector>
 
-#include "trainer/cli/testing.h"
 #include "trainer/io/json.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/run_weft.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {
@@ -37,7 +37,7 @@ TEST(Examples, SmolLm2TrainsWithATinyStandIn) {
                R"({"model_type": "llama", "vocab_size": 4096, "hidden_size": 16,
       "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2})");
   for (const std::string file : {"tokenizer.json", "chat_template.jinja"})
-    folder.Write("model/" + file, ContentsOf("trainer/tokenizer/testdata/" + file));
+    folder.Write("model/" + file, ContentsOf("trainer/data/tokenizer/testdata/" + file));
   const Outcome outcome =
       RunWeft({"train", "examples/smollm2-chat/run.toml", "--model.path=" + folder.Path("model"),
                "--output.dir=" + folder.Path("out")});

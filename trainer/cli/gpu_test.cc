@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
-#include "trainer/cli/oracle.h"
-#include "trainer/cli/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "trainer/io/json.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/oracle.h"
+#include "trainer/testing/run_weft.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -3,11 +3,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "autograd/base/testing.h"
 #include "autograd/base/types.h"
-#include "trainer/cli/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "trainer/io/json.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/run_weft.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -18,7 +18,7 @@
 #include "runtime/comm/start_thread.h"
 #include "trainer/checkpoint/peers.h"
 #include "trainer/cli/printable.h"
-#include "trainer/engine/host.h"
+#include "trainer/machine/host.h"
 #include "trainer/planner/run_machine.h"
 #include "trainer/planner/search/search.h"
 

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/cli/commands.h"
 #include "trainer/config/run_config.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 
 namespace weft {
 

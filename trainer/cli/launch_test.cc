@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "trainer/cli/tiny_run.h"
+#include "trainer/testing/tiny_run.h"
 
 namespace weft {
 namespace {

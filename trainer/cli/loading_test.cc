@@ -7,9 +7,9 @@
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "trainer/cli/testing.h"
-#include "trainer/hub/download/mock_hub.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/mock_hub.h"
+#include "trainer/testing/run_weft.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "trainer/cli/tiny_run.h"
+#include "trainer/testing/tiny_run.h"
 
 namespace weft {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "trainer/cli/tiny_run.h"
+#include "trainer/testing/tiny_run.h"
 
 namespace weft {
 namespace {
@@ -22,7 +22,7 @@ class MeantData : public TinyRun {
  protected:
   MeantData() {
     for (const std::string name : {"tokenizer.json", "chat_template.jinja"})
-      folder_.Write("model/" + name, ContentsOf("trainer/tokenizer/testdata/" + name));
+      folder_.Write("model/" + name, ContentsOf("trainer/data/tokenizer/testdata/" + name));
     folder_.Write("model/config.json", R"({"model_type": "llama", "vocab_size": 432,
         "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1,
         "num_attention_heads": 2, "eos_token_id": 420})");

@@ -17,10 +17,10 @@
 #include "trainer/cli/arguments.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/printable.h"
-#include "trainer/engine/compile.h"
+#include "trainer/compiler/compile.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 
 namespace weft {
 namespace {

@@ -1,5 +1,5 @@
 // Every kind of layout against PyTorch, on the CPU.
-#include "trainer/cli/oracle.h"
+#include "trainer/testing/oracle.h"
 
 #include <string>
 #include <vector>

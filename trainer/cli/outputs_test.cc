@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "trainer/cli/tiny_run.h"
+#include "trainer/testing/tiny_run.h"
 #include "trainer/train/watch/tensorboard.h"
 
 namespace weft {

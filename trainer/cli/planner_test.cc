@@ -6,10 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
-#include "trainer/cli/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "trainer/io/json.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/run_weft.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "trainer/tokenizer/unicode.h"
+#include "trainer/data/tokenizer/unicode.h"
 
 namespace weft {
 namespace {

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/cli/tiny_run.h"
+#include "trainer/testing/tiny_run.h"
 
 namespace weft {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/cli/tiny_run.h"
+#include "trainer/testing/tiny_run.h"
 
 namespace weft {
 namespace {

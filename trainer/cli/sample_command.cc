@@ -11,13 +11,13 @@
 #include "trainer/cli/arguments.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/printable.h"
-#include "trainer/hub/model_export.h"
-#include "trainer/hub/model_folder.h"
+#include "trainer/data/tokenizer/chat/chat_template.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/io/json.h"
+#include "trainer/models/folder/model_export.h"
+#include "trainer/models/folder/model_folder.h"
 #include "trainer/models/sampler.h"
-#include "trainer/tokenizer/chat/chat_template.h"
-#include "trainer/tokenizer/tokenizer.h"
 
 namespace weft {
 namespace {

@@ -5,7 +5,7 @@
 #include "autograd/base/status.h"
 #include "trainer/cli/arguments.h"
 #include "trainer/cli/commands.h"
-#include "trainer/selftest/selftest.h"
+#include "trainer/cli/selftest/selftest.h"
 
 namespace weft {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/cli/tiny_run.h"
+#include "trainer/testing/tiny_run.h"
 
 namespace weft {
 namespace {

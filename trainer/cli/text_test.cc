@@ -5,10 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "autograd/base/testing.h"
-#include "trainer/cli/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "trainer/io/json.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/run_weft.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {
@@ -21,7 +21,7 @@ class Text : public ::testing::Test {
  protected:
   Text() {
     for (const std::string name : {"tokenizer.json", "chat_template.jinja"}) {
-      folder_.Write("model/" + name, ContentsOf("trainer/tokenizer/testdata/" + name));
+      folder_.Write("model/" + name, ContentsOf("trainer/data/tokenizer/testdata/" + name));
     }
     folder_.Write("model/config.json", R"({"model_type": "llama", "vocab_size": 432,
         "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1,

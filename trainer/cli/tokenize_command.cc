@@ -12,10 +12,10 @@
 #include "trainer/data/glob.h"
 #include "trainer/data/text/text_format.h"
 #include "trainer/data/text/tokenize.h"
-#include "trainer/hub/model_export.h"
-#include "trainer/hub/model_folder.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/io/path.h"
+#include "trainer/models/folder/model_export.h"
+#include "trainer/models/folder/model_folder.h"
 
 namespace weft {
 namespace {

@@ -1,6 +1,8 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "config",
     srcs = [
         "foreign_keys.cc",
@@ -13,50 +15,37 @@ cc_library(
         "run_config.h",
     ],
     deps = [
-        ":spelling",
         ":toml",
         "//autograd/base",
         "//third_party:absl",
-        "//trainer/hub:hub_name",
-        "//trainer/io:file",
-        "//trainer/io:json",
+        "//trainer/hub:names",
+        "//trainer/io",
     ],
 )
 
-cc_library(
-    name = "spelling",
-    srcs = ["spelling.cc"],
-    hdrs = ["spelling.h"],
+weft_test(
+    name = "config_test",
     deps = [
-        "//third_party:absl",
-        "//trainer/io:json",
+        ":config",
+        "//trainer/testing:scratch_files",
     ],
 )
 
-cc_library(
+# What run files and machine files share.
+weft_library(
     name = "toml",
-    srcs = ["toml.cc"],
-    hdrs = ["toml.h"],
+    srcs = [
+        "spelling.cc",
+        "toml.cc",
+    ],
+    hdrs = [
+        "spelling.h",
+        "toml.h",
+    ],
     deps = [
         "//autograd/base",
         "//third_party:absl",
         "//third_party:toml",
-        "//trainer/io:json",
-    ],
-)
-
-cc_test(
-    name = "config_test",
-    size = "small",
-    srcs = ["config_test.cc"],
-    deps = [
-        ":config",
-        "//autograd/base",
-        "//autograd/base:testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-        "//trainer/io:file",
-        "//trainer/io:testing",
+        "//trainer/io",
     ],
 )

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "trainer/config/run_config.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -15,14 +15,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "trainer/data/dataset.h"
-#include "trainer/data/text/token_cache.h"
-#include "trainer/io/testing.h"
+#include "trainer/data/token_cache.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/io/text.h"
-#include "trainer/tokenizer/tokenizer.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {
@@ -268,7 +268,7 @@ class TokenizedData : public Data {
     return info.st_ino;
   }
 
-  static constexpr const char* kTokenizer = "trainer/tokenizer/testdata";
+  static constexpr const char* kTokenizer = "trainer/data/tokenizer/testdata";
   const Tokenizer tokenizer_ = *Tokenizer::Open(kTokenizer);
   std::string notes_;
 };

@@ -14,7 +14,7 @@
 #include "trainer/data/dataset.h"
 #include "trainer/data/source.h"
 #include "trainer/data/text/row.h"
-#include "trainer/data/text/token_cache.h"
+#include "trainer/data/token_cache.h"
 
 namespace weft {
 

@@ -13,7 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "trainer/data/source.h"
-#include "trainer/data/text/token_cache.h"
+#include "trainer/data/token_cache.h"
 #include "trainer/data/token_layout.h"
 #include "trainer/io/file.h"
 

@@ -6,7 +6,7 @@
 #include "autograd/base/status.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu_backend.h"
-#include "trainer/engine/host.h"
+#include "trainer/machine/host.h"
 #include "trainer/machine/known.h"
 
 namespace weft {

@@ -5,16 +5,16 @@
 #include <cmath>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/ops/element.h"
 #include "autograd/ops/ops.h"
 #include "autograd/reference/interpreter.h"
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/op_cases.h"
 #include "autograd/testing/random_graph.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "pipeline/schedule/named.h"
-#include "trainer/engine/compile.h"
+#include "trainer/compiler/compile.h"
 #include "trainer/engine/programs.h"
 
 namespace weft {

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/analysis/cost_model.h"
-#include "autograd/base/testing.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "pipeline/schedule/named.h"
 #include "trainer/engine/engine.h"
 #include "trainer/engine/programs.h"

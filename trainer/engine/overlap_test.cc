@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "autograd/base/testing.h"
 #include "autograd/ops/ops.h"
+#include "autograd/testing/status_matchers.h"
 #include "trainer/engine/engine.h"
 #include "trainer/engine/programs.h"
 #include "trainer/io/json.h"

@@ -16,7 +16,7 @@
 #include "itergraph/move_tail.h"
 #include "runtime/plan/matching.h"
 #include "runtime/plan/planner.h"
-#include "trainer/engine/fit.h"
+#include "trainer/compiler/fit.h"
 
 namespace weft {
 namespace {

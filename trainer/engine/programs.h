@@ -11,7 +11,7 @@
 #include "autograd/ir/graph.h"
 #include "itergraph/iter_graph.h"
 #include "runtime/plan/plan.h"
-#include "trainer/engine/compile.h"
+#include "trainer/compiler/compile.h"
 #include "trainer/engine/device.h"
 #include "trainer/engine/options.h"
 

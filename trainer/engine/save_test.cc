@@ -11,8 +11,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
 #include "autograd/ops/ops.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/comm/threads.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/checkpoint/disk.h"
@@ -20,15 +20,15 @@
 #include "trainer/engine/engine.h"
 #include "trainer/io/checksum.h"
 #include "trainer/io/safetensors.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {
 
 using ::testing::ElementsAre;
 
-constexpr int64_t kRows = 6;
-constexpr int64_t kWidth = 289;  // Odd, and large enough for work to move into the next step.
+constexpr int64_t kOddRows = 6;
+constexpr int64_t kOddWidth = 289;  // Odd, and large enough for work to move into the next step.
 
 std::string BytesIn(const std::string& path) {
   return std::string(MappedFile::Open(path)->bytes());
@@ -48,17 +48,17 @@ class Saving : public ::testing::Test {
   using State = std::map<std::string, std::pair<std::vector<float>, std::vector<int32_t>>>;
 
   Saving() {
-    const Tensor input = b_.Input("x", F32({kRows, kWidth}));
+    const Tensor input = b_.Input("x", F32({kOddRows, kOddWidth}));
     Tensor x = input;
     for (const char* name : {"w1", "w2", "w3"})
-      x = Dropout(Tanh(MatMul(x, b_.Parameter(name, F32({kWidth, kWidth})))), 0.1);
+      x = Dropout(Tanh(MatMul(x, b_.Parameter(name, F32({kOddWidth, kOddWidth})))), 0.1);
     // A scalar, and a vector with fewer elements than some layouts have ranks.
     b_.Output("loss",
               Mean(x * x) + b_.Parameter("scalar", F32({})) +
-                  Sum(b_.Parameter("pair", F32({2}))) * Sum(b_.Input("spike", F32({kRows}))));
+                  Sum(b_.Parameter("pair", F32({2}))) * Sum(b_.Input("spike", F32({kOddRows}))));
     const Tensor count = b_.State("count", I32({}));
     b_.Update(count, count + ScalarLike(count, 1));
-    const Tensor total = b_.State("total", F32({kWidth}));
+    const Tensor total = b_.State("total", F32({kOddWidth}));
     b_.Update(total, total + Sum(input, {0}));
     for (size_t i = 0; i < x_.size(); ++i) x_[i] = std::sin(static_cast<float>(i));
   }
@@ -81,7 +81,7 @@ class Saving : public ::testing::Test {
   }
 
   void Train(Engine& engine, int steps, float spike = 1) const {
-    const std::vector<float> spikes(kRows, spike);
+    const std::vector<float> spikes(kOddRows, spike);
     for (int i = 0; i < steps; ++i) {
       EXPECT_OK(engine.Step({{"x", x_}, {"spike", spikes}},
                             0.01 / static_cast<double>(engine.steps() + 1)));
@@ -100,7 +100,7 @@ class Saving : public ::testing::Test {
 
   Graph graph_;
   Builder b_{&graph_};
-  std::vector<float> x_ = std::vector<float>(kRows * kWidth);
+  std::vector<float> x_ = std::vector<float>(kOddRows * kOddWidth);
   ScratchFolder folder_;
   const std::string path_ = folder_.Path("saved");
 };
@@ -174,11 +174,11 @@ TEST_F(Saving, ShardsAreSafetensorsThatHoldEachElementOnce) {
     for (const std::string& name : file.Names())
       elements += name == "count" ? 1 : NumElements(file.ShapeOf(name).value());
     if (!file.Contains("w2")) continue;
-    std::vector<float> values(kWidth * kWidth);
-    ASSERT_OK(file.Read("w2", Window::Whole({kWidth, kWidth}), values));
+    std::vector<float> values(kOddWidth * kOddWidth);
+    ASSERT_OK(file.Read("w2", Window::Whole({kOddWidth, kOddWidth}), values));
     EXPECT_TRUE(values == engine->Read("w2")->floats);
   }
-  EXPECT_EQ(elements, (3 * ((3 * kWidth * kWidth) + 1 + 2)) + 1 + kWidth);
+  EXPECT_EQ(elements, (3 * ((3 * kOddWidth * kOddWidth) + 1 + 2)) + 1 + kOddWidth);
 }
 
 TEST_F(Saving, AnyDamageIsNamedAndChangesNothing) {

@@ -11,8 +11,8 @@
 #include "runtime/comm/start_thread.h"
 #include "trainer/checkpoint/shares.h"
 #include "trainer/checkpoint/writer.h"
-#include "trainer/engine/host.h"
 #include "trainer/io/path.h"
+#include "trainer/machine/host.h"
 
 namespace weft {
 namespace {

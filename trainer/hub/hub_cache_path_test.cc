@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "gtest/gtest.h"
-#include "trainer/io/testing.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -5,13 +5,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
-#include "trainer/hub/download/cache.h"
-#include "trainer/hub/download/client.h"
-#include "trainer/hub/download/url.h"
+#include "trainer/hub/cache.h"
+#include "trainer/hub/client.h"
 #include "trainer/hub/hub_name.h"
-#include "trainer/hub/model_files.h"
 #include "trainer/hub/snapshot.h"
 #include "trainer/hub/snapshot_download.h"
+#include "trainer/hub/url.h"
+#include "trainer/models/folder/model_files.h"
 
 namespace weft {
 namespace {

@@ -6,9 +6,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "trainer/hub/download/settings.h"
-#include "trainer/hub/model_folder.h"
+#include "trainer/hub/settings.h"
 #include "trainer/io/path.h"
+#include "trainer/models/folder/model_folder.h"
 
 namespace weft {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "trainer/hub/testing.h"
+#include "trainer/testing/hub_fixture.h"
 
 namespace weft::hub_testing {
 namespace {

@@ -8,16 +8,16 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "trainer/hub/download/digest.h"
-#include "trainer/hub/download/mock_hub.h"
+#include "trainer/hub/digest.h"
 #include "trainer/hub/hub_name.h"
-#include "trainer/hub/model_export.h"
-#include "trainer/hub/testing.h"
-#include "trainer/io/testing.h"
 #include "trainer/io/text.h"
+#include "trainer/models/folder/model_export.h"
+#include "trainer/testing/hub_fixture.h"
+#include "trainer/testing/mock_hub.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft::hub_testing {
 namespace {

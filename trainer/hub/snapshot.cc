@@ -7,9 +7,9 @@
 #include "autograd/base/status.h"
 #include "trainer/hub/hub_cache_path.h"
 #include "trainer/hub/hub_name.h"
-#include "trainer/hub/model_files.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
+#include "trainer/models/folder/model_files.h"
 
 namespace weft::hub {
 

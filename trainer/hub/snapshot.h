@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "trainer/hub/download/cache.h"
+#include "trainer/hub/cache.h"
 
 namespace weft::hub {
 

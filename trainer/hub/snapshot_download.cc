@@ -7,13 +7,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
-#include "trainer/hub/download/progress.h"
 #include "trainer/hub/hub_name.h"
-#include "trainer/hub/model_config.h"
-#include "trainer/hub/model_files.h"
+#include "trainer/hub/progress.h"
 #include "trainer/hub/snapshot.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
+#include "trainer/models/folder/model_config.h"
+#include "trainer/models/folder/model_files.h"
 
 namespace weft::hub {
 

@@ -9,9 +9,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "trainer/hub/download/cache.h"
-#include "trainer/hub/download/client.h"
-#include "trainer/hub/download/settings.h"
+#include "trainer/hub/cache.h"
+#include "trainer/hub/client.h"
+#include "trainer/hub/settings.h"
 
 namespace weft::hub {
 

@@ -14,16 +14,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
-#include "autograd/base/testing.h"
 #include "autograd/base/window.h"
+#include "autograd/testing/status_matchers.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 #include "trainer/io/safetensors.h"
-#include "trainer/io/testing.h"
 #include "trainer/io/text.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -1,3 +1,5 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
 # Each file as a pair of its name and its text.
@@ -10,15 +12,17 @@ genrule(
     done >$@""",
 )
 
-cc_library(
+weft_library(
     name = "machine",
     srcs = [
         "built_in.inc",
+        "host.cc",
         "known.cc",
         "machine_costs.cc",
         "machine_file.cc",
     ],
     hdrs = [
+        "host.h",
         "known.h",
         "machine.h",
         "machine_costs.h",
@@ -28,26 +32,19 @@ cc_library(
         "//autograd/analysis",
         "//autograd/base",
         "//autograd/ir",
-        "//autograd/ops",
         "//runtime/cpu",
         "//runtime/cuda/choice",
         "//third_party:absl",
-        "//trainer/config:spelling",
         "//trainer/config:toml",
-        "//trainer/io:file",
-        "//trainer/io:json",
+        "//trainer/io",
     ],
 )
 
-cc_test(
+weft_test(
     name = "machine_test",
-    srcs = ["machine_test.cc"],
     deps = [
         ":machine",
-        "//autograd/base:testing",
         "//autograd/testing",
-        "//third_party:absl",
-        "//third_party:gtest_main",
-        "//trainer/io:testing",
+        "//trainer/testing:scratch_files",
     ],
 )

@@ -3,12 +3,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
-#include "trainer/io/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "trainer/machine/known.h"
 #include "trainer/machine/machine_costs.h"
 #include "trainer/machine/machine_file.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "autograd/ir/builder.h"
-#include "trainer/hub/model_config.h"
+#include "trainer/models/folder/model_config.h"
 #include "trainer/models/marks.h"
 #include "trainer/models/transformer.h"
 

@@ -32,7 +32,7 @@ Tensor LinearOut(Decoder& decoder, const std::string& name, Tensor x, ShapeView 
   return Dropout(y + decoder.Vector(name + ".bias", {config.width}, 0), config.residual_dropout);
 }
 
-Tensor Norm(Decoder& decoder, const std::string& name, Tensor x) {
+Tensor Gpt2Norm(Decoder& decoder, const std::string& name, Tensor x) {
   const Tensor weight = decoder.Vector(name + ".weight", {decoder.config().width}, 1);
   const Tensor bias = decoder.Vector(name + ".bias", {decoder.config().width}, 0);
   return LayerNorm(x, weight, bias, decoder.config().norm_eps);
@@ -51,7 +51,7 @@ Tensor SelfAttention(Decoder& decoder, const std::string& name, int64_t layer, T
   return LinearOut(decoder, name + ".c_proj", attended, {heads, 1, lanes}, cuts);
 }
 
-Tensor Mlp(Decoder& decoder, const std::string& name, Tensor x) {
+Tensor Gpt2Mlp(Decoder& decoder, const std::string& name, Tensor x) {
   const ModelConfig& config = decoder.config();
   const Cuts units = decoder.marks().units();
   const Tensor hidden = LinearIn(decoder, name + ".c_fc", x, {config.mlp_width}, 0, units);
@@ -71,11 +71,11 @@ Tensor Gpt2(Decoder& decoder, Tensor tokens, const Positions& positions) {
   Tensor x = Dropout(embedded + Embedding(places, in_row), config.embedding_dropout);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const std::string name = absl::StrCat("transformer.h.", layer);
-    x = x +
-        SelfAttention(decoder, name + ".attn", layer, Norm(decoder, name + ".ln_1", x), positions);
-    x = x + Mlp(decoder, name + ".mlp", Norm(decoder, name + ".ln_2", x));
+    x = x + SelfAttention(decoder, name + ".attn", layer, Gpt2Norm(decoder, name + ".ln_1", x),
+                          positions);
+    x = x + Gpt2Mlp(decoder, name + ".mlp", Gpt2Norm(decoder, name + ".ln_2", x));
   }
-  return decoder.Head(Norm(decoder, "transformer.ln_f", x), words);
+  return decoder.Head(Gpt2Norm(decoder, "transformer.ln_f", x), words);
 }
 
 }  // namespace weft

@@ -3,7 +3,7 @@
 
 #include "autograd/ir/builder.h"
 #include "autograd/ir/layout.h"
-#include "trainer/hub/model_config.h"
+#include "trainer/models/folder/model_config.h"
 #include "trainer/models/transformer.h"
 
 namespace weft {

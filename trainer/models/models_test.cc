@@ -2,13 +2,13 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "trainer/engine/engine.h"
-#include "trainer/hub/model_folder.h"
-#include "trainer/io/testing.h"
+#include "trainer/models/folder/model_folder.h"
 #include "trainer/models/sampler.h"
 #include "trainer/models/transformer.h"
 #include "trainer/models/weights.h"
+#include "trainer/testing/scratch_files.h"
 
 namespace weft {
 namespace {
@@ -18,7 +18,7 @@ TEST(Decoding, CachedStepsGiveTheLossOfTheWholeSequence) {
   const std::vector<int32_t> targets = {80, 7, 33, 1, 9};
   for (const std::string name : {"gpt2_tied", "llama_masked", "qwen2_frozen"}) {
     ASSERT_OK_AND_ASSIGN(const ModelFolder folder,
-                         ModelFolder::Open("trainer/testdata/oracle/" + name + "/model"));
+                         ModelFolder::Open("trainer/testing/oracle_cases/" + name + "/model"));
     ASSERT_OK_AND_ASSIGN(const LanguageModel whole, BuildTrainingModel(folder.config(), 1, 5));
     ASSERT_OK_AND_ASSIGN(const LanguageModel cached, BuildDecodingModel(folder.config(), 8));
     ASSERT_OK_AND_ASSIGN(const Initializer weights, WeightInitializer(whole, folder, 0));

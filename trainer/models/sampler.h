@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "trainer/engine/options.h"
-#include "trainer/hub/model_folder.h"
+#include "trainer/models/folder/model_folder.h"
 
 namespace weft {
 

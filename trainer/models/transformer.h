@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "autograd/base/types.h"
 #include "autograd/ir/graph.h"
-#include "trainer/hub/model_config.h"
+#include "trainer/models/folder/model_config.h"
 
 namespace weft {
 

@@ -11,8 +11,8 @@
 #include "autograd/gradient/optimizer.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/engine/engine.h"
-#include "trainer/hub/model_export.h"
-#include "trainer/hub/model_folder.h"
+#include "trainer/models/folder/model_export.h"
+#include "trainer/models/folder/model_folder.h"
 #include "trainer/models/transformer.h"
 
 namespace weft {

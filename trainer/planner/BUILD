@@ -1,24 +1,9 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "planner",
-    srcs = [
-        "basis.cc",
-        "memory_kinds.cc",
-        "prediction.cc",
-        "report.cc",
-        "run_machine.cc",
-        "simulate.cc",
-    ],
-    hdrs = [
-        "basis.h",
-        "memory_kinds.h",
-        "prediction.h",
-        "report.h",
-        "run_machine.h",
-        "simulate.h",
-        "units.h",
-    ],
     deps = [
         "//autograd/analysis",
         "//autograd/base",
@@ -30,26 +15,21 @@ cc_library(
         "//runtime/plan",
         "//sharding/params",
         "//third_party:absl",
-        "//trainer/checkpoint",
+        "//trainer/checkpoint:storage",
         "//trainer/config",
         "//trainer/engine",
-        "//trainer/io:file",
-        "//trainer/io:json",
+        "//trainer/io",
         "//trainer/machine",
-        "//trainer/train:job",
-        "//trainer/train/watch",
+        "//trainer/models",
     ],
 )
 
-cc_test(
+weft_test(
     name = "simulate_test",
-    srcs = ["simulate_test.cc"],
     deps = [
         ":planner",
-        "//autograd/base:testing",
         "//autograd/testing",
         "//runtime/plan",
-        "//third_party:gtest_main",
         "//trainer/planner/calibrate",
     ],
 )

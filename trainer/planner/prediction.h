@@ -10,8 +10,8 @@
 #include "trainer/config/run_config.h"
 #include "trainer/engine/programs.h"
 #include "trainer/machine/machine_costs.h"
+#include "trainer/models/job.h"
 #include "trainer/planner/simulate.h"
-#include "trainer/train/job.h"
 
 namespace weft {
 

@@ -14,8 +14,8 @@
 #include "sharding/params/table.h"
 #include "trainer/config/keys.h"
 #include "trainer/engine/refusal.h"
+#include "trainer/models/flops.h"
 #include "trainer/planner/units.h"
-#include "trainer/train/watch/flops.h"
 
 namespace weft {
 namespace {

@@ -10,7 +10,7 @@
 #include "trainer/io/path.h"
 #include "trainer/machine/known.h"
 #include "trainer/machine/machine_file.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 
 namespace weft {
 namespace {

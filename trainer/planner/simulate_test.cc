@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "autograd/base/testing.h"
 #include "autograd/testing/meaning.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/plan/planner.h"
 #include "trainer/planner/calibrate/rate_fit.h"
 

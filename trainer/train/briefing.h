@@ -6,7 +6,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/data/dataset.h"
 #include "trainer/engine/engine.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 #include "trainer/train/resume/start.h"
 
 namespace weft {

@@ -7,8 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "autograd/base/status.h"
-#include "trainer/tokenizer/tokenizer.h"
-#include "trainer/tokenizer/unicode.h"
+#include "trainer/data/tokenizer/tokenizer.h"
+#include "trainer/data/tokenizer/unicode.h"
 #include "trainer/train/feed.h"
 
 namespace weft {

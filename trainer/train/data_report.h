@@ -10,7 +10,7 @@
 #include "trainer/data/source.h"
 #include "trainer/data/survey.h"
 #include "trainer/io/json.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 
 namespace weft {
 

@@ -6,10 +6,10 @@
 
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
-#include "trainer/hub/export_mark.h"
 #include "trainer/hub/hub_cache_path.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
+#include "trainer/models/folder/export_mark.h"
 #include "trainer/models/transformer.h"
 #include "trainer/models/weights.h"
 #include "trainer/train/resume/run_record.h"

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/data/survey.h"
-#include "trainer/hub/model_export.h"
+#include "trainer/models/folder/model_export.h"
 
 namespace weft {
 

@@ -7,9 +7,9 @@
 
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
-#include "trainer/hub/model_export.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
+#include "trainer/models/folder/model_export.h"
 #include "trainer/models/transformer.h"
 #include "trainer/train/watch/tensorboard.h"
 

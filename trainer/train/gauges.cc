@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "trainer/engine/device.h"
-#include "trainer/engine/host.h"
-#include "trainer/train/watch/flops.h"
+#include "trainer/machine/host.h"
+#include "trainer/models/flops.h"
 
 namespace weft {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "trainer/config/run_config.h"
 #include "trainer/engine/engine.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 #include "trainer/train/watch/progress.h"
 
 namespace weft {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "autograd/base/status.h"
-#include "trainer/engine/host.h"
+#include "trainer/machine/host.h"
 #include "trainer/models/weights.h"
 #include "trainer/train/briefing.h"
 #include "trainer/train/export.h"

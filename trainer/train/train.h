@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "trainer/config/run_config.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 #include "trainer/train/resume/start.h"
 
 namespace weft {

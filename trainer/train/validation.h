@@ -10,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
 #include "trainer/engine/engine.h"
+#include "trainer/models/job.h"
 #include "trainer/train/feed.h"
-#include "trainer/train/job.h"
 
 namespace weft {
 

@@ -10,9 +10,9 @@
 #include "autograd/ops/element.h"
 #include "autograd/reference/compare.h"
 #include "itergraph/iter_graph.h"
-#include "trainer/engine/compile.h"
-#include "trainer/engine/host.h"
+#include "trainer/compiler/compile.h"
 #include "trainer/engine/programs.h"
+#include "trainer/machine/host.h"
 #include "trainer/train/feed.h"
 
 namespace weft {

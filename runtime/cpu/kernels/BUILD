@@ -1,4 +1,6 @@
-cc_library(
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+weft_library(
     name = "kernels",
     srcs = [
         "activations.cc",
@@ -22,7 +24,6 @@ cc_library(
     visibility = ["//runtime/cpu:__pkg__"],
     deps = [
         "//autograd/base",
-        "//autograd/ir",
         "//autograd/ops",
         "//runtime/comm:communicator",
         "//runtime/cpu:kernel",
@@ -38,26 +39,20 @@ cc_library(
         "//runtime/cpu/math:rotary",
         "//runtime/cpu/math:softmax",
         "//runtime/plan",
-        "//runtime/plan:moves",
-        "//runtime/plan:parts",
         "//third_party:absl",
     ],
     # Kernels register themselves.
     alwayslink = True,
 )
 
-cc_test(
+weft_test(
     name = "kernels_test",
-    srcs = ["kernels_test.cc"],
     deps = [
-        "//autograd/base:testing",
         "//autograd/ops",
-        "//autograd/testing:op_graphs",
-        "//runtime:testing",
+        "//autograd/testing:op_cases",
         "//runtime/cpu",
         "//runtime/cpu:kernel",
         "//runtime/plan",
-        "//third_party:absl",
-        "//third_party:gtest_main",
+        "//runtime/testing",
     ],
 )

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/op_graphs.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu/kernel.h"
 #include "runtime/plan/planner.h"
-#include "runtime/testing.h"
+#include "runtime/testing/thread_ranks.h"
 
 namespace weft {
 namespace {

@@ -1,4 +1,5 @@
-load(":defs.bzl", "HWY_DEFINES", "simd_library")
+load("//tools:cc.bzl", "weft_library", "weft_test")
+load(":defs.bzl", "simd_library")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
@@ -23,26 +24,6 @@ cc_library(
         ":sizes",
         "//autograd/base",
         "//third_party:hwy",
-    ],
-)
-
-cc_library(
-    name = "cores",
-    srcs = ["cores.cc"],
-    hdrs = ["cores.h"],
-    visibility = ["//visibility:private"],
-    deps = [":sizes"],
-)
-
-cc_library(
-    name = "thread_pool",
-    srcs = ["thread_pool.cc"],
-    hdrs = ["thread_pool.h"],
-    deps = [
-        ":cores",
-        ":sizes",
-        "//third_party:absl",
-        "//third_party:glog",
     ],
 )
 
@@ -153,68 +134,6 @@ simd_library(
     ],
 )
 
-cc_library(
-    name = "testing",
-    testonly = True,
-    srcs = ["testing.cc"],
-    hdrs = ["testing.h"],
-    local_defines = HWY_DEFINES,
-    visibility = ["//visibility:private"],
-    deps = [
-        ":thread_pool",
-        "//autograd/base",
-        "//third_party:gtest",
-        "//third_party:hwy",
-    ],
-)
-
-cc_test(
-    name = "thread_pool_test",
-    size = "small",
-    srcs = ["thread_pool_test.cc"],
-    deps = [
-        ":cores",
-        ":thread_pool",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "products_test",
-    size = "small",
-    srcs = ["products_test.cc"],
-    deps = [
-        ":attention",
-        ":gemm",
-        ":testing",
-        "//autograd/base",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
-cc_test(
-    name = "pointwise_test",
-    size = "small",
-    srcs = ["pointwise_test.cc"],
-    deps = [
-        ":activation",
-        ":dropout",
-        ":elementwise",
-        ":embedding",
-        ":norm",
-        ":optimizer",
-        ":rotary",
-        ":softmax",
-        ":testing",
-        ":thread_pool",
-        "//autograd/base",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
-)
-
 cc_binary(
     name = "math_benchmark",
     srcs = ["math_benchmark.cc"],
@@ -233,5 +152,41 @@ cc_binary(
         "//autograd/base",
         "//third_party:absl",
         "//third_party:benchmark",
+    ],
+)
+
+weft_library(
+    name = "thread_pool",
+    srcs = [
+        "cores.cc",
+        "thread_pool.cc",
+    ],
+    hdrs = [
+        "cores.h",
+        "thread_pool.h",
+    ],
+    deps = [
+        ":sizes",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)
+
+weft_test(
+    name = "math_test",
+    copts = [],
+    deps = [
+        ":activation",
+        ":attention",
+        ":dropout",
+        ":elementwise",
+        ":embedding",
+        ":gemm",
+        ":norm",
+        ":optimizer",
+        ":rotary",
+        ":softmax",
+        ":thread_pool",
+        "//runtime/testing:math_checks",
     ],
 )

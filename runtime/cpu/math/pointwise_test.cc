@@ -17,8 +17,8 @@
 #include "runtime/cpu/math/optimizer.h"
 #include "runtime/cpu/math/rotary.h"
 #include "runtime/cpu/math/softmax.h"
-#include "runtime/cpu/math/testing.h"
 #include "runtime/cpu/math/thread_pool.h"
+#include "runtime/testing/math_checks.h"
 
 namespace weft {
 namespace {

@@ -12,7 +12,7 @@
 #include "gtest/gtest.h"
 #include "runtime/cpu/math/attention.h"
 #include "runtime/cpu/math/gemm.h"
-#include "runtime/cpu/math/testing.h"
+#include "runtime/testing/math_checks.h"
 
 namespace weft {
 namespace {

@@ -1,5 +1,6 @@
 load("@weft_cudnn_frontend//:found.bzl", "HAS_CUDNN_FRONTEND")
 load("//third_party/cuda:defs.bzl", "cuda_kernels")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
@@ -23,7 +24,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "fallback",
     srcs = ["fallback.cc"],
     hdrs = ["fallback.h"],
@@ -33,7 +34,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "ops",
     srcs = [
         "fused.cc",
@@ -56,7 +57,7 @@ cc_library(
     alwayslink = True,
 )
 
-cc_library(
+weft_library(
     name = "gpu",
     srcs = ["cudnn_library.cc" if HAS_CUDNN_FRONTEND else "cudnn_absent.cc"],
     # The frontend only builds descriptors, and is slow to optimise.
@@ -72,35 +73,15 @@ cc_library(
     alwayslink = True,
 )
 
-cc_library(
-    name = "emulated",
-    testonly = True,
-    srcs = ["fake_cudnn.cc"],
-    hdrs = ["fake_cudnn.h"],
-    deps = [
-        ":cudnn",
-        ":ops",
-        ":tiled_emulated",
-        "//runtime/cuda:kernel",
-        "//runtime/cuda/emulator",
-        "//runtime/cuda/emulator:faults",
-    ],
-    alwayslink = True,
-)
-
-cc_test(
+weft_test(
     name = "attention_test",
-    srcs = ["attention_test.cc"],
     deps = [
-        ":emulated",
         ":ops",
-        "//autograd/base:testing",
         "//autograd/reference",
         "//autograd/text",
         "//runtime/cuda/choice",
         "//runtime/cuda/testing",
-        "//third_party:absl",
+        "//runtime/cuda/testing:stand_ins",
         "//third_party:glog",
-        "//third_party:gtest_main",
     ],
 )

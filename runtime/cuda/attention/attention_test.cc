@@ -5,14 +5,14 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
 #include "autograd/reference/compare.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "glog/logging.h"
-#include "runtime/cuda/attention/fake_cudnn.h"
 #include "runtime/cuda/attention/fused.h"
 #include "runtime/cuda/choice/kernel_choice.h"
 #include "runtime/cuda/testing/check.h"
+#include "runtime/cuda/testing/cudnn_stand_in.h"
 
 namespace weft::cuda {
 namespace {

@@ -1,8 +1,9 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "emulator",
     testonly = True,
     srcs = [
@@ -46,16 +47,13 @@ cuda_kernels(
     hdrs = ["test_kernels.h"],
 )
 
-cc_test(
+weft_test(
     name = "emulator_test",
-    srcs = ["emulator_test.cc"],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":emulator",
         ":test_kernels",
         ":test_kernels_emulated",
         "//third_party:cuda",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )

@@ -1,8 +1,9 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "survey",
     srcs = ["survey.cc"],
     hdrs = ["survey.h"],
@@ -18,7 +19,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "call_guard",
     srcs = ["call_guard.cc"],
     hdrs = ["call_guard.h"],
@@ -29,7 +30,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "executor",
     srcs = [
         "backend.cc",
@@ -65,45 +66,34 @@ cc_library(
     alwayslink = True,
 )
 
-cc_test(
+weft_test(
     name = "survey_test",
     srcs = ["survey_test.cc"],
-    linkstatic = True,
     deps = [
         ":survey",
-        "//autograd/base:testing",
         "//runtime/cuda/nccl",
         "//runtime/cuda/products:cublaslt",
-        "//third_party:gtest_main",
     ],
 )
 
-cc_test(
+weft_test(
     name = "executor_test",
     srcs = ["executor_test.cc"],
-    linkstatic = True,
     deps = [
-        "//autograd/base:testing",
-        "//autograd/ops",
         "//autograd/testing:op_cases",
         "//autograd/text",
-        "//runtime:testing",
         "//runtime/cpu",
         "//runtime/cuda:emulated",
         "//runtime/cuda/emulator",
-        "//third_party:absl",
-        "//third_party:gtest_main",
+        "//runtime/testing",
     ],
 )
 
-cc_test(
+weft_test(
     name = "call_guard_test",
     srcs = ["call_guard_test.cc"],
     deps = [
         ":call_guard",
-        "//autograd/base:testing",
         "//runtime/comm:threads",
-        "//third_party:absl",
-        "//third_party:gtest_main",
     ],
 )

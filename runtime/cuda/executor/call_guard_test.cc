@@ -1,7 +1,7 @@
 #include "runtime/cuda/executor/call_guard.h"
 
 #include "absl/time/clock.h"
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/comm/threads.h"
 
 namespace weft::cuda {

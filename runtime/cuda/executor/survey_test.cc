@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/cuda/nccl/library.h"
 #include "runtime/cuda/products/cublaslt.h"
 

@@ -1,4 +1,5 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
@@ -30,12 +31,12 @@ cc_library(
         ":kernels",
         "//autograd/base",
         "//runtime/cuda:kernel",
-        "//runtime/plan:moves",
+        "//runtime/plan",
         "//third_party:absl",
     ],
 )
 
-cc_library(
+weft_library(
     name = "ops",
     srcs = [
         "binding.cc",
@@ -51,11 +52,10 @@ cc_library(
         ":kernels",
         ":mover",
         "//autograd/base",
-        "//autograd/ir",
         "//autograd/ops",
         "//runtime/cuda:kernel",
         "//runtime/cuda/device",
-        "//runtime/plan:moves",
+        "//runtime/plan",
     ],
     # Kernels register themselves.
     alwayslink = True,
@@ -78,30 +78,23 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "ops_test",
     srcs = ["ops_test.cc"],
     deps = [
         ":emulated",
-        "//autograd/base:testing",
         "//autograd/testing:op_cases",
         "//runtime/cuda:kernel",
         "//runtime/cuda/testing",
-        "//third_party:absl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )
 
-cc_test(
+weft_test(
     name = "parts_test",
     srcs = ["parts_test.cc"],
     deps = [
         ":kernels",
         ":kernels_emulated",
-        "//autograd/base",
-        "//runtime/plan:moves",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
+        "//runtime/plan",
     ],
 )

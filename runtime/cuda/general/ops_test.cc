@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
 #include "autograd/testing/op_cases.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/testing/check.h"
 

@@ -1,4 +1,5 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
@@ -19,7 +20,7 @@ cuda_kernels(
     deps = ["//autograd/base"],
 )
 
-cc_library(
+weft_library(
     name = "ops",
     srcs = [
         "layer_ops.cc",
@@ -55,18 +56,14 @@ cc_library(
     ],
 )
 
-cc_test(
+weft_test(
     name = "layers_test",
-    srcs = ["layers_test.cc"],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":emulated",
-        "//autograd/base:testing",
         "//autograd/reference",
         "//autograd/testing:op_cases",
         "//runtime/cuda/emulator",
         "//runtime/cuda/testing",
-        "//third_party:absl",
-        "//third_party:gtest_main",
     ],
 )

@@ -9,9 +9,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
 #include "autograd/reference/compare.h"
 #include "autograd/testing/op_cases.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/cuda/emulator/hooks.h"
 #include "runtime/cuda/testing/check.h"
 

@@ -1,9 +1,9 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
 package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "loader",
-    srcs = ["nvidia_library.cc"],
-    hdrs = ["nvidia_library.h"],
     deps = [
         "//runtime/comm:shared_library",
         "//third_party:absl",
@@ -21,23 +21,20 @@ STUBS = [
     cc_binary(
         name = stub,
         testonly = True,
-        srcs = ["stub_library.cc"],
+        srcs = ["//runtime/cuda/testing:stub_library.cc"],
         linkopts = ["-Wl,-soname," + stub],
         linkshared = True,
     )
     for stub in STUBS
 ]
 
-cc_test(
+weft_test(
     name = "loader_test",
-    srcs = ["loader_test.cc"],
     data = STUBS,
     deps = [
         ":loader",
-        "//autograd/base:testing",
         "//runtime/cuda:gpu",
         "//runtime/cuda/attention:cudnn",
         "//runtime/cuda/nccl",
-        "//third_party:gtest_main",
     ],
 )

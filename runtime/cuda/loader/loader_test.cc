@@ -6,7 +6,7 @@
 #include <fstream>
 #include <string>
 
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "runtime/cuda/attention/cudnn.h"
 #include "runtime/cuda/loader/nvidia_library.h"
 #include "runtime/cuda/nccl/library.h"

@@ -1,8 +1,9 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
+load("//tools:cc.bzl", "weft_library")
 
 package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "nccl",
     srcs = [
         "channel.cc",
@@ -24,7 +25,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "ops",
     srcs = ["collectives.cc"],
     deps = [
@@ -34,13 +35,13 @@ cc_library(
         "//runtime/cuda:kernel",
         "//runtime/cuda/general:kernels",
         "//runtime/cuda/general:mover",
-        "//runtime/plan:parts",
+        "//runtime/plan",
     ],
     # Kernels register themselves.
     alwayslink = True,
 )
 
-cc_library(
+weft_library(
     name = "gpu",
     srcs = ["library.cc"],
     deps = [
@@ -52,38 +53,4 @@ cc_library(
     ],
     # It defines a function that its dependencies call.
     alwayslink = True,
-)
-
-cc_library(
-    name = "emulated",
-    testonly = True,
-    srcs = [
-        "clique.cc",
-        "clique.h",
-        "stand_in.cc",
-    ],
-    deps = [
-        ":nccl",
-        ":ops",
-        "//autograd/base",
-        "//runtime/cuda/emulator",
-        "//runtime/cuda/emulator:faults",
-        "//runtime/cuda/general:kernels_emulated",
-        "//third_party:absl",
-        "//third_party:cuda",
-        "//third_party:glog",
-    ],
-    alwayslink = True,
-)
-
-cc_test(
-    name = "stand_in_test",
-    srcs = ["stand_in_test.cc"],
-    linkstatic = True,
-    deps = [
-        ":emulated",
-        ":nccl",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
-    ],
 )

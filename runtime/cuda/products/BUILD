@@ -1,4 +1,5 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
@@ -18,7 +19,7 @@ cc_library(
     ],
 )
 
-cc_library(
+weft_library(
     name = "ops",
     srcs = [
         "gemm.cc",
@@ -40,7 +41,7 @@ cc_library(
     alwayslink = True,
 )
 
-cc_library(
+weft_library(
     name = "gpu",
     srcs = ["cublaslt_library.cc"],
     deps = [
@@ -53,37 +54,13 @@ cc_library(
     alwayslink = True,
 )
 
-cc_library(
-    name = "emulated",
-    testonly = True,
-    srcs = [
-        "stand_in.cc",
-        "stand_in_math.cc",
-        "stand_in_math.h",
-    ],
-    hdrs = ["stand_in.h"],
-    deps = [
-        ":copy_rows_emulated",
-        ":cublaslt",
-        ":ops",
-        "//runtime/cuda/emulator",
-        "//runtime/cuda/emulator:faults",
-        "//third_party:cuda",
-    ],
-    alwayslink = True,
-)
-
-cc_test(
+weft_test(
     name = "products_test",
-    srcs = ["products_test.cc"],
     deps = [
-        ":emulated",
         ":ops",
-        "//autograd/base:testing",
         "//autograd/reference",
         "//autograd/text",
         "//runtime/cuda/testing",
-        "//third_party:absl",
-        "//third_party:gtest_main",
+        "//runtime/cuda/testing:stand_ins",
     ],
 )

@@ -2,13 +2,13 @@
 #include <string_view>
 
 #include "absl/strings/str_replace.h"
-#include "autograd/base/testing.h"
 #include "autograd/reference/compare.h"
+#include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "runtime/cuda/products/gemm.h"
 #include "runtime/cuda/products/product.h"
-#include "runtime/cuda/products/stand_in.h"
 #include "runtime/cuda/testing/check.h"
+#include "runtime/cuda/testing/cublaslt_stand_in.h"
 
 namespace weft::cuda {
 namespace {

@@ -1,11 +1,12 @@
 load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = [
     "//runtime:__subpackages__",
     "//trainer:__subpackages__",
 ])
 
-cc_library(
+weft_library(
     name = "testing",
     srcs = [
         "check.cc",
@@ -21,21 +22,66 @@ cc_library(
         "//autograd/reference",
         "//autograd/testing:op_cases",
         "//runtime/cuda:kernel",
-        "//runtime/plan:binding",
+        "//runtime/plan",
         "//third_party:absl",
     ],
 )
 
-cc_test(
+weft_test(
     name = "check_test",
     srcs = ["check_test.cc"],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":testing",
-        "//autograd/base:testing",
         "//runtime/cuda:kernel",
         "//runtime/cuda/emulator",
-        "//third_party:gtest",
-        "//third_party:gtest_main",
     ],
 )
+
+# cuBLASLt, cuDNN and NCCL on emulated GPUs.
+weft_library(
+    name = "stand_ins",
+    testonly = True,
+    srcs = [
+        "cublaslt_math.cc",
+        "cublaslt_stand_in.cc",
+        "cudnn_stand_in.cc",
+        "nccl_clique.cc",
+        "nccl_stand_in.cc",
+    ],
+    hdrs = [
+        "cublaslt_math.h",
+        "cublaslt_stand_in.h",
+        "cudnn_stand_in.h",
+        "nccl_clique.h",
+    ],
+    deps = [
+        "//autograd/base",
+        "//runtime/cuda:kernel",
+        "//runtime/cuda/attention:cudnn",
+        "//runtime/cuda/attention:ops",
+        "//runtime/cuda/attention:tiled_emulated",
+        "//runtime/cuda/emulator",
+        "//runtime/cuda/emulator:faults",
+        "//runtime/cuda/general:kernels_emulated",
+        "//runtime/cuda/nccl",
+        "//runtime/cuda/nccl:ops",
+        "//runtime/cuda/products:copy_rows_emulated",
+        "//runtime/cuda/products:cublaslt",
+        "//runtime/cuda/products:ops",
+        "//third_party:cuda",
+        "//third_party:glog",
+    ],
+    alwayslink = True,
+)
+
+weft_test(
+    name = "nccl_stand_in_test",
+    srcs = ["nccl_stand_in_test.cc"],
+    deps = [
+        ":stand_ins",
+        "//runtime/cuda/nccl",
+    ],
+)
+
+exports_files(["stub_library.cc"])

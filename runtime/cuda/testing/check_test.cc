@@ -1,6 +1,6 @@
 #include "runtime/cuda/testing/check.h"
 
-#include "autograd/base/testing.h"
+#include "autograd/testing/status_matchers.h"
 #include "gtest/gtest.h"
 #include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/kernel.h"

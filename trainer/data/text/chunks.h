@@ -8,8 +8,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "trainer/data/data_file.h"
-#include "trainer/data/text/token_cache.h"
-#include "trainer/tokenizer/tokenizer.h"
+#include "trainer/data/token_cache.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 
 namespace weft {
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "trainer/data/text/text_format.h"
-#include "trainer/tokenizer/tokenizer.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 
 namespace weft {
 

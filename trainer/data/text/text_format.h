@@ -9,8 +9,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "trainer/tokenizer/chat/chat_template.h"
-#include "trainer/tokenizer/tokenizer.h"
+#include "trainer/data/tokenizer/chat/chat_template.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 
 namespace weft {
 

@@ -10,7 +10,7 @@
 #include "trainer/data/data_file.h"
 #include "trainer/data/text/row.h"
 #include "trainer/data/text/text_format.h"
-#include "trainer/data/text/token_cache.h"
+#include "trainer/data/token_cache.h"
 
 namespace weft {
 

@@ -1,22 +1,16 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "calibrate",
-    srcs = [
-        "calibrate.cc",
-        "rate_fit.cc",
-    ],
-    hdrs = [
-        "calibrate.h",
-        "rate_fit.h",
-    ],
     deps = [
         "//autograd/base",
         "//third_party:absl",
         "//trainer/engine",
+        "//trainer/io",
         "//trainer/machine",
+        "//trainer/models",
         "//trainer/planner",
-        "//trainer/selftest:trial",
-        "//trainer/train/watch",
     ],
 )

@@ -14,10 +14,10 @@
 #include "autograd/base/status.h"
 #include "trainer/engine/device.h"
 #include "trainer/machine/known.h"
+#include "trainer/models/flops.h"
 #include "trainer/planner/calibrate/rate_fit.h"
+#include "trainer/planner/calibrate/trial.h"
 #include "trainer/planner/run_machine.h"
-#include "trainer/selftest/trial.h"
-#include "trainer/train/watch/flops.h"
 
 namespace weft {
 namespace {

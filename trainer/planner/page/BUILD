@@ -1,3 +1,5 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
 genrule(
@@ -7,7 +9,7 @@ genrule(
     cmd = """{ echo 'R"css('; cat $<; echo ')css"'; } >$@""",
 )
 
-cc_library(
+weft_library(
     name = "page",
     srcs = [
         "charts.cc",

@@ -1,15 +1,9 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "search",
-    srcs = [
-        "choice.cc",
-        "estimate.cc",
-        "estimate.h",
-        "probe.cc",
-        "probe.h",
-        "search.cc",
-    ],
     hdrs = [
         "choice.h",
         "search.h",
@@ -24,16 +18,13 @@ cc_library(
         "//runtime/comm:start_thread",
         "//third_party:absl",
         "//third_party:glog",
+        "//trainer/compiler",
         "//trainer/config",
         "//trainer/engine",
-        "//trainer/engine:compile",
-        "//trainer/engine:fit",
-        "//trainer/hub:model_config",
-        "//trainer/io:json",
+        "//trainer/io",
         "//trainer/machine",
-        "//trainer/models:transformer",
-        "//trainer/models:weights",
+        "//trainer/models",
+        "//trainer/models/folder",
         "//trainer/planner",
-        "//trainer/train:job",
     ],
 )

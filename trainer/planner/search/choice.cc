@@ -15,7 +15,7 @@
 #include "pipeline/pipeline.h"
 #include "pipeline/schedule/named.h"
 #include "trainer/config/keys.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 
 namespace weft {
 namespace {

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "trainer/compiler/compile.h"
 #include "trainer/config/run_config.h"
-#include "trainer/engine/compile.h"
-#include "trainer/hub/model_config.h"
 #include "trainer/machine/machine.h"
+#include "trainer/models/folder/model_config.h"
 
 namespace weft {
 

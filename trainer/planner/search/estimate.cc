@@ -10,7 +10,7 @@
 #include "autograd/passes/recompute.h"
 #include "pipeline/schedule/in_flight.h"
 #include "pipeline/schedule/named.h"
-#include "trainer/engine/fit.h"
+#include "trainer/compiler/fit.h"
 
 namespace weft {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
 #include "trainer/engine/options.h"
-#include "trainer/hub/model_config.h"
+#include "trainer/models/folder/model_config.h"
 #include "trainer/models/transformer.h"
 
 namespace weft {

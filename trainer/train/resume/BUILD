@@ -1,23 +1,9 @@
+load("//tools:cc.bzl", "weft_library")
+
 package(default_visibility = ["//trainer:__subpackages__"])
 
-cc_library(
+weft_library(
     name = "resume",
-    srcs = [
-        "best_steps.cc",
-        "checkpointer.cc",
-        "run_folder.cc",
-        "run_record.cc",
-        "signals.cc",
-        "start.cc",
-    ],
-    hdrs = [
-        "best_steps.h",
-        "checkpointer.h",
-        "run_folder.h",
-        "run_record.h",
-        "signals.h",
-        "start.h",
-    ],
     deps = [
         "//autograd/base",
         "//third_party:absl",
@@ -25,13 +11,10 @@ cc_library(
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",
-        "//trainer/hub:hub_cache_path",
-        "//trainer/hub:model_files",
-        "//trainer/hub:model_folder",
-        "//trainer/io:file",
-        "//trainer/io:json",
-        "//trainer/models:weights",
-        "//trainer/train:job",
+        "//trainer/hub:names",
+        "//trainer/io",
+        "//trainer/models",
+        "//trainer/models/folder",
         "//trainer/train/watch",
     ],
 )

@@ -16,14 +16,14 @@
 #include "absl/time/clock.h"
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
-#include "trainer/hub/export_mark.h"
 #include "trainer/hub/hub_cache_path.h"
-#include "trainer/hub/model_export.h"
-#include "trainer/hub/model_files.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 #include "trainer/io/text.h"
+#include "trainer/models/folder/export_mark.h"
+#include "trainer/models/folder/model_export.h"
+#include "trainer/models/folder/model_files.h"
 #include "trainer/train/watch/tensorboard.h"
 
 namespace weft {

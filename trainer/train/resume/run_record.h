@@ -12,7 +12,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/data/dataset.h"
 #include "trainer/io/json.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 
 namespace weft {
 

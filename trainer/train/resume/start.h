@@ -12,7 +12,7 @@
 #include "trainer/checkpoint/series.h"
 #include "trainer/config/run_config.h"
 #include "trainer/engine/engine.h"
-#include "trainer/train/job.h"
+#include "trainer/models/job.h"
 #include "trainer/train/resume/run_folder.h"
 #include "trainer/train/resume/run_record.h"
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "autograd/base/types.h"
-#include "trainer/engine/host.h"
+#include "trainer/machine/host.h"
 
 namespace weft {
 namespace {

@@ -1,0 +1,60 @@
+#include "runtime/cuda/testing/cublaslt_math.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <vector>
+
+namespace weft::cuda::stand_in {
+namespace {
+
+float Read(const void* data, cudaDataType type, int64_t index) {
+  if (type == CUDA_R_32F) return static_cast<const float*>(data)[index];
+  return std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(data)[index]} << 16);
+}
+
+void Write(void* data, cudaDataType type, int64_t index, float value) {
+  if (type == CUDA_R_32F) {
+    static_cast<float*>(data)[index] = value;
+    return;
+  }
+  const auto bits = std::bit_cast<uint32_t>(value);
+  static_cast<uint16_t*>(data)[index] =
+      std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+int64_t At(const Layout& layout, int64_t matrix, int64_t row, int64_t column, bool transposed) {
+  if (transposed) std::swap(row, column);
+  return matrix * layout.batch_offset + row + column * layout.ld;
+}
+
+}  // namespace
+
+void Matmul::Compute() const {
+  const int64_t m = d_layout.rows;
+  const int64_t k = depth();
+  std::vector<float> left(m * k);
+  std::vector<double> sums(m);
+  for (int64_t matrix = 0; matrix < d_layout.batch; ++matrix) {
+    for (int64_t i = 0; i < m * k; ++i) {
+      left[i] = Read(a, a_layout.type, At(a_layout, matrix, i % m, i / m, transpose_a));
+    }
+    for (int64_t column = 0; column < d_layout.columns; ++column) {
+      std::ranges::fill(sums, 0);
+      for (int64_t p = 0; p < k; ++p) {
+        const double right = Read(b, b_layout.type, At(b_layout, matrix, p, column, transpose_b));
+        for (int64_t row = 0; row < m; ++row) sums[row] += left[row + p * m] * right;
+      }
+      for (int64_t row = 0; row < m; ++row) {
+        double value = alpha * sums[row];
+        if (beta != 0)
+          value += beta * Read(c, c_layout.type, At(c_layout, matrix, row, column, false));
+        if (bias != nullptr) value += Read(bias, d_layout.type, row);
+        Write(d, d_layout.type, At(d_layout, matrix, row, column, false),
+              static_cast<float>(value));
+      }
+    }
+  }
+}
+
+}  // namespace weft::cuda::stand_in

@@ -1,0 +1,146 @@
+#include "runtime/cuda/testing/cudnn_stand_in.h"
+
+#include <bit>
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+#include <numeric>
+#include <thread>
+#include <vector>
+
+#include "runtime/cuda/attention/cudnn.h"
+#include "runtime/cuda/emulator/faults.h"
+#include "runtime/cuda/emulator/streams.h"
+#include "runtime/cuda/kernel.h"
+
+namespace weft::cuda {
+namespace {
+
+using Fault = FakeCudnn::Fault;
+using Doubles = std::vector<double>;
+
+Doubles Read(const void* tensor, int64_t size) {
+  Doubles values(size);
+  for (int64_t i = 0; i < size; ++i) {
+    values[i] = std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(tensor)[i]} << 16);
+  }
+  return values;
+}
+
+void Write(const Doubles& values, void* tensor) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto bits = std::bit_cast<uint32_t>(static_cast<float>(values[i]));
+    static_cast<uint16_t*>(tensor)[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+}
+
+// By the definition, one query at a time.
+void Attend(bool backward, bool causal, const AttentionProblem& p, const AttentionTensors& x) {
+  const int64_t heads = p.key_heads * p.group;
+  const Doubles q = Read(x.q, p.query_elements());
+  const Doubles k = Read(x.k, p.key_elements());
+  const Doubles v = Read(x.v, p.key_elements());
+  const Doubles d_out = backward ? Read(x.d_out, p.query_elements()) : Doubles();
+  Doubles out = backward ? Read(x.out, p.query_elements()) : Doubles(q.size());
+  Doubles dq(q.size()), dk(k.size()), dv(v.size());
+  const auto dot = [&](const double& a, const double& b) {
+    return std::inner_product(&a, &a + p.head_dim, &b, 0.0);
+  };
+  const auto add = [&](double& to, double factor, const double& from) {
+    for (int64_t lane = 0; lane < p.head_dim; ++lane) (&to)[lane] += factor * (&from)[lane];
+  };
+  for (int64_t row = 0; row < p.rows(); ++row) {
+    const int64_t head = row % heads;
+    const int64_t query = row / heads % p.queries;
+    const int64_t sequence = row / heads / p.queries;
+    const int64_t i = row * p.head_dim;
+    const int64_t seen = causal ? query + 1 : p.keys;
+    const auto start = [&](int64_t key) {
+      return ((sequence * p.keys + key) * p.key_heads + head / p.group) * p.head_dim;
+    };
+    float& lse = x.lse[(sequence * heads + head) * p.queries + query];
+    if (!backward) {
+      double total = 0;
+      for (int64_t key = 0; key < seen; ++key)
+        total += std::exp(p.scale * dot(q[i], k[start(key)]));
+      lse = static_cast<float>(std::log(total));
+    }
+    for (int64_t key = 0; key < seen; ++key) {
+      const int64_t j = start(key);
+      const double weight = std::exp(p.scale * dot(q[i], k[j]) - lse);
+      if (!backward) {
+        add(out[i], weight, v[j]);
+        continue;
+      }
+      const double d_score = weight * (dot(d_out[i], v[j]) - dot(d_out[i], out[i])) * p.scale;
+      add(dq[i], d_score, k[j]);
+      add(dk[j], d_score, q[i]);
+      add(dv[j], weight, d_out[i]);
+    }
+  }
+  if (backward) {
+    Write(dq, x.dq);
+    Write(dk, x.dk);
+    Write(dv, x.dv);
+  } else {
+    Write(out, x.out);
+  }
+}
+
+class FakePlan final : public CudnnPlan {
+ public:
+  FakePlan(Direction direction, const AttentionProblem& problem, int64_t workspace_bytes)
+      : direction_(direction), problem_(problem), workspace_bytes_(workspace_bytes) {}
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  absl::Status Run(cudaStream_t stream, const AttentionTensors& x, void* workspace) const override {
+    if (!emulator::IsDeviceMemory(workspace, workspace_bytes_) ||
+        reinterpret_cast<uintptr_t>(workspace) % 16 != 0) {
+      return absl::InternalError("cuDNN's workspace is too small or misaligned");
+    }
+    if (x.dq == x.q || x.dk == x.k || x.dv == x.v) {
+      return absl::InternalError("cuDNN does not work in place");
+    }
+    const Fault fault = TheFakeCudnn().fault;
+    if (fault == Fault::kFailsToRun) return absl::InternalError("cuDNN failed to run");
+    ++TheFakeCudnn().runs;
+    if (fault == Fault::kWritesNothing) return absl::OkStatus();
+    return ToStatus(emulator::Enqueue(stream, [direction = direction_, p = problem_, x, fault] {
+      Attend(direction == Direction::kBackward, fault != Fault::kWrongMask, p, x);
+      return true;
+    }));
+  }
+
+ private:
+  Direction direction_;
+  AttentionProblem problem_;
+  int64_t workspace_bytes_;
+};
+
+}  // namespace
+
+FakeCudnn& TheFakeCudnn() {
+  static FakeCudnn fake;
+  return fake;
+}
+
+absl::Status LoadCudnn() {
+  if (TheFakeCudnn().fault == Fault::kMissing || emulator::HasFault("no_cudnn"))
+    return absl::UnavailableError("cannot load cuDNN");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
+                                                         const AttentionProblem& problem,
+                                                         int64_t workspace_limit) {
+  const Fault fault = TheFakeCudnn().fault;
+  if (absl::Status loaded = LoadCudnn(); !loaded.ok()) return loaded;
+  if (emulator::HasFault("cudnn_declines")) return absl::InternalError("cuDNN has no plan");
+  if (emulator::HasFault("cudnn_crashes")) std::abort();
+  if (emulator::HasFault("cudnn_hangs")) std::this_thread::sleep_for(std::chrono::hours(1));
+  return std::make_unique<FakePlan>(direction, problem,
+                                    workspace_limit + (fault == Fault::kGreedy ? 1 : 0));
+}
+
+}  // namespace weft::cuda

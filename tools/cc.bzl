@@ -1,0 +1,74 @@
+"""C++ targets whose sources are compiled as one translation unit.
+
+Weft's files are small and the headers that they share are not, so most of a file's compile time
+goes to parsing and instantiating what its neighbours need too. Sources of one target therefore
+share an anonymous namespace. `--define=separate_sources=true` compiles each file by itself.
+"""
+
+JoinedSourcesInfo = provider("The files that a joined source was made from.", fields = ["sources"])
+
+# The files are pasted, not included: some warnings and lint checks look only at the main file.
+# The #undef tells clang-tidy that includes may repeat after it.
+_JOIN = r"""
+out=$1; shift
+awk 'FNR == 1 { print "#undef WEFT_NEXT_FILE\n#line 1 \"" FILENAME "\"" } 1' "$@" >"$out"
+"""
+
+def _joined_sources_impl(ctx):
+    sources = [file for file in ctx.files.srcs if file.extension in ["cc", "cu"]]
+    if len(sources) < 2 or ctx.var.get("separate_sources") == "true":
+        return [DefaultInfo(files = depset(ctx.files.srcs))]
+    joined = ctx.actions.declare_file("%s.%s" % (ctx.label.name, sources[0].extension))
+    ctx.actions.run_shell(
+        inputs = sources,
+        outputs = [joined],
+        command = _JOIN,
+        arguments = [file.path for file in [joined] + sources],
+        mnemonic = "JoinSources",
+    )
+    headers = [file for file in ctx.files.srcs if file not in sources]
+    return [DefaultInfo(files = depset([joined] + headers)), JoinedSourcesInfo(sources = sources)]
+
+_joined_sources = rule(
+    implementation = _joined_sources_impl,
+    attrs = {"srcs": attr.label_list(allow_files = True)},
+)
+
+def joined_sources(name, srcs):
+    """Returns what to give target `name` in place of `srcs`."""
+    _joined_sources(name = name + "_sources", srcs = srcs, visibility = ["//visibility:private"])
+    return [name + "_sources"]
+
+def weft_library(name, srcs = None, hdrs = None, **kwargs):
+    """A cc_library. Without `srcs` it is its whole folder, less the tests.
+
+    Args:
+      name: of the library.
+      srcs: its sources and private headers.
+      hdrs: what dependents may include. For a whole folder, the default is every header.
+      **kwargs: as for cc_library.
+    """
+    if srcs == None:
+        hdrs = hdrs or native.glob(["*.h"])
+        srcs = native.glob(["*.cc", "*.h"], exclude = hdrs + ["*_test.cc", "*_benchmark.cc"])
+    native.cc_library(name = name, srcs = joined_sources(name, srcs), hdrs = hdrs, **kwargs)
+
+def weft_test(name, srcs = None, deps = [], copts = ["-O0"], **kwargs):
+    """A GoogleTest binary. The tests' own code is not optimised, since that takes longer than it saves.
+
+    Args:
+      name: of the test.
+      srcs: by default, every test in the folder.
+      deps: what it needs besides GoogleTest, Abseil and the Status matchers.
+      copts: `[]` for a test that does arithmetic of its own.
+      **kwargs: as for cc_test.
+    """
+    implied = ["//autograd/base", "//autograd/testing:status_matchers"]
+    implied += ["//third_party:" + library for library in ["absl", "gtest", "gtest_main"]]
+    native.cc_test(
+        name = name,
+        srcs = joined_sources(name, srcs or native.glob(["*_test.cc"])),
+        copts = copts,
+        deps = deps + [Label(dep) for dep in implied],
+        **kwargs
+    )

@@ -1,0 +1,90 @@
+// Products and attention in bfloat16, at sizes that take a real run's paths, against the float64
+// interpreter.
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
+#include "autograd/base/status.h"
+#include "autograd/testing/op_graphs.h"
+#include "runtime/cuda/choice/kernel_choice.h"
+#include "runtime/testing/thread_ranks.h"
+#include "trainer/cli/selftest/parts.h"
+#include "trainer/planner/calibrate/trial.h"
+
+namespace weft::selftest {
+namespace {
+
+constexpr int64_t kTokens = 1024;
+
+using KernelTest = bool (*)(const cuda::KernelChoice&);
+
+// The last node of `text` must take the GPU kernel that the case is meant for.
+Case CaseOf(const Rig& rig, std::string name, std::string text, KernelTest is_meant) {
+  return {std::move(name), [=, text = std::move(text)]() -> absl::StatusOr<Finding> {
+            const auto graph = OpCase{"", text}.Build();
+            if (!is_meant(cuda::ChooseKernel(graph->nodes().back(), cuda::GpuTraits())))
+              return absl::InternalError("this case no longer reaches the kernel that it tests");
+            WEFT_RETURN_IF_ERROR(CheckAgainstInterpreter(
+                *graph, RandomInputs(*graph, 1), *rig.BackendFor(1), kBFloat16CaseTolerance));
+            return Finding();
+          }};
+}
+
+// The three products of a head whose vocabulary is odd.
+std::vector<Case> PaddedProducts(const Rig& rig) {
+  const auto product = [&](std::string name, std::string_view node) {
+    return CaseOf(rig, std::move(name),
+                  absl::StrCat(R"(
+        %x = input : bf16[384,384]
+        %weight = input : bf16[1001,384]
+        %d_logits = input : bf16[384,1001]
+        %sum = input : f32[1001,384]
+        %y = )",
+                               node),
+                  [](const cuda::KernelChoice& kernel) { return kernel.copied_bytes > 0; });
+  };
+  return {product("logits", "matmul %x, %weight (transpose_b=true)"),
+          product("gradient of the input", "matmul %d_logits, %weight"),
+          product("gradient of the weight",
+                  "matmul_add %d_logits, %x, %sum (transpose_a=true, wide=true)")};
+}
+
+// Forward and backward. `masks` follow the positions, and may use %first and %bits.
+std::string AttentionText(std::string_view masks, double dropout) {
+  return absl::Substitute(R"(
+      %q = input : bf16[1,$0,1,2,64]
+      %k = input : bf16[1,$0,1,64]
+      %v = input : bf16[1,$0,1,64]
+      %dy = input : bf16[1,$0,1,2,64]
+      %key = input : i32[3]
+      %at = iota (size=$0)
+      %first = constant (values=[$1], shape=[1,$0], dtype=i32)
+      %bits = random_bits %key (shape=[1,$0,1,2], stream=0)
+      %out, %lse = attention %q, %k, %v, %at$2 (scale=0.5, dropout=$3)
+      %dq, %dk, %dv = attention_grad %q, %k, %v, %out, %lse, %dy, %at$2 (scale=0.5, dropout=$3)
+      output out = %out)",
+                          kTokens, absl::StrJoin(UnevenRowStarts(1, kTokens), ","), masks, dropout);
+}
+
+std::vector<Case> AttentionCases(const Rig& rig) {
+  const KernelTest cudnn = [](const cuda::KernelChoice& kernel) { return kernel.name == "cudnn"; };
+  const KernelTest tiled = [](const cuda::KernelChoice& kernel) { return kernel.name == "tiled"; };
+  return {CaseOf(rig, "causal", AttentionText("", 0), cudnn),
+          CaseOf(rig, "packed", AttentionText(", %first", 0), tiled),
+          CaseOf(rig, "packed with dropout", AttentionText(", %first, %bits", 0.1), tiled)};
+}
+
+}  // namespace
+
+std::vector<Check> RealSizeChecks(const Rig& rig) {
+  std::vector<Check> checks = {{"padded products", PaddedProducts(rig)},
+                               {"attention over 1,024 tokens", AttentionCases(rig)}};
+  if (rig.quick) {
+    for (Check& check : checks) check = {.name = check.name, .why_skipped = "--quick"};
+  }
+  return checks;
+}
+
+}  // namespace weft::selftest

@@ -1,0 +1,132 @@
+// Kernels and collectives against the float64 interpreter.
+#include <array>
+#include <memory>
+
+#include "absl/strings/substitute.h"
+#include "autograd/base/status.h"
+#include "autograd/testing/op_graphs.h"
+#include "autograd/text/text.h"
+#include "runtime/testing/thread_ranks.h"
+#include "trainer/cli/selftest/parts.h"
+
+namespace weft::selftest {
+namespace {
+
+constexpr double kFloat32Tolerance = 1e-5;
+
+// Sizes at which a GPU takes other paths: several blocks and tiles, and tensor cores.
+const std::vector<OpCase>& LargerCases() {
+  static const std::vector<OpCase> kCases = {
+      {"large_products", R"(
+        %a = input : f32[192,128]
+        %b = input : f32[128,264]
+        %odd = input : f32[128,131]
+        %bias = input : f32[264]
+        %plain = matmul %a, %b
+        %biased = matmul_add %a, %b, %bias
+        %unaligned = matmul %a, %odd)"},
+      {"large_rows", R"(
+        %x = input : f32[70,2056]
+        %row = input : f32[2056]
+        %sum = add %x, %row
+        %columns = reduce_sum %x (axes=[0])
+        %rows = reduce_logsumexp %x (axes=[1])
+        %turned = transpose %x (permutation=[1,0]))"},
+  };
+  return kCases;
+}
+
+std::vector<Case> KernelCases(const Rig& rig, DType dtype) {
+  const std::shared_ptr<const Backend> backend = rig.BackendFor(1);
+  const KernelFilter has_kernel = [&](const Node& node) { return backend->HasKernel(node); };
+  const bool wide = dtype == DType::kF32;
+  std::vector<Case> cases;
+  for (const std::vector<OpCase>* op_cases : {&OpCases(), &LargerCases()}) {
+    for (const OpCase& op_case : *op_cases) {
+      const std::shared_ptr<Graph> graph =
+          wide ? Float32Graph(op_case, has_kernel) : BFloat16Graph(op_case, has_kernel);
+      if (graph == nullptr) continue;
+      if (wide) KeepAllResults(*graph);
+      cases.emplace_back(op_case.name, [=]() -> absl::StatusOr<Finding> {
+        WEFT_RETURN_IF_ERROR(
+            CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), *backend,
+                                    wide ? kFloat32Tolerance : kBFloat16CaseTolerance));
+        return Finding();
+      });
+    }
+  }
+  return cases;
+}
+
+absl::StatusOr<Finding> LoadCudnn() {
+  WEFT_RETURN_IF_ERROR(FindGpuBackend()->LoadOptionalLibraries());
+  return Finding{"found"};
+}
+
+struct Collective {
+  std::string_view op;
+  std::string_view from;
+  std::string_view to;
+};
+
+constexpr auto kCollectives = std::to_array<Collective>({
+    {"all_reduce", "_, _ | sum all", "_, _"},
+    {"reduce_scatter", "_, _ | sum all", "all, _"},
+    {"all_gather", "all, _", "_, _"},
+    {"all_to_all", "all, _", "_, all"},
+    {"transfer", "@first _, _", "@last _, _"},
+});
+
+// The collective runs beside compute.
+std::string GraphOf(const Collective& collective, int ranks, std::string_view shape) {
+  const std::string meshes = absl::Substitute(R"(
+      mesh [all=$0]
+      mesh @first [one=1] ranks [0]
+      mesh @last [one=1] ranks [$1]
+      partitioned)",
+                                              ranks, ranks - 1);
+  const std::string_view operand = collective.from.ends_with("sum all") ? R"(
+      %x = input : f32[16,$0]<all, _, _>
+      %operand = reduce_sum %x (axes=[0]) : f32[$0]<$1>)"
+                                                                        : R"(
+      %x = input : f32[$0]<$1>
+      %operand = sin %x : f32[$0]<$1>)";
+  return meshes + absl::Substitute(absl::StrCat(operand, R"(
+      %moving = $2 %operand : f32[$0]<$3>
+      %beside = constant (values=[7], shape=[9,9])
+      %y = wait %moving : f32[$0]<$3>
+      output y = %y)"),
+                                   shape, collective.from, collective.op, collective.to);
+}
+
+absl::StatusOr<Finding> CheckCollective(const Collective& collective, const Rig& rig) {
+  for (const std::string_view shape : {"48,24", "37,11", "1,3"}) {
+    WEFT_ASSIGN_OR_RETURN(const auto graph, ParseGraph(GraphOf(collective, rig.ranks, shape)));
+    WEFT_RETURN_IF_ERROR(WithContext(
+        CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), *rig.BackendFor(rig.ranks)),
+        absl::StrCat("[", shape, "]")));
+  }
+  return Finding{absl::StrCat(rig.ranks, " ranks; even, uneven and empty shards")};
+}
+
+}  // namespace
+
+std::vector<Check> KernelChecks(const Rig& rig) {
+  std::vector<Check> checks = {{"kernels in float32", KernelCases(rig, DType::kF32)},
+                               {"kernels in bfloat16", KernelCases(rig, DType::kBF16)}};
+  if (rig.on_gpu()) checks.insert(checks.begin(), SingleCheck("cuDNN", LoadCudnn));
+  return checks;
+}
+
+std::vector<Check> CollectiveChecks(const Rig& rig) {
+  if (rig.ranks == 1) return {{.name = "collectives", .why_skipped = "they need two GPUs"}};
+  std::vector<Check> checks;
+  checks.reserve(kCollectives.size());
+  for (const Collective& collective : kCollectives) {
+    checks.push_back(
+        SingleCheck(std::string(collective.op), [=] { return CheckCollective(collective, rig); }));
+  }
+  return checks;
+}
+
+}  // namespace weft::selftest

@@ -1,0 +1,108 @@
+#include "trainer/compiler/compile.h"
+
+#include <algorithm>
+
+#include "autograd/passes/cleanup.h"
+#include "autograd/passes/decompose.h"
+#include "autograd/passes/fuse.h"
+#include "autograd/passes/precision.h"
+#include "autograd/passes/recompute.h"
+#include "itergraph/buckets.h"
+#include "itergraph/dead_copies.h"
+#include "itergraph/split_updates.h"
+#include "pipeline/microbatches.h"
+#include "pipeline/stages.h"
+#include "sharding/completion.h"
+#include "sharding/params/ordering.h"
+#include "sharding/partition.h"
+#include "sharding/rules/rule.h"
+#include "sharding/stages.h"
+#include "trainer/machine/known.h"
+#include "trainer/machine/machine_costs.h"
+
+namespace weft {
+
+std::shared_ptr<const CostModel> DefaultCosts() {
+  static const auto* const kCosts = [] {
+    Machine machine = *FindMachine("cpu");
+    machine.cores = int64_t{1} << 32;
+    const Occupancy occupancy = {.ranks = machine.cores};
+    return new std::shared_ptr<const CostModel>(std::make_shared<MachineCosts>(machine, occupancy));
+  }();
+  return *kCosts;
+}
+
+void TuneForGpu(CompileOptions& options) {
+  // It takes more work at once to fill a GPU, or its links.
+  options.loss_chunking = {.max_rows = 8192, .max_bytes = int64_t{1} << 30};
+  options.offloaded_update_bytes = 64 << 20;
+  options.buckets.bucket_bytes = 32 << 20;
+  options.buckets.alone_bytes = 2 << 20;
+}
+
+int CompileOptions::pipeline_ranks() const { return std::ranges::max(placement) + 1; }
+
+std::vector<Pass> StagePasses(const CompileOptions& options,
+                              const std::optional<TrainingSpec>& training) {
+  if (!options.pipelined()) return {};
+  const auto trained = [training](const Value& parameter) {
+    return training && !(training->frozen && training->frozen(parameter));
+  };
+  return {CheckStagesPass(static_cast<int>(options.placement.size())), DeadCodePass(),
+          CutStagesPass(options.placement, *options.costs, trained), StageCompletionPass()};
+}
+
+std::vector<Pass> LayoutPasses(const CompileOptions& options) {
+  std::vector<Pass> passes = {DeadCodePass(),
+                              DecomposePass([has_kernel = options.has_kernel](const Node& node) {
+                                return HasShardingRule(node.op()) && has_kernel(node);
+                              }),
+                              CommonSubexpressionPass(), DeadCodePass()};
+  if (options.bfloat16) passes.push_back(BFloat16Pass());
+  if (options.offload.optimizer || options.offload.parameters)
+    passes.push_back(DivideUpdatesPass(options.offloaded_update_bytes));
+  passes.insert(passes.end(), {DataParallelPass(), SplitMicrobatchesPass(options.microbatches),
+                               CompletionPass(options.notes)});
+  return passes;
+}
+
+std::vector<Pass> BodyPasses(const CompileOptions& options) {
+  const auto recomputed = [&options](int stage) {
+    return options.recompute[options.pipelined() ? options.placement[stage] : 0];
+  };
+  std::vector<Pass> passes = {ShardStatePass(options.zero), PartitionPass(options.notes)};
+  if (!options.recompute.empty()) passes.push_back(RecomputePass(recomputed));
+  passes.push_back(ChunkLossPass(options.loss_chunking));
+  return passes;
+}
+
+std::vector<Pass> ProgramPasses(const CompileOptions& options) {
+  std::vector<Pass> passes = BodyPasses(options);
+  const auto add = [&](bool wanted, std::initializer_list<Pass> more) {
+    if (wanted) passes.insert(passes.end(), more);
+  };
+  const int stages = static_cast<int>(options.placement.size());
+  PlacementOptions transfers = options.transfers;
+  transfers.offload_activations = options.offload.activations;
+
+  add(options.pipelined(),
+      {DeadCodePass(), SplitBackwardPass(stages),
+       SchedulePass(options.schedule, options.pipeline_ranks(), *options.costs)});
+  add(!options.pipelined(), {UnrollMicrobatchesPass()});
+  add(true, {FusePass(), DeadCodePass()});
+  add(options.zero.level == 3, {MemoryOrderPass()});
+  add(options.pipelined(), {PlaceStagesPass(options.placement, options.homes)});
+  add(true, {OffloadStatePass(options.offload)});
+  add(transfers.overlap, {OverlapPass(options.least_overlapped_bytes), RemoveDeadCopiesPass(),
+                          BucketPass(options.buckets), SplitUpdatesPass()});
+  add(true, {PlaceTransfersPass(transfers, *options.costs)});
+  return passes;
+}
+
+std::vector<Pass> LoweringPasses(const CompileOptions& options) {
+  std::vector<Pass> passes = LayoutPasses(options);
+  std::ranges::move(ProgramPasses(options), std::back_inserter(passes));
+  return passes;
+}
+
+}  // namespace weft

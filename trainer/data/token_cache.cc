@@ -1,0 +1,140 @@
+#include "trainer/data/token_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "autograd/base/random.h"
+#include "autograd/base/status.h"
+#include "trainer/io/checksum.h"
+#include "trainer/io/environment.h"
+#include "trainer/io/path.h"
+
+namespace weft {
+namespace {
+
+// Tokens decode to the corpus, which others may have no right to read.
+constexpr int kPrivateFile = 0600;
+constexpr int kPrivateFolder = 0700;
+
+// An entry is its bytes and then this. Raise the version if the same files would give other bytes.
+struct Trailer {
+  uint64_t magic = 0x534B4F5454464557;  // "WEFTTOKS"
+  uint64_t version = 2;
+  uint64_t stamp = 0;
+  uint64_t checksum = 0;
+
+  bool operator==(const Trailer&) const = default;
+};
+
+std::optional<TokenBytes> ReadEntry(const std::string& path, uint64_t stamp) {
+  absl::StatusOr<MappedFile> file = MappedFile::Open(path);
+  if (!file.ok() || file->bytes().size() < sizeof(Trailer)) return std::nullopt;
+  const size_t size = file->bytes().size() - sizeof(Trailer);
+  Trailer trailer;
+  std::memcpy(&trailer, file->bytes().data() + size, sizeof(Trailer));
+  if (trailer.stamp != stamp ||
+      trailer != Trailer{.stamp = stamp, .checksum = ChecksumOf(*file, size)}) {
+    return std::nullopt;
+  }
+  return TokenBytes(*std::move(file), size);
+}
+
+// The right to make an entry. The kernel takes it back from a process that dies.
+class EntryLock {
+ public:
+  explicit EntryLock(const std::string& path)
+      : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPrivateFile)) {}
+
+  // Waits for as long as the holder gets on with its work. False if it stalls, or the file system
+  // has no locks; making an entry twice is only slower.
+  bool Acquire() const {
+    using Clock = std::chrono::steady_clock;
+    constexpr auto kPatience = std::chrono::seconds(60);
+    Clock::time_point deadline = Clock::now() + kPatience;
+    for (time_t touched = 0; flock(file_.get(), LOCK_EX | LOCK_NB) != 0;) {
+      struct stat info{};
+      if (errno != EWOULDBLOCK || fstat(file_.get(), &info) != 0) return false;
+      if (std::exchange(touched, info.st_mtime) != info.st_mtime)
+        deadline = Clock::now() + kPatience;
+      if (Clock::now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+    return true;
+  }
+
+  void ShowProgress() const { futimens(file_.get(), nullptr); }
+
+ private:
+  Descriptor file_;
+};
+
+// What killed processes left of an entry.
+void RemovePartials(const std::string& path) {
+  const std::string folder(FolderOf(path));
+  const std::string start = absl::StrCat(FileNameOf(path), ".partial-");
+  for (const std::string& name : ListFolder(folder).value_or(std::vector<std::string>())) {
+    if (name.starts_with(start)) RemovePath(JoinPath(folder, name)).IgnoreError();
+  }
+}
+
+// Sets `bad_input` if the fault is `make`'s own, which another folder would not mend.
+absl::StatusOr<TokenBytes> WriteEntry(const std::string& path, uint64_t stamp, ByteSource make,
+                                      const EntryLock& lock, bool& bad_input) {
+  WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path, kPrivateFile));
+  absl::crc32c_t checksum{0};
+  absl::Status written;
+  const absl::Status made = make([&](std::string_view bytes) {
+    lock.ShowProgress();
+    checksum = ExtendChecksum(checksum, bytes);
+    return written = file.Append(bytes);
+  });
+  bad_input = !made.ok() && written.ok();
+  WEFT_RETURN_IF_ERROR(made);
+  const Trailer trailer = {.stamp = stamp, .checksum = static_cast<uint32_t>(checksum)};
+  WEFT_RETURN_IF_ERROR(file.Append({reinterpret_cast<const char*>(&trailer), sizeof(trailer)}));
+  WEFT_RETURN_IF_ERROR(file.Commit());
+  if (std::optional<TokenBytes> entry = ReadEntry(path, stamp)) return *std::move(entry);
+  return absl::UnavailableError(absl::StrCat(path, ": does not hold what was just written to it"));
+}
+
+}  // namespace
+
+absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey& key,
+                                      ByteSource make,
+                                      absl::FunctionRef<void(std::string_view)> warn) {
+  const std::string path = JoinPath(
+      folder, absl::StrCat(absl::Hex(key.name, absl::kZeroPad16), ".v", Trailer().version));
+  if (std::optional<TokenBytes> entry = ReadEntry(path, key.stamp)) return *std::move(entry);
+  if (CreateFolder(folder).ok()) chmod(folder.c_str(), kPrivateFolder);  // Else writing says why.
+  const EntryLock lock(path + ".lock");
+  if (lock.Acquire()) RemovePartials(path);
+  if (std::optional<TokenBytes> entry = ReadEntry(path, key.stamp)) return *std::move(entry);
+
+  bool bad_input = false;
+  absl::StatusOr<TokenBytes> entry = WriteEntry(path, key.stamp, make, lock, bad_input);
+  if (entry.ok() || bad_input) return entry;
+  warn(absl::StrCat("warning: the tokens are not cached: ", entry.status().message(),
+                    "; set WEFT_CACHE to another folder"));
+  const std::string temporary =
+      PartialPath(JoinPath(FirstVariable({"TMPDIR"}, "/tmp"), "weft-tokens"));
+  const absl::Cleanup remove = [&] { RemovePath(temporary).IgnoreError(); };  // It stays mapped.
+  return WriteEntry(temporary, key.stamp, make, lock, bad_input);
+}
+
+absl::StatusOr<uint64_t> StampOfFile(const std::string& path) {
+  WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  return Mix64(file.bytes().size()) ^ ChecksumOf(file);
+}
+
+}  // namespace weft

@@ -1,0 +1,39 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+package(default_visibility = ["//trainer:__subpackages__"])
+
+# A tokenizer of 427 tokens, and a template of the ChatML family.
+filegroup(
+    name = "sample",
+    testonly = True,
+    srcs = [
+        "testdata/chat_template.jinja",
+        "testdata/tokenizer.json",
+    ],
+)
+
+weft_test(
+    name = "tokenizer_test",
+    data = [
+        "testdata/recorded.json",
+        ":sample",
+    ],
+    deps = [
+        ":tokenizer",
+        "//trainer/data/tokenizer/chat",
+        "//trainer/io",
+        "//trainer/testing:scratch_files",
+    ],
+)
+
+weft_library(
+    name = "tokenizer",
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//third_party:glog",
+        "//third_party:pcre2",
+        "//third_party:utf8proc",
+        "//trainer/io",
+    ],
+)

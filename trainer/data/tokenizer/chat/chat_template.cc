@@ -1,0 +1,190 @@
+#include "trainer/data/tokenizer/chat/chat_template.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "autograd/base/status.h"
+#include "trainer/data/tokenizer/chat/dropped_parts.h"
+#include "trainer/data/tokenizer/chat/jinja.h"
+#include "trainer/data/tokenizer/fields.h"
+#include "trainer/data/tokenizer/settings.h"
+#include "trainer/data/tokenizer/unicode.h"
+#include "trainer/io/path.h"
+#include "trainer/io/text.h"
+
+namespace weft {
+namespace {
+
+// A template does not say which of its text is the assistant's. Its family does.
+struct Family {
+  std::string_view mark;
+  std::string_view before_answer;
+  std::string_view end_of_turn;
+};
+
+constexpr auto kFamilies = std::to_array<Family>({
+    {"<|im_start|>", "<|im_start|>assistant\n", "<|im_end|>"},
+    {"<|start_header_id|>", "<|start_header_id|>assistant<|end_header_id|>\n\n", "<|eot_id|>"},
+});
+
+struct Source {
+  std::string path;
+  std::string text;
+};
+
+absl::StatusOr<Source> ReadSource(const std::string& folder, const Json& settings) {
+  if (std::string path = JoinPath(folder, "chat_template.jinja"); PathExists(path)) {
+    WEFT_ASSIGN_OR_RETURN(std::string text, ReadText(path));
+    return Source{std::move(path), std::move(text)};
+  }
+  std::string_view text = TextField(settings, "chat_template");
+  for (const Json& named : ListField(settings, "chat_template")) {
+    if (TextField(named, "name") == "default") text = TextField(named, "template");
+  }
+  if (text.empty()) {
+    return InvalidArgument(folder, ": has no chat template, in chat_template.jinja or in ",
+                           "tokenizer_config.json");
+  }
+  return Source{JoinPath(folder, "tokenizer_config.json"), std::string(text)};
+}
+
+absl::Status CheckMessages(const Json& messages) {
+  if (messages.array() == nullptr || messages.array()->empty()) {
+    return InvalidArgument("expected a list of messages, found ", messages.Brief());
+  }
+  for (const Json& message : *messages.array()) {
+    for (const char* field : {"role", "content"}) {
+      const std::string* text = FieldOf(message, field).string();
+      if (text == nullptr) {
+        return InvalidArgument("expected a string as ", field, " in ", message.Brief());
+      }
+      if (ValidUtf8Bytes(*text) < text->size()) return InvalidArgument("is not valid UTF-8");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Finds places of a text among its tokens, from left to right.
+class TokenFinder {
+ public:
+  TokenFinder(std::string_view text, std::span<const int32_t> ids, Encoder& encoder)
+      : text_(text), ids_(ids), encoder_(encoder) {}
+
+  // The count of tokens that lie wholly before `offset`.
+  absl::StatusOr<size_t> TokensBefore(size_t offset) {
+    WEFT_ASSIGN_OR_RETURN(const std::vector<int32_t> start,
+                          encoder_.Encode(text_.substr(offset_, offset - offset_)));
+    // The text up to there has the same tokens, except in its last word.
+    const size_t same = std::ranges::mismatch(start, ids_.subspan(index_)).in1 - start.begin();
+    const Tokenizer& tokenizer = encoder_.tokenizer();
+    int64_t bytes_left = std::ssize(tokenizer.Decode(std::span(start).subspan(same)));
+    size_t count = index_ + same;
+    for (; count < ids_.size(); ++count) {
+      bytes_left -= std::ssize(tokenizer.Decode(ids_[count]));
+      if (bytes_left < 0) break;
+    }
+    return count;
+  }
+
+  // No word spans the start of an added token, so what is before it need not be encoded again.
+  void SkipToAddedToken(size_t offset, size_t index) {
+    offset_ = offset;
+    index_ = index;
+  }
+
+ private:
+  std::string_view text_;
+  std::span<const int32_t> ids_;
+  Encoder& encoder_;
+  size_t offset_ = 0;
+  size_t index_ = 0;
+};
+
+}  // namespace
+
+struct ChatTemplate::Parsed {
+  absl::StatusOr<jinja::Rendering> Render(const Json& messages, bool to_answer) const {
+    WEFT_RETURN_IF_ERROR(CheckMessages(messages));
+    // Without strftime_now, Llama 3.2 takes its own fixed date, and the data is the same each day.
+    Json::Object variables = {{"messages", messages},
+                              {"add_generation_prompt", to_answer},
+                              {"tools", Json()},
+                              {"documents", Json()}};
+    variables.insert(variables.end(), named_tokens.begin(), named_tokens.end());
+    absl::StatusOr<jinja::Rendering> rendering = jinja::Render(statements, variables);
+    WEFT_RETURN_IF_ERROR(WithContext(rendering.status(), name));
+    return rendering;
+  }
+
+  std::string name;
+  Family family;
+  std::vector<jinja::Statement> statements;
+  Json::Object named_tokens;
+};
+
+absl::StatusOr<ChatTemplate> ChatTemplate::Open(const std::string& folder) {
+  WEFT_ASSIGN_OR_RETURN(const Json settings, ReadTokenizerSettings(folder));
+  WEFT_ASSIGN_OR_RETURN(const Source source, ReadSource(folder, settings));
+  auto parsed = std::make_shared<Parsed>();
+  parsed->name = absl::StrCat("the chat template in ", source.path);
+  const auto* family = std::ranges::find_if(
+      kFamilies, [&](const Family& each) { return absl::StrContains(source.text, each.mark); });
+  if (family == kFamilies.end()) {
+    return InvalidArgument(parsed->name, " is not supported: only the ChatML and Llama 3 families ",
+                           "are, and it starts ", Json(source.text).Brief());
+  }
+  parsed->family = *family;
+  absl::StatusOr<std::vector<jinja::Statement>> statements = jinja::Parse(source.text);
+  WEFT_RETURN_IF_ERROR(WithContext(statements.status(), parsed->name));
+  parsed->statements = *std::move(statements);
+  for (const auto& [name, token] : NamedTokens(settings))
+    parsed->named_tokens.emplace_back(name, ContentOfToken(token));
+  return ChatTemplate(std::move(parsed));
+}
+
+std::string_view ChatTemplate::end_of_turn() const { return parsed_->family.end_of_turn; }
+
+absl::StatusOr<std::string> ChatTemplate::Render(const Json& messages, bool to_answer) const {
+  WEFT_ASSIGN_OR_RETURN(jinja::Rendering rendering, parsed_->Render(messages, to_answer));
+  return std::move(rendering.text);
+}
+
+// The turns come from the template's loop, so a user who quotes the marks starts no answer.
+absl::StatusOr<ChatTokens> ChatTemplate::Encode(const Json& messages, Encoder& encoder) const {
+  WEFT_ASSIGN_OR_RETURN(const jinja::Rendering rendering, parsed_->Render(messages, false));
+  const std::string_view text = rendering.text;
+  const Family& family = parsed_->family;
+  ChatTokens tokens;
+  WEFT_RETURN_IF_ERROR(encoder.Append(text, tokens.ids));
+  const std::optional<int32_t> end_token = encoder.tokenizer().FindAdded(family.end_of_turn);
+  TokenFinder finder(text, tokens.ids, encoder);
+  size_t done = 0;
+  for (const jinja::Rendering::Turn& turn : rendering.turns) {
+    if (turn.role != "assistant" || turn.begin < done) continue;
+    const size_t header = text.substr(0, turn.end).find(family.before_answer, turn.begin);
+    const size_t ending = text.substr(0, turn.end).rfind(family.end_of_turn);
+    if (header == text.npos || ending == text.npos || ending < header) continue;
+    done = ending + family.end_of_turn.size();
+    WEFT_ASSIGN_OR_RETURN(const size_t begin,
+                          finder.TokensBefore(header + family.before_answer.size()));
+    WEFT_ASSIGN_OR_RETURN(const size_t end, finder.TokensBefore(done));
+    tokens.answers.emplace_back(begin, std::max(begin, end));
+    if (end > begin && tokens.ids[end - 1] == end_token) finder.SkipToAddedToken(ending, end - 1);
+  }
+  const auto is_answer = [](const Json& message) {
+    return TextField(message, "role") == "assistant";
+  };
+  if (std::ssize(tokens.answers) != std::ranges::count_if(*messages.array(), is_answer)) {
+    return InvalidArgument(parsed_->name, " is not supported: it does not put each of the ",
+                           "assistant's turns between ", Json(family.before_answer).Dump(), " and ",
+                           Json(family.end_of_turn).Dump());
+  }
+  const auto render = [&](const Json& marked) { return Render(marked, /*to_answer=*/false); };
+  WEFT_ASSIGN_OR_RETURN(tokens.dropped_reasoning, CheckNothingIsDropped(*messages.array(), render));
+  return tokens;
+}
+
+}  // namespace weft

@@ -1,0 +1,22 @@
+load("//tools:cc.bzl", "weft_library", "weft_test")
+
+package(default_visibility = ["//trainer:__subpackages__"])
+
+weft_library(
+    name = "folder",
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//trainer/hub:names",
+        "//trainer/io",
+    ],
+)
+
+weft_test(
+    name = "folder_test",
+    deps = [
+        ":folder",
+        "//trainer/io",
+        "//trainer/testing:scratch_files",
+    ],
+)

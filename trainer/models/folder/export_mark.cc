@@ -1,0 +1,40 @@
+#include "trainer/models/folder/export_mark.h"
+
+#include "autograd/base/status.h"
+#include "trainer/io/checksum.h"
+#include "trainer/io/file.h"
+#include "trainer/io/json.h"
+#include "trainer/io/path.h"
+
+namespace weft {
+
+absl::StatusOr<FileStamp> FileStamp::Of(const std::string& path) {
+  WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  return FileStamp{std::ssize(file.bytes()), ChecksumOf(file)};
+}
+
+std::optional<ExportMark> ExportMark::In(const std::string& folder) {
+  const auto number = [](const Json& object, std::string_view name) {
+    return object.Find(name) == nullptr ? std::nullopt : object.Find(name)->integer();
+  };
+  const Json json = ReadJsonObject(JoinPath(folder, kExportMarkFile)).value_or(Json());
+  const Json* files = json.Find("files");
+  if (files == nullptr || files->object() == nullptr) return std::nullopt;
+  ExportMark mark = {.step = number(json, "step")};
+  for (const auto& [name, stamp] : *files->object())
+    mark.files[name] = {number(stamp, "bytes").value_or(-1), number(stamp, "crc32c").value_or(-1)};
+  return mark;
+}
+
+absl::Status WriteExportMark(const std::string& folder, std::span<const std::string> names,
+                             std::optional<int64_t> step) {
+  Json::Object files;
+  for (const std::string& name : names) {
+    WEFT_ASSIGN_OR_RETURN(const FileStamp stamp, FileStamp::Of(JoinPath(folder, name)));
+    files.emplace_back(name, Json::Object{{"bytes", stamp.bytes}, {"crc32c", stamp.crc32c}});
+  }
+  const Json json = Json::Object{{"step", step ? Json(*step) : Json()}, {"files", files}};
+  return WriteFile(JoinPath(folder, kExportMarkFile), json.Dump(2) + "\n");
+}
+
+}  // namespace weft

@@ -1,0 +1,56 @@
+// Writes Hugging Face model folders.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "trainer/models/folder/model_folder.h"
+
+namespace weft {
+
+// The contents of all of a model's files but its weights, by their paths in its folder: the config,
+// the tokenizer, chat templates and generation settings.
+using ModelFiles = std::map<std::string, std::string>;
+
+// What training has taught a model that its files should say.
+struct LearnedSettings {
+  std::set<int32_t> stop_tokens;
+  bool reads_bytes = false;
+};
+
+// The files that go with float32 weights trained from `source`.
+absl::StatusOr<ModelFiles> ExportedFiles(const ModelFolder& source,
+                                         const LearnedSettings& learned = {});
+
+// Those at which `generate` stops: generation_config.json's, or else config.json's.
+absl::StatusOr<std::vector<int32_t>> StopTokensOf(const ModelFolder& model);
+
+// The paths in `folder` of the files that make up its model, with the weights.
+absl::StatusOr<std::vector<std::string>> ModelFileNames(const std::string& folder);
+
+// The full paths of those, of the folder's mark, and of the folder itself.
+std::vector<std::string> ModelPaths(const std::string& folder);
+
+// Gives one or more of a tensor's values, row-major, from number `first` on.
+using TensorSource =
+    absl::FunctionRef<absl::StatusOr<std::vector<float>>(const NamedShape&, int64_t first)>;
+
+struct ExportTarget {
+  std::string path;
+  int64_t step = 0;  // For the folder's ExportMark.
+};
+
+// Writes `files`, and `tensors` in float32. Asks `values` for each value once, in order. The caller
+// has decided that a model already there may go; it does so only once the new one is complete.
+// Files that are no part of a model stay, and so do those that were added to an earlier export.
+absl::Status WriteModelFolder(const ModelFiles& files, const ExportTarget& target,
+                              std::span<const NamedShape> tensors, TensorSource values);
+
+}  // namespace weft

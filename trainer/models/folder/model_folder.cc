@@ -1,0 +1,189 @@
+#include "trainer/models/folder/model_folder.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "autograd/base/status.h"
+#include "trainer/hub/hub_cache_path.h"
+#include "trainer/io/file.h"
+#include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
+#include "trainer/models/folder/model_files.h"
+
+namespace weft {
+namespace {
+
+namespace files = model_files;
+
+constexpr std::string_view kHeadName = "lm_head.weight";
+
+std::string_view EmbeddingName(const ModelConfig& config) {
+  return config.family == ModelConfig::Family::kGpt2 ? "transformer.wte.weight"
+                                                     : "model.embed_tokens.weight";
+}
+
+// A model saved without its head, as the original GPT-2 was, lacks the first part of each name.
+std::optional<std::string> FindSpelling(const SafetensorsReader& weights, std::string_view name) {
+  if (weights.Contains(name)) return std::string(name);
+  const bool shortened =
+      absl::ConsumePrefix(&name, "transformer.") || absl::ConsumePrefix(&name, "model.");
+  if (shortened && weights.Contains(name)) return std::string(name);
+  return std::nullopt;
+}
+
+// Either of two tied tensors stands for the other. A missing tensor keeps its name.
+std::string StoredName(const SafetensorsReader& weights, const ModelConfig& config,
+                       std::string_view name) {
+  const std::string_view embedding = EmbeddingName(config);
+  if (config.tied_embeddings && (name == kHeadName || name == embedding)) {
+    const std::string_view otherwise = weights.Contains(kHeadName) ? kHeadName : embedding;
+    return FindSpelling(weights, embedding).value_or(std::string(otherwise));
+  }
+  return FindSpelling(weights, name).value_or(std::string(name));
+}
+
+// `transformers` unties copies that differ, so using just one would train another model.
+absl::Status CheckTiedCopiesAgree(const SafetensorsReader& weights, const ModelConfig& config,
+                                  std::string_view path) {
+  const std::optional<std::string> embedding = FindSpelling(weights, EmbeddingName(config));
+  if (!embedding || !weights.Contains(kHeadName)) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const Shape shape, weights.ShapeOf(*embedding));
+  WEFT_ASSIGN_OR_RETURN(const Shape head_shape, weights.ShapeOf(kHeadName));
+  if (shape != Shape{config.vocab_size, config.width}) return absl::OkStatus();  // For CheckTensor.
+  constexpr int64_t kRows = 64;
+  bool agree = shape == head_shape;
+  for (int64_t row = 0; agree && row < shape[0]; row += kRows) {
+    const Window window{{row, 0}, {std::min(kRows, shape[0] - row), shape[1]}};
+    std::vector<float> a(window.size());
+    std::vector<float> b(window.size());
+    WEFT_RETURN_IF_ERROR(weights.Read(*embedding, window, a));
+    WEFT_RETURN_IF_ERROR(weights.Read(kHeadName, window, b));
+    agree = a == b;
+  }
+  if (agree) return absl::OkStatus();
+  return InvalidArgument(path, ": ", kHeadName, " differs from ", *embedding, ", but ",
+                         files::kConfig, " ties them; set its tie_word_embeddings to false");
+}
+
+// torch.save writes a zip archive or a pickle, and `transformers` keeps its arguments so too.
+bool IsSavedByTorch(const std::string& path) {
+  if (ExtensionOf(path) != ".bin" || FileNameOf(path) == "training_args.bin") return false;
+  const absl::StatusOr<InputFile> file = InputFile::Open(path);
+  const std::string start = file.ok() ? file->Read(0, 4).value_or("") : "";
+  return start == "PK\x03\x04" || start == "\x80\x02\x8A\x0A";
+}
+
+// A file of weights in `folder` or up to `depth` folders below. The outputs of runs do not count.
+std::optional<std::string> FindAnyWeights(const std::string& folder, int depth) {
+  std::vector<std::string> inner;
+  for (const std::string& name : ListFolder(folder).value_or(std::vector<std::string>())) {
+    std::string path = JoinPath(folder, name);
+    if (name.starts_with('.') || name.starts_with("model.partial-")) continue;
+    if (files::MatchesAny(absl::AsciiStrToLower(name), files::kOtherWeights) ||
+        IsSavedByTorch(path)) {
+      return path;
+    }
+    if (depth > 0 && IsFolder(path) && !PathExists(JoinPath(path, run_files::kRecord)))
+      inner.push_back(std::move(path));
+  }
+  for (const std::string& path : inner) {
+    if (std::optional<std::string> found = FindAnyWeights(path, depth - 1)) return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelFolder> ModelFolder::Open(const std::string& path, bool ignore_weights) {
+  if (!PathExists(path)) return absl::NotFoundError(absl::StrCat(path, ": no such model folder"));
+  if (!IsFolder(path)) {
+    return InvalidArgument(path, ": is not a folder; name the folder that holds ", files::kConfig);
+  }
+  ModelFolder folder;
+  folder.path_ = path;
+  const std::string config_path = JoinPath(path, files::kConfig);
+  WEFT_ASSIGN_OR_RETURN(folder.config_json_, ReadJsonObject(config_path));
+  const absl::StatusOr<ModelConfig> config = ParseModelConfig(folder.config_json_);
+  WEFT_RETURN_IF_ERROR(WithContext(config.status(), config_path));
+  folder.config_ = *config;
+  folder.has_tokenizer_ = std::ranges::any_of(
+      files::kVocabularies, [&](const char* name) { return PathExists(JoinPath(path, name)); });
+  if (!ignore_weights) WEFT_RETURN_IF_ERROR(folder.OpenWeights());
+  return folder;
+}
+
+absl::Status ModelFolder::OpenWeights() {
+  for (const char* name : {files::kWeights, files::kWeightsIndex}) {
+    if (const std::string path = JoinPath(path_, name); PathExists(path)) {
+      WEFT_ASSIGN_OR_RETURN(SafetensorsReader reader, SafetensorsReader::Open(path));
+      weights_ = std::make_shared<SafetensorsReader>(std::move(reader));
+      return config_.tied_embeddings ? CheckTiedCopiesAgree(*weights_, config_, path)
+                                     : absl::OkStatus();
+    }
+  }
+  constexpr std::string_view kOrRandom = R"(, or set model.init = "random" to start without them)";
+  if (const std::string parent = JoinPath(path_, "..");
+      PathExists(JoinPath(parent, "manifest.json")) &&
+      PathExists(JoinPath(parent, run_files::kRecord))) {
+    return InvalidArgument(path_, ": is part of a checkpoint, and has none of its weights; use ",
+                           "checkpoint.from or `weft export`", kOrRandom);
+  }
+  const std::optional<std::string> other = FindAnyWeights(path_, /*depth=*/3);
+  if (!other) return absl::OkStatus();
+  return InvalidArgument(*other, ": cannot load these weights: Weft reads ", files::kWeights,
+                         ", or shards listed in ", files::kWeightsIndex, ", beside ",
+                         files::kConfig, "; move or convert them", kOrRandom);
+}
+
+absl::Status ModelFolder::CheckTakesText() const {
+  if (!has_tokenizer_ && config_.vocab_size > kLargestByteVocabulary &&
+      MayAwaitDownload(path_, files::kTokenizer)) {
+    return InvalidArgument(path_, ": its tokenizer has not been downloaded, so it cannot take ",
+                           "text; run `weft download` on it where there is a network");
+  }
+  const Json* mark = config_json_.Find(kByteTokensField);
+  if (has_tokenizer_ || !has_weights() || config_.vocab_size <= kLargestByteVocabulary ||
+      (mark != nullptr && mark->boolean() == true)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(
+      path_, ": has weights for ", config_.vocab_size, " tokens but no ",
+      "tokenizer.json, so it cannot take text; copy the model's tokenizer files ",
+      "there, or add \"", kByteTokensField, "\": true to its ", files::kConfig,
+      " if each byte is a token");
+}
+
+absl::Status ModelFolder::CheckTensor(std::string_view name, ShapeView shape) const {
+  if (!weights_) return InvalidArgument(path_, ": has no weights to read ", name, " from");
+  WEFT_ASSIGN_OR_RETURN(const Shape stored,
+                        weights_->ShapeOf(StoredName(*weights_, config_, name)));
+  if (ShapeView(stored) == shape) return absl::OkStatus();
+  return InvalidArgument(path_, ": tensor ", name, " has shape ", ShapeToString(stored), ", but ",
+                         files::kConfig, " calls for ", ShapeToString(shape));
+}
+
+std::vector<std::string> ModelFolder::UnusedTensors(std::span<const NamedShape> used) const {
+  if (!weights_) return {};
+  std::set<std::string> wanted;
+  for (const NamedShape& tensor : used) wanted.emplace(StoredName(*weights_, config_, tensor.name));
+  std::vector<std::string> unused = weights_->Names();
+  std::erase_if(unused, [&](const std::string& name) {
+    return wanted.contains(name) || name.ends_with(".attn.bias") ||
+           name.ends_with(".masked_bias") || name.ends_with(".inv_freq") ||
+           (config_.tied_embeddings && name == "lm_head.weight");
+  });
+  return unused;
+}
+
+absl::Status ModelFolder::ReadTensor(std::string_view name, const Window& window,
+                                     std::span<float> values, std::optional<ShapeView> view) const {
+  if (!weights_) return InvalidArgument(path_, ": has no weights to read ", name, " from");
+  return weights_->Read(StoredName(*weights_, config_, name), window, values, view);
+}
+
+}  // namespace weft

@@ -1,0 +1,67 @@
+// Hugging Face model folders: config.json, weights in safetensors, and a tokenizer.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "autograd/base/types.h"
+#include "autograd/base/window.h"
+#include "trainer/io/json.h"
+#include "trainer/io/safetensors.h"
+#include "trainer/models/folder/model_config.h"
+
+namespace weft {
+
+// The bytes, and room for special tokens and padding.
+inline constexpr int64_t kLargestByteVocabulary = 384;
+// In config.json, true says that a larger vocabulary is of bytes too.
+inline constexpr std::string_view kByteTokensField = "byte_tokens";
+
+// Tensors go by the names that `transformers` gives the parameters of the causal language model,
+// such as "transformer.h.0.ln_1.weight", however the files spell them. Thread-safe; copies share
+// the open files.
+class ModelFolder {
+ public:
+  // Takes only a folder; OpenModel in resolve.h takes hub names too.
+  // Weights in a format or place that cannot be read are an error, unless `ignore_weights` is set.
+  static absl::StatusOr<ModelFolder> Open(const std::string& path, bool ignore_weights = false);
+
+  const std::string& path() const { return path_; }
+  const ModelConfig& config() const { return config_; }
+  const Json& config_json() const { return config_json_; }
+  // The same for any two folders whose models compute alike: see Fingerprint.
+  Json fingerprint() const { return Fingerprint(config_); }
+  bool has_weights() const { return weights_ != nullptr; }
+  bool has_tokenizer() const { return has_tokenizer_; }
+
+  // Fails for weights that lack their tokenizer, to which the bytes of a text would mean nothing.
+  absl::Status CheckTakesText() const;
+
+  // Fails unless the weights hold this tensor, readable and of this shape.
+  absl::Status CheckTensor(std::string_view name, ShapeView shape) const;
+
+  // The stored tensors that are neither among `used` nor buffers that `transformers` ignores.
+  std::vector<std::string> UnusedTensors(std::span<const NamedShape> used) const;
+
+  // As SafetensorsReader::Read.
+  absl::Status ReadTensor(std::string_view name, const Window& window, std::span<float> values,
+                          std::optional<ShapeView> view = std::nullopt) const;
+
+ private:
+  ModelFolder() = default;
+
+  absl::Status OpenWeights();
+
+  std::string path_;
+  Json config_json_;
+  ModelConfig config_;
+  std::shared_ptr<const SafetensorsReader> weights_;
+  bool has_tokenizer_ = false;
+};
+
+}  // namespace weft

@@ -1,0 +1,158 @@
+#include "trainer/models/job.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "autograd/base/status.h"
+#include "pipeline/schedule/csv.h"
+#include "trainer/hub/resolve.h"
+#include "trainer/io/text.h"
+#include "trainer/models/weights.h"
+
+namespace weft {
+namespace {
+
+absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int launched_ranks) {
+  ModelLayout layout = {
+      .cp = parallel.cp, .tp = parallel.tp, .sequence_parallel = parallel.sequence_parallel};
+  const int64_t replica = layout.cp * layout.tp * parallel.pp;
+  layout.dp = parallel.dp.value_or(std::max<int64_t>(launched_ranks / replica, 1));
+  if (launched_ranks > 0 &&
+      (launched_ranks % replica != 0 || launched_ranks / replica != layout.dp)) {
+    return InvalidArgument("the launcher started ", launched_ranks,
+                           " ranks, which is not parallel.dp * tp * cp * pp = ", layout.dp, " * ",
+                           layout.tp, " * ", layout.cp, " * ", parallel.pp);
+  }
+  return layout;
+}
+
+absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const LanguageModel& model) {
+  const RunConfig::Optim& optim = config.optim;
+  TrainingSpec spec = {.loss = std::string(LanguageModel::kLoss),
+                       .optimizer = Sgd{optim.weight_decay},
+                       .clip_norm = optim.clip_norm,
+                       .decayed = Matrices(model),
+                       .skip_non_finite = optim.skip_non_finite};
+  if (optim.name == RunConfig::Optim::Name::kAdamW) {
+    spec.optimizer = AdamW{optim.betas[0], optim.betas[1], optim.eps, optim.weight_decay};
+  }
+  absl::StatusOr<ParameterFilter> frozen = MatchWeights(model, config.model.freeze);
+  WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
+  spec.frozen = *std::move(frozen);
+  if (std::ranges::all_of(model.graph->inputs(), [&](const Value* input) {
+        return !input->persistent() || spec.frozen(*input);
+      })) {
+    return InvalidArgument("model.freeze matches every parameter, so there is nothing to train");
+  }
+  return spec;
+}
+
+absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& options) {
+  const RunConfig::Parallel& parallel = config.parallel;
+  WEFT_ASSIGN_OR_RETURN(options.schedule, ScheduleNamed(parallel.schedule));
+  // A run file may spell out `chunks = 1` as the default, whatever its schedule.
+  if (parallel.chunks > 1 || parallel.schedule == "interleaved")
+    options.schedule.chunks = parallel.chunks;
+  if (const auto* own = std::get_if<Schedule>(&options.schedule.schedule)) {
+    options.microbatches = own->microbatches();
+    if (config.train.microbatches != 1 && config.train.microbatches != options.microbatches) {
+      return InvalidArgument(parallel.schedule, " has ", options.microbatches,
+                             " microbatches, but train.microbatches is ",
+                             config.train.microbatches);
+    }
+  } else {
+    // Any beyond one for each of a replica's sequences would be empty.
+    options.microbatches = static_cast<int>(
+        std::min<int64_t>(config.train.microbatches, CeilDiv(config.train.batch, dp)));
+  }
+  return PlacementOf(options.schedule, parallel.pp).status();
+}
+
+absl::Status ChooseMemorySavings(const RunConfig& config, EngineOptions& options) {
+  options.zero = config.parallel.zero;
+  options.zero_group = config.parallel.zero_group;
+  WEFT_ASSIGN_OR_RETURN(options.offload, OffloadOf(config.parallel.offload));
+  using enum RunConfig::Train::Recompute;
+  if (config.train.recompute == kFull) options.recompute = Recompute::kFull;
+  if (config.train.recompute == kAuto) options.recompute = Recompute::kAuto;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks) {
+  WEFT_ASSIGN_OR_RETURN(ModelFolder folder,
+                        config.model.init == RunConfig::Model::Init::kRandom
+                            ? OpenModelWithoutWeights(config)
+                            : OpenModel(config.model.path, ModelParts::kAll, config.model.base));
+  return PrepareJob(config, std::move(folder), launched_ranks);
+}
+
+absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, ModelFolder folder,
+                                                int launched_ranks) {
+  WEFT_ASSIGN_OR_RETURN(const ModelLayout layout, LayoutOf(config.parallel, launched_ranks));
+  absl::StatusOr<LanguageModel> model = BuildTrainingModel(
+      folder.config(), config.train.batch, config.train.seq_len, layout, config.data.pack);
+  WEFT_RETURN_IF_ERROR(WithContext(model.status(), folder.path()));
+  auto job =
+      std::make_unique<Job>(Job{std::move(folder), *std::move(model), DeviceOptionsOf(config)});
+
+  EngineOptions& options = job->options;
+  const absl::Span<const MeshAxis> stage_axes = job->model.graph->mesh().axes();
+  std::vector<MeshAxis> axes(stage_axes.begin(), stage_axes.end());
+  if (config.parallel.pp > 1)
+    axes.insert(axes.begin(), {std::string(kPipelineAxis), config.parallel.pp});
+  options.mesh = Mesh(std::move(axes));
+  WEFT_RETURN_IF_ERROR(options.mesh->Validate());
+  WEFT_RETURN_IF_ERROR(
+      WithContext(ChooseSchedule(config, layout.dp, options), "parallel.schedule"));
+  WEFT_RETURN_IF_ERROR(ChooseMemorySavings(config, options));
+  using enum RunConfig::Parallel::Overlap;
+  if (config.parallel.overlap == kNone) options.overlap = Overlap::kNone;
+  if (config.parallel.overlap == kStep) options.overlap = Overlap::kStep;
+  options.seed = config.train.seed;
+  options.timeout = absl::Seconds(config.parallel.timeout_s);
+  WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
+  WEFT_ASSIGN_OR_RETURN(options.initializer,
+                        WeightInitializer(job->model, job->folder, options.seed));
+  return job;
+}
+
+double TrainedShare(const LanguageModel& model, const ParameterFilter& frozen) {
+  double all = 0;
+  double trained = 0;
+  for (const Value* input : model.graph->inputs()) {
+    if (input->kind() != ValueKind::kParameter) continue;
+    const auto elements = static_cast<double>(NumElements(input->shape()));
+    all += elements;
+    if (!frozen(*input)) trained += elements;
+  }
+  return trained / all;
+}
+
+absl::StatusOr<ModelFolder> OpenModelWithoutWeights(const RunConfig& config) {
+  return OpenModel(config.model.path, ModelParts::kAllButWeights, config.model.base);
+}
+
+EngineOptions DeviceOptionsOf(const RunConfig& config) {
+  EngineOptions options = {.threads = config.train.threads,
+                           .memory_limit = config.train.memory_limit,
+                           .link = {.bytes_per_s = config.debug.link_mb_per_s * 1e6}};
+  using enum RunConfig::Train::Precision;
+  if (config.train.dtype == kFloat32) options.precision = Precision::kFloat32;
+  if (config.train.dtype == kBFloat16) options.precision = Precision::kBFloat16;
+  using Device = RunConfig::Train::Device;
+  if (config.train.device == Device::kCpu) options.device = DeviceKind::kCpu;
+  if (config.train.device == Device::kCuda) options.device = DeviceKind::kCuda;
+  return options;
+}
+
+absl::StatusOr<ScheduleChoice> ScheduleNamed(const std::string& name_or_path) {
+  if (!IsScheduleFile(name_or_path)) return ScheduleChoice{name_or_path};
+  WEFT_ASSIGN_OR_RETURN(const std::string text, ReadText(name_or_path));
+  absl::StatusOr<Schedule> schedule = ParseScheduleCsv(text);
+  WEFT_RETURN_IF_ERROR(WithContext(schedule.status(), name_or_path));
+  return ScheduleChoice{*std::move(schedule)};
+}
+
+}  // namespace weft
