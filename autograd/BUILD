@@ -4,6 +4,7 @@ facade(
     name = "autograd",
     hdrs = [
         "//autograd/analysis:cost_model.h",
+        "//autograd/analysis:roles.h",
         "//autograd/base:random.h",
         "//autograd/base:status.h",
         "//autograd/base:types.h",

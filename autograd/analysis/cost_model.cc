@@ -39,9 +39,10 @@ int64_t BytesSent(const Node& node) {
   int64_t bytes = 0;
   for (int i = 0; i < node.num_operands(); ++i)
     bytes += std::max(node.operand(i)->LargestShardBytes(), node.result(i)->LargestShardBytes());
-  if (node.Is("transfer") || node.Is("send") || IsLocalCopy(node)) return bytes;
+  if (CrossesMeshes(node) || IsLocalCopy(node)) return bytes;
   const int64_t one_pass = bytes - bytes / NumPieces(MovedCuts(node));
-  return node.Is("all_reduce") ? 2 * one_pass : one_pass;
+  // An all-reduce is a reduce-scatter followed by an all-gather.
+  return Reduces(node) && !Scatters(node) ? 2 * one_pass : one_pass;
 }
 
 double RooflineCostModel::SendSeconds(int64_t bytes) const {

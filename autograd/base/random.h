@@ -1,4 +1,4 @@
-// Counter-based random numbers: a value depends on what it is for, never on who draws it or when.
+// Counter-based random numbers: a value depends only on its key and index, not on the rank or time.
 // That keeps initial weights, dropout masks and data order the same under every layout.
 #pragma once
 

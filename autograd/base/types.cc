@@ -4,6 +4,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
+#include <functional>
 #include <limits>
 
 #include "absl/strings/str_cat.h"
@@ -13,26 +15,59 @@
 namespace weft {
 namespace {
 
-constexpr std::array<std::string_view, 4> kDTypeNames = {"f32", "bf16", "i32", "bool"};
-constexpr std::array<int64_t, 4> kDTypeSizes = {4, 2, 4, 1};
 constexpr std::array<std::string_view, 4> kReductionNames = {"sum", "max", "min", "logsumexp"};
 
-template <typename Enum>
-std::optional<Enum> FromName(absl::Span<const std::string_view> names, std::string_view name) {
-  const auto* found = std::ranges::find(names, name);
-  if (found == names.end()) return std::nullopt;
-  return static_cast<Enum>(found - names.begin());
+struct Codec {
+  double (*read)(const void* element);
+  void (*write)(double value, void* element);
+};
+
+// For a type that is stored as T.
+template <typename T, auto Decode, auto Encode>
+constexpr Codec kCodec = {[](const void* element) -> double {
+                            T stored;
+                            std::memcpy(&stored, element, sizeof(T));
+                            return Decode(stored);
+                          },
+                          [](double value, void* element) {
+                            const auto stored = static_cast<T>(Encode(value));
+                            std::memcpy(element, &stored, sizeof(T));
+                          }};
+
+double Same(double value) { return value; }
+uint16_t ToBF16(double value) { return FloatToBF16(static_cast<float>(value)); }
+bool ToBool(double value) { return value != 0; }
+double ToInt32Range(double value) {
+  using Limits = std::numeric_limits<int32_t>;
+  return std::isnan(value) ? 0 : std::clamp<double>(value, Limits::min(), Limits::max());
+}
+
+constexpr std::array kCodecs = {kCodec<float, Same, Same>, kCodec<uint16_t, BF16ToFloat, ToBF16>,
+                                kCodec<int32_t, Same, ToInt32Range>, kCodec<uint8_t, Same, ToBool>};
+static_assert(kCodecs.size() == kDTypes.size());
+
+template <typename Enum, typename Rows, typename Name = std::identity>
+std::optional<Enum> FromName(const Rows& rows, std::string_view name, Name name_of = {}) {
+  const auto found = std::ranges::find(rows, name, name_of);
+  if (found == rows.end()) return std::nullopt;
+  return static_cast<Enum>(found - rows.begin());
 }
 
 }  // namespace
 
-std::string_view DTypeName(DType dtype) { return kDTypeNames[static_cast<int>(dtype)]; }
-
 std::optional<DType> DTypeFromName(std::string_view name) {
-  return FromName<DType>(kDTypeNames, name);
+  return FromName<DType>(kDTypes, name, &DTypeInfo::name);
 }
 
-int64_t SizeOf(DType dtype) { return kDTypeSizes[static_cast<int>(dtype)]; }
+double ReadElement(DType dtype, const void* array, int64_t index) {
+  const char* element = static_cast<const char*>(array) + index * SizeOf(dtype);
+  return kCodecs[static_cast<size_t>(dtype)].read(element);
+}
+
+void WriteElement(DType dtype, double value, void* array, int64_t index) {
+  char* element = static_cast<char*>(array) + index * SizeOf(dtype);
+  kCodecs[static_cast<size_t>(dtype)].write(value, element);
+}
 
 uint16_t FloatToBF16(float value) {
   if (std::isnan(value)) return 0x7fc0;

@@ -1,6 +1,7 @@
 // Element types, shapes and the kinds of reduction.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,10 +14,31 @@ namespace weft {
 
 enum class DType : uint8_t { kF32, kBF16, kI32, kBool };
 
-std::string_view DTypeName(DType dtype);
+struct DTypeInfo {
+  std::string_view name;       // In graphs.
+  std::string_view long_name;  // In run files and reports.
+  int64_t bytes;
+  bool is_float;
+};
+
+// In the order of `DType`. A new type needs a row here, a codec in types.cc, and kernels.
+inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
+    {"f32", "float32", 4, true},
+    {"bf16", "bfloat16", 2, true},
+    {"i32", "int32", 4, false},
+    {"bool", "bool", 1, false},
+});
+
+constexpr const DTypeInfo& InfoOf(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
+constexpr std::string_view DTypeName(DType dtype) { return InfoOf(dtype).name; }
+constexpr int64_t SizeOf(DType dtype) { return InfoOf(dtype).bytes; }
+constexpr bool IsFloat(DType dtype) { return InfoOf(dtype).is_float; }
 std::optional<DType> DTypeFromName(std::string_view name);
-int64_t SizeOf(DType dtype);
-constexpr bool IsFloat(DType dtype) { return dtype == DType::kF32 || dtype == DType::kBF16; }
+
+// One element of an array of any type, for code that need not be fast. Writing rounds a float to
+// the nearest, and truncates and clamps an integer.
+double ReadElement(DType dtype, const void* array, int64_t index = 0);
+void WriteElement(DType dtype, double value, void* array, int64_t index = 0);
 
 // bfloat16 is the upper half of a float32. Narrowing rounds to the nearest, ties to even.
 uint16_t FloatToBF16(float value);

@@ -1,4 +1,4 @@
-// Boxes of a tensor's index space: what one rank holds, and copies between such boxes.
+// A window is a box in a tensor's index space, such as the shard that one rank holds.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
-// Empty (size 0) where the two do not meet.
+// Empty (size 0) where the two do not overlap.
 Window Intersect(const Window& a, const Window& b);
 
 // Calls `visit` for each longest run of elements that is contiguous in both windows, in order,

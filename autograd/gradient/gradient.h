@@ -1,5 +1,5 @@
-// Reverse-mode differentiation, as a graph transform. Gradients are ordinary nodes, added where the
-// tensors' builder stands, so differentiating them again gives any order.
+// Reverse-mode differentiation, as a graph transform. Gradients are ordinary nodes, added at the
+// builder's insertion point, so differentiating them again gives any order.
 #pragma once
 
 #include <vector>

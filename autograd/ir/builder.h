@@ -29,7 +29,7 @@ class Tensor {
 
   explicit operator bool() const { return builder_ != nullptr; }
   Builder& builder() const;
-  // Null after an error, when the tensor passes for a float32 scalar.
+  // Null after an error, and the tensor then behaves like a float32 scalar.
   Value* value() const { return value_; }
 
   const TensorType& type() const;
@@ -60,13 +60,13 @@ class Builder {
   Tensor Parameter(std::string name, TensorType type);
   Tensor State(std::string name, TensorType type);
   void Output(std::string name, Tensor value);
-  // Each run leaves `value` in the parameter or state `target`.
+  // After each run, `value` is stored in the parameter or state `target`.
   void Update(Tensor target, Tensor value);
 
   // Adds a node with one result. Absent operands at the end are left out.
   Tensor Op(std::string_view name, absl::Span<const Tensor> operands,
             const Attributes& attributes = {});
-  // Adds a node. After an error there are `results_on_error` stand-ins, so indexing stays safe.
+  // Adds a node. After an error it returns `results_on_error` placeholders, so indexing is safe.
   std::vector<Tensor> MultiOp(std::string_view name, absl::Span<const Tensor> operands,
                               const Attributes& attributes, size_t results_on_error,
                               std::vector<std::unique_ptr<Graph>> regions = {});

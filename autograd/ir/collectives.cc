@@ -29,33 +29,31 @@ Cuts FactoredPartial(const Node& collective, int tensor) {
   const std::optional<Layout>& from = collective.operand(tensor)->layout();
   const std::optional<Layout>& to = collective.result(tensor)->layout();
   Cuts partial = from ? from->partial : Cuts();
-  if (!to || !collective.Is("reduce_scatter")) return partial;
+  if (!to || !Scatters(collective)) return partial;
   for (const Cut& cut : to->AllCuts()) partial = Factored(std::move(partial), cut);
   return partial;
 }
 
 bool CanConvert(const Node& collective, const Layout& from, const Layout& to) {
-  if (collective.Is("transfer")) return from.partial.empty() && to.partial.empty();
   if (IsLocalCopy(collective)) return from == to;
-  if (collective.Is("send")) {
+  if (IsPointToPoint(collective)) {
     for (int64_t position = 0; position < from.mesh.size(); ++position) {
       if (to.mesh.Contains(from.mesh.RankAt(position))) return false;
     }
     return from.mesh.axes() == to.mesh.axes() &&
            Layout{to.mesh, from.axes, from.partial, from.reduction} == to;
   }
+  if (CrossesMeshes(collective)) return from.partial.empty() && to.partial.empty();
   if (from.mesh != to.mesh || !PartialsResolved(to, from).empty()) return false;
   const Cuts resolved = PartialsResolved(from, to);
   const Cuts undone = CutsUndone(from, to);
   const Cuts added = CutsUndone(to, from);
   if (std::ranges::any_of(undone, &Cut::fixed)) return false;
-  if (Reduces(collective)) {
-    const bool scatters = collective.Is("reduce_scatter");
-    return !resolved.empty() && undone.empty() &&
-           std::ranges::is_permutation(added, scatters ? resolved : Cuts());
-  }
-  return resolved.empty() && !undone.empty() &&
-         std::ranges::is_permutation(added, collective.Is("all_to_all") ? undone : Cuts());
+  const Communication& does = collective.op().communication;
+  if (does.reduces == resolved.empty() || does.joins == undone.empty()) return false;
+  // A split reuses the ranks that the reduction or the join has freed.
+  const Cuts& freed = does.reduces ? resolved : undone;
+  return does.splits ? std::ranges::is_permutation(added, freed) : added.empty();
 }
 
 bool MoveAlike(const Node& a, int in_a, const Node& b, int in_b) {
@@ -68,15 +66,11 @@ bool MoveAlike(const Node& a, int in_a, const Node& b, int in_b) {
 
 }  // namespace
 
-bool Reduces(const Node& collective) {
-  return collective.Is("all_reduce") || collective.Is("reduce_scatter");
-}
-
 Cuts MovedCuts(const Node& collective, int tensor) {
   const std::optional<Layout>& from = collective.operand(tensor)->layout();
   const std::optional<Layout>& to = collective.result(tensor)->layout();
   if (!from) return {};
-  if (collective.Is("transfer")) return from->AllCuts();
+  if (CrossesMeshes(collective) && !IsPointToPoint(collective)) return from->AllCuts();
   if (!to) return Reduces(collective) ? from->partial : from->AllCuts();
   if (!Reduces(collective)) return CutsUndone(*from, *to);
   return PartialsResolved({.mesh = from->mesh, .partial = FactoredPartial(collective, tensor)},
@@ -99,17 +93,15 @@ Cuts Factored(Cuts partial, const Cut& part) {
   return partial;
 }
 
-bool IsLocalCopy(const Node& node) { return node.Is("offload") || node.Is("reload"); }
-
 std::vector<int64_t> GroupOf(const Node& collective, int64_t rank) {
-  if (collective.Is("send")) {
+  if (IsPointToPoint(collective)) {
     const Mesh from = collective.operand(0)->LayoutOrReplicated().mesh;
     const Mesh to = collective.result()->LayoutOrReplicated().mesh;
     const std::optional<int64_t> position = (from.Contains(rank) ? from : to).PositionOf(rank);
     if (!position) return {};
     return {from.RankAt(*position), to.RankAt(*position)};
   }
-  if (!collective.Is("transfer")) return SourcesOf(collective, rank);
+  if (!CrossesMeshes(collective)) return SourcesOf(collective, rank);
   std::vector<int64_t> group;
   for (const Value* value : {collective.operand(0), collective.result()}) {
     const Mesh mesh = value->LayoutOrReplicated().mesh;

@@ -1,12 +1,17 @@
-// Who talks to whom in a collective. The layouts of its operand and result say it all.
+// Questions about collectives. Which ranks take part, and what each one sends, follows from the
+// layouts of the operand and the result. The op only states its `Communication`:
 //
-//   all_reduce, reduce_scatter   combine over the cuts that stop being partial
-//   all_gather, all_to_all       each rank fills its new window from its peers' old ones
-//   transfer                     the same, from one mesh to another
-//   send                         each rank's shard goes to its twin, on a mesh of the same shape
-//   offload, reload              each rank copies its shard out of the device's memory, or back
+//   op                path             reduces  joins  splits
+//   all_reduce        within a mesh    yes
+//   reduce_scatter    within a mesh    yes             yes
+//   all_gather        within a mesh             yes
+//   all_to_all        within a mesh             yes    yes
+//   transfer          across meshes
+//   send              point to point
+//   offload, reload   to and from the host
 //
 // The first three can carry a bucket: several tensors of one element type, over the same cuts.
+// A collective only starts its transfer. Each of its results goes to a `wait`, which ends it.
 #pragma once
 
 #include <cstdint>
@@ -18,32 +23,61 @@
 
 namespace weft {
 
-// Whether the collective combines what it receives, rather than placing it side by side.
-bool Reduces(const Node& collective);
+// These take any node, and are false for one that is not a collective.
+
+// It combines partial values.
+inline bool Reduces(const Node& node) { return node.op().communication.reduces; }
+// Each rank ends with a larger part of the tensor than it began with.
+inline bool Gathers(const Node& node) {
+  return node.op().communication.joins && !node.op().communication.splits;
+}
+// Each rank ends with a smaller part.
+inline bool Scatters(const Node& node) {
+  return node.op().communication.splits && !node.op().communication.joins;
+}
+inline bool IsPointToPoint(const Node& node) {
+  return node.op().communication.path == Communication::Path::kPointToPoint;
+}
+// The result is on another mesh than the operand.
+inline bool CrossesMeshes(const Node& node) {
+  return IsPointToPoint(node) || node.op().communication.path == Communication::Path::kAcrossMeshes;
+}
+inline bool CopiesToHost(const Node& node) {
+  return node.op().communication.path == Communication::Path::kToHost;
+}
+inline bool CopiesFromHost(const Node& node) {
+  return node.op().communication.path == Communication::Path::kFromHost;
+}
+// No other rank takes part.
+inline bool IsLocalCopy(const Node& node) { return CopiesToHost(node) || CopiesFromHost(node); }
+
+// The collective that `node` waits for, or null if it is not a wait. Only waits read collectives.
+inline Node* AwaitedBy(const Node& node) {
+  Node* start = node.op().view ? node.operand(0)->producer() : nullptr;
+  return start != nullptr && start->op().collective ? start : nullptr;
+}
+inline bool IsWait(const Node& node) { return AwaitedBy(node) != nullptr; }
+// The wait for one of a collective's results.
+Node* WaitFor(const Value& started);
 
 // The cuts of the operand's mesh along which data moves.
 Cuts MovedCuts(const Node& collective, int tensor = 0);
 
-// `partial`, with the cut that `part` lies within, if any, written as `part` and what is left.
+// If `part` is a factor of one of the cuts in `partial`, replaces that cut by `part` and its other
+// factors. A sum over 8 ranks is a sum over groups of 2, then over the 4 groups.
 Cuts Factored(Cuts partial, const Cut& part);
-
-// An `offload` or a `reload`.
-bool IsLocalCopy(const Node& node);
 
 // The ranks that make the call together with `rank`, itself included. Empty if it takes no part.
 std::vector<int64_t> GroupOf(const Node& collective, int64_t rank);
 
 // The ranks whose operands make up the result on `rank`, in the order in which they combine. Each
-// gives what its window shares with the result's.
+// contributes the elements that its window has in common with the result's.
 std::vector<int64_t> SourcesOf(const Node& collective, int64_t rank);
 
 // For a `to_partial` node: whether `rank` is the one of its group that keeps the operand.
 bool KeepsOperand(const Node& to_partial, int64_t rank);
 
-// The `wait` for one of a collective's results.
-Node* WaitFor(const Value& started);
-
-// Whether two collectives could be one, if their order allowed it.
+// Whether two collectives could be merged into one, leaving aside where they are in the graph.
 bool CanShareBucket(const Node& a, const Node& b);
 
 // Whether the op can turn its operand's layout into its result's.

@@ -129,6 +129,7 @@ std::string Node::Describe() const {
 std::unique_ptr<Graph> Graph::Clone() const {
   auto clone = std::make_unique<Graph>(mesh_);
   clone->partitioned_ = partitioned_;
+  clone->remarks_ = remarks_;
   std::vector<Value*> twins(values_.size());
   for (const Value* input : inputs_) twins[input->id()] = clone->AddInputLike(*input);
   std::vector<Value*> operands;
@@ -306,6 +307,10 @@ void Graph::RemoveControlEdge(Node* first, Node* then) {
 void Graph::CopyControlEdges(const Node* from, Node* to) {
   for (Node* first : from->runs_after_) AddControlEdge(first, to);
   for (Node* then : from->runs_before_) AddControlEdge(to, then);
+}
+
+void Graph::AddRemark(Remark remark) {
+  if (std::ranges::count(remarks_, remark) == 0) remarks_.push_back(std::move(remark));
 }
 
 void Graph::ForEachValue(absl::FunctionRef<void(Value&)> visit) const {

@@ -1,8 +1,8 @@
 // The IR: an ordered list of pure nodes in SSA form, with static shapes.
 //
-// A value's type always has the global shape. Until a graph is partitioned it means what it would
-// on one device, and layouts are only marks. Afterwards every rank runs it on its own windows of
-// the values, and all movement between ranks is explicit.
+// A value's type always has the global shape. Until a graph is partitioned, it computes what it
+// would on one device, and layouts are only annotations ("marks"). Afterwards every rank runs it on
+// its own shard of each value (its "window"), and all communication between ranks is explicit.
 #pragma once
 
 #include <array>
@@ -108,8 +108,8 @@ class Value {
   absl::InlinedVector<Use, 2> uses_;
 };
 
-// The parts of a training step. `pipeline` moves from kBackward to kWeights whatever no earlier
-// stage waits for.
+// The parts of a training step. In a pipeline, the backward work that no earlier stage waits for
+// (mostly weight gradients) is relabelled from kBackward to kWeights, so that it can run later.
 enum class StepPart : uint8_t { kForward, kBackward, kWeights, kUpdate };
 
 inline constexpr std::array<std::string_view, 4> kStepPartNames = {"forward", "backward", "weights",
@@ -131,6 +131,7 @@ class Node {
   Node& operator=(const Node&) = delete;
 
   const OpDef& op() const { return *op_; }
+  // For a pattern of particular ops. To ask what kind of op this is, read the traits of `op()`.
   bool Is(std::string_view op_name) const { return op_->name == op_name; }
 
   absl::Span<Value* const> operands() const { return operands_; }
@@ -148,13 +149,13 @@ class Node {
   bool HasAttribute(std::string_view name) const;
   // Must leave the result types as they are.
   void SetAttribute(std::string_view name, Attribute value);
-  // Those that are required or differ from their fallbacks.
+  // The attributes that are required, or that differ from their defaults.
   Attributes attributes() const;
 
   // A region sees nothing outside itself: what it needs comes through its inputs.
   absl::Span<const std::unique_ptr<Graph>> regions() const { return regions_; }
 
-  // Control edges, which order what data does not.
+  // Control edges. They force an order on nodes that have no data dependency.
   absl::Span<Node* const> runs_after() const { return runs_after_; }
   absl::Span<Node* const> runs_before() const { return runs_before_; }
 
@@ -191,6 +192,14 @@ struct OutputRole {
   Value* updates = nullptr;
 };
 
+// A pass's note that it left out work which the user would expect of it, and why.
+struct Remark {
+  std::string pass;
+  std::string message;
+
+  bool operator==(const Remark&) const = default;
+};
+
 class Graph {
  public:
   explicit Graph(Mesh mesh = Mesh()) : mesh_(std::move(mesh)) {}
@@ -199,7 +208,7 @@ class Graph {
 
   std::unique_ptr<Graph> Clone() const;
 
-  // All the ranks. Layouts lie on this mesh or on parts of it.
+  // All the ranks. Each layout refers to this mesh or to a part of it.
   const Mesh& mesh() const { return mesh_; }
   void set_mesh(Mesh mesh) { mesh_ = std::move(mesh); }
   bool partitioned() const { return partitioned_; }
@@ -210,7 +219,7 @@ class Graph {
   absl::StatusOr<Value*> AddInput(ValueKind kind, std::string name, TensorType type);
   // A copy of an input of any graph, with its layout.
   Value* AddInputLike(const Value& input);
-  // Those that go must be neither read nor updated.
+  // An input that is removed must be neither read nor updated.
   void RemoveInputs(absl::FunctionRef<bool(const Value&)> unwanted);
 
   absl::Span<Value* const> outputs() const { return outputs_; }
@@ -243,8 +252,13 @@ class Graph {
   void ReplaceAllUses(Value* old_value, Value* new_value);
   void AddControlEdge(Node* first, Node* then);
   void RemoveControlEdge(Node* first, Node* then);
-  // Orders `to` against the same nodes as `from`.
+  // Gives `to` the same control edges as `from`.
   void CopyControlEdges(const Node* from, Node* to);
+
+  // Remarks stay with the graph and its clones, so those of a finished program come from exactly
+  // the passes that made it. Adding the same remark again does nothing.
+  absl::Span<const Remark> remarks() const { return remarks_; }
+  void AddRemark(Remark remark);
 
   int64_t value_id_limit() const { return static_cast<int64_t>(values_.size()); }
   // Inputs, then results in order.
@@ -263,6 +277,7 @@ class Graph {
   std::vector<Value*> outputs_;
   std::vector<OutputRole> output_roles_;
   std::list<Node> nodes_;
+  std::vector<Remark> remarks_;
 };
 
 }  // namespace weft

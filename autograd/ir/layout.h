@@ -1,4 +1,7 @@
-// How a tensor lies on a mesh.
+// How a tensor is distributed over a mesh, like DTensor's placements or JAX's PartitionSpec.
+//
+//   f32[8,16]<dp, _>           rows are split over the ranks along `dp`; columns are replicated
+//   f32[8,16]<dp, _ | sum tp>  the same, and each rank along `tp` holds one term of a sum
 #pragma once
 
 #include <cstdint>
@@ -13,13 +16,13 @@
 
 namespace weft {
 
-// Divides a range into `pieces` whose sizes differ by at most one, the larger ones first, and picks
-// one of them. Pieces may be empty.
+// One split of a tensor axis. It divides a range into `pieces` whose sizes differ by at most one,
+// the larger ones first, and picks one of them for each rank. Pieces may be empty.
 struct Cut {
   static constexpr int kNoAxis = -1;
 
   // A rank takes piece (its coordinate on `axis` / `stride`) % `pieces`. With fewer pieces than
-  // the axis has ranks, the cut uses part of the axis: 2 key heads on tp 4.
+  // the axis has ranks, several ranks hold the same piece, as for 2 key heads on tp=4.
   int axis = kNoAxis;
   int64_t pieces = 1;
   int64_t stride = 1;
@@ -30,7 +33,7 @@ struct Cut {
   static Cut Fixed(int64_t piece, int64_t pieces) { return {kNoAxis, pieces, 1, piece}; }
 
   bool fixed() const { return axis == kNoAxis; }
-  // Whether the two cannot stand in one layout, because they share some of a mesh axis.
+  // Whether the two cannot be in one layout, because they use the same part of a mesh axis.
   bool Overlaps(const Cut& other) const;
   int64_t PieceAt(const Mesh& mesh, int64_t position) const;
   bool operator==(const Cut&) const = default;
@@ -57,7 +60,7 @@ struct AxisLayout {
 struct Layout {
   Mesh mesh;
   std::vector<AxisLayout> axes;
-  // The true value is `reduction` over the ranks along these.
+  // The tensor is `reduction` over the values that the ranks along these cuts hold.
   Cuts partial;
   Reduction reduction = Reduction::kSum;
 
@@ -69,12 +72,12 @@ struct Layout {
   bool Uses(int mesh_axis) const;
   // The cuts of all tensor axes, without `partial`.
   Cuts AllCuts() const;
-  // The same, with nothing left to reduce.
+  // This layout without `partial`.
   Layout Reduced() const;
 
   // What `rank`, which must be on the mesh, holds of a tensor of this shape.
   Window WindowOf(ShapeView shape, int64_t rank) const;
-  // No rank holds more. Passes decide from this, so that peers cannot disagree.
+  // The largest shard that any rank holds. Passes use this, so that all ranks decide alike.
   Shape LargestShard(ShapeView shape) const;
 
   // "<dp*cp, ?, _ | sum tp>". A mesh name, if given, comes first: "<@left tp, _>".

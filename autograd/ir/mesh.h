@@ -19,8 +19,9 @@ inline constexpr std::string_view kDataAxis = "dp";
 // `pipeline` adds this axis, outermost, and puts each value on one slice of it.
 inline constexpr std::string_view kPipelineAxis = "pp";
 
-// An outermost axis of this name runs in time, not in space. Sharding treats microbatches as ranks,
-// and `pipeline` then unrolls them, so accumulating gradients needs no arithmetic of its own.
+// An outermost axis of this name counts microbatches, which run one after another on the same
+// ranks. Sharding treats them as if they were ranks, and so finds every sum over them. `pipeline`
+// then unrolls them, and those sums become gradient accumulation.
 inline constexpr std::string_view kMicrobatchAxis = "microbatch";
 
 struct MeshAxis {
@@ -38,7 +39,7 @@ class Mesh {
   // `ranks` lists the grid in row-major order. Empty means 0, 1, 2 and so on.
   explicit Mesh(std::vector<MeshAxis> axes, std::vector<int64_t> ranks = {});
 
-  // Every other method assumes that this holds.
+  // Every other method assumes that the mesh is valid.
   absl::Status Validate() const;
 
   absl::Span<const MeshAxis> axes() const;

@@ -1,5 +1,6 @@
 #include "autograd/ir/op.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -35,6 +36,11 @@ ResultTypes InferFromDecomposition(const Node& node) {
 OpRegistration::OpRegistration(OpDef op) {
   CHECK(op.infer || op.decompose) << "op " << op.name << " needs `infer` or `decompose`";
   if (!op.infer) op.infer = InferFromDecomposition;
+  op.copies = op.copies || op.view || op.collective;
+  const bool mixes_types = !op.wide_operands.empty() ||
+                           std::ranges::count(op.attributes, kWideResult, &AttributeSpec::name) > 0;
+  if (op.narrowing == Narrowing::kNever && (op.view || mixes_types))
+    op.narrowing = Narrowing::kWithOperands;
   Registry& registry = GlobalRegistry();
   const std::scoped_lock lock(registry.mutex);
   const std::string name = op.name;
@@ -61,6 +67,19 @@ std::function<std::vector<int>(const Node&, int)> Overwrites(std::vector<int> op
   return [operands = std::move(operands)](const Node&, int result) {
     return result == 0 ? operands : std::vector<int>();
   };
+}
+
+bool IsAddend(const Node& node, int operand) {
+  return !node.op().adds_to.empty() && operand + 1 == node.num_operands();
+}
+
+int CountUpdated(const Node& update) {
+  return update.num_results() / (update.op().update_form(update).lists - 1);
+}
+
+Value* UpdateOperand(const Node& update, int list, int parameter) {
+  return update.operand(update.op().update_form(update).scalars + list * CountUpdated(update) +
+                        parameter);
 }
 
 }  // namespace weft

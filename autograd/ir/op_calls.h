@@ -14,8 +14,8 @@
 
 namespace weft {
 
-// A rule is asked for some of its operands' gradients. It must not put an activation's gradient
-// and a weight's in one node, so that the two halves of backward are a cut through the graph.
+// A rule is asked for some of its operands' gradients. It must not compute an activation's gradient
+// and a weight's in the same node, because a pipeline schedules the two separately.
 class GradientCall {
  public:
   GradientCall(Builder& builder, const Node& node, std::vector<Tensor> incoming,

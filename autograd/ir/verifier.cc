@@ -35,9 +35,7 @@ absl::Status VerifyLayout(const Value& value, const Graph& root) {
 
 absl::Status VerifyTransfers(const Node& node, const Graph& root) {
   if (node.Is("wait")) {
-    const Node* start = node.operand(0)->producer();
-    if (start == nullptr || !start->op().collective)
-      return InvalidArgument("no collective was started");
+    if (AwaitedBy(node) == nullptr) return InvalidArgument("no collective was started");
     if (node.result()->LayoutOrReplicated() != node.operand(0)->LayoutOrReplicated()) {
       return InvalidArgument("its layout differs from that of its collective");
     }
@@ -56,11 +54,11 @@ absl::Status VerifyTransfers(const Node& node, const Graph& root) {
 absl::Status VerifyOffloading(const Node& node) {
   const bool passes_on = node.Is("wait") && node.operand(0)->offloaded();
   for (const Value* operand : node.operands()) {
-    if (operand->offloaded() != (node.Is("reload") || passes_on))
+    if (operand->offloaded() != (CopiesFromHost(node) || passes_on))
       return InvalidArgument("reload, and nothing else, reads offloaded values");
   }
   for (const Value* result : node.results()) {
-    if (result->offloaded() != (node.Is("offload") || passes_on))
+    if (result->offloaded() != (CopiesToHost(node) || passes_on))
       return InvalidArgument("offload and its wait, and nothing else, make offloaded values");
   }
   return absl::OkStatus();

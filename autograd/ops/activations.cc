@@ -33,6 +33,7 @@ const OpRegistration kGelu({
           });
         },
     .overwrites = Overwrites({0}),
+    .narrowing = Narrowing::kWithOperands,
     .elementwise = true,
 });
 
@@ -51,6 +52,7 @@ const OpRegistration kGeluGrad({
       return {operands[0] * (phi + x * density)};
     },
     .overwrites = Overwrites({0, 1}),
+    .narrowing = Narrowing::kWithOperands,
     .elementwise = true,
 });
 
@@ -66,6 +68,7 @@ const OpRegistration kSwiGlu({
           for (const int i : {0, 1}) call.Give(i, [&] { return both[i]; });
         },
     .overwrites = Overwrites({0, 1}),
+    .narrowing = Narrowing::kWithOperands,
     .elementwise = true,
 });
 
@@ -83,6 +86,7 @@ const OpRegistration kSwiGluGrad({
       return {dy * x[2] * open * (gate * (1 - open) + 1), dy * gate * open};
     },
     .overwrites = [](const Node&, int result) { return std::vector{result + 1}; },
+    .narrowing = Narrowing::kWithOperands,
     .elementwise = true,
 });
 

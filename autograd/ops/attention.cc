@@ -145,6 +145,8 @@ const OpRegistration kAttention({
           for (const int i : {0, 1, 2}) call.Give(i, [&] { return all[i]; });
         },
     .flops = ForwardFlops,
+    .narrowing = Narrowing::kAlways,
+    .causal_axis = 1,
 });
 
 const OpRegistration kAttentionGrad({
@@ -175,6 +177,8 @@ const OpRegistration kAttentionGrad({
                 Shapes out) { return 2.5 * ForwardFlops(node, in, out); },
     .overwrites = [](const Node&, int result) { return std::vector{result}; },
     .wide_operands = {4},
+    .narrowing = Narrowing::kAlways,
+    .causal_axis = 1,
 });
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The meaning of single elements, which references and kernels share.
+// Arithmetic on single elements that the reference interpreter and the kernels must agree on.
 #pragma once
 
 #include <algorithm>
@@ -12,22 +12,13 @@
 
 namespace weft {
 
-// What `value` becomes in a tensor of `dtype`. Float32 keeps every digit, since the reference
-// interpreter is there to show what float32 arithmetic approximates.
+// What `value` becomes in a tensor of `dtype`. Float32 is not rounded, because the reference
+// interpreter computes the exact values that float32 arithmetic approximates.
 inline double RoundTo(DType dtype, double value) {
-  switch (dtype) {
-    case DType::kF32:
-      return value;
-    case DType::kBF16:
-      return BF16ToFloat(FloatToBF16(static_cast<float>(value)));
-    case DType::kI32:
-      if (std::isnan(value)) return 0;
-      return std::clamp<double>(std::trunc(value), std::numeric_limits<int32_t>::min(),
-                                std::numeric_limits<int32_t>::max());
-    case DType::kBool:
-      return value != 0 ? 1 : 0;
-  }
-  return value;
+  if (dtype == DType::kF32) return value;
+  uint64_t element = 0;
+  WriteElement(dtype, value, &element);
+  return ReadElement(dtype, &element);
 }
 
 // The contents of the input Builder::kRandomKey.

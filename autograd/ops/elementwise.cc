@@ -35,13 +35,17 @@ struct Elementwise {
   // The gradient of operand `i`, at the result's shape.
   std::function<Tensor(GradientCall&, int i)> gradient;
   std::vector<AttributeSpec> attributes;
+  Narrowing narrowing = Narrowing::kNever;
+  bool copies = false;
 };
 
 OpRegistration Register(Elementwise spec) {
   OpDef op = {.name = spec.name,
               .min_operands = spec.operands,
               .attributes = std::move(spec.attributes),
-              .elementwise = true};
+              .narrowing = spec.narrowing,
+              .elementwise = true,
+              .copies = spec.copies};
   op.infer = [dtype = spec.dtype](const Node& node) -> ResultTypes {
     TensorType type;
     WEFT_ASSIGN_OR_RETURN(type.dtype, dtype(node));
@@ -79,13 +83,17 @@ OpRegistration Register(Elementwise spec) {
 
 // `gradient` gets the result's gradient, the operand and the result.
 OpRegistration Unary(std::string name, Takes takes, double (*apply)(double),
-                     Tensor (*gradient)(Tensor dy, Tensor x, Tensor y)) {
-  return Register({std::move(name), 1,
+                     Tensor (*gradient)(Tensor dy, Tensor x, Tensor y),
+                     Narrowing narrowing = Narrowing::kNever) {
+  return Register({std::move(name),
+                   1,
                    [=](const Node& node) { return CommonDType(node, 0, takes); },
                    [=](const Node&, Elements x) { return apply(x[0]); },
                    [=](GradientCall& call, int) {
                      return gradient(call.incoming(), call.operand(0), call.result());
-                   }});
+                   },
+                   {},
+                   narrowing});
 }
 
 struct BinaryTerms {
@@ -93,14 +101,18 @@ struct BinaryTerms {
 };
 
 OpRegistration Binary(std::string name, Takes takes, double (*apply)(double, double),
-                      Tensor (*gradient_a)(BinaryTerms), Tensor (*gradient_b)(BinaryTerms)) {
-  return Register({std::move(name), 2,
+                      Tensor (*gradient_a)(BinaryTerms), Tensor (*gradient_b)(BinaryTerms),
+                      Narrowing narrowing = Narrowing::kNever) {
+  return Register({std::move(name),
+                   2,
                    [=](const Node& node) { return CommonDType(node, 0, takes); },
                    [=](const Node&, Elements x) { return apply(x[0], x[1]); },
                    [=](GradientCall& call, int i) {
                      return (i == 0 ? gradient_a : gradient_b)(
                          {call.incoming(), call.operand(0), call.operand(1), call.result()});
-                   }});
+                   },
+                   {},
+                   narrowing});
 }
 
 OpRegistration Predicate(std::string name, int operands, Takes takes, bool (*apply)(Elements)) {
@@ -120,7 +132,7 @@ Tensor ShareOfWinner(Tensor dy, Tensor winner, Tensor loser, Tensor y) {
 // clang-format off
 const std::array kArithmetic = {
     Unary("neg", Takes::kNumbers, [](double x) { return -x; },
-          [](Tensor dy, Tensor, Tensor) { return -dy; }),
+          [](Tensor dy, Tensor, Tensor) { return -dy; }, Narrowing::kWithOperands),
     Unary("abs", Takes::kNumbers, [](double x) { return std::abs(x); },
           [](Tensor dy, Tensor x, Tensor) {
             const Tensor zero = ScalarLike(x, 0);
@@ -149,13 +161,13 @@ const std::array kArithmetic = {
 
     Binary("add", Takes::kNumbers, [](double a, double b) { return a + b; },
            [](BinaryTerms t) { return t.dy; },
-           [](BinaryTerms t) { return t.dy; }),
+           [](BinaryTerms t) { return t.dy; }, Narrowing::kWithOperands),
     Binary("sub", Takes::kNumbers, [](double a, double b) { return a - b; },
            [](BinaryTerms t) { return t.dy; },
-           [](BinaryTerms t) { return -t.dy; }),
+           [](BinaryTerms t) { return -t.dy; }, Narrowing::kWithOperands),
     Binary("mul", Takes::kNumbers, [](double a, double b) { return a * b; },
            [](BinaryTerms t) { return t.dy * t.b; },
-           [](BinaryTerms t) { return t.dy * t.a; }),
+           [](BinaryTerms t) { return t.dy * t.a; }, Narrowing::kUnlessScalar),
     Binary("div", Takes::kFloats, [](double a, double b) { return a / b; },
            [](BinaryTerms t) { return t.dy / t.b; },
            [](BinaryTerms t) { return -t.dy * t.y / t.b; }),
@@ -168,7 +180,8 @@ const std::array kArithmetic = {
            }),
     Binary("maximum", Takes::kNumbers, [](double a, double b) { return Combine(Reduction::kMax, a, b); },
            [](BinaryTerms t) { return ShareOfWinner(t.dy, t.a, t.b, t.y); },
-           [](BinaryTerms t) { return ShareOfWinner(t.dy, t.b, t.a, t.y); }),
+           [](BinaryTerms t) { return ShareOfWinner(t.dy, t.b, t.a, t.y); },
+           Narrowing::kWithOperands),
     Binary("minimum", Takes::kNumbers, [](double a, double b) { return Combine(Reduction::kMin, a, b); },
            [](BinaryTerms t) { return ShareOfWinner(t.dy, t.a, t.b, t.y); },
            [](BinaryTerms t) { return ShareOfWinner(t.dy, t.b, t.a, t.y); }),
@@ -197,6 +210,7 @@ const OpRegistration kWhere = Register({
         [](GradientCall& call, int i) {
           return WhereOrZero(i == 1 ? call.operand(0) : Not(call.operand(0)), call.incoming());
         },
+    .narrowing = Narrowing::kWithOperands,
 });
 
 const OpRegistration kCast = Register({
@@ -207,6 +221,7 @@ const OpRegistration kCast = Register({
     .gradient = [](GradientCall& call,
                    int) { return Cast(call.incoming(), call.operand(0).dtype()); },
     .attributes = {Required<std::string>("dtype")},
+    .copies = true,
 });
 
 // Whether dropout keeps element x[1] of the row that drew the random word x[0].

@@ -39,6 +39,8 @@ const OpRegistration kEmbedding({
                                      {{"rows", call.operand(0).dim(0)}});
           });
         },
+    // Narrowing the rows after the lookup saves making a narrow copy of the whole table.
+    .narrowing = Narrowing::kResultOnly,
     .index = IndexOperand{.operand = 1},
 });
 

@@ -99,7 +99,9 @@ const OpRegistration kSoftmaxStats({
         },
     .gradient_results = 2,
     .flops = [](const Node&, Shapes in, Shapes) { return static_cast<double>(NumElements(in[0])); },
+    .narrowing = Narrowing::kWithOperands,
     .index = kTargets,
+    .reads_logits = true,
 });
 
 // (logits, targets, lse, d_lse, d_picked) -> d_logits
@@ -125,6 +127,7 @@ const OpRegistration kSoftmaxStatsGrad({
     }),
     .overwrites = Overwrites({0}),
     .wide_operands = {2, 3, 4},
+    .reads_logits = true,
 });
 
 // (log_probabilities, targets) -> the summed loss, the number of scored targets

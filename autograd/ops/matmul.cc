@@ -92,6 +92,8 @@ const OpWithAddend kMatMul(
               return 2.0 * static_cast<double>(NumElements(out[0])) *
                      static_cast<double>(NumElements(ProductShapeOf(node, in[0], in[1]).k));
             },
+        .narrowing = Narrowing::kAlways,
+        .product = true,
     },
     /*bias_rank=*/[](const Node& node) { return static_cast<int>(GlobalShape(node).n.size()); });
 

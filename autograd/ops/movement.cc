@@ -20,28 +20,30 @@ ResultTypes SameAsOperands(const Node& node) {
 }
 
 // autograd/ir/collectives.h gives their meaning.
-OpRegistration Collective(const std::string& name, int max_tensors) {
+OpRegistration Collective(const std::string& name, int max_tensors, Communication does) {
+  const bool in_place = does.reduces && !does.splits;
   return OpRegistration({.name = name,
                          .min_operands = 1,
                          .max_operands = max_tensors,
                          .infer = SameAsOperands,
                          .flops = NoFlops,
                          .overwrites =
-                             [](const Node& node, int result) {
-                               return node.Is("all_reduce") ? std::vector{result}
-                                                            : std::vector<int>();
+                             [in_place](const Node&, int result) {
+                               return in_place ? std::vector{result} : std::vector<int>();
                              },
-                         .collective = true});
+                         .collective = true,
+                         .communication = does});
 }
 
-const std::array kCollectives = {Collective("all_reduce", OpDef::kAny),
-                                 Collective("reduce_scatter", OpDef::kAny),
-                                 Collective("all_gather", OpDef::kAny),
-                                 Collective("all_to_all", 1),
-                                 Collective("transfer", 1),
-                                 Collective("send", 1),
-                                 Collective("offload", 1),
-                                 Collective("reload", 1)};
+const std::array kCollectives = {
+    Collective("all_reduce", OpDef::kAny, {.reduces = true}),
+    Collective("reduce_scatter", OpDef::kAny, {.reduces = true, .splits = true}),
+    Collective("all_gather", OpDef::kAny, {.joins = true}),
+    Collective("all_to_all", 1, {.joins = true, .splits = true}),
+    Collective("transfer", 1, {Communication::Path::kAcrossMeshes}),
+    Collective("send", 1, {Communication::Path::kPointToPoint}),
+    Collective("offload", 1, {Communication::Path::kToHost}),
+    Collective("reload", 1, {Communication::Path::kFromHost})};
 
 // The end of a collective. Whatever stands between the two overlaps with it.
 const OpRegistration kWait({
@@ -72,6 +74,7 @@ const OpRegistration kAssemble({
           }
         },
     .flops = NoFlops,
+    .copies = true,
 });
 
 // Makes a value partial over more cuts, without a transfer: the first rank along them keeps it, and
@@ -89,6 +92,7 @@ const OpRegistration kToPartial({
         },
     .flops = NoFlops,
     .overwrites = Overwrites({0}),
+    .copies = true,
 });
 
 }  // namespace

@@ -62,13 +62,13 @@ Tensor WhereOrZero(Tensor condition, Tensor if_true);
 Tensor Cast(Tensor x, DType dtype);
 Tensor StopGradient(Tensor x);
 
-// Marks, which say how a tensor lies on the graph's mesh. Use the tensor that they return.
+// Marks: sharding annotations on the graph's mesh. Use the tensor that they return.
 
-// Sharding spreads the layout both ways, and the gradient gets it too. An input is marked itself.
+// The layout propagates to producers and users, and to the gradient. An input is marked in place.
 Tensor Mark(Tensor x, const Layout& layout);
-// Nothing spreads through this mark, so any reshard that it takes stands exactly here.
+// No layout propagates through this mark, so any resharding that it needs happens exactly here.
 Tensor Reshard(Tensor x, const Layout& layout);
-// Marks an op, by how it reads `x`. A parameter takes that layout; anything else is resharded.
+// Sets the layout in which an op reads `x`. A parameter is stored so; anything else is resharded.
 Tensor MarkOperand(Tensor x, const Layout& layout);
 
 // Shapes.

@@ -60,6 +60,7 @@ OpRegistration Register(Reduction reduction,
           },
       .flops = [](const Node&, Shapes in,
                   Shapes) { return static_cast<double>(NumElements(in[0])); },
+      .narrowing = reduction == Reduction::kSum ? Narrowing::kOperandsOnly : Narrowing::kNever,
   });
 }
 

@@ -78,6 +78,8 @@ const OpRegistration kTranspose({
           for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
           call.Give(0, [&] { return Transpose(call.incoming(), inverse); });
         },
+    .narrowing = Narrowing::kWithOperands,
+    .copies = true,
 });
 
 const OpRegistration kBroadcast({
@@ -103,6 +105,7 @@ const OpRegistration kBroadcast({
         [](GradientCall& call) {
           call.Give(0, [&] { return SumTo(call.incoming(), call.operand(0).shape()); });
         },
+    .narrowing = Narrowing::kWithOperands,
     .elementwise = true,
 });
 

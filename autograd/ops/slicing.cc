@@ -53,6 +53,7 @@ const OpRegistration kSlice({
                                      call.node().attributes());
           });
         },
+    .narrowing = Narrowing::kWithOperands,
 });
 
 const OpRegistration kSliceScatter({
@@ -79,6 +80,7 @@ const OpRegistration kSliceScatter({
           call.Give(1, [&] { return call.builder().Op("slice", {dy}, range); });
         },
     .overwrites = Overwrites({0}),
+    .narrowing = Narrowing::kWithOperands,
 });
 
 const OpRegistration kSelect({
@@ -138,6 +140,7 @@ const OpRegistration kConcat({
             begin = end;
           }
         },
+    .narrowing = Narrowing::kWithOperands,
 });
 
 const OpRegistration kStack({
@@ -188,6 +191,7 @@ const OpRegistration kSplit({
           call.Give(0, [&] { return Concat(parts, call.node().attr<int64_t>("axis")); });
         },
     .gradient_results = OpDef::kAny,
+    .narrowing = Narrowing::kWithOperands,
 });
 
 }  // namespace

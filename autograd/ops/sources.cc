@@ -102,6 +102,7 @@ const OpRegistration kDropout({
           });
         },
     .overwrites = Overwrites({0}),
+    .narrowing = Narrowing::kWithOperands,
 });
 
 }  // namespace

@@ -79,7 +79,10 @@ OpWithAddend::OpWithAddend(const OpDef& op, int (*bias_rank)(const Node&)) {
                  .flops = op.flops,
                  .overwrites = Overwrites({addend}),
                  .wide_operands = op.wide_operands,
-                 .index = op.index};
+                 .narrowing = op.narrowing,
+                 .adds_to = op.name,
+                 .index = op.index,
+                 .product = op.product};
   fused.infer = [=, infer = op.infer](const Node& node) -> ResultTypes {
     WEFT_ASSIGN_OR_RETURN(Types types, infer(node));
     const ShapeView shape = types[0].shape;

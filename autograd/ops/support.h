@@ -48,8 +48,8 @@ decltype(OpDef::decompose) InFloat32(decltype(OpDef::decompose) decompose);
 // `x`, or zeros of the type of `like` if it is absent.
 Tensor OrZeros(Tensor x, Tensor like);
 
-// Registers `op`, and "<name>_add", which adds one more operand to its result and may do so in that
-// operand's memory. With `bias_rank`, the addend may instead have only that many trailing axes.
+// Registers `op`, and a second op, "<name>_add", that `adds_to` it and may work in place on the
+// addend. With `bias_rank`, the addend may instead be a bias with only that many trailing axes.
 class OpWithAddend {
  public:
   explicit OpWithAddend(const OpDef& op, int (*bias_rank)(const Node&) = nullptr);

@@ -1,4 +1,4 @@
-// Passes, and what runs them in order.
+// A pass rewrites a graph in place. `RunPasses` runs a list of them in order.
 #pragma once
 
 #include <functional>
@@ -15,14 +15,15 @@ namespace weft {
 
 struct Pass {
   std::string name;
-  // Returns whether it changed the graph.
+  // Returns whether it changed the graph. A pass that cannot do what the user would expect of it
+  // says why with `Graph::AddRemark`.
   std::function<absl::StatusOr<bool>(Graph&)> run;
   // Passes that must have run before this one.
   std::vector<std::string> prerequisites;
 };
 
 struct PassOptions {
-  // Verifies the graph after each pass that changed it, and blames that pass.
+  // Verifies the graph after each pass that changed it. An error names that pass.
   bool verify = false;
   // Called after each pass that changed the graph, to dump it or check it further.
   std::function<absl::Status(std::string_view pass, const Graph&)> observer;

@@ -158,7 +158,8 @@ TEST(BFloat16, ActivationsAreNarrowAndEverythingThatAccumulatesIsWide) {
       MatMul(x + Gelu(hidden + b.Parameter("bias", F32({4})), true), table, false, true);
   b.Output("loss", CrossEntropy(logits, b.Input("targets", I32({6}))));
   ASSERT_OK(AddTrainingStep(graph, {}));
-  ASSERT_OK(RunPasses({DeadCodePass(), BFloat16Pass()}, graph, {.verify = true}));
+  ASSERT_OK(
+      RunPasses({DeadCodePass(), MixedPrecisionPass({DType::kBF16})}, graph, {.verify = true}));
   for (const Node& node : graph.nodes()) {
     const Value& result = *node.result();
     if (node.Is("matmul")) EXPECT_EQ(node.operand(0)->dtype(), DType::kBF16);

@@ -1,13 +1,13 @@
 #include "autograd/passes/precision.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "autograd/analysis/roles.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ops/ops.h"
@@ -15,45 +15,10 @@
 namespace weft {
 namespace {
 
-// With views and the ops that keep some operands wide, these are safe in bf16. Exponentials,
-// divisions and any op that is not known run in f32.
-constexpr auto kFollowers = std::to_array<std::string_view>(
-    {"add", "sub", "mul", "neg", "maximum", "where", "dropout", "gelu", "gelu_grad", "swiglu",
-     "swiglu_grad", "transpose", "broadcast", "slice", "slice_scatter", "split", "concat",
-     "softmax_stats"});
-
-bool AlwaysNarrows(const Node& node) {
-  return node.Is("matmul") || node.Is("matmul_add") || node.Is("attention") ||
-         node.Is("attention_grad");
-}
-
-bool MayNarrow(const Node& node) {
-  // A factor such as 0.1 would lose its digits.
-  if (node.Is("mul") && std::ranges::count(node.operands(), 0, &Value::rank) > 0) return false;
-  return node.op().view || !node.op().wide_operands.empty() || node.HasAttribute(kWideResult) ||
-         std::ranges::count(kFollowers, node.op().name) > 0;
-}
-
-// The backward nodes whose results are terms of parameters' gradients, and nothing else.
-absl::flat_hash_set<const Node*> GradientTerms(const Graph& graph) {
-  absl::flat_hash_set<const Node*> terms;
-  const auto towards_update = [&](const Use& use) {
-    if (use.user == nullptr) return false;
-    return use.user->origin().part == StepPart::kUpdate ||
-           (terms.contains(use.user) &&
-            (use.user->op().view || use.user->op().elementwise || use.user->Is("transpose")));
-  };
-  for (const Node& node : graph.nodes() | std::views::reverse) {
-    if (node.origin().part == StepPart::kBackward &&
-        std::ranges::all_of(node.result()->uses(), towards_update))
-      terms.insert(&node);
-  }
-  return terms;
-}
-
 class Narrower {
  public:
-  explicit Narrower(Graph& graph) : graph_(graph), builder_(&graph), terms_(GradientTerms(graph)) {}
+  Narrower(Graph& graph, PrecisionPolicy policy)
+      : graph_(graph), builder_(&graph), policy_(policy), roles_(graph) {}
 
   absl::StatusOr<bool> Run() {
     std::vector<Node*> replaced;
@@ -66,8 +31,8 @@ class Narrower {
         continue;
       }
       for (int i = 0; i < node->num_operands(); ++i) Restore({node, i}, node->operand(i));
-      // Looking rows up before narrowing them spares a copy of the table.
-      if (node->Is("embedding") && node->origin().part == StepPart::kForward)
+      if (node->op().narrowing == Narrowing::kResultOnly &&
+          node->origin().part == StepPart::kForward)
         starts_narrow_.insert(node->result());
     }
     builder_.InsertBefore(nullptr);
@@ -80,8 +45,8 @@ class Narrower {
 
  private:
   Value* Latest(Value* value) const {
-    const auto found = twins_.find(value);
-    return found == twins_.end() ? value : found->second;
+    const auto found = replacements_.find(value);
+    return found == replacements_.end() ? value : found->second;
   }
 
   bool RunsNarrow(const Node& node) const {
@@ -89,35 +54,45 @@ class Narrower {
     const auto narrowed = [&](Value* x) {
       return Latest(x)->dtype() != x->dtype() || starts_narrow_.contains(x);
     };
-    return AlwaysNarrows(node) ||
-           (MayNarrow(node) && std::ranges::any_of(node.operands(), narrowed));
+    const Narrowing narrowing = node.op().narrowing;
+    if (narrowing == Narrowing::kAlways) return true;
+    if (narrowing == Narrowing::kNever || narrowing == Narrowing::kResultOnly) return false;
+    if (narrowing == Narrowing::kUnlessScalar &&
+        std::ranges::count(node.operands(), 0, &Value::rank) > 0)
+      return false;
+    return std::ranges::any_of(node.operands(), narrowed);
+  }
+
+  // The terms of a parameter's gradient are added up over microbatches and ranks, so they stay f32.
+  bool WantsWideResult(const Node& node) const {
+    if (!node.HasAttribute(kWideResult)) return false;
+    return node.attr<bool>(kWideResult) || node.op().narrowing == Narrowing::kOperandsOnly ||
+           (node.origin().part == StepPart::kBackward && roles_.IsGradient(node.result()));
   }
 
   absl::Status Replace(const Node& node) {
-    const bool wide_result =
-        node.HasAttribute(kWideResult) &&
-        (terms_.contains(&node) || node.Is("reduce_sum") || node.attr<bool>(kWideResult));
+    const bool wide_result = WantsWideResult(node);
     std::vector<Value*> operands;
     for (int i = 0; i < node.num_operands(); ++i) {
-      const bool is_addend = node.op().name.ends_with("_add") && i + 1 == node.num_operands();
-      const bool stays = !IsFloat(node.operand(i)->dtype()) || (wide_result && is_addend) ||
+      const bool stays = !IsFloat(node.operand(i)->dtype()) || (wide_result && IsAddend(node, i)) ||
                          std::ranges::count(node.op().wide_operands, i) > 0;
-      operands.push_back(As(node.operand(i), stays ? node.operand(i)->dtype() : DType::kBF16));
+      operands.push_back(As(node.operand(i), stays ? node.operand(i)->dtype() : policy_.compute));
     }
     Attributes attributes = node.attributes();
     if (wide_result) attributes.emplace_back(kWideResult, true);
-    WEFT_ASSIGN_OR_RETURN(Node * twin, graph_.AddNode(node.op(), operands, attributes, {},
+    WEFT_ASSIGN_OR_RETURN(Node * copy, graph_.AddNode(node.op(), operands, attributes, {},
                                                       builder_.insertion_point()));
-    twin->origin() = node.origin();
-    graph_.CopyControlEdges(&node, twin);
+    copy->origin() = node.origin();
+    graph_.CopyControlEdges(&node, copy);
     for (Value* result : node.results()) {
-      Value* narrow = twins_[result] = twin->result(result->index());
+      Value* narrow = replacements_[result] = copy->result(result->index());
       narrow->set_name(result->name());
       narrow->set_layout(result->layout());
     }
     return absl::OkStatus();
   }
 
+  // Gives a use that stays wide the type that it had before.
   void Restore(Use use, Value* value) {
     if (Latest(value) != value) graph_.SetUse(use, As(value, value->dtype()));
   }
@@ -132,19 +107,21 @@ class Narrower {
 
   Graph& graph_;
   Builder builder_;
-  absl::flat_hash_set<const Node*> terms_;
+  PrecisionPolicy policy_;
+  ValueRoles roles_;  // Of the values that the graph began with.
   absl::flat_hash_set<const Value*> starts_narrow_;
-  absl::flat_hash_map<const Value*, Value*> twins_;
+  absl::flat_hash_map<const Value*, Value*> replacements_;
   absl::flat_hash_map<const Value*, Value*> casts_;  // To the other of the two types.
 };
 
-absl::StatusOr<bool> Narrow(Graph& graph) {
-  if (graph.partitioned()) return InvalidArgument("the graph is partitioned already");
-  return Narrower(graph).Run();
-}
-
 }  // namespace
 
-Pass BFloat16Pass() { return {"bfloat16", Narrow}; }
+Pass MixedPrecisionPass(PrecisionPolicy policy) {
+  return {std::string(InfoOf(policy.compute).long_name),
+          [policy](Graph& graph) -> absl::StatusOr<bool> {
+            if (graph.partitioned()) return InvalidArgument("the graph is partitioned already");
+            return policy.mixed() ? Narrower(graph, policy).Run() : false;
+          }};
+}
 
 }  // namespace weft

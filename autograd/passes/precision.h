@@ -1,15 +1,32 @@
+// Mixed precision: runs the expensive ops of a float32 graph in a narrower type.
+//
+//   %y = matmul %x, %w              %x16 = cast %x (dtype=bf16)
+//   %z = exp %y              =>     %w16 = cast %w (dtype=bf16)
+//                                   %y16 = matmul %x16, %w16
+//                                   %y = cast %y16 (dtype=f32)
+//                                   %z = exp %y
+//
+// Each op says how it takes part, in `OpDef::narrowing`. Products and attention always read narrow
+// operands. Activations and their gradients then stay narrow through the ops that only move, add or
+// normalise them. Parameters, optimizer state, statistics, losses and the sums that make
+// parameters' gradients stay f32, as do all inputs and outputs. bf16 has the range of f32, so the
+// loss needs no scaling.
 #pragma once
 
 #include "autograd/passes/pass.h"
 
 namespace weft {
 
-// "bfloat16": mixed precision for a float32 graph, after differentiation and decomposition.
-//
-// Products and attention read bf16, and activations and their gradients stay in it through the
-// ops that only move, add or normalise them. Parameters, optimizer state, statistics, losses and
-// the sums that make parameters' gradients stay f32, as do all inputs and outputs. bf16 has the
-// range of f32, so the loss needs no scaling.
-Pass BFloat16Pass();
+// The element types that a step uses.
+struct PrecisionPolicy {
+  // Of the operands of products and attention, and of the activations between them.
+  DType compute = DType::kF32;
+
+  bool mixed() const { return compute != DType::kF32; }
+};
+
+// The pass is named after the compute type, such as "bfloat16". Run it after differentiation and
+// decomposition, and before partitioning.
+Pass MixedPrecisionPass(PrecisionPolicy policy);
 
 }  // namespace weft

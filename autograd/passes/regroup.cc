@@ -32,15 +32,6 @@ absl::Status CheckGroups(const Node& update, absl::Span<const std::vector<int>> 
 
 }  // namespace
 
-int CountUpdated(const Node& update) {
-  return update.num_results() / (update.op().update_form(update).lists - 1);
-}
-
-Value* UpdateOperand(const Node& update, int list, int parameter) {
-  return update.operand(update.op().update_form(update).scalars + list * CountUpdated(update) +
-                        parameter);
-}
-
 absl::StatusOr<std::vector<Node*>> SplitUpdate(Graph& graph, Node* update,
                                                absl::Span<const std::vector<int>> groups) {
   WEFT_RETURN_IF_ERROR(

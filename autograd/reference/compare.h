@@ -1,4 +1,4 @@
-// Holds passes to the reference interpreter.
+// Checks, with the reference interpreter, that passes do not change what a graph computes.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// The oracle: runs any graph slowly, plainly and in float64. A partitioned graph runs on all of its
-// ranks at once, simulated. Every pass must leave what this computes as it was.
+// The reference interpreter. It runs any graph slowly and in float64, and simulates all the ranks
+// of a partitioned one. It defines what a graph means: no pass may change what it computes.
 #pragma once
 
 #include <map>

@@ -1,4 +1,6 @@
-// What a graph does with each of its parameters.
+// What a graph does with each of its parameters: where it is stored, when it is gathered and
+// released, and which values are its copies and its gradient. The answers come from `ValueRoles`,
+// the same analysis that the passes use.
 #pragma once
 
 #include <cstdint>
@@ -7,14 +9,14 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
+#include "autograd/analysis/roles.h"
 #include "autograd/ir/graph.h"
 
 namespace weft {
 
-// One gathered copy of a parameter. Memory is planned from the order of nodes, so a release is no
-// op of its own: it is the copy's last reader, or null if the copy lives to the end.
+// One gathered copy of a parameter. No op releases it: its memory is free after its last reader.
+// So `release` is that reader, or null if the copy lives to the end of the graph.
 struct GatheredCopy {
   const Node* gather;
   const Node* release;
@@ -31,7 +33,7 @@ struct ParameterRecord {
   // The ranks that store it, and whether they do so outside their devices' memory.
   Mesh devices;
   bool offloaded;
-  // The copies that each pass reads. One that is kept for both is in both lists.
+  // The copies that forward and backward read. One that is kept for both is in both lists.
   std::vector<GatheredCopy> forward;
   std::vector<GatheredCopy> backward;
   // As the optimizer gets it. Null if the parameter is frozen or unused.
@@ -47,17 +49,21 @@ class ParameterTable {
 
   // By id.
   absl::Span<const ParameterRecord> records() const { return records_; }
-  // By identity: `value` is a parameter, any copy, shard or view of one, or its gradient. Else
-  // null.
+  // The record of the parameter that `value` is, or is a copy, shard, view or gradient of.
+  // Otherwise null.
   const ParameterRecord* Find(const Value* value) const;
+  // What any value of the graph is.
+  ValueRole RoleOf(const Value* value) const { return roles_.Of(value); }
   // For messages and files. Passes should not depend on names.
   const ParameterRecord* FindByName(std::string_view name) const;
 
  private:
   void NoteReads(const Graph& graph);
 
+  const Graph* graph_;
+  ValueRoles roles_;
   std::vector<ParameterRecord> records_;
-  absl::flat_hash_map<const Value*, int> ids_;
+  std::vector<int> ids_;  // By the parameter's position among the graph's inputs.
 };
 
 }  // namespace weft

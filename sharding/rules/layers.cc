@@ -31,11 +31,11 @@ Clause NormGradient(const Node& node, int statistics, std::string NormLetters::*
   return Clause::Of(operands, {letters.*result});
 }
 
-const RuleWithAddend kRmsNormGrad("rms_norm_grad", [](const Node& node) {
-  return NormGradient(node, 1, &NormLetters::x);
+const RuleRegistration kRmsNormGrad({"rms_norm_grad"}, [](const Node& node) {
+  return Rule{NormGradient(node, 1, &NormLetters::x)};
 });
-const RuleWithAddend kLayerNormGrad("layer_norm_grad", [](const Node& node) {
-  return NormGradient(node, 2, &NormLetters::x);
+const RuleRegistration kLayerNormGrad({"layer_norm_grad"}, [](const Node& node) {
+  return Rule{NormGradient(node, 2, &NormLetters::x)};
 });
 const RuleRegistration kNormWeightGrads({"rms_norm_weight_grad", "layer_norm_weight_grad"},
                                         [](const Node& node) {

@@ -17,7 +17,7 @@ class Alphabet {
   int used_ = 0;
 };
 
-const RuleWithAddend kMatMul("matmul", [](const Node& node) {
+const RuleRegistration kMatMul({"matmul"}, [](const Node& node) {
   const ProductShape shape =
       ProductShapeOf(node, node.operand(0)->shape(), node.operand(1)->shape());
   Alphabet alphabet;
@@ -25,10 +25,10 @@ const RuleWithAddend kMatMul("matmul", [](const Node& node) {
   const std::string m = alphabet.Take(shape.m.size());
   const std::string k = alphabet.Take(shape.k.size());
   const std::string n = alphabet.Take(shape.n.size());
-  return Clause::Of({batch + (node.attr<bool>("transpose_a") ? k + m : m + k),
-                     batch + (node.attr<bool>("transpose_b") ? n + k : k + n)},
-                    {batch + m + n})
-      .LinearIn({{0}, {1}});
+  return Rule{Clause::Of({batch + (node.attr<bool>("transpose_a") ? k + m : m + k),
+                          batch + (node.attr<bool>("transpose_b") ? n + k : k + n)},
+                         {batch + m + n})
+                  .LinearIn({{0}, {1}})};
 });
 
 struct LookupLetters {
@@ -46,9 +46,9 @@ const RuleRegistration kEmbedding({"embedding"}, [](const Node& node) {
   return Rule{Clause::Of({letters.table, letters.ids}, {letters.looked_up}).LinearIn({{0}})};
 });
 
-const RuleWithAddend kEmbeddingGrad("embedding_grad", [](const Node& node) {
+const RuleRegistration kEmbeddingGrad({"embedding_grad"}, [](const Node& node) {
   const LookupLetters letters(node.result()->rank(), node.operand(1)->rank());
-  return Clause::Of({letters.looked_up, letters.ids}, {letters.table}).LinearIn({{0}});
+  return Rule{Clause::Of({letters.looked_up, letters.ids}, {letters.table}).LinearIn({{0}})};
 });
 
 }  // namespace

@@ -25,11 +25,20 @@ Registry& GlobalRegistry() {
   return *kRegistry;
 }
 
-const RuleFunction* FindRule(const OpDef& op) {
+const RuleFunction* FindRule(const std::string& op) {
   Registry& registry = GlobalRegistry();
   const std::scoped_lock lock(registry.mutex);
-  const auto found = registry.rules.find(op.name);
+  const auto found = registry.rules.find(op);
   return found == registry.rules.end() ? nullptr : &found->second;
+}
+
+// The addend is split like the result's trailing axes, and must count once in a partial sum.
+Rule WithAddend(Rule rule, const Node& node) {
+  const int addend = node.num_operands() - 1;
+  const std::string& result = rule[0].results[0].factors;
+  rule[0].operands.push_back(
+      {addend, result.substr(result.size() - node.operand(addend)->rank()), Reduction::kSum, true});
+  return rule;
 }
 
 std::vector<Term> InOrder(const std::vector<std::string>& factors) {
@@ -82,10 +91,14 @@ RuleRegistration::RuleRegistration(const std::vector<std::string>& ops, const Ru
     CHECK(registry.rules.emplace(op, rule).second) << op << " has two rules";
 }
 
-bool HasShardingRule(const OpDef& op) { return op.elementwise || FindRule(op) != nullptr; }
+bool HasShardingRule(const OpDef& op) {
+  return op.elementwise || FindRule(op.name) != nullptr || FindRule(op.adds_to) != nullptr;
+}
 
 Rule RuleFor(const Node& node) {
-  if (const RuleFunction* rule = FindRule(node.op())) return (*rule)(node);
+  if (const RuleFunction* rule = FindRule(node.op().name)) return (*rule)(node);
+  if (const RuleFunction* rule = FindRule(node.op().adds_to))
+    return WithAddend((*rule)(node), node);
   CHECK(node.op().elementwise) << node.op().name << " has no sharding rule";
   return {ElementwiseClause(node)};
 }

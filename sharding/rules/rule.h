@@ -34,12 +34,13 @@ struct Term {
 struct Clause {
   std::vector<Term> operands;
   std::vector<Term> results;
-  // Sets of terms in which the op is linear: if all of a set are partial, so are the results, with
-  // no transfer. "Linear" means with respect to `linear_over`, or to any reduction if that is
-  // unset.
+  // Sets of operands in which the op is linear. If all the operands of a set are partial, the op
+  // can run on them as they are, and its results are partial too. "Linear" is with respect to
+  // `linear_over`, or to any reduction if that is unset.
   std::vector<std::vector<int>> linear;
   std::optional<Reduction> linear_over = Reduction::kSum;
-  // A letter that may be split only into a number of pieces that divides this.
+  // Pairs of a letter and a number. The letter may be split only into a divisor of that many
+  // pieces.
   std::vector<std::pair<char, int64_t>> divisors;
 
   // Terms for the operands and results in order: "mk,kn->mn".

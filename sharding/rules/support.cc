@@ -35,17 +35,4 @@ std::string WholeAlong(int rank, int64_t axis) {
 
 std::string WholeAfter(int split, int whole) { return Letters(split).append(whole, kWholeAxis); }
 
-RuleWithAddend::RuleWithAddend(const std::string& op,
-                               const std::function<Clause(const Node&)>& clause) {
-  const RuleRegistration plain({op}, [=](const Node& node) { return Rule{clause(node)}; });
-  const RuleRegistration with_addend({op + "_add"}, [=](const Node& node) {
-    Clause fused = clause(node);
-    const int index = node.num_operands() - 1;
-    const std::string& result = fused.results[0].factors;
-    fused.operands.push_back(
-        {index, result.substr(result.size() - node.operand(index)->rank()), Reduction::kSum, true});
-    return Rule{fused};
-  });
-}
-
 }  // namespace weft

@@ -63,7 +63,7 @@ absl::StatusOr<std::vector<Pass>> ChoosePasses(std::string_view names,
          return true;
        }},
       DisableDropoutPass(),
-      BFloat16Pass(),
+      MixedPrecisionPass({DType::kBF16}),
       StageCompletionPass(),
       UnrollMicrobatchesPass(),
       MemoryOrderPass(),

@@ -5,7 +5,6 @@
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/decompose.h"
 #include "autograd/passes/fuse.h"
-#include "autograd/passes/precision.h"
 #include "autograd/passes/recompute.h"
 #include "itergraph/buckets.h"
 #include "itergraph/dead_copies.h"
@@ -58,7 +57,7 @@ std::vector<Pass> LayoutPasses(const CompileOptions& options) {
                                 return HasShardingRule(node.op()) && has_kernel(node);
                               }),
                               CommonSubexpressionPass(), DeadCodePass()};
-  if (options.bfloat16) passes.push_back(BFloat16Pass());
+  if (options.precision.mixed()) passes.push_back(MixedPrecisionPass(options.precision));
   if (options.offload.optimizer || options.offload.parameters)
     passes.push_back(DivideUpdatesPass(options.offloaded_update_bytes));
   passes.insert(passes.end(), {DataParallelPass(), SplitMicrobatchesPass(options.microbatches),

@@ -10,6 +10,7 @@
 #include "autograd/gradient/optimizer.h"
 #include "autograd/passes/chunk_loss.h"
 #include "autograd/passes/pass.h"
+#include "autograd/passes/precision.h"
 #include "itergraph/buckets.h"
 #include "itergraph/overlap.h"
 #include "pipeline/pipeline.h"
@@ -28,7 +29,7 @@ std::shared_ptr<const CostModel> DefaultCosts();
 struct CompileOptions {
   // What it declines is decomposed.
   std::function<bool(const Node&)> has_kernel = HasCpuKernel;
-  bool bfloat16 = false;
+  PrecisionPolicy precision;
   int microbatches = 1;
   // The pipeline rank of each stage, as `schedule` has it. One stage is no pipeline.
   std::vector<int> placement = {0};

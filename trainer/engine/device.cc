@@ -85,9 +85,11 @@ MachineCosts CostsOf(const EngineOptions& options, const Mesh& mesh) {
   return {std::move(machine), occupancy};
 }
 
-bool UsesBFloat16(const EngineOptions& options, const Mesh& mesh) {
-  return options.precision == Precision::kAuto ? UsesGpu(options, mesh)
-                                               : options.precision == Precision::kBFloat16;
+PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh) {
+  const bool narrow = options.precision == Precision::kAuto
+                          ? UsesGpu(options, mesh)
+                          : options.precision == Precision::kBFloat16;
+  return {.compute = narrow ? DType::kBF16 : DType::kF32};
 }
 
 int ThreadsOf(const EngineOptions& options, const Mesh& mesh) {

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "autograd/passes/precision.h"
 #include "runtime/backend.h"
 #include "trainer/engine/options.h"
 #include "trainer/machine/machine_costs.h"
@@ -33,7 +34,7 @@ absl::StatusOr<int> CountUsableGpus(std::string_view cpu_setting);
 
 // A program that was built without CUDA plans for a GPU with the CPU's kernels.
 std::shared_ptr<const Backend> BackendOf(const EngineOptions& options, const Mesh& mesh);
-bool UsesBFloat16(const EngineOptions& options, const Mesh& mesh);
+PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh);
 
 MachineCosts CostsOf(const EngineOptions& options, const Mesh& mesh);
 

@@ -209,7 +209,7 @@ absl::StatusOr<StagedModel> StageModel(const Graph& model, const EngineOptions& 
   if (pipeline_ranks > std::numeric_limits<int>::max()) return InvalidArgument("pp is too large");
   StagedModel staged = {
       model.Clone(),
-      {.bfloat16 = UsesBFloat16(options, all),
+      {.precision = PrecisionOf(options, all),
        .microbatches = options.microbatches,
        .schedule = options.schedule,
        .zero = {.level = options.zero, .group = options.zero_group, .whole_accumulators = true},

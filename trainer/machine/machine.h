@@ -1,4 +1,4 @@
-// What is known of the hosts that a job runs on. docs/machines.md describes the same as a file.
+// The speeds and sizes of the hosts that a job runs on. docs/machines.md describes the file format.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct OpRates {
 struct LinkRates {
   double latency_s = 0;    // For each hop of a collective.
   double bytes_per_s = 0;  // What one rank can send.
-  // How much of a transfer's time is lost to the compute that runs beside it.
+  // The fraction of a transfer's time by which it delays the compute that overlaps it.
   double compute_share = 0;
 
   bool operator==(const LinkRates&) const = default;
@@ -32,11 +32,11 @@ struct Machine {
   std::string name;
   bool gpu = false;
   int64_t ranks_per_host = 0;  // 0: all of them.
-  int64_t cores = 1;           // Which a CPU host shares out among its ranks.
+  int64_t cores = 1;           // Of a CPU host, divided among its ranks.
   // For the arena of one GPU, or for all the ranks of a CPU host. 0: whatever is free.
   int64_t memory_bytes = 0;
   double step_s = 0;  // Spent by the host between two steps.
-  // Ranks keep the pace of whichever is slowest just then, which takes this share longer.
+  // Ranks wait for whichever is slowest at the moment. That adds this fraction to compute time.
   double jitter = 0;
   // Of one GPU or core. Only MFU depends on these.
   double peak_float32_flops_per_s = 0;

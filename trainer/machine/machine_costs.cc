@@ -140,9 +140,10 @@ Group MachineCosts::GroupAlong(int64_t step, int64_t size) const {
   return {size, straddles ? CeilDiv(size, 2) : on_first_host};
 }
 
-double MachineCosts::PeakFlops(bool bfloat16) const {
+double MachineCosts::PeakFlops(DType compute) const {
   return static_cast<double>(occupancy_.ranks) * devices_ *
-         (bfloat16 ? machine_.peak_bfloat16_flops_per_s : machine_.peak_float32_flops_per_s);
+         (compute == DType::kBF16 ? machine_.peak_bfloat16_flops_per_s
+                                  : machine_.peak_float32_flops_per_s);
 }
 
 Group MachineCosts::GroupOf(const Node& collective) const {

@@ -9,7 +9,7 @@
 
 namespace weft {
 
-// How a job lies on a machine.
+// How much of a machine a job uses.
 struct Occupancy {
   int64_t ranks = 1;
   int threads = 0;                  // For each rank on a CPU. 0 shares out the cores.
@@ -21,8 +21,8 @@ enum class LinkKind : uint8_t { kWithinHost, kBetweenHosts, kOffload };
 struct TransferCost {
   LinkKind link = LinkKind::kWithinHost;
   double latency_s = 0;
-  double busy_s = 0;      // For which it has the rank's link to itself.
-  double compute_s = 0;   // The part of those two that compute loses if it runs meanwhile.
+  double busy_s = 0;      // How long it occupies the rank's link.
+  double compute_s = 0;   // How much it delays the compute that overlaps it.
   double emulated_s = 0;  // On the emulated link, afterwards.
 
   double total() const { return latency_s + busy_s + emulated_s; }
@@ -42,7 +42,7 @@ class MachineCosts final : public CostModel {
   // Between hosts, if the job has several.
   double SendSeconds(int64_t bytes) const override;
   double OffloadSeconds(int64_t bytes) const override;
-  // Only that in which a gather or a reduce-scatter puts its pieces in order.
+  // Counts only the buffer in which a gather or a reduce-scatter reorders its pieces.
   int64_t WorkspaceBytes(const Node& node) const override;
 
   // The kernel that would take a node on this machine, and the rate at which it is priced.
@@ -60,7 +60,7 @@ class MachineCosts final : public CostModel {
   const Machine& machine() const { return machine_; }
   int64_t ranks_per_host() const { return ranks_per_host_; }
   // Of all the ranks together.
-  double PeakFlops(bool bfloat16) const;
+  double PeakFlops(DType compute) const;
 
  private:
   Group GroupOf(const Node& collective) const;

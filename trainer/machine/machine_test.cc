@@ -109,9 +109,9 @@ TEST(MachineCosts, ARingIsAsFastAsItsWayOutOfAHost) {
 TEST(MachineCosts, RanksShareTheCores) {
   Machine machine = *FindMachine("cpu");
   machine.cores = 8;
-  EXPECT_EQ(MachineCosts(machine, {.ranks = 3}).PeakFlops(false), 6e11);
-  EXPECT_EQ(MachineCosts(machine, {.ranks = 16}).PeakFlops(false), 8e11);
-  EXPECT_EQ(MachineCosts(machine, {.ranks = 2, .threads = 1}).PeakFlops(false), 2e11);
+  EXPECT_EQ(MachineCosts(machine, {.ranks = 3}).PeakFlops(DType::kF32), 6e11);
+  EXPECT_EQ(MachineCosts(machine, {.ranks = 16}).PeakFlops(DType::kF32), 8e11);
+  EXPECT_EQ(MachineCosts(machine, {.ranks = 2, .threads = 1}).PeakFlops(DType::kF32), 2e11);
 }
 
 }  // namespace

@@ -85,11 +85,11 @@ double CorePeakFlops() {
   return best;
 }
 
-std::optional<double> GpuPeakFlops(std::string_view name, bool bfloat16) {
+std::optional<double> GpuPeakFlops(std::string_view name, DType compute) {
   if (absl::StrContains(name, " MIG ")) return std::nullopt;  // It is only a part of that GPU.
   for (const GpuPeak& gpu : kGpuPeaks) {
     if (absl::StrContains(name, gpu.name))
-      return 1e12 * (bfloat16 ? gpu.bfloat16_teraflops : gpu.float32_teraflops);
+      return 1e12 * (compute == DType::kBF16 ? gpu.bfloat16_teraflops : gpu.float32_teraflops);
   }
   return std::nullopt;
 }

@@ -18,6 +18,6 @@ double TrainingFlops(const Graph& model, const ParameterFilter& frozen);
 double CorePeakFlops();
 
 // The maker's dense figure for one GPU with this in its name, if it is known.
-std::optional<double> GpuPeakFlops(std::string_view name, bool bfloat16);
+std::optional<double> GpuPeakFlops(std::string_view name, DType compute);
 
 }  // namespace weft

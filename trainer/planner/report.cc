@@ -118,7 +118,8 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
                        .offloaded_bytes = largest.memory.offloaded};
   report.tokens_per_s = static_cast<double>(train.batch * train.seq_len) / report.outlook.step_s();
   report.mfu = TrainingFlops(*prediction.job->model.graph, options.training->frozen) /
-               report.outlook.step_s() / prediction.costs.PeakFlops(UsesBFloat16(options, mesh));
+               report.outlook.step_s() /
+               prediction.costs.PeakFlops(PrecisionOf(options, mesh).compute);
   WEFT_ASSIGN_OR_RETURN(
       const MemoryHistory history,
       TraceMemory(Outline(prediction.main()), KindsOfValues(prediction.main()), largest, {}));

@@ -52,7 +52,7 @@ void Introduce(const RunConfig& config, const Job& job, const Dataset& data, con
   }
   out << "training: " << run.steps << " steps of " << config.train.batch << " sequences, "
       << EpochsOf(run, config.train.batch, data) << "; "
-      << (UsesBFloat16(job.options, *job.options.mesh) ? "bfloat16" : "float32") << ", zero "
+      << InfoOf(PrecisionOf(job.options, *job.options.mesh).compute).long_name << ", zero "
       << config.parallel.zero << ", " << DropoutOf(job.folder.config())
       << "\nmesh: " << job.options.mesh->ToString() << ", " << BytesToString(engine.planned_bytes())
       << " a rank\ndevice: " << engine.device() << '\n';

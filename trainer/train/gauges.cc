@@ -27,7 +27,7 @@ Gauges GaugesOf(const RunConfig& config, const Job& job, const Engine& engine, i
   std::optional<double> rank_flops;
   if (engine.device().starts_with("cuda")) {
     gauges.device_bytes = engine.planned_bytes();
-    rank_flops = GpuPeakFlops(engine.device(), UsesBFloat16(job.options, *job.options.mesh));
+    rank_flops = GpuPeakFlops(engine.device(), PrecisionOf(job.options, *job.options.mesh).compute);
   } else {
     rank_flops = CorePeakFlops() * CoresPerRank(job);
   }

@@ -268,9 +268,9 @@ absl::StatusOr<Calibration> Calibrate(DeviceKind device, bool quick) {
   // For a GPU whose maker's figure is not known, the measured rate of products is the nearest.
   const double products = machine.ops.at("matmul").bfloat16_flops_per_s;
   machine.peak_float32_flops_per_s =
-      GpuPeakFlops(machine.name, false).value_or(machine.peak_float32_flops_per_s);
+      GpuPeakFlops(machine.name, DType::kF32).value_or(machine.peak_float32_flops_per_s);
   machine.peak_bfloat16_flops_per_s =
-      GpuPeakFlops(machine.name, true)
+      GpuPeakFlops(machine.name, DType::kBF16)
           .value_or(std::isfinite(products) ? products : machine.peak_bfloat16_flops_per_s);
   return calibration;
 }

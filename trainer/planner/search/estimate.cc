@@ -60,7 +60,8 @@ Estimator::Estimator(const RunConfig& config, const ModelConfig& model, const Ma
       costs_(CostsOf(options_, *options_.mesh)),
       limit_(MemoryLimit(options_, *options_.mesh)),
       trained_share_(trained_share),
-      narrowing_(UsesBFloat16(options_, *options_.mesh) ? 0.5 : 1) {}
+      narrowing_(static_cast<double>(SizeOf(PrecisionOf(options_, *options_.mesh).compute)) /
+                 sizeof(float)) {}
 
 absl::StatusOr<Estimate> Estimator::Of(const Choice& choice) {
   const std::vector<CompileOptions> ladder = LadderOf(choice);

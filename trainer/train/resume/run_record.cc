@@ -111,7 +111,8 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job,
     if (DecidesArithmetic(name)) record.settings.emplace_back(name, field.get());
   }
   record.settings.emplace_back(
-      "train.dtype", UsesBFloat16(job.options, *job.options.mesh) ? "bfloat16" : "float32");
+      "train.dtype",
+      std::string(InfoOf(PrecisionOf(job.options, *job.options.mesh).compute).long_name));
   record.settings.emplace_back(kDataFingerprint, data.fingerprint());
   record.settings.emplace_back(kDataSequences, data.num_sequences());  // data.overflow changes it.
   record.data_notes = data.survey().ReadingNotes();

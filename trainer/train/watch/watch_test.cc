@@ -56,9 +56,9 @@ TEST(Flops, LeaveOutGradientsThatNoTrainedWeightNeeds) {
 }
 
 TEST(Flops, PeaksAreKnownByName) {
-  EXPECT_EQ(GpuPeakFlops("NVIDIA H100 PCIe", /*bfloat16=*/true), 756e12);
-  EXPECT_EQ(GpuPeakFlops("NVIDIA H100 80GB HBM3 MIG 1g.10gb", /*bfloat16=*/true), std::nullopt);
-  EXPECT_EQ(GpuPeakFlops("NVIDIA RTX A1000", /*bfloat16=*/true), std::nullopt);
+  EXPECT_EQ(GpuPeakFlops("NVIDIA H100 PCIe", DType::kBF16), 756e12);
+  EXPECT_EQ(GpuPeakFlops("NVIDIA H100 80GB HBM3 MIG 1g.10gb", DType::kBF16), std::nullopt);
+  EXPECT_EQ(GpuPeakFlops("NVIDIA RTX A1000", DType::kBF16), std::nullopt);
 }
 
 }  // namespace
