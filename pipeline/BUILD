@@ -14,6 +14,7 @@ weft_library(
         "//autograd/ir",
         "//autograd/ops",
         "//autograd/passes",
+        "//pipeline/backward:defer",
         "//pipeline/schedule",
         "//pipeline/schedule:in_flight",
         "//third_party:absl",

@@ -5,6 +5,7 @@
 
 #include "autograd/analysis/waists.h"
 #include "autograd/base/status.h"
+#include "pipeline/backward/defer.h"
 #include "pipeline/body.h"
 #include "pipeline/pipeline.h"
 
@@ -66,29 +67,32 @@ absl::Status GiveStages(Graph& graph, int stages) {
   return absl::OkStatus();
 }
 
-// A microbatch passes F0, F1, ... and then ..., I1, I0. Each W branches off after its I. A node
-// that a follower needs sooner than its own turn moves to the follower's.
+// A microbatch takes its turns in the order F0, F1, ..., I1, I0. First, a node that is needed
+// before its own turn moves to the turn of the follower that needs it. Then backward is split,
+// where a stage waits for whatever it reads from another.
 void SplitBody(Graph& graph, int stages) {
   const auto mirrored = [&](int index) { return 2 * stages - 1 - index; };
   const auto turn_of = [&](const Origin& origin) {
     return origin.part == StepPart::kForward ? *origin.stage : mirrored(*origin.stage);
   };
   const Body body(graph);
+  std::vector<Node*> backward;
+  absl::flat_hash_set<const Node*> awaited;
   for (Node& node : graph.nodes() | std::views::reverse) {
     if (!body.Contains(node)) continue;
     Origin& origin = node.origin();
     int turn = turn_of(origin);
-    bool awaited = false;
     for (const Node* follower : Followers(node)) {
       if (!body.Contains(*follower) || body.IsDissolved(*follower)) continue;
-      const Origin& later = follower->origin();
-      turn = std::min(turn, turn_of(later));
-      awaited |= later.part != StepPart::kWeights || later.stage != origin.stage;
+      turn = std::min(turn, turn_of(follower->origin()));
+      if (follower->origin().stage != origin.stage) awaited.insert(&node);
     }
     origin.stage = std::min(turn, mirrored(turn));
-    const StepPart half = awaited ? StepPart::kBackward : StepPart::kWeights;
-    origin.part = turn < stages ? StepPart::kForward : half;
+    origin.part = turn < stages ? StepPart::kForward : StepPart::kBackward;
+    if (origin.part == StepPart::kBackward) backward.push_back(&node);
   }
+  std::ranges::reverse(backward);
+  DeferWeightGradients(backward, std::move(awaited));
 }
 
 }  // namespace

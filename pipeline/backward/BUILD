@@ -1,7 +1,25 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
+cc_library(
+    name = "defer",
+    hdrs = ["defer.h"],
+    visibility = ["//pipeline:__pkg__"],
+    deps = [
+        "//autograd/ir",
+        "//third_party:absl",
+    ],
+)
+
 weft_library(
     name = "backward",
+    srcs = glob(
+        [
+            "*.cc",
+            "groups.h",
+            "joint_graph.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
     hdrs = [
         "nest.h",
         "runner.h",
@@ -10,6 +28,7 @@ weft_library(
     ],
     visibility = ["//visibility:public"],
     deps = [
+        ":defer",
         "//autograd/base",
         "//autograd/gradient",
         "//autograd/ir",

@@ -1,7 +1,6 @@
 #include "pipeline/backward/joint_graph.h"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -12,6 +11,7 @@
 #include "autograd/ops/ops.h"
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/decompose.h"
+#include "pipeline/backward/defer.h"
 
 namespace weft {
 namespace {
@@ -170,11 +170,7 @@ class Attempt {
   void AssignParts(const std::vector<InputGradient>& input_gradients) {
     absl::flat_hash_set<const Node*> awaited;
     for (const InputGradient& each : input_gradients) awaited.insert(each.gradient->producer());
-    for (Node& node : graph_->nodes() | std::views::reverse) {
-      node.origin().part = awaited.contains(&node) ? StepPart::kBackward : StepPart::kWeights;
-      if (node.origin().part == StepPart::kWeights) continue;
-      for (const Value* operand : node.operands()) awaited.insert(operand->producer());
-    }
+    DeferWeightGradients(graph_->NodeList(), std::move(awaited));
     for (Node* node : forward_nodes_) node->origin().part = StepPart::kForward;
   }
 
