@@ -31,6 +31,13 @@ facade(
     ],
 )
 
+cc_library(
+    name = "shared_library",
+    hdrs = ["shared_library.h"],
+    linkopts = ["-ldl"],
+    deps = ["//third_party:absl"],
+)
+
 weft_library(
     name = "backend",
     srcs = [

@@ -60,13 +60,6 @@ weft_library(
     ],
 )
 
-cc_library(
-    name = "shared_library",
-    hdrs = ["shared_library.h"],
-    linkopts = ["-ldl"],
-    deps = ["//third_party:absl"],
-)
-
 MPI_HEADERS = [
     "mpi_communicator.h",
     "mpi_launch.h",
@@ -98,8 +91,8 @@ weft_library(
     deps = [
         ":collective",
         ":communicator",
-        ":shared_library",
         "//autograd/base",
+        "//runtime:shared_library",
         "//third_party:absl",
         "//third_party:mpi",
     ],

@@ -1,16 +1,14 @@
 #include "runtime/comm/mpi_library.h"
 
-#include <dlfcn.h>
-
 #include "absl/status/statusor.h"
-#include "runtime/comm/shared_library.h"
+#include "runtime/shared_library.h"
 
 namespace weft {
 namespace {
 
 absl::StatusOr<MpiLibrary> Load() {
   // Global, because its own plug-ins refer back to it.
-  SharedLibrary library("Open MPI", "libmpi.so.40", RTLD_GLOBAL);
+  SharedLibrary library("Open MPI", {"libmpi.so.40"}, RTLD_GLOBAL);
   MpiLibrary mpi = {};
   library.Find("MPI_Allreduce", mpi.allreduce);
   library.Find("MPI_Cancel", mpi.cancel);

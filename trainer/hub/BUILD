@@ -32,10 +32,10 @@ weft_library(
         ["*.h"],
         exclude = ["hub_*"],
     ),
-    linkopts = ["-ldl"],
     deps = [
         ":names",
         "//autograd/base",
+        "//runtime:shared_library",
         "//third_party:absl",
         "//third_party:curl",
         "//trainer/io",

@@ -1,51 +1,20 @@
 #include "trainer/hub/libraries.h"
 
-#include <dlfcn.h>
-
-#include <initializer_list>
-#include <string_view>
-
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "runtime/shared_library.h"
 
 namespace weft::hub {
 namespace {
 
-// The first of several files that loads, and the first error in using it.
-class SharedLibrary {
- public:
-  SharedLibrary(std::string_view name, std::initializer_list<const char*> files) : name_(name) {
-    for (const char* file : files) {
-      handle_ = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-      if (handle_ != nullptr) {
-        status_ = absl::OkStatus();
-        return;
-      }
-      Fail(dlerror());
-    }
-  }
-
-  template <typename Pointer>
-  void Find(const char* symbol, Pointer& pointer) {
-    if (handle_ == nullptr) return;
-    pointer = reinterpret_cast<Pointer>(dlsym(handle_, symbol));
-    if (pointer == nullptr) Fail(absl::StrCat("it lacks ", symbol));
-  }
-
-  const absl::Status& status() const { return status_; }
-
- private:
-  void Fail(std::string_view cause) {
-    status_.Update(absl::FailedPreconditionError(
-        absl::StrCat("downloading needs ", name_, ", which cannot be loaded (", cause,
-                     "); install it, or fetch the model with `hf download`")));
-  }
-
-  std::string_view name_;
-  void* handle_ = nullptr;
-  absl::Status status_;
-};
+// Not kUnavailable, which the client would retry.
+absl::Status CheckLoaded(const SharedLibrary& library) {
+  if (library.status().ok()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(library.status().message(),
+                   "; downloading needs it, so install it, or fetch the model with `hf download`"));
+}
 
 absl::StatusOr<CurlLibrary> OpenCurl() {
   SharedLibrary library("libcurl", {"libcurl.so.4", "libcurl-gnutls.so.4"});
@@ -61,7 +30,7 @@ absl::StatusOr<CurlLibrary> OpenCurl() {
   library.Find("curl_easy_strerror", curl.error_string);
   library.Find("curl_slist_append", curl.append_to_list);
   library.Find("curl_slist_free_all", curl.free_list);
-  if (!library.status().ok()) return library.status();
+  WEFT_RETURN_IF_ERROR(CheckLoaded(library));
   if (global_init == nullptr || global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
     return absl::InternalError("libcurl cannot start");
   }
@@ -79,7 +48,7 @@ absl::StatusOr<CryptoLibrary> OpenCrypto() {
   library.Find("EVP_DigestInit_ex", crypto.start);
   library.Find("EVP_DigestUpdate", crypto.update);
   library.Find("EVP_DigestFinal_ex", crypto.finish);
-  WEFT_RETURN_IF_ERROR(library.status());
+  WEFT_RETURN_IF_ERROR(CheckLoaded(library));
   return crypto;
 }
 

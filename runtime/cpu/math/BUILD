@@ -36,11 +36,11 @@ simd_library(
         "gemm_onednn.cc",
     ],
     hdrs = ["gemm.h"],
-    linkopts = ["-ldl"],
     deps = [
         ":elementwise",
         ":sizes",
         ":thread_pool",
+        "//runtime:shared_library",
         "//third_party:onednn",
     ],
 )

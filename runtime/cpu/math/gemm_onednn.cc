@@ -1,43 +1,41 @@
-#include <dlfcn.h>
-
 #include "oneapi/dnnl/dnnl.h"
 #include "runtime/cpu/math/gemm_engines.h"
+#include "runtime/shared_library.h"
 
 namespace weft::inline math {
 namespace {
 
-// Keeps oneDNN on the calling thread, and then restores that thread's own OpenMP setting. The
-// functions are looked up because they must be those of the runtime that oneDNN loaded, if any.
-class SerialOpenMp {
- public:
-  SerialOpenMp() { SetThreads(1); }
-  ~SerialOpenMp() { SetThreads(outer_threads_); }
-  SerialOpenMp(const SerialOpenMp&) = delete;
-  SerialOpenMp& operator=(const SerialOpenMp&) = delete;
-
- private:
-  static int Threads() {
-    static const auto get = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
-    return get == nullptr ? 1 : get();
+// The OpenMP runtime that oneDNN brought into the process, if any. Linking one could give another.
+struct OpenMp {
+  OpenMp() {
+    SharedLibrary process = SharedLibrary::ThisProcess();
+    process.Find("omp_get_max_threads", get_threads);
+    process.Find("omp_set_num_threads", set_threads);
   }
 
-  static void SetThreads(int threads) {
-    static const auto set =
-        reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
-    if (set != nullptr) set(threads);
-  }
-
-  const int outer_threads_ = Threads();
+  int (*get_threads)() = nullptr;
+  void (*set_threads)(int) = nullptr;  // Null if either function is missing.
 };
+
+// Sets the calling thread's number of OpenMP threads, and returns the old one.
+int ExchangeOpenMpThreads(int threads) {
+  static const OpenMp kOpenMp;
+  if (kOpenMp.set_threads == nullptr) return 1;
+  const int before = kOpenMp.get_threads();
+  kOpenMp.set_threads(threads);
+  return before;
+}
 
 }  // namespace
 
 bool OneDnnMultiply(const Product& product, bool accumulate) {
-  const SerialOpenMp serial;
-  return dnnl_sgemm(product.transpose_a ? 'T' : 'N', product.transpose_b ? 'T' : 'N', product.m,
-                    product.n, product.k, 1, product.a.data, product.a.stride, product.b.data,
-                    product.b.stride, accumulate ? 1 : 0, product.c.data,
-                    product.c.stride) == dnnl_success;
+  const int outer_threads = ExchangeOpenMpThreads(1);  // Keeps oneDNN on this thread.
+  const dnnl_status_t status =
+      dnnl_sgemm(product.transpose_a ? 'T' : 'N', product.transpose_b ? 'T' : 'N', product.m,
+                 product.n, product.k, 1, product.a.data, product.a.stride, product.b.data,
+                 product.b.stride, accumulate ? 1 : 0, product.c.data, product.c.stride);
+  ExchangeOpenMpThreads(outer_threads);
+  return status == dnnl_success;
 }
 
 }  // namespace weft::inline math

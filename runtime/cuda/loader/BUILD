@@ -5,7 +5,7 @@ package(default_visibility = ["//runtime/cuda:__subpackages__"])
 weft_library(
     name = "loader",
     deps = [
-        "//runtime/comm:shared_library",
+        "//runtime:shared_library",
         "//third_party:absl",
     ],
 )

@@ -41,12 +41,12 @@ std::vector<std::filesystem::path> WheelFolders() {
 }  // namespace
 
 SharedLibrary OpenNvidiaLibrary(std::string_view name, const std::string& file) {
-  SharedLibrary from_system(name, file);
+  SharedLibrary from_system(name, {file});
   if (from_system.status().ok()) return from_system;
   static const auto* const kFolders = new std::vector(WheelFolders());
   for (const std::filesystem::path& folder : *kFolders) {
     std::error_code error;
-    if (std::filesystem::exists(folder / file, error)) return {name, folder / file};
+    if (std::filesystem::exists(folder / file, error)) return {name, {folder / file}};
   }
   return from_system;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/comm/shared_library.h"
+#include "runtime/shared_library.h"
 
 namespace weft::cuda {
 
