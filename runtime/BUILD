@@ -32,6 +32,16 @@ facade(
 )
 
 cc_library(
+    name = "kernel_table",
+    hdrs = ["kernel_table.h"],
+    deps = [
+        "//autograd/ir",
+        "//third_party:absl",
+        "//third_party:glog",
+    ],
+)
+
+cc_library(
     name = "shared_library",
     hdrs = ["shared_library.h"],
     linkopts = ["-ldl"],

@@ -35,10 +35,11 @@ weft_library(
         ":loops",
         "//autograd/base",
         "//autograd/ir",
+        "//runtime:kernel_table",
         "//runtime/cpu/math:thread_pool",
         "//runtime/plan",
         "//third_party:absl",
-        "//third_party:glog",
+        "//third_party:hwy",
     ],
 )
 

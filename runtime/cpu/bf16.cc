@@ -63,11 +63,12 @@ class WideCopies {
 
 }  // namespace
 
-Kernel PrepareInFloat32(const KernelDef& kernel, KernelSetup setup) {
+Kernel PrepareInFloat32(const std::function<Kernel(const KernelSetup&)>& prepare,
+                        KernelSetup setup) {
   int64_t copies_bytes = 0;
   WideCopies operands(setup.operands, copies_bytes);
   WideCopies results(setup.results, copies_bytes);
-  const Kernel wide = kernel.prepare(setup);
+  const Kernel wide = prepare(setup);
   return Kernel(
       [=](const KernelCall& call) mutable -> absl::Status {
         const KernelCall wide_call = {call.pool, operands.Redirect(call.operands, call.workspace),

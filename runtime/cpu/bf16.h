@@ -4,7 +4,8 @@
 
 namespace weft {
 
-// Runs a kernel that knows no bf16 on float32 copies in the workspace.
-Kernel PrepareInFloat32(const KernelDef& kernel, KernelSetup setup);
+// Prepares a float32 kernel to run a bf16 node, on float32 copies in the workspace.
+Kernel PrepareInFloat32(const std::function<Kernel(const KernelSetup&)>& prepare,
+                        KernelSetup setup);
 
 }  // namespace weft

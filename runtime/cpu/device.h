@@ -9,7 +9,7 @@
 
 namespace weft {
 
-// Whether the CPU runs `node` as it is; if not, decompose it. Layouts play no part in the answer.
+// Whether the CPU runs `node` as it is; if not, decompose it.
 bool HasCpuKernel(const Node& node);
 
 // An equal share of the cores that this process may use, and at least 1.

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -70,23 +71,46 @@ struct Kernel {
   int64_t workspace_bytes;
 };
 
+// The instruction sets that a kernel may ask for.
+struct CpuTraits {
+  static CpuTraits OfHost();
+
+  bool avx2 = false;
+  bool avx512 = false;
+  bool avx512_bf16 = false;
+};
+
 struct KernelDef {
   std::string op;
   // Also called while planning, for the workspace, so its cost must not grow with the tensors.
   std::function<Kernel(const KernelSetup&)> prepare;
-  // Decides from attributes and types alone. Unset means every node of the op.
+  // Whether the kernel computes such a node, from its attributes and types. Unset means always.
   std::function<bool(const Node&)> accepts;
-  // If not, the kernel sees float32 copies of bf16 operands, and its results are rounded.
+  // If false, bf16 nodes run on float32 copies of their operands, and their results are rounded.
+  // That is the last resort: any kernel of the op that does handle bf16 comes first.
   bool handles_bf16 = false;
+  // Of the kernels that take a node, the highest runs. The built-in ones have priority 0.
+  int priority = 0;
+  // Why the kernel declines a node's shards (see Value::LargestShard) or a processor, or "" if it
+  // does not. The text must outlive the call. Leave the op a lower kernel for what this declines.
+  std::function<std::string_view(const Node&, const CpuTraits&)> why_not;
 };
 
-// Adds the one kernel of an op, for the life of the process.
+// Adds a kernel for the life of the process. No two kernels of an op may have the same priority.
 class KernelRegistration {
  public:
   explicit KernelRegistration(KernelDef kernel);
 };
 
-// Null if no kernel accepts the node.
+struct CpuKernelChoice {
+  const KernelDef* kernel;    // Null if none takes the node.
+  std::string_view why_slow;  // Why the op's best kernel declined, or "" if it did not.
+};
+
+// The kernel that would run `node` on `cpu`, which need not be this host's.
+CpuKernelChoice ChooseCpuKernel(const Node& node, const CpuTraits& cpu);
+
+// The kernel that runs `node` on this host, or null.
 const KernelDef* FindKernel(const Node& node);
 
 absl::StatusOr<Kernel> PrepareKernel(const Node& node, int rank, int threads);

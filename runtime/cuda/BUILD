@@ -9,6 +9,7 @@ weft_library(
     deps = [
         "//autograd/base",
         "//autograd/ir",
+        "//runtime/cuda/choice",
         "//runtime/cuda/device",
         "//runtime/plan",
         "//third_party:absl",

@@ -1,7 +1,7 @@
 #include "runtime/cuda/kernel.h"
 
 #include <map>
-#include <utility>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
@@ -10,26 +10,35 @@
 namespace weft::cuda {
 namespace {
 
-std::map<std::string, KernelDef>& Registry() {
-  static auto* const kRegistry = new std::map<std::string, KernelDef>;
+// An op's kernels, by name.
+using KernelsOfOp = std::map<std::string_view, KernelDef>;
+
+std::map<std::string, KernelsOfOp>& Registry() {
+  static auto* const kRegistry = new std::map<std::string, KernelsOfOp>;
   return *kRegistry;
+}
+
+// The node's kernel of this name, or of any. Null if there is none that accepts it.
+const KernelDef* FindAccepting(const Node& node, std::optional<std::string_view> wanted) {
+  const auto found = Registry().find(node.op().name);
+  if (found == Registry().end()) return nullptr;
+  for (const auto& [name, kernel] : found->second) {
+    if (name == wanted.value_or(name) && (!kernel.accepts || kernel.accepts(node))) return &kernel;
+  }
+  return nullptr;
 }
 
 }  // namespace
 
-KernelRegistration::KernelRegistration(KernelDef kernel) {
-  const std::string op = kernel.op;
-  CHECK(Registry().emplace(op, std::move(kernel)).second) << op << " has two CUDA kernels";
+KernelRegistration::KernelRegistration(const KernelDef& kernel) {
+  CHECK(Registry()[kernel.op].emplace(kernel.name, kernel).second)
+      << kernel.op << " has two CUDA kernels named " << kernel.name;
 }
 
-const KernelDef* FindKernel(const Node& node) {
-  const auto found = Registry().find(node.op().name);
-  if (found == Registry().end()) return nullptr;
-  return !found->second.accepts || found->second.accepts(node) ? &found->second : nullptr;
-}
+bool HasCudaKernel(const Node& node) { return FindAccepting(node, std::nullopt) != nullptr; }
 
 absl::StatusOr<Kernel> PrepareKernel(const Node& node, int rank) {
-  const KernelDef* kernel = FindKernel(node);
+  const KernelDef* kernel = FindAccepting(node, ChooseKernel(node, GpuTraits()).name);
   if (kernel == nullptr) return InvalidArgument(node.Describe(), " has no CUDA kernel");
   return kernel->prepare(BoundNode(node, rank));
 }

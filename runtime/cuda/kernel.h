@@ -7,12 +7,14 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "autograd/ir/graph.h"
+#include "runtime/cuda/choice/kernel_choice.h"
 #include "runtime/cuda/device/types.h"
 #include "runtime/plan/binding.h"
 
@@ -59,17 +61,21 @@ struct KernelDef {
   std::function<Kernel(const BoundNode&)> prepare;
   // Decides from attributes and types alone. Unset means every node of the op.
   std::function<bool(const Node&)> accepts;
+  // Tells an op's kernels apart. The one that ChooseKernel names is the one that runs.
+  std::string_view name = kPlainKernel;
 };
 
-// Adds the one kernel of an op, for the life of the process.
+// Adds a kernel for the life of the process.
 class KernelRegistration {
  public:
-  explicit KernelRegistration(KernelDef kernel);
+  explicit KernelRegistration(const KernelDef& kernel);
 };
 
-// Null if no kernel accepts the node.
-const KernelDef* FindKernel(const Node& node);
+// Whether any kernel accepts the node.
+bool HasCudaKernel(const Node& node);
 
+// Plans are made before any GPU is seen, so this chooses for the default GpuTraits. A kernel that
+// needs more than the real GPU has must fall back when it is loaded.
 absl::StatusOr<Kernel> PrepareKernel(const Node& node, int rank);
 
 inline Element ElementOf(const ShardType& shard) { return static_cast<Element>(shard.dtype); }

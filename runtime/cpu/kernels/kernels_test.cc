@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <set>
@@ -267,6 +269,89 @@ TEST(Kernels, UsersCanAddTheirOwn) {
        }});
   Literals out = RunOnCpu("%x = input : bf16[2]\n%y = cube %x", {{"x", Literal({2}, {2, -3})}});
   EXPECT_THAT(out["y"].data, testing::ElementsAre(8, -27));
+}
+
+// Kernels of the op "which", each of which writes its own number.
+class RankedKernels : public testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    static const OpRegistration kOp(
+        {.name = "which",
+         .min_operands = 1,
+         .infer = FindOp("identity")->infer,
+         .decompose = [](Builder&, const Node&, auto x) { return std::vector{x[0]}; }});
+    static const KernelRegistration kPlain({.op = "which", .prepare = Writes(1)});
+    static const KernelRegistration kBF16Matrices(
+        {.op = "which",
+         .prepare = Writes(2),
+         .accepts =
+             [](const Node& node) {
+               return node.result()->dtype() == DType::kBF16 && node.result()->rank() == 2;
+             },
+         .handles_bf16 = true,
+         .priority = -1});
+    static const KernelRegistration kWholeVectors(
+        {.op = "which",
+         .prepare = Writes(3),
+         .priority = 1,
+         .why_not = [](const Node& node, const CpuTraits&) {
+           return NumElements(node.result()->LargestShard()) % 4 == 0 ? "" : "it is ragged";
+         }});
+    static const KernelRegistration kWide({.op = "which",
+                                           .prepare = Writes(4),
+                                           .priority = 2,
+                                           .why_not = [](const Node& node, const CpuTraits& cpu) {
+                                             if (node.result()->rank() != 3) return "it is flat";
+                                             return cpu.avx512 ? "" : "there is no AVX-512";
+                                           }});
+  }
+
+  static std::function<Kernel(const KernelSetup&)> Writes(float number) {
+    return [=](const KernelSetup& setup) {
+      return Kernel([=, shard = setup.result()](const KernelCall& call) {
+        if (shard.dtype == DType::kF32) std::fill_n(call.result(), shard.size(), number);
+        if (shard.dtype == DType::kBF16)
+          std::fill_n(call.result<uint16_t>(), shard.size(), FloatToBF16(number));
+      });
+    };
+  }
+
+  static std::string TextOf(const std::string& type) {
+    return "%x = input : " + type + "\n%y = which %x";
+  }
+
+  static double NumberThatRuns(const std::string& type) {
+    return RunOnCpu(TextOf(type), {})["y"][0];
+  }
+};
+
+TEST_F(RankedKernels, TheHighestThatTakesANodeRuns) {
+  EXPECT_EQ(NumberThatRuns("f32[3]"), 1);
+  EXPECT_EQ(NumberThatRuns("f32[4]"), 3);
+  EXPECT_EQ(NumberThatRuns("f32[1,1,4]"), CpuTraits::OfHost().avx512 ? 4 : 3);
+}
+
+TEST_F(RankedKernels, WideningIsTheLastResort) {
+  EXPECT_EQ(NumberThatRuns("bf16[2,2]"), 2);
+  EXPECT_EQ(NumberThatRuns("bf16[4]"), 3);
+  EXPECT_EQ(NumberThatRuns("bf16[3]"), 1);
+}
+
+TEST_F(RankedKernels, TheChoiceIsKnownForAnyProcessor) {
+  const auto choose = [](const std::string& type, const CpuTraits& cpu) {
+    const auto graph = OpCase{"graph", TextOf(type)}.Build();
+    const CpuKernelChoice choice = ChooseCpuKernel(graph->nodes().back(), cpu);
+    return std::pair(choice.kernel->priority, choice.why_slow);
+  };
+  EXPECT_THAT(choose("f32[1,1,4]", {.avx512 = true}), testing::Pair(2, ""));
+  EXPECT_THAT(choose("f32[1,1,4]", {}), testing::Pair(1, "there is no AVX-512"));
+  EXPECT_THAT(choose("f32[3]", {}), testing::Pair(0, "it is flat"));
+  EXPECT_THAT(choose("bf16[2,2]", {}), testing::Pair(-1, "it is in bfloat16"));
+}
+
+TEST_F(RankedKernels, TwoOfOnePriorityAreRefused) {
+  EXPECT_DEATH(KernelRegistration({.op = "which", .prepare = Writes(5), .priority = 1}),
+               "which has two kernels of priority 1");
 }
 
 TEST(Kernels, ANodeWithoutOneIsAnError) {

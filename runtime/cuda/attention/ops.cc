@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <utility>
 
 #include "autograd/base/status.h"
 #include "runtime/cuda/attention/fallback.h"
@@ -37,13 +39,16 @@ absl::StatusOr<GpuTraits> CurrentGpu() {
   return gpu;
 }
 
+// Runs Weft's tiled kernels, or cuDNN with those to fall back on.
 class AttentionKernel {
  public:
-  AttentionKernel(const BoundNode& bound, Direction direction)
+  AttentionKernel(const BoundNode& bound, Direction direction, bool cudnn)
       : direction_(direction),
         masks_(direction == Direction::kForward ? 3 : 6),
         problem_(ProblemOf(bound)),
-        traits_(AttentionTraitsOf(bound.node, bound.operand(0).shape, bound.operand(1).shape)) {
+        traits_(AttentionTraitsOf(bound.node, bound.operand(0).shape, bound.operand(1).shape)),
+        // This rank's shard may be less suited than the largest, as when it is empty.
+        tries_cudnn_(cudnn && WhyUnsuitedToCudnn(traits_).empty()) {
     if (direction == Direction::kBackward) {
       for (const int i : {0, 1, 2}) {
         gradient_bytes_[i] = bound.result(i).size() * bound.result(i).element_bytes();
@@ -53,8 +58,7 @@ class AttentionKernel {
 
   int64_t workspace_bytes() const {
     int64_t bytes = direction_ == Direction::kBackward ? problem_.rows() * 4 : 0;
-    // The plan is made before any GPU is seen, so it makes room for cuDNN wherever that may run.
-    if (WhyUnsuitedToCudnn(traits_).empty() && WhyBeyondCudnn(traits_, GpuTraits()).empty()) {
+    if (tries_cudnn_) {
       const AttentionProblem part = FusedAttention::PartOf(direction_, problem_);
       bytes = std::max(bytes, FusedAttention::WorkspaceBytes(direction_, part));
     }
@@ -67,9 +71,9 @@ class AttentionKernel {
     WEFT_ASSIGN_OR_RETURN(const GpuTraits gpu, CurrentGpu());
     if (const std::string_view limit = WhyBeyondCudnn(traits_, gpu); !limit.empty()) {
       ReportFallback(absl::UnimplementedError(limit));
-      return absl::OkStatus();
+    } else if (tries_cudnn_) {
+      WEFT_ASSIGN_OR_RETURN(choice_, CudnnChoice::For(call.stream, direction_, problem_));
     }
-    WEFT_ASSIGN_OR_RETURN(choice_, CudnnChoice::For(call.stream, direction_, problem_));
     return absl::OkStatus();
   }
 
@@ -123,20 +127,27 @@ class AttentionKernel {
   int masks_;  // The operand at which they start.
   AttentionProblem problem_;
   AttentionTraits traits_;
+  bool tries_cudnn_;
   std::array<int64_t, 3> gradient_bytes_ = {};
   std::shared_ptr<const CudnnChoice> choice_;
 };
 
-template <Direction kDirection>
-Kernel Prepare(const BoundNode& bound) {
-  const auto kernel = std::make_shared<AttentionKernel>(bound, kDirection);
-  return {.run = [kernel](const KernelCall& call) { return kernel->Run(call); },
-          .workspace_bytes = kernel->workspace_bytes(),
-          .load = [kernel](const KernelCall& call) { return kernel->Load(call); }};
+KernelRegistration RegisterAttention(std::string op, Direction direction, std::string_view name) {
+  const auto prepare = [=](const BoundNode& bound) -> Kernel {
+    const auto kernel = std::make_shared<AttentionKernel>(bound, direction, name == "cudnn");
+    return {.run = [kernel](const KernelCall& call) { return kernel->Run(call); },
+            .workspace_bytes = kernel->workspace_bytes(),
+            .load = [kernel](const KernelCall& call) { return kernel->Load(call); }};
+  };
+  return KernelRegistration({.op = std::move(op), .prepare = prepare, .name = name});
 }
 
-const KernelRegistration kAttention({"attention", Prepare<Direction::kForward>});
-const KernelRegistration kAttentionGrad({"attention_grad", Prepare<Direction::kBackward>});
+const std::array kAttentionKernels = {
+    RegisterAttention("attention", Direction::kForward, "cudnn"),
+    RegisterAttention("attention", Direction::kForward, "tiled"),
+    RegisterAttention("attention_grad", Direction::kBackward, "cudnn"),
+    RegisterAttention("attention_grad", Direction::kBackward, "tiled"),
+};
 
 }  // namespace
 }  // namespace weft::cuda

@@ -1,4 +1,4 @@
-load("//tools:cc.bzl", "weft_library")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = [
     "//runtime/cuda:__subpackages__",
@@ -12,5 +12,14 @@ weft_library(
         "//autograd/base",
         "//autograd/ir",
         "//autograd/ops",
+        "//runtime:kernel_table",
+    ],
+)
+
+weft_test(
+    name = "choice_test",
+    deps = [
+        ":choice",
+        "//autograd/text",
     ],
 )

@@ -1,5 +1,5 @@
-// Which GPU kernel takes a node. The kernels and the cost model both decide by the rules in this
-// folder, so a prediction prices what would run. None of it makes a CUDA call.
+// Which GPU kernel takes a node. The CUDA back end runs the kernel that is named here, and the cost
+// model prices it, so the two cannot disagree. Nothing in this folder needs CUDA.
 #pragma once
 
 #include <cstdint>
@@ -15,14 +15,17 @@ struct GpuTraits {
   bool has_cudnn = true;
 };
 
+// The name of the only kernel of an op that is not in the table of kernel_choice.cc.
+inline constexpr std::string_view kPlainKernel = "weft";
+
 struct KernelChoice {
-  std::string_view name;  // "cudnn" or "tiled" for attention, "cublaslt" for products, else "weft".
+  std::string_view name;  // Such as "cudnn", "tiled" or "cublaslt".
   // Why attention or a product misses the fast tensor-core kernels. Empty if it does not.
   std::string_view why_slow;
   int64_t copied_bytes = 0;  // To and from the workspace, besides the op's own traffic.
 };
 
-// For the largest shard, as the cost model counts.
+// Decides from the largest shard, so the answer holds for all ranks.
 KernelChoice ChooseKernel(const Node& node, const GpuTraits& gpu);
 
 }  // namespace weft::cuda

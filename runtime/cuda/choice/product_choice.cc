@@ -20,6 +20,15 @@ int64_t PaddedBytes(int64_t rows, int64_t columns, bool transposed, int64_t elem
   return rows * PaddedPitch(columns, element_bytes) * element_bytes;
 }
 
+// The same for all of a product's matrices. A matrix addend is copied in, and the result out.
+int64_t PaddedBytes(const ProductProblem& problem) {
+  const auto& [batch, m, n, k, transpose_a, transpose_b, operand_bytes, result_bytes, addend] =
+      problem;
+  return batch * (PaddedBytes(m, k, transpose_a, operand_bytes) +
+                  PaddedBytes(k, n, transpose_b, operand_bytes) +
+                  PaddedBytes(m, n, false, result_bytes) * (addend == Addend::kMatrix ? 2 : 1));
+}
+
 }  // namespace
 
 ProductProblem ProductProblemOf(const Node& node, const Shape& a, const Shape& b,
@@ -50,19 +59,17 @@ int64_t PaddedPitch(int64_t columns, int64_t element_bytes) {
   return CeilDiv(columns, unit) * unit;
 }
 
-KernelChoice ChooseProductKernel(const ProductProblem& problem) {
-  constexpr std::string_view kName = "cublaslt";
-  const auto& [batch, m, n, k, transpose_a, transpose_b, operand_bytes, result_bytes, addend] =
-      problem;
-  if (operand_bytes != 2) return {kName, "it is in float32"};
-  const int64_t copied =
-      batch * (PaddedBytes(m, k, transpose_a, operand_bytes) +
-               PaddedBytes(k, n, transpose_b, operand_bytes) +
-               PaddedBytes(m, n, false, result_bytes) * (addend == Addend::kMatrix ? 2 : 1));
-  if (copied == 0) return {kName};
-  if (MultiplyAdds(problem) > kWorkPerCopiedByte * static_cast<double>(copied) + kWorkForLaunches)
-    return {.name = kName, .copied_bytes = copied};
-  return {kName, "its rows are not a multiple of 16 bytes"};
+int64_t BytesCopiedForPadding(const ProductProblem& problem) {
+  if (problem.operand_bytes != 2) return 0;
+  const int64_t copied = PaddedBytes(problem);
+  const double price = kWorkPerCopiedByte * static_cast<double>(copied) + kWorkForLaunches;
+  return MultiplyAdds(problem) > price ? copied : 0;
+}
+
+std::string_view WhyProductIsSlow(const ProductProblem& problem) {
+  if (problem.operand_bytes != 2) return "it is in float32";
+  const bool fast = PaddedBytes(problem) == 0 || BytesCopiedForPadding(problem) > 0;
+  return fast ? "" : "its rows are not a multiple of 16 bytes";
 }
 
 }  // namespace weft::cuda

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "autograd/base/types.h"
 #include "autograd/ir/graph.h"
-#include "runtime/cuda/choice/kernel_choice.h"
 
 namespace weft::cuda {
 
@@ -32,7 +32,10 @@ double MultiplyAdds(const ProductProblem& problem);
 // In elements, for rows of `columns` elements.
 int64_t PaddedPitch(int64_t columns, int64_t element_bytes);
 
-// The product is padded if the result has `copied_bytes`.
-KernelChoice ChooseProductKernel(const ProductProblem& problem);
+// What is copied to and from the workspace to pad the product's matrices. It is 0 if none needs
+// padding, or if that would cost more than it gains.
+int64_t BytesCopiedForPadding(const ProductProblem& problem);
+// Why the product misses the fast kernels even so, or "" if it does not.
+std::string_view WhyProductIsSlow(const ProductProblem& problem);
 
 }  // namespace weft::cuda

@@ -17,7 +17,7 @@ namespace {
 class CudaBackend final : public GpuBackend {
  public:
   bool HasKernel(const Node& node) const override {
-    return node.op().view || IsLocalCopy(node) || FindKernel(node) != nullptr;
+    return node.op().view || IsLocalCopy(node) || HasCudaKernel(node);
   }
 
   absl::StatusOr<int64_t> WorkspaceBytes(const Node& node, int rank) const override {

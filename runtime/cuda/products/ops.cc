@@ -15,8 +15,10 @@ Kernel PrepareMatMul(const BoundNode& bound) {
           .load = [product](const KernelCall& call) { return product->Load(call); }};
 }
 
-const KernelRegistration kMatMul({"matmul", PrepareMatMul});
-const KernelRegistration kMatMulAdd({"matmul_add", PrepareMatMul});
+const KernelRegistration kMatMul({.op = "matmul", .prepare = PrepareMatMul, .name = "cublaslt"});
+const KernelRegistration kMatMulAdd({.op = "matmul_add",
+                                     .prepare = PrepareMatMul,
+                                     .name = "cublaslt"});
 
 }  // namespace
 }  // namespace weft::cuda

@@ -52,7 +52,7 @@ DeviceProduct::DeviceProduct(const ProductProblem& problem)
       a_(Dense(problem.m, problem.k, problem.transpose_a, problem.operand_bytes)),
       b_(Dense(problem.k, problem.n, problem.transpose_b, problem.operand_bytes)),
       d_(Dense(problem.m, problem.n, false, problem.result_bytes)),
-      padded_(ChooseProductKernel(problem).copied_bytes > 0) {}
+      padded_(BytesCopiedForPadding(problem) > 0) {}
 
 int64_t DeviceProduct::workspace_bytes() const {
   if (MultiplyAdds(problem_) == 0) return 0;

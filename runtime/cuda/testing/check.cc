@@ -155,14 +155,14 @@ absl::StatusOr<Node*> AddRetyped(const Node& node, DType dtype, Graph& graph) {
 }  // namespace
 
 absl::Status CheckOnDevice(const Graph& graph, const Literals& inputs, double tolerance, int rank) {
-  if (std::ranges::none_of(graph.nodes(), FindKernel)) {
+  if (std::ranges::none_of(graph.nodes(), HasCudaKernel)) {
     return InvalidArgument("no node of the graph has a CUDA kernel");
   }
   WEFT_ASSIGN_OR_RETURN(const auto all_operands, InterpretOperands(graph, inputs));
   auto next_operands = all_operands.begin();
   for (const Node& node : graph.nodes()) {
     const NodeOperands& operands = *next_operands++;
-    if (FindKernel(node) == nullptr) continue;
+    if (!HasCudaKernel(node)) continue;
     WEFT_RETURN_IF_ERROR(WithContext(CheckNode(node, operands, tolerance, rank), node.Describe()));
   }
   return absl::OkStatus();
@@ -184,7 +184,7 @@ absl::Status CheckOpCases(absl::Span<const std::string_view> ops, DType dtype) {
       Graph alone;
       WEFT_ASSIGN_OR_RETURN(const Node* node, AddRetyped(original, dtype, alone));
       // A program would run its decomposition.
-      if (FindKernel(*node) == nullptr && node->op().decompose) continue;
+      if (!HasCudaKernel(*node) && node->op().decompose) continue;
       WEFT_RETURN_IF_ERROR(
           WithContext(CheckNode(*node, operands, tolerance, 0),
                       absl::StrCat("case ", op_case.name, ": ", node->Describe())));

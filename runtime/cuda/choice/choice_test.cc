@@ -1,0 +1,50 @@
+#include <string>
+
+#include "autograd/testing/status_matchers.h"
+#include "autograd/text/text.h"
+#include "runtime/cuda/choice/kernel_choice.h"
+
+namespace weft::cuda {
+namespace {
+
+using ::testing::FieldsAre;
+using ::testing::HasSubstr;
+
+// For the last node of a graph.
+KernelChoice ChoiceFor(const std::string& text, const GpuTraits& gpu = {}) {
+  return ChooseKernel(ParseGraph(text).value()->nodes().back(), gpu);
+}
+
+std::string AttentionIn(const std::string& dtype) {
+  return "%q = input : " + dtype + "[1,16,2,1,8]\n%k = input : " + dtype + R"([1,16,2,8]
+      %positions = iota (size=16)
+      %out, %lse = attention %q, %k, %k, %positions (scale=1.0))";
+}
+
+std::string ProductOf(const std::string& a, const std::string& b) {
+  return "%a = input : " + a + "\n%b = input : " + b + "\n%c = matmul %a, %b";
+}
+
+TEST(ChooseKernel, AttentionDependsOnTheTypeAndTheGpu) {
+  EXPECT_THAT(ChoiceFor(AttentionIn("bf16")), FieldsAre("cudnn", "", 0));
+  EXPECT_THAT(ChoiceFor(AttentionIn("f32")), FieldsAre("tiled", "it is in float32", 0));
+  EXPECT_THAT(ChoiceFor(AttentionIn("bf16"), {.has_cudnn = false}),
+              FieldsAre("tiled", "cuDNN is not installed", 0));
+}
+
+TEST(ChooseKernel, OnlyALargeProductIsPadded) {
+  EXPECT_THAT(ChoiceFor(ProductOf("bf16[8,8]", "bf16[8,8]")), FieldsAre("cublaslt", "", 0));
+  EXPECT_THAT(ChoiceFor(ProductOf("bf16[8,8]", "bf16[8,7]")),
+              FieldsAre("cublaslt", HasSubstr("16 bytes"), 0));
+  EXPECT_THAT(ChoiceFor(ProductOf("bf16[1024,1024]", "bf16[1024,1023]")),
+              FieldsAre("cublaslt", "", 2 * 1024 * 1024 * 2));
+  EXPECT_THAT(ChoiceFor(ProductOf("f32[1024,1024]", "f32[1024,1023]")),
+              FieldsAre("cublaslt", "it is in float32", 0));
+}
+
+TEST(ChooseKernel, AnOpWithoutRulesHasThePlainKernel) {
+  EXPECT_THAT(ChoiceFor("%x = input : f32[2]\n%y = sin %x"), FieldsAre(kPlainKernel, "", 0));
+}
+
+}  // namespace
+}  // namespace weft::cuda
