@@ -14,14 +14,14 @@
 namespace weft {
 namespace {
 
-// In seconds and bytes.
+// The time (in seconds) and the activation memory (in bytes) of each stage, for one microbatch.
 PipelineCosts CostsOf(const Graph& graph, const Body& body, size_t stages, const CostModel& model) {
   PipelineCosts costs = {std::vector(stages, StageCost{0, 0, 0, 0, 0})};
   const Liveness liveness(graph);
   absl::flat_hash_set<std::pair<const Value*, int>> saved;
   absl::flat_hash_set<std::pair<const Value*, int>> deferred;
   for (const Node& node : graph.nodes()) {
-    if (!body.Contains(node) || body.IsDissolved(node)) continue;
+    if (!body.Contains(node) || body.IsAbsorbedAdd(node)) continue;
     const auto [stage, part] = std::pair(*node.origin().stage, node.origin().part);
     StageCost& cost = costs.stages[stage];
     double& backward_half = part == StepPart::kWeights ? cost.w : cost.i;
@@ -44,7 +44,7 @@ PipelineCosts CostsOf(const Graph& graph, const Body& body, size_t stages, const
 
 absl::StatusOr<Schedule> ScheduleFor(const ScheduleChoice& choice, int ranks, int microbatches,
                                      PipelineCosts costs) {
-  // The gradients that W reads can outweigh what I frees.
+  // The gradients that I leaves for W can be larger than the activations that it frees.
   for (StageCost& cost : costs.stages) cost.memory = std::max({cost.memory, cost.w_memory, 1.0});
   if (const auto* own = std::get_if<Schedule>(&choice.schedule)) {
     if (own->microbatches() == microbatches) return *own;
@@ -113,8 +113,8 @@ Pass SchedulePass(ScheduleChoice choice, int ranks, const CostModel& costs,
     WEFT_ASSIGN_OR_RETURN(const Schedule schedule,
                           ScheduleFor(choice, ranks, body.microbatches(), stage_costs));
     Simulation predicted = Simulate(schedule, stage_costs);
-    // In order of their ends, a send comes before the action that its receiver is then busy with.
-    // So the receiver makes room in time for the transfer to overlap that action.
+    // Actions are sorted by their predicted ends. A send then comes before the action that its
+    // receiver is busy with at that time, so the receive is posted early enough to overlap it.
     const ActionOrder order = {predicted.order, std::move(placement)};
     if (simulation != nullptr) *simulation = std::move(predicted);
     WEFT_RETURN_IF_ERROR(Unroll(graph, &order));

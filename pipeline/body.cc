@@ -41,7 +41,7 @@ void Body::FindTerms(const Node& merge) {
     };
     if (sum != nullptr && sum->Is("add") && term->uses().size() == 1 &&
         sum->runs_before().empty() && std::ranges::all_of(sum->operands(), like_term)) {
-      dissolved_.insert(sum);
+      absorbed_adds_.insert(sum);
       pending.insert(pending.end(), sum->operands().begin(), sum->operands().end());
     } else {
       merges_of_[term].push_back(&merge);

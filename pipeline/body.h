@@ -1,4 +1,4 @@
-// The part of a partitioned step that runs once for each microbatch.
+// The loop body of a partitioned step: the nodes that run once for each microbatch.
 #pragma once
 
 #include <vector>
@@ -22,12 +22,13 @@ class Body {
   // Without a microbatch axis, the body is everything before the update.
   bool Contains(const Value* value) const;
   bool Contains(const Node& node) const { return Contains(node.result()); }
-  // A collective over microbatches, which needs them all to have run.
+  // Whether `node` is a collective over the microbatch axis, which needs all the microbatches to
+  // have run. The sum of a weight's gradients is one.
   bool IsMerge(const Node& node) const;
 
-  // The terms of a merged sum join a running total one by one, so that none needs a buffer of its
-  // own. The additions between them then never run.
-  bool IsDissolved(const Node& node) const { return dissolved_.contains(&node); }
+  // Where a merge sums `a + b`, as for a tied weight, `a` and `b` are each added straight to the
+  // running total, so that neither needs a buffer of its own. The addition between them never runs.
+  bool IsAbsorbedAdd(const Node& node) const { return absorbed_adds_.contains(&node); }
   absl::Span<const Node* const> MergesOf(const Value* term) const;
 
  private:
@@ -36,7 +37,7 @@ class Body {
   bool has_axis_;
   int microbatches_;
   absl::flat_hash_map<const Value*, std::vector<const Node*>> merges_of_;
-  absl::flat_hash_set<const Node*> dissolved_;
+  absl::flat_hash_set<const Node*> absorbed_adds_;
 };
 
 }  // namespace weft

@@ -1,7 +1,12 @@
-// Gradient accumulation, as a pipeline of one stage.
+// Gradient accumulation: runs a step's batch as several microbatches, one after another.
 //
-// Microbatches are a mesh axis that runs in time. Sharding splits the batch over it like any other,
-// so it finds every sum that spans microbatches, such as a gradient or a count of scored tokens.
+// Microbatches are a mesh axis that runs in time. Sharding splits the batch over it like any other
+// axis, and so finds every sum that spans microbatches, such as a gradient or a count of scored
+// tokens. Unrolling then turns each such sum into a running total:
+//
+//   before:  total = all_reduce(matmul(xᵀ, dy))     over the microbatch axis
+//   after:   total = matmul(x0ᵀ, dy0) + matmul(x1ᵀ, dy1)
+//
 // The result is that of the whole batch for any graph, and microbatches may be uneven or empty.
 #pragma once
 
@@ -9,12 +14,12 @@
 
 namespace weft {
 
-// "split-microbatches": adds the microbatch axis to the mesh, and cuts into `count` pieces whatever
-// marks split over `dp`. Runs before completion.
+// "split-microbatches": adds a microbatch axis of size `count` to the mesh. Every mark that splits
+// a value over `dp` now also splits it over that axis. It must run before layouts are completed.
 Pass SplitMicrobatchesPass(int count);
 
-// "unroll": takes the axis away again. Nodes that use it are repeated for each microbatch in turn,
-// and reductions over it become running totals.
+// "unroll": removes the axis again. Nodes that use it are repeated for each microbatch in turn, and
+// reductions over it become running totals.
 Pass UnrollMicrobatchesPass();
 
 }  // namespace weft

@@ -30,7 +30,8 @@ class Placer {
       builder_.origin() = node->origin();
       for (Value* result : node->results()) MoveTo(*result, slices_[rank]);
       for (int i = 0; i < node->num_operands(); ++i) {
-        // Every rank has the batch. Only a collective needs to be told which ranks are meant.
+        // Every rank has the batch, so it is not sent. A collective still needs its operand on the
+        // right ranks, since that is how it finds its group.
         if (node->operand(i)->kind() == ValueKind::kInput && !node->op().collective) continue;
         Deliver({node, i}, node->operand(i), slices_[rank]);
       }

@@ -51,7 +51,7 @@ std::vector<const Node*> Followers(const Node& node) {
   return followers;
 }
 
-absl::Status GiveStages(Graph& graph, int stages) {
+absl::Status AssignStages(Graph& graph, int stages) {
   absl::flat_hash_set<const Node*> local = IncidentalNodes(graph);
   AddParameterGathers(graph, local);
   for (Node* node : graph.NodeList() | std::views::reverse) {
@@ -83,7 +83,7 @@ void SplitBody(Graph& graph, int stages) {
     Origin& origin = node.origin();
     int turn = turn_of(origin);
     for (const Node* follower : Followers(node)) {
-      if (!body.Contains(*follower) || body.IsDissolved(*follower)) continue;
+      if (!body.Contains(*follower) || body.IsAbsorbedAdd(*follower)) continue;
       turn = std::min(turn, turn_of(follower->origin()));
       if (follower->origin().stage != origin.stage) awaited.insert(&node);
     }
@@ -100,7 +100,7 @@ void SplitBody(Graph& graph, int stages) {
 Pass SplitBackwardPass(int stages) {
   return {"split-backward",
           [stages](Graph& graph) -> absl::StatusOr<bool> {
-            WEFT_RETURN_IF_ERROR(GiveStages(graph, stages));
+            WEFT_RETURN_IF_ERROR(AssignStages(graph, stages));
             SplitBody(graph, stages);
             return true;
           },

@@ -10,7 +10,8 @@
 namespace weft {
 namespace {
 
-// The mark with the microbatch cut just inside the data-parallel one, if it has that.
+// The value's mark with a microbatch cut added just inside its `dp` cut. Nothing if it has no such
+// cut.
 std::optional<Layout> WithMicrobatches(const Value& value, const Mesh& mesh) {
   if (!value.layout() || value.persistent()) return std::nullopt;
   Layout layout = *value.layout();

@@ -11,24 +11,26 @@
 namespace weft {
 namespace {
 
-// Cuts that fewer values cross win unless their slowest stage is this much slower.
+// Cuts that fewer values cross are preferred, unless they make the slowest stage this much slower.
 constexpr double kNarrowCutAllowance = 1.5;
 
-// A place to cut. Sends overlap compute, so what crosses it counts only towards its width.
-struct Gap {
+// A place between two nodes where a stage could end. `width` counts the values that would be sent.
+// They add nothing to the time, since sends overlap compute.
+struct CutPoint {
   size_t nodes_before = 0;
   double seconds_before = 0;
   int width = 0;
 };
 
-// Forward, and as much again for each kind of gradient that a node will have to give.
-std::vector<Gap> GapsOf(absl::Span<Node* const> nodes, const CostModel& costs,
-                        const std::function<bool(const Value&)>& trained) {
+// A node is priced at its forward time, plus as much again for its weights' gradients and again for
+// its inputs', if backward will compute them.
+std::vector<CutPoint> CutPointsOf(absl::Span<Node* const> nodes, const CostModel& costs,
+                                  const std::function<bool(const Value&)>& trained) {
   const std::vector<Crossing> crossings = Crossings(nodes);
   std::vector<Crossing> by_size = crossings;
   std::ranges::sort(by_size, {}, &Crossing::bytes);
   absl::flat_hash_set<const Node*> differentiated;
-  std::vector<Gap> gaps(1);
+  std::vector<CutPoint> points(1);
   for (size_t i = 0; i < nodes.size(); ++i) {
     const bool to_weights = std::ranges::any_of(nodes[i]->operands(), [&](const Value* x) {
       return x->kind() == ValueKind::kParameter && trained(*x);
@@ -38,27 +40,30 @@ std::vector<Gap> GapsOf(absl::Span<Node* const> nodes, const CostModel& costs,
     });
     if (to_weights || to_inputs) differentiated.insert(nodes[i]);
     const int passes = 1 + (to_weights ? 1 : 0) + (to_inputs ? 1 : 0);
-    // One value that is far larger than is usual, such as logits, is no waist.
+    // An unusually large value, such as the logits, counts twice, so that cuts avoid it.
     const bool bulky = crossings[i].bytes > 2 * by_size[by_size.size() / 4].bytes;
-    gaps.push_back(
+    points.push_back(
         {.nodes_before = i + 1,
-         .seconds_before = gaps.back().seconds_before + passes * costs.Seconds(*nodes[i]),
+         .seconds_before = points.back().seconds_before + passes * costs.Seconds(*nodes[i]),
          .width = crossings[i].values + (bulky ? 1 : 0)});
   }
-  return gaps;
+  return points;
 }
 
-// Chooses among gaps, of which the first and the last are the model's ends.
-class Cutter {
+// Chooses which cut points bound the stages. The first and last points are the ends of the model.
+class StageBalancer {
  public:
-  Cutter(std::vector<Gap> gaps, absl::Span<const int> placement)
-      : gaps_(std::move(gaps)), placement_(placement), bounds_(placement.size() + 1) {
-    // The least sum of squared costs, for each number of stages and of gaps that they cover.
+  StageBalancer(std::vector<CutPoint> points, absl::Span<const int> placement)
+      : points_(std::move(points)), placement_(placement), bounds_(placement.size() + 1) {
+    // Dynamic programming: least[i] is the least sum of squared stage times with which the stages
+    // so far can cover the model up to point i.
     std::vector<double> least;
-    least.reserve(gaps_.size());
-    for (const Gap& gap : gaps_) least.push_back(gap.seconds_before * gap.seconds_before);
-    std::vector<std::vector<int64_t>> starts(placement.size(), std::vector<int64_t>(gaps_.size()));
-    const int64_t last = std::ssize(gaps_) - 1;
+    least.reserve(points_.size());
+    for (const CutPoint& point : points_)
+      least.push_back(point.seconds_before * point.seconds_before);
+    std::vector<std::vector<int64_t>> starts(placement.size(),
+                                             std::vector<int64_t>(points_.size()));
+    const int64_t last = std::ssize(points_) - 1;
     for (size_t stage = 1; stage < placement.size(); ++stage) {
       const std::vector<double> before = least;
       AddStage(before, {0, last}, {0, last}, least, starts[stage]);
@@ -75,8 +80,8 @@ class Cutter {
     return slowest;
   }
 
-  // Even stages need not make even ranks. So move runs of cuts by one gap for as long as that
-  // helps.
+  // Equal stages need not give equal ranks, since a rank may hold several. So shift runs of
+  // neighbouring cuts by one point for as long as that improves the score.
   void Balance() {
     auto best = Score();
     for (bool improved = true; std::exchange(improved, false);) {
@@ -97,17 +102,17 @@ class Cutter {
     }
   }
 
-  size_t FirstNodeOf(size_t stage) const { return gaps_[bounds_[stage]].nodes_before; }
+  size_t FirstNodeOf(size_t stage) const { return points_[bounds_[stage]].nodes_before; }
 
  private:
   double Seconds(int64_t from, int64_t to) const {
-    return gaps_[to].seconds_before - gaps_[from].seconds_before;
+    return points_[to].seconds_before - points_[from].seconds_before;
   }
 
   using Range = std::pair<int64_t, int64_t>;  // Both ends included.
 
-  // Finds where one more stage best starts, for each of `ends`. A later end never wants an earlier
-  // start, so each answer halves the search for the others.
+  // For each end in `ends`, finds the best start of one more stage. The best start never decreases
+  // as the end grows, so each answer halves the search for the others (divide and conquer).
   void AddStage(const std::vector<double>& before, Range ends, Range candidates,
                 std::vector<double>& least, std::vector<int64_t>& starts) const {
     if (ends.first > ends.second) return;
@@ -122,8 +127,9 @@ class Cutter {
     AddStage(before, {end + 1, ends.second}, {starts[end], candidates.second}, least, starts);
   }
 
-  // The busiest rank sets the pace, and the slowest stage the bubble. Evenness breaks ties,
-  // which the float keeps from being broken by rounding.
+  // Lower is better. The busiest rank sets the throughput, and the slowest stage the bubble. The
+  // sum of squares breaks ties; the first member is a float so that rounding errors still count as
+  // ties.
   std::pair<float, double> Score() const {
     std::vector<double> loads(std::ranges::max(placement_) + 1);
     double squares = 0;
@@ -139,24 +145,25 @@ class Cutter {
   static constexpr size_t kLongestRun = 32;
   static constexpr double kBubbleWeight = 0.25;
 
-  std::vector<Gap> gaps_;
+  std::vector<CutPoint> points_;
   absl::Span<const int> placement_;
-  std::vector<int64_t> bounds_;  // Stage s runs from gap bounds_[s] to gap bounds_[s + 1].
+  std::vector<int64_t> bounds_;  // Stage s runs from point bounds_[s] to point bounds_[s + 1].
 };
 
-Cutter NarrowestGoodCut(const std::vector<Gap>& gaps, absl::Span<const int> placement) {
-  const double best = Cutter(gaps, placement).SlowestStage();
+StageBalancer NarrowestGoodCut(const std::vector<CutPoint>& points,
+                               absl::Span<const int> placement) {
+  const double best = StageBalancer(points, placement).SlowestStage();
   for (int widest = 1;; ++widest) {
-    std::vector<Gap> narrow = {gaps[0]};
-    for (const Gap& gap : gaps | std::views::drop(1)) {
-      if (gap.width > widest) continue;
-      // Of gaps with only views between them, the last stands for all.
-      if (narrow.size() > 1 && narrow.back().seconds_before == gap.seconds_before)
+    std::vector<CutPoint> narrow = {points[0]};
+    for (const CutPoint& point : points | std::views::drop(1)) {
+      if (point.width > widest) continue;
+      // Of points that have only views between them, keep the last.
+      if (narrow.size() > 1 && narrow.back().seconds_before == point.seconds_before)
         narrow.pop_back();
-      narrow.push_back(gap);
+      narrow.push_back(point);
     }
-    Cutter cutter(std::move(narrow), placement);
-    if (cutter.SlowestStage() <= kNarrowCutAllowance * best) return cutter;
+    StageBalancer balancer(std::move(narrow), placement);
+    if (balancer.SlowestStage() <= kNarrowCutAllowance * best) return balancer;
   }
 }
 
@@ -172,10 +179,10 @@ bool CutStages(Graph& graph, absl::Span<const int> placement, const CostModel& c
   std::erase_if(nodes, [incidental = IncidentalNodes(graph)](const Node* node) {
     return incidental.contains(node);
   });
-  Cutter cutter = NarrowestGoodCut(GapsOf(nodes, costs, trained), placement);
-  cutter.Balance();
+  StageBalancer balancer = NarrowestGoodCut(CutPointsOf(nodes, costs, trained), placement);
+  balancer.Balance();
   for (int stage = 0; stage < std::ssize(placement); ++stage) {
-    for (size_t i = cutter.FirstNodeOf(stage); i < cutter.FirstNodeOf(stage + 1); ++i)
+    for (size_t i = balancer.FirstNodeOf(stage); i < balancer.FirstNodeOf(stage + 1); ++i)
       nodes[i]->origin().stage = stage;
   }
   return !nodes.empty();

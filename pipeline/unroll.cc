@@ -43,23 +43,23 @@ class Unroller {
         nodes_(graph.NodeList()),
         count_(body.microbatches()),
         mesh_({graph.mesh().axes().begin() + (body.has_axis() ? 1 : 0), graph.mesh().axes().end()}),
-        twins_(graph.value_id_limit()) {}
+        copies_(graph.value_id_limit()) {}
 
   absl::Status Run() {
-    for (Value* input : graph_.inputs()) twins_[input->id()] = {input};
+    for (Value* input : graph_.inputs()) copies_[input->id()] = {input};
     for (const std::vector<const Node*>& phase : Phases()) {
       std::vector<const Node*> repeated;
       for (const Node* node : phase) {
         if (!body_.Contains(*node)) {
           EmitOnce(*node);
-        } else if (!body_.IsDissolved(*node)) {
+        } else if (!body_.IsAbsorbedAdd(*node)) {
           repeated.push_back(node);
         }
       }
       EmitBody(repeated);
     }
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i)
-      graph_.SetUse({nullptr, i}, Twin(graph_.outputs()[i], 0));
+      graph_.SetUse({nullptr, i}, CopyOf(graph_.outputs()[i], 0));
     for (Node* node : nodes_ | std::views::reverse) graph_.Erase(node);
     for (Value* input : graph_.inputs()) input->set_layout(LayoutFor(*input, 0));
     graph_.set_mesh(mesh_);
@@ -67,8 +67,9 @@ class Unroller {
   }
 
  private:
-  // Merges divide the step into phases, and each node goes into the last one that it can. So the
-  // count of scored tokens comes first, alone, and forward stays beside its backward.
+  // Collectives over microbatches divide the step into phases, and each node goes into the latest
+  // phase that it can. So the count of scored tokens gets the first phase to itself, and each
+  // microbatch's forward stays next to its backward.
   std::vector<std::vector<const Node*>> Phases() const {
     absl::flat_hash_map<const Node*, size_t> merges_after;
     std::vector<std::vector<const Node*>> phases;
@@ -109,17 +110,17 @@ class Unroller {
   void EmitOnce(const Node& node) {
     builder_.origin() = node.origin();
     if (node.Is("wait") && body_.IsMerge(*node.operand(0)->producer())) {
-      twins_[node.result()->id()] = twins_[node.operand(0)->id()];
+      copies_[node.result()->id()] = copies_[node.operand(0)->id()];
     } else if (!body_.IsMerge(node)) {
       Copy(node, std::nullopt);
     } else if (Reduces(node)) {
       Value* sum = nullptr;
       for (const auto& [rank, total] : totals_[&node]) sum = Combined(node, sum, total);
-      twins_[node.result()->id()] = {sum};
+      copies_[node.result()->id()] = {sum};
     } else {
-      const Tensor whole = builder_.Op("assemble", builder_.Wrap(twins_[node.operand(0)->id()]));
+      const Tensor whole = builder_.Op("assemble", builder_.Wrap(copies_[node.operand(0)->id()]));
       whole.value()->set_layout(LayoutFor(*node.result(), 0));
-      twins_[node.result()->id()] = {whole.value()};
+      copies_[node.result()->id()] = {whole.value()};
     }
   }
 
@@ -131,7 +132,7 @@ class Unroller {
       const Tensor nothing =
           Constant(builder_, result.type(), {ReductionIdentity(result.layout()->reduction)});
       nothing.value()->set_layout(LayoutFor(result, microbatch));
-      SetTwin(result, microbatch, nothing.value());
+      SetCopy(result, microbatch, nothing.value());
     } else {
       Copy(node, microbatch);
     }
@@ -140,7 +141,7 @@ class Unroller {
     for (const Value* result : node.results()) {
       for (const Node* merge : body_.MergesOf(result)) {
         Value*& total = totals_[merge][rank];
-        total = Combined(*merge, total, Twin(result, microbatch));
+        total = Combined(*merge, total, CopyOf(result, microbatch));
       }
     }
   }
@@ -158,29 +159,30 @@ class Unroller {
   void Copy(const Node& node, std::optional<int> microbatch) {
     std::vector<Value*> operands;
     for (const Value* operand : node.operands())
-      operands.push_back(Twin(operand, microbatch.value_or(0)));
-    Node* twin = graph_.AddCopy(node, operands);
-    twin->origin().microbatch = microbatch;
+      operands.push_back(CopyOf(operand, microbatch.value_or(0)));
+    Node* copy = graph_.AddCopy(node, operands);
+    copy->origin().microbatch = microbatch;
     for (const Value* result : node.results()) {
-      twin->result(result->index())->set_layout(LayoutFor(*result, microbatch.value_or(0)));
-      SetTwin(*result, microbatch.value_or(0), twin->result(result->index()));
+      copy->result(result->index())->set_layout(LayoutFor(*result, microbatch.value_or(0)));
+      SetCopy(*result, microbatch.value_or(0), copy->result(result->index()));
     }
     for (const Node* first : node.runs_after()) {
-      graph_.AddControlEdge(Twin(first->result(), microbatch.value_or(count_ - 1))->producer(),
-                            twin);
+      graph_.AddControlEdge(CopyOf(first->result(), microbatch.value_or(count_ - 1))->producer(),
+                            copy);
     }
   }
 
-  Value* Twin(const Value* value, int microbatch) const {
-    return twins_[value->id()][body_.Contains(value) ? microbatch : 0];
+  Value* CopyOf(const Value* value, int microbatch) const {
+    return copies_[value->id()][body_.Contains(value) ? microbatch : 0];
   }
 
-  void SetTwin(const Value& value, int microbatch, Value* twin) {
-    twins_[value.id()].resize(body_.Contains(&value) ? count_ : 1);
-    twins_[value.id()][microbatch] = twin;
+  void SetCopy(const Value& value, int microbatch, Value* copy) {
+    copies_[value.id()].resize(body_.Contains(&value) ? count_ : 1);
+    copies_[value.id()][microbatch] = copy;
   }
 
-  // A split over microbatches becomes a fixed piece, and a partial value over them a plain addend.
+  // The layout without the microbatch axis: a split over it becomes this microbatch's fixed slice,
+  // and a partial sum over it an ordinary value.
   std::optional<Layout> LayoutFor(const Value& value, int microbatch) const {
     if (!value.layout() || !body_.has_axis()) return value.layout();
     Layout layout = *value.layout();
@@ -202,7 +204,7 @@ class Unroller {
   std::vector<Node*> nodes_;
   int count_;
   Mesh mesh_;
-  std::vector<std::vector<Value*>> twins_;  // By old value, then microbatch.
+  std::vector<std::vector<Value*>> copies_;  // By old value, then microbatch.
   absl::flat_hash_map<const Node*, std::map<int, Value*>> totals_;  // By merge, then rank.
 };
 

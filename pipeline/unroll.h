@@ -14,8 +14,9 @@ struct ActionOrder {
   std::vector<int> placement;
 };
 
-// Takes the microbatch axis away, and repeats the body in `order`, for which backward must have
-// been split. Without an order, the microbatches run whole, one after another.
+// Removes the microbatch axis, and repeats the loop body once for each microbatch. With an `order`,
+// which needs "split-backward" to have run, the repeats follow it. Without one, each microbatch
+// runs forward and backward before the next starts.
 absl::Status Unroll(Graph& graph, const ActionOrder* order);
 
 }  // namespace weft

@@ -29,7 +29,7 @@ Arena::~Arena() {
 }
 
 absl::Status Arena::Map(int64_t bytes) {
-  // The spare page lets the arena start on a boundary. It is never touched, so it costs nothing.
+  // One extra huge page leaves room to align the arena. What is never touched takes no memory.
   size_t space = bytes + kHugePage;
   void* start = mmap(nullptr, space, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED)
@@ -53,7 +53,7 @@ absl::Status Arena::CreateScratchFile(int64_t bytes) {
   file_ = mkostemp(path.data(), O_CLOEXEC);
   if (file_ < 0) return refuse(errno);
   unlink(path.c_str());
-  // A disk that is too small says so now, and not in the middle of a step.
+  // Reserve the space now, so that a full disk is reported here and not in the middle of a step.
   if (const int error = posix_fallocate(file_, 0, bytes); error != 0) return refuse(error);
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_, 0);
   if (start == MAP_FAILED) return refuse(errno);

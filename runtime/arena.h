@@ -17,14 +17,15 @@ class Arena {
 
   // Call each at most once. They fail with kResourceExhausted.
   absl::Status Map(int64_t bytes);
-  // The file has no name, so it goes with the process.
+  // The file is unnamed, so it disappears when the process ends.
   absl::Status CreateScratchFile(int64_t bytes);
 
-  // Null for kNotHeld. Touching the file through this takes memory, until `Evict`.
+  // The address of a plan's offset, or null for kNotHeld. Pages of the file that are touched
+  // through it stay in memory until `Evict`.
   std::byte* At(int64_t offset) const;
   void Evict() const;
 
-  // Within memory, or to or from the file. Takes no memory.
+  // Copies within memory, or to or from the file without keeping its pages in memory.
   absl::Status Copy(int64_t from, int64_t to, int64_t bytes) const;
 
  private:

@@ -1,4 +1,4 @@
-// What a kind of device gives the compiler and the executor.
+// The interface between a kind of device, and the compiler and executor.
 #pragma once
 
 #include <cstdint>
@@ -25,14 +25,15 @@ class LoadedPlan {
 
   virtual ~LoadedPlan() = default;
 
-  // Between runs, these lend the host the bytes at an offset of the plan. `fill` sets them all.
+  // Between runs, these call `fill` or `read` with a host pointer to the bytes at an offset of the
+  // plan. `fill` must set all of them.
   virtual absl::Status Write(int64_t offset, int64_t bytes, Filler fill) = 0;
   virtual absl::Status Read(int64_t offset, int64_t bytes, Reader read) = 0;
 
-  // Returns once the program has ended. A failure aborts the communicator, and is final.
+  // Returns once the program has ended. A failure aborts the communicator, and later runs fail too.
   virtual absl::Status Run(int program, bool timed) = 0;
 
-  // As the executor's functions of these names.
+  // See the Executor's functions of the same names.
   virtual double stall_seconds() const = 0;
   virtual std::vector<TimedSpan> Timeline(int program) const = 0;
   virtual void AddProfile(std::map<std::string, OpProfile>& by_op) const = 0;
@@ -53,22 +54,23 @@ class Backend : public Device {
 struct GpuRequest {
   int64_t ranks = 1;  // Of the whole job.
   int64_t ranks_on_host = 1;
-  int only_local_rank = -1;  // If this process is just one of them.
+  int only_local_rank = -1;  // Set if this process runs only one of the host's ranks.
 };
 
 struct GpuOffer {
   std::string name;
   int64_t arena_bytes = 0;  // What each rank can have, after a margin for the libraries.
   double compute_capability = 0;
-  int visible_gpus = 0;  // To this process, whether or not its ranks take them.
+  int visible_gpus = 0;  // How many GPUs this process can see, whether or not its ranks use them.
 };
 
 class GpuBackend : public Backend {
  public:
-  // Says what is missing, if anything. Only a host with no driver or no GPU at all gives kNotFound.
+  // Checks the driver, GPUs and libraries, and fails with what is missing. Only a host with no
+  // driver or no GPU at all gives kNotFound.
   virtual absl::StatusOr<GpuOffer> Survey(const GpuRequest& request) const = 0;
 
-  // Whether the libraries load that training can do without, but is faster with.
+  // Loads the libraries that make training faster but are not required, such as cuDNN.
   virtual absl::Status LoadOptionalLibraries() const { return absl::OkStatus(); }
   // Why a plan that was loaded since the last call fell back to slower kernels, or OK if none did.
   virtual absl::Status TakeFallback() const { return absl::OkStatus(); }
@@ -80,7 +82,7 @@ class GpuBackendRegistration {
   explicit GpuBackendRegistration(std::shared_ptr<const GpuBackend> backend);
 };
 
-// Null in a program that was built without.
+// Null in a program that was built without a GPU back end.
 std::shared_ptr<const GpuBackend> FindGpuBackend();
 
 }  // namespace weft

@@ -44,38 +44,38 @@ class CpuPlan final : public LoadedPlan {
             PreparedStream prepared,
             PreparedStream::Create(planned, stream,
                                    {plan.rank, threads, arena_, link_, communicator_, channels}));
-        lanes_[stream].programs.emplace(program, std::move(prepared));
+        runners_[stream].programs.emplace(program, std::move(prepared));
       }
     }
-    for (auto& [stream, lane] : lanes_) {
-      // The empty job leaves nothing of the threads' start-up for the first run.
-      lane.pool.emplace(stream == kComputeStream ? threads : 1).Run([](int /*worker*/) {});
+    for (auto& [stream, runner] : runners_) {
+      // An empty job starts the pool's threads now, so that the first run does not pay for that.
+      runner.pool.emplace(stream == kComputeStream ? threads : 1).Run([](int /*worker*/) {});
       if (stream == kComputeStream) continue;
-      WEFT_ASSIGN_OR_RETURN(lane.thread, StreamThread::Create([this, &lane](int program) {
-                              RunLane(lane, program);
+      WEFT_ASSIGN_OR_RETURN(runner.thread, StreamThread::Create([this, &runner](int program) {
+                              RunStream(runner, program);
                             }));
     }
     return absl::OkStatus();
   }
 
   absl::Status Write(int64_t offset, int64_t /*bytes*/, Filler fill) override {
-    return Lend(offset, fill);
+    return WithHostBytes(offset, fill);
   }
   absl::Status Read(int64_t offset, int64_t /*bytes*/, Reader read) override {
-    return Lend(offset, read);
+    return WithHostBytes(offset, read);
   }
 
   absl::Status Run(int program, bool timed) override {
     WEFT_RETURN_IF_ERROR(events_.status());
     timed_ = timed;
     events_.Reset();
-    for (auto& [stream, lane] : lanes_) {
-      if (lane.thread && lane.programs.contains(program)) lane.thread->Start(program);
+    for (auto& [stream, runner] : runners_) {
+      if (runner.thread && runner.programs.contains(program)) runner.thread->Start(program);
     }
-    Lane& compute = lanes_.at(kComputeStream);
-    RunLane(compute, program);
-    for (auto& [stream, lane] : lanes_) {
-      if (lane.thread) lane.thread->Finish();
+    StreamRunner& compute = runners_.at(kComputeStream);
+    RunStream(compute, program);
+    for (auto& [stream, runner] : runners_) {
+      if (runner.thread) runner.thread->Finish();
     }
     stall_seconds_ = compute.programs.at(program).stall_seconds();
     return events_.status();
@@ -85,34 +85,34 @@ class CpuPlan final : public LoadedPlan {
 
   std::vector<TimedSpan> Timeline(int program) const override {
     std::vector<TimedSpan> spans;
-    for (const auto& [stream, lane] : lanes_) {
-      if (lane.programs.contains(program)) lane.programs.at(program).AddSpans(spans);
+    for (const auto& [stream, runner] : runners_) {
+      if (runner.programs.contains(program)) runner.programs.at(program).AddSpans(spans);
     }
     return spans;
   }
 
   void AddProfile(std::map<std::string, OpProfile>& by_op) const override {
-    for (const auto& [stream, lane] : lanes_) {
-      for (const auto& [program, prepared] : lane.programs) prepared.AddProfile(by_op);
+    for (const auto& [stream, runner] : runners_) {
+      for (const auto& [program, prepared] : runner.programs) prepared.AddProfile(by_op);
     }
   }
 
  private:
   // One stream of every program. All but the compute stream have a thread of their own.
-  struct Lane {
-    std::map<int, PreparedStream> programs;  // Those that use it.
+  struct StreamRunner {
+    std::map<int, PreparedStream> programs;  // Only the programs that use this stream.
     std::optional<ThreadPool> pool;
     std::unique_ptr<StreamThread> thread;
   };
 
-  absl::Status Lend(int64_t offset, Filler use) {
+  absl::Status WithHostBytes(int64_t offset, Filler use) {
     absl::Status status = use(arena_.At(offset));
     if (offset >= kOffloadBase) arena_.Evict();
     return status;
   }
 
-  void RunLane(Lane& lane, int program) {
-    const absl::Status status = lane.programs.at(program).Run(*lane.pool, events_, timed_);
+  void RunStream(StreamRunner& runner, int program) {
+    const absl::Status status = runner.programs.at(program).Run(*runner.pool, events_, timed_);
     if (status.ok()) return;
     // Releases the other streams and every peer from whatever they are waiting for.
     events_.Fail(status);
@@ -125,7 +125,7 @@ class CpuPlan final : public LoadedPlan {
   Events events_;
   bool timed_ = false;
   double stall_seconds_ = 0;
-  std::map<Stream, Lane> lanes_;
+  std::map<Stream, StreamRunner> runners_;
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ class Executor {
   ~Executor();
 
   const Plan& plan() const;
-  // The device's side of it, for reading shards where they lie.
+  // The device's copy of the plan, for reading shards in place.
   LoadedPlan& loaded() const;
 
   // Programs are numbered as they were given to the planner. An unknown name is kNotFound.
@@ -52,8 +52,8 @@ class Executor {
   // Collective if the program has collectives. Returns when the program has ended, and allocates
   // nothing. After a failure parameters and state are undefined, and every later run fails.
   absl::Status Run(int program);
-  // How long, in the last run, compute stood still for transfers. A GPU measures this only while
-  // profiling, and otherwise gives 0.
+  // The time that compute spent waiting for transfers in the last run. A GPU measures this only
+  // while profiling, and otherwise gives 0.
   double stall_seconds() const;
 
   // Collective: gives each rank the whole tensor. A replicated one needs no communication.

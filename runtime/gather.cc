@@ -11,7 +11,7 @@
 namespace weft {
 namespace {
 
-// The rows of a shard that meet `part`. They lie together, so no more need leave the device.
+// The rows of a shard that overlap `part`. They are contiguous, so one read fetches just those.
 Shard RowsMeeting(Shard shard, const Window& part) {
   if (shard.bytes() == 0 || part.shape.empty()) return shard;
   Window& window = *shard.window;
@@ -51,7 +51,7 @@ absl::StatusOr<WholeTensor> Gather(const Shard& shard, const void* mine, const W
     mine = reduced.data();
   }
 
-  // Windows are equal or disjoint. The first rank that holds each one supplies it.
+  // Any two ranks' windows are equal or disjoint. The first rank that holds a window supplies it.
   std::vector<std::optional<Window>> pieces;
   std::vector<int64_t> counts;
   int64_t supplied = 0;

@@ -22,7 +22,7 @@ void EmulatedLink::Jitter() {
 
 absl::Status EmulatedLink::Carry(int64_t bytes, Communicator& communicator) {
   if (emulation_.bytes_per_s <= 0 || bytes == 0) return absl::OkStatus();
-  constexpr double kLongestSeconds = 1e6;  // Far from the end of the clock.
+  constexpr double kLongestSeconds = 1e6;  // Keeps a deadline from overflowing the clock.
   const absl::Duration time =
       absl::Seconds(std::min(static_cast<double>(bytes) / emulation_.bytes_per_s, kLongestSeconds));
   std::unique_lock lock(mutex_);

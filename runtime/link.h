@@ -1,4 +1,4 @@
-// Stands in for a slower or less steady network, to measure overlap and to shake out races.
+// Emulates a slow or jittery network, to measure overlap and to expose races.
 #pragma once
 
 #include <chrono>
@@ -13,9 +13,10 @@ namespace weft {
 class Communicator;
 
 struct LinkEmulation {
-  // All of a rank's transfers share this rate. 0: as fast as they go.
+  // All of a rank's transfers share this rate. 0 means no limit.
   double bytes_per_s = 0;
-  // Every transfer and offloading copy is held up at random, by at most this, at both its ends.
+  // Each transfer and offloading copy is delayed by a random time up to this, at its start and its
+  // end.
   absl::Duration jitter;
 };
 
@@ -26,8 +27,8 @@ class EmulatedLink {
       : emulation_(emulation), draws_(int64_t{rank} << 32) {}
 
   void Jitter();
-  // Returns once `bytes` would have passed, after whatever is on the link already. Fails as a
-  // collective would: after the communicator's timeout, or once it is aborted.
+  // Sleeps until `bytes` would have crossed the link, queued behind earlier transfers. It fails as
+  // a collective would: after the communicator's timeout, or once that is aborted.
   absl::Status Carry(int64_t bytes, Communicator& communicator);
 
  private:

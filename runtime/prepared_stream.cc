@@ -11,7 +11,7 @@
 namespace weft {
 namespace {
 
-// How long a stream that waits for no one may go on after the job has failed, besides one kernel.
+// How often a busy stream checks, between kernels, whether the job has failed.
 constexpr std::chrono::milliseconds kTimeBetweenPolls(100);
 
 // "send of add's f32[2,8], backward, stage 1, microbatch 3"
@@ -119,7 +119,7 @@ absl::Status PreparedStream::RunKernel(const Step& step, ThreadPool& pool) {
                                            {operands.end(), step.node->results().size()},
                                            step.workspace,
                                            step.channel});
-  // A collective mostly fails with a peer's error, which has nothing to do with this node.
+  // A collective usually fails with a peer's error, so naming this node would mislead.
   return status.ok() || step.channel != nullptr ? status
                                                 : WithContext(status, step.node->Describe());
 }

@@ -14,12 +14,12 @@ struct OpProfile {
   std::string op;
   int64_t calls = 0;
   double seconds = 0;
-  // These two count the largest shard.
+  // These two are counted on the largest shard.
   double flops = 0;
   double bytes = 0;  // Of operands and results.
 };
 
-// What one stream did for a while.
+// One interval of a stream's timeline.
 struct TimedSpan {
   int stream;
   const Node* node;  // Null where compute waited for another stream.

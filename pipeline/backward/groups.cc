@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kNoWeight = -1;
 
-// Disjoint sets of weights, each known by its first.
+// Union-find over the weights' indices. The lowest index represents its set.
 class WeightSets {
  public:
   explicit WeightSets(size_t weights) : parent_(weights) {
@@ -23,7 +23,7 @@ class WeightSets {
     return weight;
   }
 
-  // Either may be kNoWeight. Returns a weight of the union.
+  // Returns a member of the merged set. Either argument may be kNoWeight.
   int Merge(int a, int b) {
     if (a == kNoWeight || b == kNoWeight) return std::max(a, b);
     a = Find(a);
@@ -36,24 +36,25 @@ class WeightSets {
 };
 
 void MergeAtBoundaries(const JointGraph& joint, WeightSets& sets) {
-  std::vector<int> walker(joint.graph->value_id_limit(), kNoWeight);
+  std::vector<int> weight_behind(joint.graph->value_id_limit(), kNoWeight);
   for (int i = 0; i < std::ssize(joint.weight_gradients); ++i)
-    walker[joint.weight_gradients[i].parameter->id()] = i;
+    weight_behind[joint.weight_gradients[i].parameter->id()] = i;
   const auto dependence = [&](const Value* value) { return joint.dependence[value->id()]; };
   for (const Node& node : joint.graph->nodes()) {
     if (std::ranges::max(node.results() | std::views::transform(dependence)) ==
         Dependence::kNothing)
       continue;
     int met = kNoWeight;
-    for (const Value* operand : node.operands()) met = sets.Merge(met, walker[operand->id()]);
+    for (const Value* operand : node.operands())
+      met = sets.Merge(met, weight_behind[operand->id()]);
     for (const Value* result : node.results()) {
-      if (dependence(result) == Dependence::kWeights) walker[result->id()] = met;
+      if (dependence(result) == Dependence::kWeights) weight_behind[result->id()] = met;
     }
   }
 }
 
-// Gives each node of W a weight that needs it. Weights that need the same node merge too, which
-// boundaries miss where an op passes no gradient to an operand.
+// Maps each node of W to a weight whose gradient needs it, and merges weights that need the same
+// node. MergeAtBoundaries misses those where an op passes no gradient to an operand.
 absl::flat_hash_map<const Node*, int> ClaimNodes(const JointGraph& joint, WeightSets& sets) {
   absl::flat_hash_map<const Node*, int> owners;
   const auto claim = [&](const Value* value, int weight) {

@@ -1,4 +1,4 @@
-// Divides W into parts that share no weight and no node.
+// Divides W, the weights' half of backward, into groups that share no weight and no node.
 #pragma once
 
 #include <vector>
@@ -14,9 +14,9 @@ struct WeightGroup {
   std::vector<const Node*> nodes;
 };
 
-// A weight's boundary is where the walk downstream from it first meets nodes that depend on a stage
-// input. Weights whose walks meet, there or earlier, are one group, and so on transitively. Groups
-// come in the order of their first parameters.
+// Follows each weight forward until it first meets a value that depends on a stage input; that node
+// is its boundary. Weights whose paths meet, at a boundary or before, form one group, transitively.
+// Groups are ordered by their first parameters.
 std::vector<WeightGroup> GroupWeights(const JointGraph& joint);
 
 }  // namespace weft

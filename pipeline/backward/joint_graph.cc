@@ -16,7 +16,7 @@
 namespace weft {
 namespace {
 
-// By the index of each of the stage's inputs.
+// What each of the stage's inputs counts as, by its index.
 std::vector<Dependence> Sources(const Graph& stage,
                                 const std::function<bool(const Value&)>& frozen) {
   std::vector<Dependence> sources(stage.inputs().size(), Dependence::kNothing);
@@ -29,13 +29,14 @@ std::vector<Dependence> Sources(const Graph& stage,
   return sources;
 }
 
-// By value id.
-std::vector<Dependence> Spread(const Graph& graph, const std::vector<Dependence>& sources,
-                               bool heed_stops) {
+// Propagates `sources` forward through the graph. The result is indexed by value id.
+std::vector<Dependence> PropagateDependence(const Graph& graph,
+                                            const std::vector<Dependence>& sources,
+                                            bool obey_stop_gradient) {
   std::vector<Dependence> dependence(graph.value_id_limit(), Dependence::kNothing);
   for (const Value* input : graph.inputs()) dependence[input->id()] = sources[input->index()];
   for (const Node& node : graph.nodes()) {
-    if (heed_stops && node.Is("stop_gradient")) continue;
+    if (obey_stop_gradient && node.Is("stop_gradient")) continue;
     Dependence most = Dependence::kNothing;
     for (const Value* operand : node.operands()) most = std::max(most, dependence[operand->id()]);
     for (const Value* result : node.results()) {
@@ -46,15 +47,15 @@ std::vector<Dependence> Spread(const Graph& graph, const std::vector<Dependence>
 }
 
 // Differentiates a copy of a forward graph.
-class Attempt {
+class Differentiator {
  public:
-  Attempt(const Graph& forward, const std::vector<Dependence>& sources)
+  Differentiator(const Graph& forward, const std::vector<Dependence>& sources)
       : graph_(forward.Clone()),
         builder_(graph_.get()),
         forward_nodes_(graph_->NodeList()),
         num_stage_inputs_(static_cast<int>(sources.size())),
-        dependence_(Spread(*graph_, sources, /*heed_stops=*/true)),
-        reach_(Spread(*graph_, sources, /*heed_stops=*/false)),
+        dependence_(PropagateDependence(*graph_, sources, /*obey_stop_gradient=*/true)),
+        reach_(PropagateDependence(*graph_, sources, /*obey_stop_gradient=*/false)),
         gradients_(graph_->value_id_limit()) {}
 
   absl::Status Differentiate(const Signature& signature) {
@@ -72,9 +73,9 @@ class Attempt {
     return absl::OkStatus();
   }
 
-  // Whether the forward node at this position should give way to its decomposition: if backward
-  // would compute that anyway, or if its rule would make I do some of W's work. Asking the rule
-  // leaves dead nodes, which no graph that is cut from this one takes.
+  // Whether the forward node at this position should be replaced by its decomposition. It should if
+  // backward would compute the decomposition anyway, or if its gradient rule would make I do some
+  // of W's work. Calling the rule leaves dead nodes, which the split graphs do not copy.
   bool ShouldDecompose(size_t position) {
     const Node& node = *forward_nodes_[position];
     if (!node.op().decompose) return false;
@@ -101,7 +102,7 @@ class Attempt {
       const Value* input = graph_->inputs()[i];
       const Tensor gradient = gradients_[input->id()];
       if (!gradient) continue;
-      StandAfter(*gradient.value());
+      InsertAfter(*gradient.value());
       if (input->kind() == ValueKind::kInput) {
         joint.input_gradients.push_back({input, LaidOutLike(*input, gradient).value()});
       } else {
@@ -134,7 +135,7 @@ class Attempt {
     return gradient;
   }
 
-  // A gradient goes back to the previous stage as its input came.
+  // An input's gradient goes back to the previous stage in the layout in which the input arrived.
   Tensor LaidOutLike(const Value& input, Tensor gradient) {
     if (!input.layout()) return gradient;
     const Tensor marked = builder_.Op("identity", {gradient});
@@ -142,15 +143,15 @@ class Attempt {
     return marked;
   }
 
-  // So that a weight's gradient is added to its total, and freed, as soon as it is made.
-  void StandAfter(const Value& gradient) {
+  // Inserts the next nodes right after `gradient`, so that it is accumulated and freed at once.
+  void InsertAfter(const Value& gradient) {
     const Node* producer = gradient.producer();
     builder_.InsertBefore(producer == nullptr ? nullptr : graph_->Next(producer));
     builder_.origin() = producer == nullptr ? Origin() : producer->origin();
   }
 
-  // Whether one node gives both an activation's gradient and a weight's. A fused rule cannot know
-  // that an operand which is usually an activation is here a weight.
+  // Whether one node computes both an activation's gradient and a weight's. That happens when a
+  // fused op gets a weight where its gradient rule expects an activation.
   bool MixesGradients(const GradientCall& call) const {
     const auto gradient_of = [&](int operand, Dependence dependence) {
       const bool matches = DependenceOf(call.node().operand(operand)) == dependence;
@@ -180,7 +181,8 @@ class Attempt {
   int num_stage_inputs_;
   // By the ids of forward values.
   std::vector<Dependence> dependence_;
-  std::vector<Dependence> reach_;  // Past stop_gradient too, which is what rules are asked for.
+  // The same, but ignoring stop_gradient, as gradient rules are called.
+  std::vector<Dependence> reach_;
   std::vector<Tensor> gradients_;
 };
 
@@ -190,18 +192,20 @@ absl::StatusOr<JointGraph> DifferentiateStage(const Graph& stage, const Signatur
                                               const std::function<bool(const Value&)>& frozen) {
   const std::vector<Dependence> sources = Sources(stage, frozen);
   const std::unique_ptr<Graph> forward = stage.Clone();
-  // Each round takes apart one level of ops, such as a loop and then the loops within it.
+  // Each round decomposes one level of ops: a loop, say, and then the loops within it.
   while (true) {
     WEFT_RETURN_IF_ERROR(DeadCodePass().run(*forward).status());
-    Attempt attempt(*forward, sources);
-    WEFT_RETURN_IF_ERROR(attempt.Differentiate(signature));
-    absl::flat_hash_set<int64_t> unwanted;  // Nodes, by their first result.
+    Differentiator differentiator(*forward, sources);
+    WEFT_RETURN_IF_ERROR(differentiator.Differentiate(signature));
+    absl::flat_hash_set<int64_t> to_decompose;  // Nodes, by their first result.
     size_t position = 0;
     for (const Node& node : forward->nodes()) {
-      if (attempt.ShouldDecompose(position++)) unwanted.insert(node.result()->id());
+      if (differentiator.ShouldDecompose(position++)) to_decompose.insert(node.result()->id());
     }
-    if (unwanted.empty()) return std::move(attempt).Finish();
-    const auto stays = [&](const Node& node) { return !unwanted.contains(node.result()->id()); };
+    if (to_decompose.empty()) return std::move(differentiator).Finish();
+    const auto stays = [&](const Node& node) {
+      return !to_decompose.contains(node.result()->id());
+    };
     WEFT_RETURN_IF_ERROR(DecomposePass(stays).run(*forward).status());
   }
 }

@@ -1,4 +1,4 @@
-// A stage and its backward in one graph, which F, I and W are then cut from.
+// A stage's forward and backward in one graph, from which F, I and W are then extracted.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace weft {
 
-// What a forward value is a differentiable function of. A later one includes the earlier ones.
+// What a forward value depends on differentiably. kStageInput may include weights too.
 enum class Dependence : uint8_t { kNothing, kWeights, kStageInput };
 
 struct InputGradient {
@@ -31,10 +31,10 @@ struct JointGraph {
   std::unique_ptr<Graph> graph;
   // The stage's own inputs come first, then incoming gradients and accumulators.
   int num_stage_inputs = 0;
-  // Only those that exist.
+  // Only the inputs and weights that get a gradient are listed.
   std::vector<InputGradient> input_gradients;
   std::vector<WeightGradient> weight_gradients;
-  // By value id. kNothing also where no gradient arrives, and for backward's values.
+  // By value id. It is kNothing for values that get no gradient, and for those that backward makes.
   std::vector<Dependence> dependence;
 };
 

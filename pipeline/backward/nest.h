@@ -49,9 +49,9 @@ class Nest {
 
   NestKind kind() const { return kind_; }
   bool absent() const { return kind_ == NestKind::kAbsent; }
-  // Only of a leaf.
+  // The nest must be a leaf.
   const T& leaf() const { return leaf_.value(); }
-  // Of a list, or of a map in the order of its sorted keys.
+  // A list's items, or a map's in the order of its sorted keys.
   const std::vector<Nest>& items() const { return items_; }
   const std::vector<std::string>& keys() const { return keys_; }
 

@@ -1,4 +1,4 @@
-// Drives a split stage over microbatches, and holds each saved value only until its last reader.
+// Runs a split stage over microbatches, and keeps each saved value only until its last reader.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +24,8 @@ class StageRunner {
   // `stage` must outlive the runner.
   StageRunner(const SplitStage* stage, Literals values, RunGraph run = Interpret);
 
-  // Parameters, state and, unless it is among the inputs, the random key. F's updates land here.
-  // Change a weight only between steps.
+  // Parameters, state and (unless it is among the inputs) the random key. F's updates are stored
+  // here. Change a weight only between steps.
   Literals& values() { return values_; }
 
   // Returns the outputs.
@@ -47,7 +47,7 @@ class StageRunner {
   // Returns the totals and starts a new step from zeros. Every microbatch must be done.
   absl::StatusOr<Literals> FinishStep();
 
-  // Of the values saved for all microbatches, in the graphs' element types.
+  // The size of the values that are saved for all microbatches, in the graphs' element types.
   int64_t bytes_held() const;
 
  private:
@@ -59,8 +59,8 @@ class StageRunner {
   };
 
   absl::Status Expect(int microbatch, std::string_view action, Progress progress) const;
-  // Runs a graph on what it needs of `given`, `saved`, the values and the totals, and applies its
-  // updates. Returns its outputs.
+  // Runs a graph and applies its updates, and returns its outputs. Its inputs are taken by name
+  // from `given`, `saved`, `values_` and `weight_gradients_`.
   absl::StatusOr<Literals> Run(const Graph& graph, const Literals& given, const Literals& saved);
   // I if `then` is kInput, and B if it is kDone.
   absl::StatusOr<Nest<Literal>> RunBackward(int microbatch, const Nest<Literal>& gradients,

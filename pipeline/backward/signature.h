@@ -1,4 +1,4 @@
-// What a stage takes and gives, and which of its outputs backward starts from.
+// A stage's inputs and outputs, and which of the outputs backward starts from.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,8 @@
 
 namespace weft {
 
-// An output's gradient: one of this type comes in, or it is all ones, as for a loss.
+// Where an output's gradient comes from: a tensor of this type arrives from the next stage, or it
+// is all ones, as for a loss.
 struct Ones {};
 using Seed = std::variant<TensorType, Ones>;
 

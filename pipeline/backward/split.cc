@@ -32,7 +32,7 @@ Nodes NodesFor(const Graph& graph, const Values& roots, std::initializer_list<St
   return nodes;
 }
 
-// What `nodes` read or `roots` list, but `nodes` do not make. Each comes once.
+// The values that `nodes` read or `roots` list, other than those that `nodes` produce. No repeats.
 Values Reads(const Nodes& nodes, const Values& roots = {}) {
   const absl::flat_hash_set<const Node*> inside(nodes.begin(), nodes.end());
   Values reads = roots;
@@ -49,45 +49,45 @@ Values Concatenate(Values first, const Values& second) {
   return first;
 }
 
-// A graph that is being copied out of the joint one.
-class Piece {
+// Builds F, I, W or B by copying values and nodes out of the joint graph.
+class SubgraphBuilder {
  public:
-  explicit Piece(const Graph& joint) : graph_(std::make_unique<Graph>(joint.mesh())) {}
+  explicit SubgraphBuilder(const Graph& joint) : graph_(std::make_unique<Graph>(joint.mesh())) {}
 
   void AddInput(const Value* value, ValueKind kind, std::string name) {
-    Value* twin = twins_[value] = *graph_->AddInput(kind, std::move(name), value->type());
-    twin->set_layout(value->layout());
-    twin->set_offloaded(value->offloaded());
+    Value* copy = copies_[value] = *graph_->AddInput(kind, std::move(name), value->type());
+    copy->set_layout(value->layout());
+    copy->set_offloaded(value->offloaded());
   }
 
   void AddNodes(const Nodes& nodes) {
     for (const Node* node : nodes) {
       std::vector<Value*> operands;
       operands.reserve(node->num_operands());
-      for (const Value* operand : node->operands()) operands.push_back(twins_.at(operand));
-      Node* twin = graph_->AddCopy(*node, operands);
-      for (const Value* result : node->results()) twins_[result] = twin->result(result->index());
+      for (const Value* operand : node->operands()) operands.push_back(copies_.at(operand));
+      Node* copy = graph_->AddCopy(*node, operands);
+      for (const Value* result : node->results()) copies_[result] = copy->result(result->index());
       // Only the stage's own nodes have control edges, and all of those are in F.
       for (const Node* first : node->runs_after())
-        graph_->AddControlEdge(twins_.at(first->result())->producer(), twin);
+        graph_->AddControlEdge(copies_.at(first->result())->producer(), copy);
     }
   }
 
   void AddOutput(const Value* value, std::string name, const Value* updates = nullptr) {
-    graph_->AddOutput(twins_.at(value),
-                      {std::move(name), updates == nullptr ? nullptr : twins_.at(updates)});
+    graph_->AddOutput(copies_.at(value),
+                      {std::move(name), updates == nullptr ? nullptr : copies_.at(updates)});
   }
 
   std::unique_ptr<Graph> Finish() && { return std::move(graph_); }
 
  private:
   std::unique_ptr<Graph> graph_;
-  absl::flat_hash_map<const Value*, Value*> twins_;
+  absl::flat_hash_map<const Value*, Value*> copies_;
 };
 
-class Cutter {
+class GraphSplitter {
  public:
-  explicit Cutter(const JointGraph& joint) : joint_(joint), graph_(*joint.graph) {
+  explicit GraphSplitter(const JointGraph& joint) : joint_(joint), graph_(*joint.graph) {
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i)
       updated_.insert(graph_.output_role(i).updates);
   }
@@ -109,15 +109,17 @@ class Cutter {
                                    {StepPart::kBackward, StepPart::kWeights});
     const Values b_reads = Reads(b_nodes, input_gradients);
 
-    Piece i = Backward(i_reads, i_nodes);
-    Piece w = Backward(w_reads, w_nodes);
-    Piece b = Backward(b_reads, b_nodes);
+    SubgraphBuilder i = Backward(i_reads, i_nodes);
+    SubgraphBuilder w = Backward(w_reads, w_nodes);
+    SubgraphBuilder b = Backward(b_reads, b_nodes);
     for (const auto& [input, gradient] : joint_.input_gradients) {
-      for (Piece* piece : {&i, &b}) piece->AddOutput(gradient, InputGradientName(input->name()));
+      for (SubgraphBuilder* subgraph : {&i, &b})
+        subgraph->AddOutput(gradient, InputGradientName(input->name()));
     }
     for (const Value* value : deferred) i.AddOutput(value, NameOf(value));
     for (const WeightGradient& each : joint_.weight_gradients) {
-      for (Piece* piece : {&w, &b}) piece->AddOutput(each.total, "", each.accumulator);
+      for (SubgraphBuilder* subgraph : {&w, &b})
+        subgraph->AddOutput(each.total, "", each.accumulator);
     }
 
     SplitStage split = {.forward = Forward(From(Source::kForward, b_reads)),
@@ -134,13 +136,14 @@ class Cutter {
   }
 
  private:
-  // Where backward gets a value. Incoming gradients count as made by I, which receives them.
-  enum class Source { kKept, kForward, kBackward };
+  // Where backward gets a value from: the stage's parameters and state, F, or backward itself.
+  // Incoming gradients count as backward's, since I receives them.
+  enum class Source { kPersistent, kForward, kBackward };
 
   Source SourceOf(const Value* value) const {
     if (const Node* producer = value->producer())
       return producer->origin().part == StepPart::kForward ? Source::kForward : Source::kBackward;
-    if (value->persistent() && !updated_.contains(value)) return Source::kKept;
+    if (value->persistent() && !updated_.contains(value)) return Source::kPersistent;
     return value->index() < joint_.num_stage_inputs ? Source::kForward : Source::kBackward;
   }
 
@@ -149,10 +152,10 @@ class Cutter {
     return values;
   }
 
-  // The same in every graph.
+  // The name under which a value is passed between the graphs.
   std::string NameOf(const Value* value) {
     const bool given = value->kind() == ValueKind::kInput && IsReservedName(value->name());
-    if (given || SourceOf(value) == Source::kKept) return value->name();
+    if (given || SourceOf(value) == Source::kPersistent) return value->name();
     std::string& name = names_[value];
     if (name.empty()) {
       const std::string hint = absl::StrCat(
@@ -170,30 +173,31 @@ class Cutter {
   }
 
   std::unique_ptr<Graph> Forward(const Values& saved) {
-    Piece piece(graph_);
+    SubgraphBuilder subgraph(graph_);
     for (const Value* input : graph_.inputs().first(joint_.num_stage_inputs))
-      piece.AddInput(input, input->kind(), input->name());
+      subgraph.AddInput(input, input->kind(), input->name());
     Nodes nodes;
     for (const Node& node : graph_.nodes()) {
       if (node.origin().part == StepPart::kForward) nodes.push_back(&node);
     }
-    piece.AddNodes(nodes);
+    subgraph.AddNodes(nodes);
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
       const OutputRole& role = graph_.output_role(i);
-      piece.AddOutput(graph_.outputs()[i], role.name, role.updates);
+      subgraph.AddOutput(graph_.outputs()[i], role.name, role.updates);
     }
-    for (const Value* value : saved) piece.AddOutput(value, NameOf(value));
-    return std::move(piece).Finish();
+    for (const Value* value : saved) subgraph.AddOutput(value, NameOf(value));
+    return std::move(subgraph).Finish();
   }
 
-  Piece Backward(const Values& reads, const Nodes& nodes) {
-    Piece piece(graph_);
+  SubgraphBuilder Backward(const Values& reads, const Nodes& nodes) {
+    SubgraphBuilder subgraph(graph_);
     for (const Value* value : reads) {
-      piece.AddInput(value, SourceOf(value) == Source::kKept ? value->kind() : ValueKind::kInput,
-                     NameOf(value));
+      subgraph.AddInput(value,
+                        SourceOf(value) == Source::kPersistent ? value->kind() : ValueKind::kInput,
+                        NameOf(value));
     }
-    piece.AddNodes(nodes);
-    return piece;
+    subgraph.AddNodes(nodes);
+    return subgraph;
   }
 
   std::vector<ParameterGroup> Groups() {
@@ -223,8 +227,8 @@ absl::StatusOr<SplitStage> SplitBackward(const Graph& stage, const StageSpec& sp
   if (stage.partitioned()) return InvalidArgument("split a stage before it is partitioned");
   WEFT_ASSIGN_OR_RETURN(Signature signature, ResolveSignature(stage, spec));
   WEFT_ASSIGN_OR_RETURN(const JointGraph joint, DifferentiateStage(stage, signature, spec.frozen));
-  SplitStage split = Cutter(joint).Cut(std::move(signature));
-  // The stage may itself use one of the reserved names.
+  SplitStage split = GraphSplitter(joint).Cut(std::move(signature));
+  // This catches a stage that itself uses one of the reserved names.
   for (const Graph* graph : {split.forward.get(), split.backward.get()})
     WEFT_RETURN_IF_ERROR(Verify(*graph));
 

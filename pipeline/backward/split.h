@@ -1,4 +1,10 @@
-// Cuts a stage's backward in two: I, which the previous stage waits for, and W, which can wait.
+// Splits one stage's backward pass in two, for a caller that runs its own pipeline. I computes the
+// inputs' gradients, which the previous stage waits for. W computes the weights' gradients, which
+// can be put off until the rank would be idle. For y = matmul(x, w):
+//
+//   F:  y  = matmul(x, w)      saves x
+//   I:  dx = matmul(dy, wᵀ)    passes dy on to W
+//   W:  dw += matmul(xᵀ, dy)
 #pragma once
 
 #include <memory>
@@ -20,11 +26,12 @@ struct ParameterGroup {
   std::vector<Port> from_input;
 };
 
-// Four ordinary graphs, cut from one, so that no node is in two of F, I and W.
+// Four ordinary graphs, extracted from one, so that no node is in two of F, I and W.
 //
-// A value that crosses is an output of one graph and an input of another, under one name:
-// "weft.saved.<hint>", or its own if that is reserved, as for the random key. Parameters and state
-// keep their names, and each graph reads them anew; but F saves the old value of what it updates.
+// A value that passes between them is an output of one graph and an input of another, under the
+// same name: "weft.saved.<hint>", or its own name if that is reserved, as the random key's is. Each
+// graph reads parameters and state by their own names, except that F saves the old value of any
+// that it updates.
 struct SplitStage {
   // F: the stage's inputs -> its outputs and updates, `forward_to_input`, `forward_to_weight`.
   std::unique_ptr<Graph> forward;
@@ -35,14 +42,15 @@ struct SplitStage {
   // B: all that F saved, OutputGradientName(y) -> InputGradientName(x), and W's updates.
   std::unique_ptr<Graph> backward;
 
-  // The first two may overlap. The third includes any incoming gradient that W reads.
+  // The values that pass between the graphs. A value may be in both of the first two lists. The
+  // third includes any incoming gradient that W reads.
   std::vector<Port> forward_to_input;
   std::vector<Port> forward_to_weight;
   std::vector<Port> input_to_weight;
-  // They hold every parameter that gets a gradient.
+  // Every parameter that gets a gradient is in exactly one group.
   std::vector<ParameterGroup> groups;
 
-  // Its seeds are only those that backward reads.
+  // Its `seeds` list only the gradients that backward reads.
   Signature signature;
   // Matches the inputs, and is absent where there is no gradient. It serves as the previous stage's
   // `StageSpec::gradients`.

@@ -18,10 +18,10 @@ namespace {
 
 constexpr int kMaxActions = 3 * kMaxForwards;  // F, I and W.
 
-// What surrounds a cell. No cell holds a quote, so quotes need no closer reading.
+// Characters that are trimmed from a cell. No valid cell holds a quote, so quoting needs no parser.
 constexpr std::string_view kPadding = " \t\"'";
 
-// The compiler derives these from the graph.
+// PyTorch's communication actions. They are skipped, because the compiler derives transfers itself.
 constexpr std::array<std::string_view, 7> kTransfers = {
     "SEND_F", "RECV_F", "SEND_B", "RECV_B", "UNSHARD", "RESHARD", "REDUCE_GRAD"};
 
@@ -30,7 +30,7 @@ std::string_view Trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kPadding) + 1);
 }
 
-// Where the first cell ends. A pair's parentheses hide the semicolon inside them.
+// Where the first cell ends. A semicolon inside parentheses, as in (0F1;3B0), is not a separator.
 size_t FindSeparator(std::string_view line, char separator) {
   bool in_pair = false;
   for (size_t at = 0; at < line.size(); ++at) {
@@ -47,7 +47,7 @@ char SeparatorOf(std::string_view line) {
   return ' ';
 }
 
-// Stops growing at a number that the validator refuses.
+// A very large number saturates at a value that the validator refuses.
 std::optional<int> ConsumeNumber(std::string_view& text) {
   std::optional<int> number;
   for (; !text.empty() && absl::ascii_isdigit(text[0]); text.remove_prefix(1))

@@ -9,8 +9,8 @@
 
 namespace weft {
 
-// Takes UTF-8, however a spreadsheet saved it. Cells that only move data are skipped.
-// The result is valid. An error names the row, the cell and the reason.
+// Reads UTF-8 text as any spreadsheet saves it, and skips the cells that only move data. The result
+// has passed ValidateSchedule. An error names the row, the cell and the reason.
 absl::StatusOr<Schedule> ParseScheduleCsv(std::string_view text);
 
 std::string ScheduleToCsv(const Schedule& schedule);

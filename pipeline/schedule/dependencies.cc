@@ -4,7 +4,7 @@
 
 namespace weft {
 
-std::vector<int> TakeTurns(const Schedule& schedule) {
+std::vector<int> ExecutionOrder(const Schedule& schedule) {
   constexpr int kNobody = -1;
   const Handoffs handoffs(schedule);
   std::vector<bool> made(handoffs.size());

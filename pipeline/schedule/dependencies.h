@@ -1,4 +1,4 @@
-// What an action waits for from other stages. The validator and the simulator both go by this.
+// What an action needs from other stages. The validator and the simulator share these rules.
 #pragma once
 
 #include <optional>
@@ -35,8 +35,9 @@ class Handoffs {
   int microbatches_;
 };
 
-// Runs every row as far as it can go, and returns the rank of each action in turn. If ranks wait
-// for each other, that is fewer than all the actions. The schedule must be complete.
-std::vector<int> TakeTurns(const Schedule& schedule);
+// Executes the rows in an order that respects their dependencies, and returns the rank of each
+// action in that order. If the ranks deadlock, some actions are missing from the result. The
+// schedule must have all its actions.
+std::vector<int> ExecutionOrder(const Schedule& schedule);
 
 }  // namespace weft

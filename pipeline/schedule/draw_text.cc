@@ -40,7 +40,7 @@ class TextPainter {
         ranks_(static_cast<int>(simulation.rows.size())),
         width_(std::max(style.columns - kMargin, 20)),
         length_(width_) {
-    // A name is followed by a space if there is room.
+    // Each action's label is followed by a space if there is room.
     const int most_bands = std::min(kMostBands, kMostLines / (ranks_ + 2));
     for (const int cell : {hints_.microbatch_digits + 2, hints_.microbatch_digits + 1}) {
       const int whole_cells = width_ / cell * cell;
@@ -87,7 +87,7 @@ class TextPainter {
       const std::string name = glyph.letter + std::to_string(action.microbatch);
       const int first = static_cast<int>(std::lround(start / column_time_));
       const int count = static_cast<int>(std::lround(end / column_time_)) - first;
-      // Rounding may take a column, and half a number would mislead.
+      // If rounding leaves too few columns, show only the letter: part of a number would mislead.
       const int shown = count < std::ssize(name) ? 1 : static_cast<int>(name.size());
       for (int at = 0; at < count; ++at)
         line[first + at] = {at < shown ? name[at] : ' ', glyph.background};
@@ -95,8 +95,9 @@ class TextPainter {
     return line;
   }
 
-  // Each column shows one of the things that happen in it. What it leaves out is owed to later
-  // columns, so that short actions and gaps appear as often as their time deserves.
+  // Each column stands for a slice of time, and shows one of the things that happen in it. The time
+  // of the others is carried over to later columns, so that short actions and gaps appear in
+  // proportion to their total time.
   Line Sliced(const std::vector<TimedAction>& row) const {
     constexpr size_t kIdle = 8;  // After each kind in each shade.
     std::array<double, kIdle + 1> owed = {};

@@ -1,4 +1,4 @@
-// What both pictures need to know of a simulation.
+// Facts about a simulation that both the text and the SVG drawing need.
 #pragma once
 
 #include <array>
@@ -16,11 +16,11 @@ inline constexpr std::array<std::string_view, 4> kActionNames = {"forward", "inp
 struct DrawingHints {
   explicit DrawingHints(const Simulation& simulation);
 
-  // A rank's stages take turns at two shades, so that neighbouring chunks can be told apart.
+  // A rank's stages alternate between two shades, so that neighbouring chunks can be told apart.
   std::vector<bool> is_second_shade;  // By stage.
   bool has_chunks = false;
   std::array<bool, 4> has_kind = {};  // Leaving out actions that take no time.
-  double shortest = 0;                // Likewise.
+  double shortest = 0;                // The shortest action, other than those.
   int microbatch_digits = 1;
 };
 

@@ -7,10 +7,10 @@ namespace {
 
 using enum ActionKind;
 
-class GreedyPlayer {
+class GreedyScheduler {
  public:
-  GreedyPlayer(const PipelineCosts& costs, int microbatches, double memory_limit,
-               const Policy& policy, Schedule* schedule)
+  GreedyScheduler(const PipelineCosts& costs, int microbatches, double memory_limit,
+                  const Policy& policy, Schedule* schedule)
       : costs_(costs),
         microbatches_(microbatches),
         memory_limit_(memory_limit),
@@ -28,9 +28,9 @@ class GreedyPlayer {
     if (schedule) schedule->rows.assign(last_ + 1, {});
   }
 
-  Score Play() {
+  Score Run() {
     for (int r = 0; r <= last_; ++r) {
-      while (ranks_[r].forwards < policy_.ranks[r].lead) Forward(r);
+      while (ranks_[r].forwards < policy_.ranks[r].warmup) Forward(r);
     }
     for (int round = 0; round < microbatches_; ++round) {
       if (round > 0) {
@@ -40,7 +40,7 @@ class GreedyPlayer {
     }
     Score score;
     for (int r = 0; r <= last_; ++r) {
-      while (Owes(r)) Weight(r);
+      while (HasPendingW(r)) Weight(r);
       score.span = std::max(score.span, ranks_[r].span);
       score.makespan = std::max(score.makespan, ranks_[r].now);
       score.total_span += ranks_[r].span;
@@ -55,22 +55,24 @@ class GreedyPlayer {
     int weights = 0;
     double now = 0;
     double input_end = 0;  // Of the latest I.
-    double span = 0;       // If it never waits again.
+    double span = 0;       // The rank's span, supposing that it never waits again.
   };
 
-  bool Owes(int r) const { return ranks_[r].weights < ranks_[r].inputs; }
+  bool HasPendingW(int r) const { return ranks_[r].weights < ranks_[r].inputs; }
 
-  // The ranks before the result sit out this round's forwards, which keeps their leads in order.
+  // The first rank that runs a forward in this round. Those before it skip theirs, so that no rank
+  // gets further ahead than the one before it.
   int FirstToGoForward() const {
     for (int r = last_; r >= 0; --r) {
-      if (ranks_[r].forwards == microbatches_ || ShedsLead(r)) return r + 1;
+      if (ranks_[r].forwards == microbatches_ || SkipsForward(r)) return r + 1;
     }
     return 0;
   }
 
-  // Whether the next rank has forwards to spare, and another here would hold up an I.
-  bool ShedsLead(int r) const {
-    if (!policy_.sheds_lead || r == last_ || ranks_[r].forwards < ranks_[r + 1].forwards + 2)
+  // Whether this rank should skip a forward: the next rank has enough to go on with, and one more
+  // here would delay an I.
+  bool SkipsForward(int r) const {
+    if (!policy_.may_skip_forwards || r == last_ || ranks_[r].forwards < ranks_[r + 1].forwards + 2)
       return false;
     const Rank& rank = ranks_[r];
     const StageCost& cost = costs_.stages[r];
@@ -79,13 +81,14 @@ class GreedyPlayer {
     return gap < cost.f + WeightsToFit(r, 1, 0) * cost.w && rank.span + gap <= longest_span_;
   }
 
-  // The Ws that must run before the rank has room for so many more Fs and Is.
+  // How many Ws must run before the rank has memory for this many more Fs and Is.
   int WeightsToFit(int r, int forwards, int inputs) const {
     const Rank& rank = ranks_[r];
     const int before_i = rank.forwards + forwards - rank.inputs - inputs;
-    const int owed = rank.inputs - rank.weights;
+    const int pending = rank.inputs - rank.weights;
     int count = 0;
-    while (count < owed && costs_.stages[r].Held(before_i, owed + inputs - count) > memory_limit_)
+    while (count < pending &&
+           costs_.stages[r].Held(before_i, pending + inputs - count) > memory_limit_)
       ++count;
     return count;
   }
@@ -93,13 +96,13 @@ class GreedyPlayer {
   void WaitUntil(int r, double ready) {
     Rank& rank = ranks_[r];
     const double w = costs_.stages[r].w;
-    while (Owes(r) && rank.now + w <= ready) Weight(r);
+    while (HasPendingW(r) && rank.now + w <= ready) Weight(r);
     const double gap = ready - rank.now;
     if (gap <= 0) return;
     // Once the first rank has no forwards left, nobody waits for it.
     const bool holds_up_nobody = r == 0 && rank.forwards == microbatches_;
-    if (Owes(r) && (holds_up_nobody || gap >= policy_.ranks[r].patience * w ||
-                    rank.span + gap > longest_span_)) {
+    if (HasPendingW(r) && (holds_up_nobody || gap >= policy_.ranks[r].idle_threshold * w ||
+                           rank.span + gap > longest_span_)) {
       return Weight(r);
     }
     if (rank.forwards > 0) rank.span += gap;
@@ -147,9 +150,9 @@ class GreedyPlayer {
 
 }  // namespace
 
-Score PlayGreedily(const PipelineCosts& costs, int microbatches, double memory_limit,
-                   const Policy& policy, Schedule* schedule) {
-  return GreedyPlayer(costs, microbatches, memory_limit, policy, schedule).Play();
+Score ScheduleGreedily(const PipelineCosts& costs, int microbatches, double memory_limit,
+                       const Policy& policy, Schedule* schedule) {
+  return GreedyScheduler(costs, microbatches, memory_limit, policy, schedule).Run();
 }
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// One pass of the zb-auto search: a schedule from a few choices, after the heuristic in section 3.1
+// Builds one candidate of the zb-auto search from a policy, following the heuristic in section 3.1
 // of Qi et al., "Zero Bubble Pipeline Parallelism". Stage r is on rank r.
 #pragma once
 
@@ -10,30 +10,32 @@
 namespace weft {
 
 struct RankPolicy {
-  // The forwards before the first I. No more than on the rank before, and they must fit in memory.
-  int lead = 1;
-  // A gap shorter than this share of a W may be left idle, rather than overrun by a W.
-  double patience = 0;
+  // The number of forwards before the first I. They must fit in memory, and be no more than on the
+  // rank before.
+  int warmup = 1;
+  // A gap shorter than this share of a W may be left idle. A longer one is filled with a W, even if
+  // that delays the next action.
+  double idle_threshold = 0;
 };
 
 struct Policy {
   std::vector<RankPolicy> ranks;
-  // A rank is patient only while it would not become the one with the longest span, or while that
-  // span is within this.
+  // A rank leaves a gap idle only if its span stays within this, or within the longest span so far.
   double span_allowed = 0;
-  // Whether a rank that is well ahead of the next gives up some of its lead.
-  bool sheds_lead = false;
+  // Whether a rank that is well ahead of the next may skip forwards, and so hold fewer
+  // microbatches.
+  bool may_skip_forwards = false;
 };
 
 struct Score {
   double span = 0;
   double makespan = 0;
-  double total_span = 0;  // Over the ranks. It shows progress where the other two are level.
+  double total_span = 0;  // The sum of all ranks' spans. It breaks ties between the other two.
 };
 
-// After its lead, each rank alternates F and I. Ws go where it would wait, or needs their memory.
-// The schedule is written only if `schedule` is given.
-Score PlayGreedily(const PipelineCosts& costs, int microbatches, double memory_limit,
-                   const Policy& policy, Schedule* schedule = nullptr);
+// After its warm-up, each rank alternates F and I. It runs a W wherever it would otherwise wait, or
+// needs the memory. The actions are written to `schedule`, if that is given.
+Score ScheduleGreedily(const PipelineCosts& costs, int microbatches, double memory_limit,
+                       const Policy& policy, Schedule* schedule = nullptr);
 
 }  // namespace weft

@@ -12,8 +12,8 @@ namespace {
 using enum ActionKind;
 
 // Writes one rank's row from a pattern, in which each stage takes its microbatches in order.
-// Microbatches past the last are left out. That cannot make a row wait for ever, so a pattern that
-// needs many microbatches also serves for few.
+// Actions on microbatches past the last are dropped. Dropping them cannot cause a deadlock, so a
+// pattern that assumes many microbatches also works for a few.
 class RowWriter {
  public:
   struct Step {
@@ -29,7 +29,7 @@ class RowWriter {
     if (step.kind == kWeight) return AddWeight(step.stage);
     int& next = (step.kind == kForward ? forwards_ : backwards_)[step.stage];
     Emit({step.stage, step.kind, next});
-    if (step.kind == kInput) owed_.push_back({step.stage, kWeight, next});
+    if (step.kind == kInput) pending_.push_back({step.stage, kWeight, next});
     ++next;
   }
 
@@ -39,19 +39,20 @@ class RowWriter {
     }
   }
 
-  // Ends the row with the Ws that are still owed.
+  // Ends the row with the Ws that have not run yet.
   std::vector<Action> Finish() {
-    for (const Action& weight : owed_) Emit(weight);
+    for (const Action& weight : pending_) Emit(weight);
     return std::move(row_);
   }
 
  private:
   void AddWeight(int stage) {
-    const auto oldest =
-        stage == kOldestW.stage ? owed_.begin() : std::ranges::find(owed_, stage, &Action::stage);
-    if (oldest == owed_.end()) return;
+    const auto oldest = stage == kOldestW.stage
+                            ? pending_.begin()
+                            : std::ranges::find(pending_, stage, &Action::stage);
+    if (oldest == pending_.end()) return;
     Emit(*oldest);
-    owed_.erase(oldest);
+    pending_.erase(oldest);
   }
 
   void Emit(const Action& action) {
@@ -61,7 +62,7 @@ class RowWriter {
   int microbatches_;
   std::map<int, int> forwards_;  // How many each stage has begun.
   std::map<int, int> backwards_;
-  std::deque<Action> owed_;
+  std::deque<Action> pending_;
   std::vector<Action> row_;
 };
 
@@ -82,8 +83,8 @@ Schedule WriteRows(int ranks, int microbatches, Pattern pattern) {
   return schedule;
 }
 
-// 1F1B in which each rank runs `stride` forwards further ahead than the next, and makes up for
-// holding fewer by putting off as many Ws.
+// 1F1B in which each rank's warm-up has `stride` more forwards than the next rank's. A later rank
+// holds fewer activations, and spends the spare memory on putting off that many Ws.
 Schedule ZeroBubbleH(int ranks, int microbatches, int stride) {
   return WriteRows(ranks, microbatches, [&](int rank, RowWriter& row) {
     const int put_off = std::min(stride * rank, microbatches);
@@ -105,8 +106,8 @@ Schedule GPipe(int ranks, int microbatches, int chunks) {
 }
 
 Schedule Interleaved1F1B(int ranks, int microbatches, int chunks) {
-  // Microbatches pass through a rank's chunks in groups. A group smaller than the ring of ranks
-  // could hang behind another, so a remainder is spread over the groups.
+  // Microbatches pass through a rank's chunks in groups. A group with fewer microbatches than there
+  // are ranks could deadlock with the one before, so any remainder is spread over the groups.
   const int groups = std::max(1, microbatches / ranks);
   const auto size_of = [&](int group) { return (microbatches + groups - 1 - group) / groups; };
   std::vector<int> chunk_at;
@@ -117,10 +118,10 @@ Schedule Interleaved1F1B(int ranks, int microbatches, int chunks) {
   const int steps = microbatches * chunks;
   const int stride = chunks == 1 ? 1 : 2;
   return WriteRows(ranks, microbatches, [&](int rank, RowWriter& row) {
-    const int lead = (chunks - 1) * size_of(0) + stride * (ranks - 1 - rank);
-    for (int step = 0; step < steps + lead; ++step) {
+    const int warmup = (chunks - 1) * size_of(0) + stride * (ranks - 1 - rank);
+    for (int step = 0; step < steps + warmup; ++step) {
       if (step < steps) row.Add(F(chunk_at[step] * ranks + rank));
-      if (step >= lead) row.Add(B((chunks - 1 - chunk_at[step - lead]) * ranks + rank));
+      if (step >= warmup) row.Add(B((chunks - 1 - chunk_at[step - warmup]) * ranks + rank));
     }
   });
 }

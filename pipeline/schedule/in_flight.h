@@ -27,7 +27,8 @@ struct InFlight {
 // The most that each rank holds between two actions.
 inline std::vector<double> PeakMemoryByRank(const Schedule& schedule,
                                             absl::Span<const StageCost> stages) {
-  // Counting microbatches, rather than adding up their sizes, keeps rounding errors from growing.
+  // Counting microbatches, rather than summing their sizes, keeps rounding errors from
+  // accumulating.
   std::vector<InFlight> in_flight(stages.size());
   const auto held_by = [&](int stage) {
     return stages[stage].Held(in_flight[stage].before_i, in_flight[stage].before_w);

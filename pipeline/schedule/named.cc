@@ -19,7 +19,7 @@ enum class Shape : uint8_t {
   kV,     // Down the ranks and back up.
 };
 
-// A recipe is given a request with its chunks and costs filled in.
+// `make` gets a request whose chunks and costs are filled in.
 struct Recipe {
   std::string_view name;
   Shape shape;

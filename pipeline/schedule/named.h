@@ -14,11 +14,12 @@ namespace weft {
 struct ScheduleRequest {
   int ranks = 1;
   int microbatches = 1;
-  // Stages on each rank. Absent: the schedule's own number.
+  // Stages on each rank (virtual stages). If absent, the schedule's default.
   std::optional<int> chunks;
-  // With no stages, all have the default cost.
+  // If `costs.stages` is empty, every stage has the default cost.
   PipelineCosts costs;
-  // For zb-auto, on each rank, in the unit of the costs. Absent: `ranks` of the largest forwards.
+  // The memory that zb-auto may use on each rank, in the unit of the costs. If absent, enough for
+  // `ranks` microbatches of the largest stage.
   std::optional<double> memory_limit;
 };
 

@@ -45,11 +45,11 @@ struct Schedule {
   std::vector<int> Placement() const;
 };
 
-// Succeeds if each stage is on one rank, does F and then B, or I and W, once for each microbatch,
-// and no rank would wait for ever. Everything that takes a schedule assumes this.
+// Succeeds if each stage is on one rank, runs F and then either B or I and W once for each
+// microbatch, and no rank would deadlock. Every function that takes a schedule assumes this.
 absl::Status ValidateSchedule(const Schedule& schedule);
 
-// What ValidateSchedule objects to, for a caller that has its own way to point at an action.
+// The error that ValidateSchedule would give, for a caller that reports positions in its own way.
 struct ScheduleFault {
   int rank;
   std::optional<int> index;  // In the rank's row. Absent if the row is empty.

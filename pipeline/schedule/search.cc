@@ -22,7 +22,7 @@ bool IsBetter(const Score& a, const Score& b) {
   return false;
 }
 
-// Tries a grid of policies that treat all ranks alike, then climbs from the best by small changes.
+// Tries a grid of policies that treat all ranks alike, then improves the best one by hill climbing.
 class PolicySearch {
  public:
   PolicySearch(const PipelineCosts& costs, int microbatches, double memory_limit)
@@ -35,58 +35,60 @@ class PolicySearch {
     for (const StageCost& cost : costs.stages) {
       while (most > 1 && std::max(cost.Held(most, 0), cost.Held(most - 1, 1)) > memory_limit)
         --most;
-      most_lead_.push_back(most);
+      max_warmup_.push_back(most);
     }
   }
 
   Schedule Run() {
     for (const double overrun : {0.0, 1.0, 0.5}) {
-      for (const bool staggered : {true, false}) TryLeads(FillingLeads(overrun, staggered));
+      for (const bool staggered : {true, false}) TryWarmups(BusyWarmups(overrun, staggered));
     }
-    for (const double stride : {1.0, 1.5, 2.0, 3.0}) TryLeads(EvenLeads(stride));
+    for (const double stride : {1.0, 1.5, 2.0, 3.0}) TryWarmups(EvenWarmups(stride));
     while (trials_left_ > 0) Try(Mutated(best_));
     Schedule schedule;
-    PlayGreedily(costs_, microbatches_, memory_limit_, best_, &schedule);
+    ScheduleGreedily(costs_, microbatches_, memory_limit_, best_, &schedule);
     return schedule;
   }
 
  private:
-  // Leads that keep each rank busy until its first gradient comes. The last forward may make that
-  // gradient wait for `overrun` of its time. If `staggered`, each rank has less than the one
-  // before.
-  std::vector<int> FillingLeads(double overrun, bool staggered) const {
-    std::vector<int> leads(ranks_, 1);
+  // Warm-ups that keep each rank busy until its first gradient arrives. The last forward may delay
+  // that gradient by the share `overrun` of its own time. If `staggered`, each rank's warm-up is
+  // shorter than that of the rank before.
+  std::vector<int> BusyWarmups(double overrun, bool staggered) const {
+    std::vector<int> warmups(ranks_, 1);
     double round_trip = 0;  // From the end of a rank's first F until its first I can start.
     for (int r = ranks_ - 2; r >= 0; --r) {
       const StageCost& next = costs_.stages[r + 1];
-      round_trip = std::max(round_trip, (leads[r + 1] - 1) * next.f);
+      round_trip = std::max(round_trip, (warmups[r + 1] - 1) * next.f);
       round_trip += next.f + next.i + 2 * costs_.comm;
-      while (leads[r] < most_lead_[r] && (leads[r] - overrun) * costs_.stages[r].f <= round_trip)
-        ++leads[r];
+      while (warmups[r] < max_warmup_[r] &&
+             (warmups[r] - overrun) * costs_.stages[r].f <= round_trip)
+        ++warmups[r];
     }
     for (int r = 1; staggered && r < ranks_; ++r) {
-      if (leads[r] < microbatches_) leads[r] = std::min(leads[r], leads[r - 1] - 1);
+      if (warmups[r] < microbatches_) warmups[r] = std::min(warmups[r], warmups[r - 1] - 1);
     }
-    return leads;
+    return warmups;
   }
 
-  std::vector<int> EvenLeads(double stride) const {
-    std::vector<int> leads(ranks_);
-    for (int r = 0; r < ranks_; ++r) leads[r] = 1 + static_cast<int>(stride * (ranks_ - 1 - r));
-    return leads;
+  std::vector<int> EvenWarmups(double stride) const {
+    std::vector<int> warmups(ranks_);
+    for (int r = 0; r < ranks_; ++r) warmups[r] = 1 + static_cast<int>(stride * (ranks_ - 1 - r));
+    return warmups;
   }
 
-  void TryLeads(const std::vector<int>& leads) {
-    for (const double patience : {0.0, 1.0, 0.5}) {
-      for (const bool sheds_lead : {false, true}) {
-        Policy policy = {.ranks = std::vector<RankPolicy>(ranks_), .sheds_lead = sheds_lead};
-        for (int r = 0; r < ranks_; ++r) policy.ranks[r] = {leads[r], patience};
+  void TryWarmups(const std::vector<int>& warmups) {
+    for (const double idle_threshold : {0.0, 1.0, 0.5}) {
+      for (const bool may_skip_forwards : {false, true}) {
+        Policy policy = {.ranks = std::vector<RankPolicy>(ranks_),
+                         .may_skip_forwards = may_skip_forwards};
+        for (int r = 0; r < ranks_; ++r) policy.ranks[r] = {warmups[r], idle_threshold};
         if (trials_left_ > 0) Try(std::move(policy));
       }
     }
   }
 
-  // The standard's distributions may differ between libraries; the engine does not.
+  // The standard's distributions differ between libraries, but the generator's raw output does not.
   int Below(int bound) { return static_cast<int>(random_() % bound); }
 
   Policy Mutated(Policy policy) {
@@ -97,27 +99,29 @@ class PolicySearch {
         std::for_each_n(policy.ranks.begin() + first, count, change);
       };
       if (const int choice = Below(8); choice < 4) {
-        each([&](RankPolicy& rank) { rank.lead += choice < 2 ? 1 : -1; });
+        each([&](RankPolicy& rank) { rank.warmup += choice < 2 ? 1 : -1; });
       } else if (choice < 6) {
-        each([patience = Below(9) / 8.0](RankPolicy& rank) { rank.patience = patience; });
+        each([idle_threshold = Below(9) / 8.0](RankPolicy& rank) {
+          rank.idle_threshold = idle_threshold;
+        });
       } else if (choice == 6) {
         policy.span_allowed = best_score_.span - std::ldexp(best_score_.span, -Below(16));
       } else {
-        policy.sheds_lead = !policy.sheds_lead;
+        policy.may_skip_forwards = !policy.may_skip_forwards;
       }
     } while (Below(2) == 0);
     return policy;
   }
 
-  // Ties are taken too, so that the climb can cross level ground.
+  // Keeps a policy that ties with the best too, so that the search can cross a plateau.
   void Try(Policy policy) {
     int before = microbatches_;
     for (int r = 0; r < ranks_; ++r) {
-      int& lead = policy.ranks[r].lead;
-      before = lead = std::clamp(lead, 1, std::min(before, most_lead_[r]));
+      int& warmup = policy.ranks[r].warmup;
+      before = warmup = std::clamp(warmup, 1, std::min(before, max_warmup_[r]));
     }
     --trials_left_;
-    const Score score = PlayGreedily(costs_, microbatches_, memory_limit_, policy);
+    const Score score = ScheduleGreedily(costs_, microbatches_, memory_limit_, policy);
     if (!best_.ranks.empty() && IsBetter(best_score_, score)) return;
     best_ = std::move(policy);
     best_score_ = score;
@@ -128,7 +132,8 @@ class PolicySearch {
   const int microbatches_;
   const double memory_limit_;
   int trials_left_;
-  std::vector<int> most_lead_;  // What fits on each rank and on all those before it.
+  // The longest warm-up that fits on each rank and on all those before it.
+  std::vector<int> max_warmup_;
   std::mt19937 random_;
   Policy best_;
   Score best_score_;
@@ -161,7 +166,7 @@ Schedule SearchSchedule(const PipelineCosts& costs, int microbatches, double mem
     best = std::move(schedule);
     best_score = score;
   };
-  // Of equals the first is kept, so the frugal ones go first.
+  // A tie goes to the earlier candidate, so those that need less memory come first.
   consider(OneAtATime(ranks, microbatches));
   consider(Interleaved1F1B(ranks, microbatches, 1));
   consider(ZeroBubbleH1(ranks, microbatches));

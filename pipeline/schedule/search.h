@@ -1,4 +1,4 @@
-// zb-auto.
+// The search behind the zb-auto schedule.
 #pragma once
 
 #include "pipeline/schedule/schedule.h"

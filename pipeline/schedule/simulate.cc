@@ -17,7 +17,7 @@ double StageCost::TimeOf(ActionKind kind) const {
 Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
   const Handoffs handoffs(schedule);
   const std::vector<int> placement = schedule.Placement();
-  const std::vector<int> turns = TakeTurns(schedule);
+  const std::vector<int> turns = ExecutionOrder(schedule);
   std::vector<double> made_at(handoffs.size());
   std::vector<TimedAction> played;
   played.reserve(turns.size());
@@ -47,7 +47,7 @@ Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
   for (const double peak : PeakMemoryByRank(schedule, costs.stages))
     simulation.peak_memory = std::max(simulation.peak_memory, peak);
 
-  // Nothing ends before what it needs, and a stable sort leaves ties as they were played.
+  // No action ends before one that it needs, and a stable sort keeps ties in dependency order.
   std::ranges::stable_sort(played, {}, &TimedAction::end);
   simulation.order.reserve(played.size());
   for (const TimedAction& timed : played) simulation.order.push_back(timed.action);

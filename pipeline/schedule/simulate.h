@@ -1,4 +1,4 @@
-// Plays a schedule through, with given costs.
+// Simulates a schedule with given costs, to find its bubble and its peak memory.
 #pragma once
 
 #include <vector>
@@ -16,13 +16,13 @@ struct StageCost {
   double w_memory = 0.5;  // What is still in use after I, until W.
 
   double TimeOf(ActionKind kind) const;
-  // With so many microbatches between F and I, and so many between I and W.
+  // The memory in use with `before_i` microbatches between F and I, and `before_w` between I and W.
   double Held(int before_i, int before_w) const { return before_i * memory + before_w * w_memory; }
 };
 
 struct PipelineCosts {
   std::vector<StageCost> stages;
-  double comm = 0;  // From one rank to another.
+  double comm = 0;  // The delay of a send from one rank to another.
 };
 
 struct TimedAction {

@@ -14,8 +14,8 @@ namespace {
 using enum ActionKind;
 using Fault = std::optional<ScheduleFault>;
 
-// Each check relies on those before it. Until the schedule is known to be complete, nothing is
-// sized by a stage's or a microbatch's number, which may be a slip of the keyboard.
+// Each check relies on those before it. Until the schedule is known to be complete, no array is
+// sized by a stage's or a microbatch's number, since a typing error could make that huge.
 class Validator {
  public:
   explicit Validator(const Schedule& schedule) : schedule_(schedule) {}
@@ -123,7 +123,7 @@ class Validator {
     return std::nullopt;
   }
 
-  // Where the action is that a stuck one waits for.
+  // The place of the action that the blocked `action` is waiting for.
   Place Awaited(Action action) const {
     action.stage += action.kind == kForward ? -1 : 1;
     if (!IndexOf(action)) action.kind = action.kind == kInput ? kBackward : kInput;
@@ -132,12 +132,13 @@ class Validator {
 
   Fault FindCycle() const {
     std::vector<int> done(schedule_.ranks());
-    for (const int rank : TakeTurns(schedule_)) ++done[rank];
+    for (const int rank : ExecutionOrder(schedule_)) ++done[rank];
     int rank = 0;
     while (done[rank] == std::ssize(schedule_.rows[rank])) {
       if (++rank == schedule_.ranks()) return std::nullopt;
     }
-    // This rank may only be waiting for a cycle. So many steps on, the chain is inside it.
+    // This rank may be waiting on a cycle without being part of it. Following the waits once for
+    // each rank is sure to end inside the cycle.
     const auto stuck = [&](int on) { return Place{on, done[on]}; };
     for (int step = 0; step < schedule_.ranks(); ++step) rank = Awaited(At(stuck(rank))).rank;
     std::vector<int> cycle;

@@ -32,7 +32,7 @@ weft_library(
     hdrs = [
         "abort_flag.h",
         "collective.h",
-        "patience.h",
+        "countdown.h",
         "reduce.h",
         "watchdog.h",
     ],

@@ -68,7 +68,7 @@ absl::Status BasicChannel::AllReduce(const void* in, void* out, int64_t count, D
   const int64_t element_bytes = SizeOf(dtype);
   absl::Status checked = CheckCount(count, element_bytes, 0);
   if (checked.ok()) {
-    // Whole cache lines, so that members do not write to the same one.
+    // Slices are whole cache lines, so that no two members write to the same line.
     constexpr int64_t kLine = 64;
     const int64_t bytes = count * element_bytes;
     const int64_t slice = ((bytes / size() / kLine) + 1) * kLine;

@@ -29,7 +29,7 @@ struct Signature {
   bool operator==(const Signature&) const = default;
 };
 
-// Completes a message about a call that had this OpLabel.
+// The end of an error message that names the op with this OpLabel.
 std::string NamingOp(std::string_view label);
 
 // A stretch of a buffer, in bytes.
@@ -38,7 +38,7 @@ struct Part {
   int64_t size = 0;
 };
 
-// One member's call. An all-reduce is described as the reduce-scatter of even slices.
+// One member's call. An all-reduce is described as a reduce-scatter of equal slices.
 struct Collective {
   Signature signature;
   const std::byte* in = nullptr;
@@ -72,7 +72,8 @@ class BasicChannel : public Channel {
   int id() const { return id_; }
   int RankOf(int member) const { return ranks_[member]; }
 
-  // Whether `sender`, which called `sent` with `sent_bytes` for `receiver`, fits that one's `call`.
+  // Checks that the call `sent` by `sender`, with `sent_bytes` for `receiver`, matches the
+  // receiver's own `call`.
   absl::Status CheckMatch(int sender, const Signature& sent, int64_t sent_bytes, int receiver,
                           const Collective& call) const;
   absl::Status TimedOut(const Signature& signature, absl::Duration timeout,

@@ -1,4 +1,4 @@
-// How ranks exchange data, whatever carries it.
+// The interface through which ranks exchange data, over threads or MPI.
 #pragma once
 
 #include <cstdint>
@@ -31,8 +31,8 @@ class Channel {
   virtual int index() const = 0;  // This rank's place among the members.
   virtual int size() const = 0;
 
-  // Says that nothing else of this rank wants the caller's core while a call waits, so the wait may
-  // keep the core rather than pay for waking up.
+  // Lets calls spin while they wait, which is quicker than sleeping and waking. Use it only if no
+  // other thread of this rank needs the caller's core meanwhile.
   virtual void AllowBusyWaits() {}
 
   // `in` may equal `out`. With a count of zero this is a barrier.
@@ -77,7 +77,8 @@ class Communicator {
   // Makes the pending and later calls of every rank fail with `status`, which must be an error.
   // Each rank keeps the first one that reaches it.
   virtual void Abort(const absl::Status& status) = 0;
-  // That error, or OK: for a rank that is waiting for something other than a channel.
+  // The error that the job was aborted with, or OK. Poll it while waiting for anything but a
+  // channel.
   virtual absl::Status PollAbort() = 0;
 };
 

@@ -31,7 +31,7 @@ using Counts = std::vector<int64_t>;
 class CommunicatorTest : public testing::TestWithParam<std::string> {
  protected:
   static void OnRanks(const std::function<void(Communicator&)>& body,
-                      absl::Duration timeout = kPatience) {
+                      absl::Duration timeout = kTestTimeout) {
     if (GetParam() == "Mpi") return OnMpiRanks(body, 0, "", timeout);
     OnThreadRanks(kRanks, timeout, body);
   }

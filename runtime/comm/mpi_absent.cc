@@ -1,4 +1,4 @@
-// What a build without MPI has in its place.
+// Replaces the MPI code in a build without MPI.
 #include <cstdlib>
 
 #include "autograd/base/status.h"
@@ -12,7 +12,7 @@ constexpr std::string_view kAbsent = "this program was built without MPI";
 
 }  // namespace
 
-// Each of a launcher's processes would otherwise take itself for the whole job.
+// Refuse to run under a launcher: each of its processes would think that it is the whole job.
 absl::StatusOr<bool> LaunchedByMpi() {
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     const char* count = std::getenv(variable);

@@ -10,7 +10,7 @@
 namespace weft::comm {
 namespace {
 
-// Leads every message. Each pair of members trades at least one, so none can miss a mismatch.
+// Starts every message. Each pair of members exchanges at least one, so both see any mismatch.
 struct Header {
   Signature signature;
   int64_t part_bytes = 0;
@@ -19,7 +19,7 @@ struct Header {
 constexpr int64_t kHeaderBytes = 64;  // Keeps the data after it aligned.
 static_assert(sizeof(Header) <= kHeaderBytes);
 
-// In each direction, over all peers.
+// The most data in flight in each direction, summed over all peers.
 constexpr int64_t kBytesInFlight = 1 << 20;
 constexpr int64_t kSmallestPiece = 16 << 10;
 
@@ -56,7 +56,7 @@ absl::Status MpiChannel::Run(Collective& call) {
 }
 
 absl::Status MpiChannel::RunAllReduce(Collective& call) {
-  // One exchange, in which every member reduces everything, where that moves little or no more.
+  // With two members or a small buffer, a single exchange is cheapest: everyone reduces everything.
   const Part whole = {0, call.signature.count * SizeOf(call.signature.dtype)};
   if (size() <= 2 || whole.size <= kSmallestPiece / size()) {
     std::ranges::fill(call.sends, whole);
@@ -64,7 +64,7 @@ absl::Status MpiChannel::RunAllReduce(Collective& call) {
     return Exchange(call, Arrivals::kReduce);
   }
   WEFT_RETURN_IF_ERROR(Exchange(call, Arrivals::kReduce));
-  // Gathering the reduced slices retraces their steps.
+  // All-gather the reduced slices, which is the same exchange in reverse.
   call.in = call.out;
   call.sends.swap(call.receives);
   return Exchange(call, Arrivals::kPlace);

@@ -1,4 +1,5 @@
-// Collectives built from MPI's point-to-point messages, since its own reduce in no fixed order.
+// Collectives built from MPI's point-to-point messages, because MPI's own reductions have no fixed
+// order.
 #pragma once
 
 #include <mpi.h>
@@ -17,9 +18,9 @@
 
 namespace weft::comm {
 
-// Data travels in bounded pieces between scratch buffers. MPI cannot take a send back, so it never
-// sees a caller's buffer: a failed call can then return while transfers are still under way. For
-// the same reason a channel must outlive MPI's last use.
+// Data travels in pieces of bounded size between scratch buffers. MPI cannot cancel a send, so it
+// is never given the caller's buffer, and a failed call can return while transfers are still under
+// way. For the same reason a channel must outlive MPI's last use.
 class MpiChannel final : public BasicChannel {
  public:
   MpiChannel(Communicator& owner, int id, absl::Span<const int> ranks, MpiJob& job,

@@ -31,7 +31,8 @@ namespace weft {
 namespace comm {
 namespace {
 
-// Processes start and end seconds apart even where a short timeout suits their collectives.
+// Processes start and end seconds apart, so allow at least that even if collectives time out
+// sooner.
 absl::Duration TimeToMeet(absl::Duration timeout) { return std::max(timeout, absl::Seconds(10)); }
 
 struct Neighbour {
@@ -57,7 +58,7 @@ std::vector<Neighbour> FindNeighbours(const Host& host, MPI_Comm world, MPI_Comm
   for (int offset = 1; offset < host.ranks; ++offset) {
     const auto [rank, id, birth] = entries[(host.own_rank + offset) % host.ranks];
     const Process process = {.id = id, .birth = birth};
-    // One in a container of its own cannot be seen from here.
+    // A rank in a separate container is not visible from here.
     if (process.IsAlive()) neighbours.push_back({rank, process});
   }
   return neighbours;
@@ -92,7 +93,7 @@ class ProcessCommunicator final : public MpiCommunicator {
                       std::unique_ptr<RankGuard> guard)
       : job_(world), host_(std::move(host)), timeout_(timeout), guard_(std::move(guard)) {
     if (host_.neighbours.empty()) return;
-    // Each rank's death is seen by one other.
+    // Each rank watches the next one on its host, so every death is noticed once.
     const Neighbour next = host_.neighbours.front();
     guard_->Watch(next.process, [this, next] { ReportDeath(next); });
   }
@@ -127,8 +128,9 @@ class ProcessCommunicator final : public MpiCommunicator {
     // A launcher ends the job when a rank exits without finalising. MPI_Abort would be noisier.
     if (!all_met) std::_Exit(exit_status);
 
-    // The first failing exit makes the launcher kill the rest, which is noisy while they finalise.
-    // So one rank carries the status, and leaves its host last. Other hosts sit the signal out.
+    // The first failing exit makes the launcher kill the other ranks, which prints errors if they
+    // are still finalising. So only one rank exits with the status, after the others on its host.
+    // Ranks on other hosts ignore the signal.
     std::signal(SIGTERM, SIG_IGN);
     Finalize();
     if (lowest_failed_rank_ != rank()) std::_Exit(0);
@@ -145,22 +147,23 @@ class ProcessCommunicator final : public MpiCommunicator {
     }
   }
 
-  // A launcher gives the other ranks only a moment before it kills them, so this cannot wait for
-  // the rank's own threads to notice.
+  // A launcher kills the other ranks soon after one dies, so report it from here without waiting
+  // for this rank's own threads to notice.
   void ReportDeath(const Neighbour& dead) {
-    // It may have left for a cause that it told us. MPI reads its mail only while it is polled.
+    // The rank may have sent its reason for leaving. MPI receives messages only while it is polled.
     for (int poll = 0; poll < 100; ++poll) {
       if (!job_.PollAbort().ok()) return;
     }
     const std::string message =
         absl::StrCat("rank ", dead.rank, " (process ", dead.process.id, ") died; rank ", rank(),
                      " had reached ", job_.LastCall());
-    Say(message);
+    PrintError(message);
     Abort(absl::AbortedError(message));
     std::_Exit(1);
   }
 
-  // The rank that timed out may have waited for one that was only waiting too.
+  // Names the ranks that do not respond. The one that a timeout names may only have been waiting
+  // too.
   std::string NamingSilentRanks() {
     if (!absl::IsDeadlineExceeded(job_.PollAbort())) return "";
     const std::vector<int> silent = job_.SilentRanks();
@@ -169,7 +172,7 @@ class ProcessCommunicator final : public MpiCommunicator {
                         absl::StrJoin(silent, ", "));
   }
 
-  // Returns whether every rank came.
+  // A barrier before finalising. Returns whether every rank reached it.
   bool MeetToLeave(bool failed) {
     guard_->StopWatching();
     lowest_failed_rank_ = failed ? rank() : size();
@@ -186,13 +189,13 @@ class ProcessCommunicator final : public MpiCommunicator {
     if (timed_out) Abort(absl::DeadlineExceededError(TimedOutAtTheEnd()));
     if (absl::IsDeadlineExceeded(job_.PollAbort())) job_.Announce();
 
-    // The first rank to give up ends the job, so lower ranks get a head start, and those with an
-    // error to report go before those without.
+    // The first rank to give up ends the job. Stagger the deadlines, so that lower ranks go first,
+    // and ranks with an error to report go before those without.
     constexpr int kTurns = 8;
     const int turn = failed || timed_out ? std::min(rank(), kTurns - 1) : kTurns;
     const absl::Duration grace = absl::Seconds(2) + turn * absl::Milliseconds(500);
     if (job_.Await(meeting, grace, MpiJob::OnAbort::kKeepWaiting).value_or(false)) return true;
-    if (timed_out) ExitSaying(TimedOutAtTheEnd() + NamingSilentRanks());
+    if (timed_out) ExitWithError(TimedOutAtTheEnd() + NamingSilentRanks());
     return false;
   }
 
@@ -253,7 +256,7 @@ absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Dur
     Mpi().finalize();
     return usable;
   }
-  // Until here an MPI error ends the job, which is all that could be done about it.
+  // Up to here an MPI error ends the job, since there is no way to recover from one.
   const comm::Host host = comm::SurveyHost(Mpi().comm_world);
   MPI_Comm world = Mpi().comm_null;
   Mpi().comm_dup(Mpi().comm_world, &world);

@@ -18,8 +18,8 @@ namespace weft {
 // to finish.
 class MpiCommunicator : public Communicator {
  public:
-  // This rank's fair share of the cores that it may run on, at least 1. A launcher may have bound
-  // it to cores of its own, which dividing by local_size() would share out a second time.
+  // This rank's share of the cores that it may run on, at least 1. Use it rather than dividing by
+  // local_size(), since a launcher may already have bound the rank to cores of its own.
   virtual int cores() const = 0;
 
   // Ends the job with `exit_status`, whether one rank calls this or all do, and whatever the others

@@ -12,9 +12,9 @@
 #include "autograd/base/status.h"
 #include "runtime/comm/collective.h"
 #include "runtime/comm/communicator.h"
+#include "runtime/comm/countdown.h"
 #include "runtime/comm/mpi_library.h"
 #include "runtime/comm/op_label.h"
-#include "runtime/comm/patience.h"
 
 namespace weft::comm {
 namespace {
@@ -25,7 +25,7 @@ constexpr int kAbortTag = Communicator::kMaxChannelId + 1;
 constexpr int kMaxNoticeBytes = 3072;
 
 constexpr Clock::duration kSpinTime = std::chrono::microseconds(20);
-constexpr Clock::duration kLongestNap = std::chrono::milliseconds(1);
+constexpr Clock::duration kLongestPollInterval = std::chrono::milliseconds(1);
 
 }  // namespace
 
@@ -52,7 +52,7 @@ void MpiJob::Announce() {
     const absl::Status cause = aborted_.status();
     notice_ = static_cast<char>(cause.code());
     notice_ += cause.message().substr(0, kMaxNoticeBytes - 1);
-    // Errors are dropped: a rank that the notice misses is left with its timeout.
+    // Errors are ignored: a rank that misses the notice will time out.
     std::vector<MPI_Request> requests(size_, Mpi().request_null);
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
@@ -113,7 +113,7 @@ std::string MpiJob::LastCall() {
 absl::StatusOr<bool> MpiJob::Await(absl::Span<MPI_Request> requests, absl::Duration timeout,
                                    OnAbort on_abort) {
   const Clock::time_point start = Clock::now();
-  Patience patience(timeout, start);
+  Countdown countdown(timeout, start);
   for (MPI_Request& request : requests) {
     while (true) {
       int done = 0;
@@ -122,9 +122,10 @@ absl::StatusOr<bool> MpiJob::Await(absl::Span<MPI_Request> requests, absl::Durat
       const Clock::time_point now = Clock::now();
       if (now - start < kSpinTime) continue;
       if (on_abort == OnAbort::kStop) WEFT_RETURN_IF_ERROR(PollAbort());
-      if (patience.IsOver(now)) return false;
-      // In proportion to the wait so far, which bounds both the delay and the number of polls.
-      std::this_thread::sleep_for(std::min((now - start) / 8, kLongestNap));
+      if (countdown.IsOver(now)) return false;
+      // Sleep in proportion to the wait so far, which bounds both the delay and the number of
+      // polls.
+      std::this_thread::sleep_for(std::min((now - start) / 8, kLongestPollInterval));
     }
   }
   return true;

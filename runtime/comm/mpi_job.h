@@ -1,4 +1,4 @@
-// What one rank's MPI channels share: waiting, and news of an abort.
+// What one rank's MPI channels share: waiting for requests, and spreading an abort to all ranks.
 #pragma once
 
 #include <mpi.h>
@@ -38,22 +38,22 @@ class MpiJob {
   // The status that this or another rank aborted with, or OK.
   absl::Status PollAbort();
 
-  // After an abort, tells every other rank that this one knows, and so is running.
+  // After an abort, tells every other rank that this one is still running.
   void Announce();
   // The ranks that have neither aborted nor announced themselves so far.
   std::vector<int> SilentRanks();
 
-  // Keeps a call, with its OpLabel, for LastCall. Allocates nothing.
+  // Records a call and its OpLabel, for LastCall. Allocates nothing.
   void NoteCall(const Signature& signature, int channel);
   std::string LastCall();  // "all_gather of f32[6] on channel 1 (op: ...)"
 
-  // Returns whether all of `requests` completed in time, and nulls those seen to. MPI's own
-  // waits spin, so this one polls, and sleeps in between.
+  // Returns whether all of `requests` completed in time, and sets the completed ones to null. MPI's
+  // own waits spin, so this polls, and sleeps in between.
   absl::StatusOr<bool> Await(absl::Span<MPI_Request> requests, absl::Duration timeout,
                              OnAbort on_abort);
 
  private:
-  // Returns whether there was one. Needs `poll_mutex_`.
+  // Returns whether an abort notice had arrived. The caller holds `poll_mutex_`.
   absl::StatusOr<bool> ReceiveNotice();
 
   MPI_Comm world_;

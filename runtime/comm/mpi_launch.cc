@@ -23,7 +23,7 @@
 namespace weft {
 namespace {
 
-// Open MPI 5 speaks PMIx alone.
+// Open MPI 5 supports only PMIx, not the older PMI.
 #if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5
 constexpr bool kSpeaksPmi = false;
 #else
@@ -39,7 +39,8 @@ constexpr auto kLocalSettings = std::to_array<std::pair<std::string_view, std::s
     {"OMPI_MCA_coll", "^ucc,hcoll"},
     {"OMPI_MCA_accelerator", "null"},
     {"PMIX_MCA_ptl_base_if_include", "lo"},
-    // This host alone, even inside a batch allocation. The agent must exist but is never run.
+    // Use only this host, even inside a batch allocation. The ssh agent must exist but is never
+    // run.
     {"PRTE_MCA_ras", "^slurm,pbs,lsf,gridengine"},
     {"PRTE_MCA_plm", "ssh"},
     {"PRTE_MCA_plm_ssh_agent", "/bin/false"},
@@ -73,7 +74,7 @@ std::string FindMpiexec() {
       std::filesystem::canonical("/proc/self/exe", error).parent_path() / "../mpi/bin/mpirun";
   if (!error && access(packed.c_str(), X_OK) == 0) return packed.lexically_normal();
 
-  // Ranks on one host do not use UCX, so neither they nor this process need its slow hooks.
+  // Ranks on one host do not use UCX, so turn off its slow memory hooks here and in them.
   setenv("UCX_MEM_EVENTS", "no", /*replace=*/0);
   Dl_info library;
   if (LoadMpi().ok() && dladdr(reinterpret_cast<void*>(Mpi().init_thread), &library) != 0) {
@@ -145,7 +146,8 @@ absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> ar
 
   std::vector<std::string> command = {FindMpiexec(), "--allow-run-as-root", "--oversubscribe"};
   command.insert(command.end(), {"--bind-to", "none", "--stdin", "none"});
-  // A slot for each rank: where it counts too few, Open MPI yields in every poll.
+  // Declare a slot for each rank. If Open MPI thinks that there are too few, it yields in every
+  // poll.
   command.insert(command.end(), {"--host", absl::StrCat("localhost:", ranks)});
   command.insert(command.end(), {"-n", absl::StrCat(ranks)});
   std::vector<std::string> rank_command = {self};

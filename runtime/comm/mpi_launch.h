@@ -1,4 +1,4 @@
-// Telling whether a launcher started this process, and having one start it.
+// Detects whether mpirun or srun started this process, and relaunches it under mpiexec.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 namespace weft {
 
 // Whether this process is a rank started by mpirun or srun. A shell inside a Slurm allocation is
-// not one. Fails with kInvalidArgument in one of several tasks that MPI has no way to join.
+// not one. Fails with kInvalidArgument if it is one of several tasks that MPI cannot connect.
 absl::StatusOr<bool> LaunchedByMpi();
 
 // Runs `ranks` copies of this binary under mpiexec, on this host, over shared memory and unbound.

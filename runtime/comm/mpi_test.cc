@@ -98,9 +98,9 @@ TEST(MpiJobTest, RelaunchesInsideASlurmAllocation) {
       [](MpiCommunicator& job) {
         EXPECT_EQ(job.local_size(), kRanks);
         EXPECT_GE(job.cores(), 1);
-        EXPECT_THAT(CreateMpiCommunicator(kPatience), FailsWith("only once"));
+        EXPECT_THAT(CreateMpiCommunicator(kTestTimeout), FailsWith("only once"));
       },
-      0, "", kPatience,
+      0, "", kTestTimeout,
       {{"SLURM_JOBID", "1"},
        {"SLURM_JOB_ID", "1"},
        {"SLURM_NODELIST", "localhost"},
@@ -168,7 +168,7 @@ TEST(MpiFailureTest, ALauncherThatDiesIsNamedWithItsSignal) {
 
 TEST(MpiFailureTest, RequestsToStopReachTheRanksAndTheirStatusComesBack) {
   static std::atomic<int> received = 0;
-  const JobResult job = RunJob(kPatience, [](Communicator& communicator) {
+  const JobResult job = RunJob(kTestTimeout, [](Communicator& communicator) {
     for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
       std::signal(signal, [](int number) { received = number; });
       WEFT_RETURN_IF_ERROR(Barrier(Open(communicator)));
@@ -203,7 +203,7 @@ TEST(MpiLaunchTest, TellsALaunchFromAShell) {
 TEST(MpiLaunchTest, RefusesWhatCannotWork) {
   EXPECT_THAT(LaunchedWith({{"SLURM_STEP_NUM_TASKS", "4"}}), FailsWith("srun --mpi=pmix"));
   EXPECT_THAT(LaunchedWith({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}), FailsWith("bin/mpiexec"));
-  EXPECT_THAT(CreateMpiCommunicator(kPatience), FailsWith("not started by mpirun"));
+  EXPECT_THAT(CreateMpiCommunicator(kTestTimeout), FailsWith("not started by mpirun"));
   EXPECT_THAT(RelaunchUnderMpi(0, {"weft"}), FailsWith("cannot start 0 processes"));
 }
 

@@ -28,7 +28,7 @@ namespace {
 
 constexpr std::array kRelayedSignals = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 
-// Both ends close with it, or on exec.
+// Both ends are closed on destruction, and on exec.
 class Pipe {
  public:
   explicit Pipe(int flags = 0) : is_open_(pipe2(ends_.data(), O_CLOEXEC | flags) == 0) {}
@@ -86,11 +86,11 @@ void RelaySignal(int pipe, pid_t mpiexec) {
   if (read(pipe, &signal, 1) != 1) return;
   const std::vector<pid_t> ranks = Process{.id = mpiexec}.Children();
   for (const pid_t rank : ranks) kill(rank, signal);
-  if (ranks.empty()) kill(mpiexec, SIGHUP);  // There is nothing to save yet.
+  if (ranks.empty()) kill(mpiexec, SIGHUP);  // No rank has started, so there is nothing to save.
 }
 
-// Erases banners, which lie between two rules. Those about a crash or a failed launch are news, and
-// stay. Returns how much of `text` is settled: the rest may be the start of a banner.
+// Erases mpiexec's banners, which lie between two lines of dashes, except those about a crash or a
+// failed launch. Returns how much of `text` is final: the rest may be the start of a banner.
 size_t EraseExitBanners(std::string& text) {
   constexpr size_t kLongestBanner = 1024;
   const std::string rule = std::string(74, '-') + '\n';
@@ -152,7 +152,8 @@ absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child == 0) {
-    // A terminal or a queue signals mpiexec too. It clears the mask for its own children.
+    // A terminal or a job scheduler signals mpiexec too, so block that. It unblocks them for the
+    // ranks.
     sigset_t blocked;
     sigemptyset(&blocked);
     for (const int signal : kRelayedSignals) sigaddset(&blocked, signal);
@@ -173,8 +174,8 @@ absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
     return LastError("cannot wait for mpiexec");
   if (WIFEXITED(status)) return WEXITSTATUS(status);
   const int signal = WTERMSIG(status);
-  Say(absl::StrCat("the launcher ", command[0], " was ended by signal ", signal, " (",
-                   strsignal(signal), ")"));
+  PrintError(absl::StrCat("the launcher ", command[0], " was ended by signal ", signal, " (",
+                          strsignal(signal), ")"));
   return 128 + signal;
 }
 

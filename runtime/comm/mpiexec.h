@@ -1,4 +1,4 @@
-// Running Open MPI's launcher as if it were not there.
+// Runs Open MPI's launcher so that the user sees only the ranks' own output, signals and status.
 #pragma once
 
 #include <string>
@@ -8,11 +8,12 @@
 
 namespace weft::comm {
 
-// Runs `command` and returns its exit status. If a signal ends it, names that on standard error and
-// returns 128 plus its number. It does not outlive this process. SIGINT, SIGTERM, SIGUSR1 and
-// SIGUSR2 go past it to its children, which it would kill before they could save. Its standard
-// error is passed on, less the banners which only repeat that a rank failed: Open MPI 5 has no
-// option to turn those off.
+// Runs `command` and returns its exit status. If a signal ends it, this names the signal on
+// standard error and returns 128 plus its number. It does not outlive this process.
+//
+// SIGINT, SIGTERM, SIGUSR1 and SIGUSR2 go straight to its children, because mpiexec would kill them
+// before they could save a checkpoint. Its standard error is passed on without the banners that
+// only repeat that a rank failed, which Open MPI 5 has no option to turn off.
 absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
                                std::vector<std::string> environment);
 

@@ -55,7 +55,7 @@ std::optional<Process> Process::Find(pid_t id) {
 bool Process::IsAlive() const {
   Process now;
   const int error = ReadProcess(id, now);
-  // Other errors, such as having no descriptor to spare, say nothing about it.
+  // Other errors, such as running out of descriptors, do not show that the process has ended.
   return error == 0 ? now.birth == birth : error != ESRCH && error != ENOENT;
 }
 

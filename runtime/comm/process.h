@@ -17,7 +17,9 @@ struct Process {
 
   pid_t id = 0;
   pid_t parent = 0;
-  int birth = 0;  // Tells it from another with the same id, later or in another container.
+  // Its start time, which tells it from a later process, or one in another container, with the same
+  // id.
+  int birth = 0;
 };
 
 }  // namespace weft::comm

@@ -13,13 +13,13 @@
 
 namespace weft::comm {
 
-void Say(std::string_view message) {
+void PrintError(std::string_view message) {
   // In one write, so that the lines of several ranks do not mix.
   std::fputs(absl::StrCat(program_invocation_short_name, ": ", message, "\n").c_str(), stderr);
 }
 
-void ExitSaying(std::string_view message) {
-  Say(message);
+void ExitWithError(std::string_view message) {
+  PrintError(message);
   std::_Exit(1);
 }
 
@@ -41,7 +41,7 @@ RankGuard::~RankGuard() {
 
 void RankGuard::SetDeadline(absl::Duration timeout, std::string message) {
   const std::scoped_lock lock(mutex_);
-  patience_ = Patience(timeout);
+  countdown_ = Countdown(timeout);
   message_ = std::move(message);
 }
 
@@ -49,7 +49,8 @@ void RankGuard::Watch(Process peer, std::function<void()> on_death) {
   const std::scoped_lock lock(mutex_);
   peer_ = peer;
   on_death_ = std::move(on_death);
-  // The launcher may end the job within milliseconds. Before Linux 5.3, polling has to do.
+  // The launcher may end the job within milliseconds, so wait on a pidfd. Before Linux 5.3 there is
+  // none, and the watchdog polls.
   constexpr int kPidfdOpen = 434;  // Newer than the toolchain's headers.
   peer_descriptor_ = static_cast<int>(syscall(kPidfdOpen, peer.id, 0));
   watchdog_->WakeOn(peer_descriptor_);
@@ -62,10 +63,10 @@ void RankGuard::StopWatching() {
 
 void RankGuard::Check() {
   for (const Process& launcher : launchers_) {
-    if (!launcher.IsAlive()) std::_Exit(1);  // No one is left to tell.
+    if (!launcher.IsAlive()) std::_Exit(1);  // Nobody is left to read a message.
   }
   const std::scoped_lock lock(mutex_);
-  if (patience_.IsOver()) ExitSaying(message_);
+  if (countdown_.IsOver()) ExitWithError(message_);
   if (on_death_ && !peer_.IsAlive()) std::exchange(on_death_, nullptr)();
 }
 

@@ -1,4 +1,4 @@
-// Ends a rank's process in the cases that no call's timeout covers.
+// Ends a rank's process when its launcher or a peer dies, or a blocking MPI call takes too long.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "runtime/comm/patience.h"
+#include "runtime/comm/countdown.h"
 #include "runtime/comm/process.h"
 #include "runtime/comm/watchdog.h"
 
@@ -19,9 +19,9 @@ namespace weft::comm {
 inline constexpr const char* kRelauncherVariable = "WEFT_RELAUNCHER";
 
 // Writes "program: message" to standard error.
-void Say(std::string_view message);
-// Then exits with status 1, at once.
-[[noreturn]] void ExitSaying(std::string_view message);
+void PrintError(std::string_view message);
+// Does the same, and then exits with status 1 at once.
+[[noreturn]] void ExitWithError(std::string_view message);
 
 // While it lives, this process does not outlive what launched it. Thread-safe.
 class RankGuard {
@@ -31,11 +31,11 @@ class RankGuard {
   RankGuard& operator=(const RankGuard&) = delete;
   ~RankGuard();
 
-  // An error if it could not start to guard.
+  // An error if the guard's thread could not start.
   const absl::Status& status() const { return watchdog_->status(); }
 
-  // Until the next call of either, exits saying `message` after `timeout`. For MPI's blocking
-  // calls.
+  // Exits with `message` after `timeout`, unless one of these two is called again first. This
+  // bounds MPI's blocking calls.
   void SetDeadline(absl::Duration timeout, std::string message);
   void ClearDeadline() { SetDeadline(absl::InfiniteDuration(), ""); }
 
@@ -48,7 +48,7 @@ class RankGuard {
 
   std::vector<Process> launchers_;
   std::mutex mutex_;
-  Patience patience_{absl::InfiniteDuration()};
+  Countdown countdown_{absl::InfiniteDuration()};
   std::string message_;
   Process peer_;
   int peer_descriptor_ = -1;

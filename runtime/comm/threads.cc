@@ -1,6 +1,6 @@
-// A call is a round of three steps: every member joins, the work is done in one share per member,
-// and all leave once every share is finished. Only the first step can be given up. So either no one
-// touches another's buffers, or everyone stays until no one does.
+// A call is a round of three steps. Every member joins; the work is done, in one share for each
+// member; and all leave once every share is finished. A member can give up only in the first step.
+// So either nobody touches another member's buffers, or everybody stays until that is over.
 #include "runtime/comm/threads.h"
 
 #include <sched.h>
@@ -20,7 +20,7 @@
 #include "hwy/cache_control.h"
 #include "runtime/comm/abort_flag.h"
 #include "runtime/comm/collective.h"
-#include "runtime/comm/patience.h"
+#include "runtime/comm/countdown.h"
 #include "runtime/comm/reduce.h"
 #include "runtime/comm/watchdog.h"
 
@@ -30,11 +30,11 @@ namespace {
 
 using ChannelKey = std::pair<int, std::vector<int>>;
 
-// Up to this size, doing a sleeper's share is quicker than waking it.
+// Up to this size, doing a sleeping member's share is quicker than waking it.
 constexpr int64_t kSmallCallBytes = 64 << 10;
 
-// Where every rank has a core for its communication thread too, spinning takes nothing from
-// compute. Where it has not, spin for no longer than a sleep would cost.
+// How long to spin before sleeping. If every rank has a spare core for its communication thread,
+// spinning costs compute nothing. Otherwise spin no longer than a sleep would take.
 Clock::duration SpinTime(int ranks) {
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
@@ -44,11 +44,11 @@ Clock::duration SpinTime(int ranks) {
   return std::chrono::microseconds(cores >= 2 * ranks ? 50 : 10);
 }
 
-// How long a wait that may keep its core does so. Ranks reach a call up to an op's length apart.
+// How long a busy wait spins. Ranks reach a call up to one op's duration apart.
 constexpr std::chrono::milliseconds kBusyWaitTime(5);
 
 // Lets threads wait for a condition on sequentially consistent atomics.
-class WaitingRoom {
+class SpinCondition {
  public:
   // Returns false if the timeout came first.
   template <typename Condition>
@@ -66,15 +66,16 @@ class WaitingRoom {
     std::unique_lock lock(mutex_);
     ++sleepers_;
     bool is_ready = ready();
-    for (Patience patience(timeout, start); !is_ready && !patience.IsOver();)
-      is_ready = changed_.wait_for(lock, std::min(patience.Left(), Patience::kLongestSleep), ready);
+    for (Countdown countdown(timeout, start); !is_ready && !countdown.IsOver();)
+      is_ready =
+          changed_.wait_for(lock, std::min(countdown.Left(), Countdown::kLongestSleep), ready);
     --sleepers_;
     return is_ready;
   }
 
   void WakeAll() {
     if (sleepers_ == 0) return;
-    // A sleeper holds the mutex from its look at the condition until it is asleep.
+    // A waiter holds the mutex from checking the condition until it sleeps, so it cannot miss this.
     mutex_.lock();
     mutex_.unlock();
     changed_.notify_all();
@@ -86,12 +87,12 @@ class WaitingRoom {
   std::atomic<int> sleepers_ = 0;
 };
 
-// Where the members of one channel meet. Counters run on over all rounds.
+// The shared state of one channel's members. The counters are never reset between rounds.
 struct Group {
   struct alignas(64) Member {
     const Collective* call = nullptr;
     std::atomic<uint64_t> joined_round = 0;
-    std::atomic<uint64_t> claimed_round = 0;  // The last in which someone took on its share.
+    std::atomic<uint64_t> claimed_round = 0;  // The last round in which its share was claimed.
   };
 
   // Set in `joins` by a member that gives up, after which no one can join.
@@ -103,7 +104,7 @@ struct Group {
   std::atomic<uint64_t> joins = 0;
   std::atomic<uint64_t> finished_shares = 0;
   std::atomic<uint64_t> mismatched_round = 0;
-  WaitingRoom room;
+  SpinCondition changed;
 };
 
 // Set by OnStuckThreadRank.
@@ -136,10 +137,10 @@ class Job {
   void Abort(const absl::Status& status) {
     if (!aborted_.Set(status)) return;
     const std::scoped_lock lock(mutex_);
-    for (auto& [key, group] : groups_) group.room.WakeAll();
+    for (auto& [key, group] : groups_) group.changed.WakeAll();
     if (!absl::IsDeadlineExceeded(status) || !Policy().handler) return;
-    watchdog_.emplace([status, patience = Patience(Policy().grace)]() mutable {
-      if (patience.IsOver()) Policy().handler(status);
+    watchdog_.emplace([status, countdown = Countdown(Policy().grace)]() mutable {
+      if (countdown.IsOver()) Policy().handler(status);
     });
   }
 
@@ -150,7 +151,8 @@ class Job {
   AbortFlag aborted_;
   std::mutex mutex_;
   std::map<ChannelKey, Group> groups_;
-  std::optional<Watchdog> watchdog_;  // From a timeout until the last rank has let go of the job.
+  // Runs from a timeout until the last rank has released the job.
+  std::optional<Watchdog> watchdog_;
 };
 
 class ThreadChannel final : public BasicChannel {
@@ -162,7 +164,7 @@ class ThreadChannel final : public BasicChannel {
         sources_(key.second.size()),
         destinations_(key.second.size()) {}
 
-  // Unless there are more ranks than cores.
+  // Busy waits stay off if there are more ranks than cores.
   void AllowBusyWaits() override { busy_waits_ = job_.spin_time() > Clock::duration::zero(); }
 
  private:
@@ -172,12 +174,12 @@ class ThreadChannel final : public BasicChannel {
     if (!Join(call)) return job_.aborted().status();
     // Its own share first, then those of members that have not woken up yet.
     for (int i = 0; i < size(); ++i) TryShare((index() + i) % size());
-    group_.room.Await(job_.spin_time(), busy_waits_, absl::InfiniteDuration(),
-                      [&] { return group_.finished_shares >= round_end(); });
+    group_.changed.Await(job_.spin_time(), busy_waits_, absl::InfiniteDuration(),
+                         [&] { return group_.finished_shares >= round_end(); });
     return group_.mismatched_round == round_ ? job_.aborted().status() : absl::OkStatus();
   }
 
-  // What the group's counters read once every member has counted in this round.
+  // The value of the group's counters once every member has incremented them in this round.
   uint64_t round_end() const { return round_ * size(); }
   bool AllJoined(uint64_t joins) const { return (joins & ~Group::kClosed) >= round_end(); }
 
@@ -195,11 +197,11 @@ class ThreadChannel final : public BasicChannel {
       const Part sent = call.sends.back();
       const Part received = call.receives.back();
       if (std::max(sent.offset + sent.size, received.offset + received.size) > kSmallCallBytes) {
-        group_.room.WakeAll();
+        group_.changed.WakeAll();
       }
       return true;
     }
-    const bool in_time = group_.room.Await(job_.spin_time(), busy_waits_, job_.timeout(), [&] {
+    const bool in_time = group_.changed.Await(job_.spin_time(), busy_waits_, job_.timeout(), [&] {
       return AllJoined(group_.joins) || job_.aborted().is_set();
     });
     if (AllJoined(group_.joins)) return true;
@@ -222,7 +224,7 @@ class ThreadChannel final : public BasicChannel {
       job_.Abort(status);
       group_.mismatched_round = round_;
     }
-    if (++group_.finished_shares == round_end()) group_.room.WakeAll();
+    if (++group_.finished_shares == round_end()) group_.changed.WakeAll();
   }
 
   // A member's share is everything that is sent to it.

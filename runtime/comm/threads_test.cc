@@ -15,7 +15,7 @@ namespace weft {
 namespace {
 
 TEST(ThreadsTest, RefusesBadArguments) {
-  const auto communicators = CreateThreadCommunicators(kRanks, kPatience);
+  const auto communicators = CreateThreadCommunicators(kRanks, kTestTimeout);
   Communicator& first = *communicators[0];
   EXPECT_THAT(first.OpenChannel(-1, {0}), FailsWith("ids run from 0"));
   EXPECT_THAT(first.OpenChannel(0, {0, 3}), FailsWith("there is no rank 3"));

@@ -1,4 +1,4 @@
-// A thread that keeps looking, whatever the others are stuck in.
+// A thread that runs periodic checks, even while the other threads are blocked.
 #pragma once
 
 #include <poll.h>
@@ -20,7 +20,7 @@ class Watchdog {
   explicit Watchdog(std::function<void()> check)
       : thread_(StartThread<std::jthread>(
             [this, check = std::move(check)](const std::stop_token& stop) {
-              for (Nap(); !stop.stop_requested(); Nap()) check();
+              for (Sleep(); !stop.stop_requested(); Sleep()) check();
             })) {}
 
   // An error if its thread could not start, in which case it never checks.
@@ -30,7 +30,7 @@ class Watchdog {
   void WakeOn(int descriptor) { alarm_ = descriptor; }
 
  private:
-  void Nap() {
+  void Sleep() {
     pollfd alarm = {.fd = alarm_, .events = POLLIN};
     if (poll(&alarm, 1, /*timeout=*/50) > 0) alarm_ = -1;
   }

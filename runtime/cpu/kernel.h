@@ -33,7 +33,8 @@ struct KernelSetup : BoundNode {
   int threads;
 };
 
-// A result shares memory with an operand only where `OpDef::overwrites` allows, and then exactly.
+// A result shares memory with an operand only where `OpDef::overwrites` allows, and then both have
+// the same address and size.
 struct KernelCall {
   ThreadPool& pool;
   absl::Span<void* const> operands;
@@ -41,7 +42,8 @@ struct KernelCall {
   std::byte* workspace;  // Aligned to 64 bytes, with any contents.
   Channel* channel;      // For a collective: the ranks of `GroupOf`.
 
-  // Null past the last one, for optional operands. A bool is a byte.
+  // An index past the last operand gives null, which suits optional operands. A bool takes one
+  // byte.
   template <typename T = float>
   const T* operand(size_t index) const {
     return index < operands.size() ? static_cast<const T*>(operands[index]) : nullptr;

@@ -23,7 +23,8 @@ namespace weft::cuda {
 class NcclChannel;
 
 // All addresses are the device's, aligned to 64 bytes, and the same in every call. A result shares
-// memory with an operand only where `OpDef::overwrites` allows, and then exactly.
+// memory with an operand only where `OpDef::overwrites` allows, and then has the same address and
+// size.
 struct KernelCall {
   cudaStream_t stream;
   absl::Span<void* const> operands;
@@ -32,7 +33,7 @@ struct KernelCall {
   const std::byte* constants;            // A copy of `Kernel::constants`.
   const NcclChannel* channel = nullptr;  // For a collective: the ranks of `GroupOf`.
 
-  // Null past the last one, for optional operands.
+  // An index past the last operand gives null, which suits optional operands.
   template <typename T = void>
   const T* operand(size_t index) const {
     return index < operands.size() ? static_cast<const T*>(operands[index]) : nullptr;

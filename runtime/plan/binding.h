@@ -11,7 +11,7 @@
 
 namespace weft {
 
-// What a rank holds of an operand or result. Empty if it is off that value's mesh.
+// The part of an operand or result that one rank holds. Empty if the rank is not in its mesh.
 struct ShardType : Window {
   DType dtype;
 

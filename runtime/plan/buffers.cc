@@ -11,13 +11,13 @@
 namespace weft {
 namespace {
 
-// The memory of a value that is not a view.
-struct Storage {
-  int64_t born = -1;
+// The lifetime of a buffer, in node positions. A view shares its operand's.
+struct Lifetime {
+  int64_t defined_at = -1;
   int64_t last_read = -1;  // Where its last reader starts.
   int64_t needed_until = -1;
   int64_t needed_by_others_until = -1;  // By all but the last reader.
-  bool taken_over = false;
+  bool overwritten = false;
 
   void Read(int64_t start, int64_t finish) {
     last_read = start;
@@ -25,9 +25,9 @@ struct Storage {
     needed_until = std::max(needed_until, finish);
   }
 
-  // Whether one operand of the node at `position` is all that still needs it.
+  // Whether the node at `position` is its last reader, reads it once, and so may overwrite it.
   bool DiesAt(int64_t position) const {
-    return last_read == position && needed_by_others_until < position && !taken_over;
+    return last_read == position && needed_by_others_until < position && !overwritten;
   }
 };
 
@@ -51,7 +51,7 @@ class BufferAssigner {
     for (const Value* input : graph_.inputs()) {
       if (Held(input)) HomeOf(input).input = input;
     }
-    // Updates choose first, so that nothing else takes an operand that one of them needs.
+    // Updates are placed first, so that no other result reuses a buffer that an update could.
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
       const Value* target = graph_.output_role(i).updates;
       if (target != nullptr && Held(target)) UpdateInPlace(target, Owner(graph_.outputs()[i]));
@@ -71,7 +71,7 @@ class BufferAssigner {
   struct Slot {
     int64_t bytes;
     const Value* owner;
-    Storage storage;
+    Lifetime lifetime;
   };
 
   void AddIfHeld(const Value* value) {
@@ -86,14 +86,16 @@ class BufferAssigner {
   Slot& SlotOf(const Value* value) { return Held(value) ? held_[slots_[value->id()]] : absent_; }
   int64_t Bytes(const Value* value) { return SlotOf(value).bytes; }
   const Value* Owner(const Value* value) { return Held(value) ? SlotOf(value).owner : value; }
-  Storage& StorageOf(const Value* value) { return SlotOf(Owner(value)).storage; }
+  Lifetime& LifetimeOf(const Value* value) { return SlotOf(Owner(value)).lifetime; }
   Home& HomeOf(const Value* value) { return buffers_.homes[value->id()]; }
 
-  // Where this rank waits for each collective, unless that is at the end.
+  // The position at which this rank waits for each collective. One that is missing is awaited at
+  // the end.
   absl::flat_hash_map<const Node*, int64_t> FindWaits() const {
     absl::flat_hash_map<const Node*, int64_t> waits;
-    // The wait of a send is the receiver's. The sender need not stand still there: it waits when it
-    // next sends that way. State cannot be held that long, since it has to be updated.
+    // A send's `wait` node belongs to the receiver. The sender need not block there, and instead
+    // waits when it next sends to the same rank. That does not apply to a parameter or state, whose
+    // buffer must be free in time for its update.
     std::map<int64_t, std::vector<const Node*>> arrived;
     const auto receiver = [](const Node& send) {
       return send.result()->LayoutOrReplicated().mesh.RankAt(0);
@@ -121,7 +123,8 @@ class BufferAssigner {
       const absl::Status status = Visit({node, start, finish});
       if (!status.ok()) return WithContext(status, node->Describe());
     }
-    for (const Value* output : graph_.outputs()) StorageOf(output).Read(buffers_.end, buffers_.end);
+    for (const Value* output : graph_.outputs())
+      LifetimeOf(output).Read(buffers_.end, buffers_.end);
     return absl::OkStatus();
   }
 
@@ -141,35 +144,36 @@ class BufferAssigner {
       SlotOf(node.result()).owner = Owner(node.operand(0));
       return absl::OkStatus();
     }
-    for (const Value* operand : node.operands()) StorageOf(operand).Read(task.start, task.finish);
+    for (const Value* operand : node.operands()) LifetimeOf(operand).Read(task.start, task.finish);
     for (const Value* result : node.results()) {
-      StorageOf(result) = {.born = task.start, .needed_until = task.finish};
+      LifetimeOf(result) = {.defined_at = task.start, .needed_until = task.finish};
     }
     buffers_.tasks.push_back(task);
     return absl::OkStatus();
   }
 
-  // The best of the owners whose memory `result` may take over, among those that are `wanted`.
+  // The preferred operand buffer that `result` may overwrite, among those that are `wanted`.
   const Value* FindDonor(const Value* result, absl::FunctionRef<bool(const Value*)> wanted) {
     const Node& node = *result->producer();
     if (!node.op().overwrites) return nullptr;
     for (const int index : node.op().overwrites(node, result->index())) {
       const Value* donor = Owner(node.operand(index));
-      if (Bytes(donor) == Bytes(result) && StorageOf(donor).DiesAt(StorageOf(result).born) &&
-          wanted(donor)) {
+      if (Bytes(donor) == Bytes(result) &&
+          LifetimeOf(donor).DiesAt(LifetimeOf(result).defined_at) && wanted(donor)) {
         return donor;
       }
     }
     return nullptr;
   }
 
-  // Computes `value` in the memory of `target`, and then the operand that it takes over, and so on
-  // back, for as long as the old contents are no longer needed.
+  // Places `value`, the new value of `target`, in the memory of `target`. Then does the same for
+  // the operand that `value` overwrites, and so on backwards, while the old contents are not
+  // needed.
   void UpdateInPlace(const Value* target, const Value* value) {
     const auto is_target = [&](const Value* donor) { return donor == target; };
     const auto fits = [&](const Value* candidate) {
       if (HomeOf(candidate).input != nullptr) return false;
-      return StorageOf(candidate).born > StorageOf(target).needed_until ||
+      return LifetimeOf(candidate).defined_at > LifetimeOf(target).needed_until ||
              FindDonor(candidate, is_target) != nullptr;
     };
     if (!fits(value)) return;
@@ -177,21 +181,21 @@ class BufferAssigner {
       HomeOf(value).input = target;
       value = FindDonor(value, fits);
       if (value == nullptr) return;
-      StorageOf(value).taken_over = true;
+      LifetimeOf(value).overwritten = true;
     }
   }
 
   void PlaceInScratch(const Value* result) {
-    const Storage& storage = StorageOf(result);
+    const Lifetime& lifetime = LifetimeOf(result);
     const auto in_scratch = [&](const Value* donor) { return HomeOf(donor).input == nullptr; };
     if (const Value* donor = FindDonor(result, in_scratch)) {
-      StorageOf(donor).taken_over = true;
+      LifetimeOf(donor).overwritten = true;
       HomeOf(result) = HomeOf(donor);
-      buffers_.blocks[HomeOf(result).block].last = storage.needed_until;
+      buffers_.blocks[HomeOf(result).block].last = lifetime.needed_until;
       return;
     }
-    HomeOf(result) =
-        buffers_.AddBlock(Bytes(result), storage.born, storage.needed_until, result->offloaded());
+    HomeOf(result) = buffers_.AddBlock(Bytes(result), lifetime.defined_at, lifetime.needed_until,
+                                       result->offloaded());
   }
 
   const Graph& graph_;
@@ -199,7 +203,7 @@ class BufferAssigner {
   int rank_;
   std::vector<int32_t> slots_;  // By value id, into `held_`.
   std::vector<Slot> held_;
-  Slot absent_ = {kNotHeld};  // Stands for the far end of each transfer.
+  Slot absent_ = {kNotHeld};  // Stands for any value that is on another rank.
   Buffers buffers_;
 };
 

@@ -1,4 +1,4 @@
-// Decides which values of one program share memory on one rank, and for how long they need it.
+// Buffer assignment: which values of a program share memory on one rank, and for how long.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,8 @@ struct Task {
   int64_t finish;  // For a collective, where the rank waits for it.
 };
 
-// Where a value lies: in the memory of an input of the graph, in a block of scratch, or nowhere.
+// Where a value is stored: in the memory of a graph input, in a block of scratch, or not on this
+// rank.
 struct Home {
   static constexpr int64_t kNoBlock = -1;
 
@@ -32,7 +33,7 @@ struct Home {
 };
 
 struct Buffers {
-  std::vector<Task> tasks;  // In order. Views, waits among them, are not tasks.
+  std::vector<Task> tasks;  // In order. Views, which include waits, are not tasks.
   std::vector<const Value*> held;
   std::vector<Home> homes;  // By value id.
   std::vector<Block> blocks;

@@ -23,9 +23,9 @@ bool SameCall(const Node& a, const Node& b) {
                       std::ranges::equal(a.results(), b.results(), alike));
 }
 
-class Rehearsal {
+class DeadlockChecker {
  public:
-  Rehearsal(absl::Span<const Plan> plans, size_t program)
+  DeadlockChecker(absl::Span<const Plan> plans, size_t program)
       : plans_(plans), program_(program), ranks_(plans.size()) {
     for (size_t rank = 0; rank < plans.size(); ++rank) {
       ranks_[rank].recorded.resize(plans[rank].programs[program].events);
@@ -128,7 +128,7 @@ class Rehearsal {
 
   absl::Span<const Plan> plans_;
   size_t program_;
-  std::vector<Progress> ranks_;  // Here a rank is known by the index of its plan.
+  std::vector<Progress> ranks_;  // Indexed like `plans_`, as is every `rank` in this class.
   absl::flat_hash_map<int, int> index_of_;
   std::vector<int> runnable_;
 };
@@ -137,7 +137,7 @@ class Rehearsal {
 
 absl::Status CheckCollectivesMatch(absl::Span<const Plan> plans) {
   for (size_t program = 0; !plans.empty() && program < plans[0].programs.size(); ++program) {
-    WEFT_RETURN_IF_ERROR(Rehearsal(plans, program).Run());
+    WEFT_RETURN_IF_ERROR(DeadlockChecker(plans, program).Run());
   }
   return absl::OkStatus();
 }

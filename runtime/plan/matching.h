@@ -1,4 +1,4 @@
-// The last check before launch: no order of collectives that could hang or pair up wrongly.
+// The last check before launch: that the collectives cannot deadlock or pair up wrongly.
 #pragma once
 
 #include "absl/status/status.h"
@@ -7,10 +7,12 @@
 
 namespace weft {
 
-// Plays out the streams of the planned ranks, taking each collective to block until every member
-// has reached it. The error says who waits for what. A rank without a plan is taken to make the
-// same calls as its peers. So one rank of each pipeline stage is enough: the others run the same
-// nodes in the same order, and send only to their twins.
+// Simulates the streams of the planned ranks, with each collective blocking until every member has
+// reached it. The error says which ranks wait for what.
+//
+// A rank without a plan is assumed to make the same calls as its peers. So one rank of each
+// pipeline stage is enough: the others run the same nodes in the same order, and send only to the
+// ranks at the same position in other stages.
 absl::Status CheckCollectivesMatch(absl::Span<const Plan> plans);
 
 }  // namespace weft

@@ -11,13 +11,13 @@
 namespace weft {
 namespace {
 
-// Fills a whole result from the places `from` in the first operand.
+// A move that fills a whole result from the elements `from` of the first operand.
 Move Take(const BoundNode& bound, const Strided& from, int result = 0) {
   const ShardType& out = bound.result(result);
   return {0, result, out.shape, from, Strided::Dense(out.shape), out.element_bytes()};
 }
 
-// Spreads a whole operand over the places `to` in the first result.
+// A move that copies a whole operand to the elements `to` of the first result.
 Move Put(const BoundNode& bound, int operand, const Strided& to) {
   const ShardType& in = bound.operand(operand);
   return {operand, 0, in.shape, Strided::Dense(in.shape), to, in.element_bytes()};
@@ -85,7 +85,7 @@ Rearrangement OfSplit(const BoundNode& bound) {
   return split;
 }
 
-// What no operand holds is zero.
+// Elements that no operand covers are zero.
 Rearrangement OfAssemble(const BoundNode& bound) {
   const ShardType& out = bound.result();
   Rearrangement assemble;
@@ -93,7 +93,7 @@ Rearrangement OfAssemble(const BoundNode& bound) {
   int64_t covered = 0;
   for (int i = 0; i < bound.node.num_operands(); ++i) {
     const ShardType& in = bound.operand(i);
-    // The window of a rank that is off a value's mesh does not have that value's axes.
+    // An operand that this rank does not hold has an empty window, with another number of axes.
     if (in.size() == 0 || out.size() == 0) continue;
     const Window box = Intersect(in, out);
     assemble.moves.push_back(

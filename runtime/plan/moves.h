@@ -1,5 +1,5 @@
-// Ops that only move elements about within a rank, as lists of strided copies. It holds for any
-// device, which then needs just one way to copy a box.
+// Describes the ops that only rearrange elements within a rank as lists of strided copies. A device
+// then needs just one copy kernel for all of them.
 #pragma once
 
 #include <cstdint>

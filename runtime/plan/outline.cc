@@ -63,8 +63,8 @@ void Outline::SortBySlice() {
   }
 }
 
-// Transfers share a stream only if they go the same way among the same ranks. So a receive that
-// waits for its sender, or a queue of prefetches, holds up nothing else.
+// Transfers share a stream only if they go in the same direction among the same ranks. So a receive
+// that waits for its sender, or a queue of prefetches, delays nothing else.
 void Outline::ChooseStreams() {
   using Route = std::tuple<std::string_view, int64_t, int64_t, std::vector<int>>;
   std::map<Route, Stream> routes;

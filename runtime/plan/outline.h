@@ -1,5 +1,5 @@
-// What the plans of one graph have in common. With it, planning a rank of a pipeline takes time for
-// that rank's nodes alone.
+// What all ranks' plans of one graph have in common: the nodes of each pipeline stage, and the
+// stream of each transfer. With it, planning a rank takes time only for that rank's nodes.
 #pragma once
 
 #include <cstdint>

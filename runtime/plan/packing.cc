@@ -1,8 +1,9 @@
-// The skyline heuristic of strip packing, with time along the ground and addresses upwards: fill
-// each valley with the best block that fits in it, or else level it with its lower side.
+// The skyline heuristic of strip packing. Each block is a rectangle, with its lifetime as the width
+// and its size as the height. The lowest stretch of the skyline is filled with the best block that
+// fits in it. If none fits, it is raised to the level of its lower neighbour.
 //
-// Long-lived blocks sink to the bottom, and short-lived ones take turns just above them. So a
-// temporary tends to get the memory that the one before it has just left in the cache.
+// Long-lived blocks end up at the bottom, and short-lived ones follow each other just above them.
+// So a temporary tends to get memory that the one before it has just left in the cache.
 #include "runtime/plan/packing.h"
 
 #include <algorithm>
@@ -112,7 +113,7 @@ class Unplaced {
 };
 
 // A flat stretch of the skyline.
-struct Ledge {
+struct Segment {
   int64_t first;
   int64_t last;
   int64_t height;
@@ -121,7 +122,7 @@ struct Ledge {
 Packing PackOnSkyline(absl::Span<const Block> blocks, int64_t end, double size_weight) {
   Packing packing = {.offsets = std::vector<int64_t>(blocks.size())};
   Unplaced unplaced(blocks, size_weight);
-  std::list<Ledge> skyline = {{-1, -1, kNever}, {0, end, 0}, {end + 1, end + 1, kNever}};
+  std::list<Segment> skyline = {{-1, -1, kNever}, {0, end, 0}, {end + 1, end + 1, kNever}};
   auto here = std::next(skyline.begin());
   while (!unplaced.empty()) {
     const auto left = std::prev(here);
@@ -138,7 +139,7 @@ Packing PackOnSkyline(absl::Span<const Block> blocks, int64_t end, double size_w
       here->height = lower->height;
     } else {
       const auto& [bytes, first, last] = blocks[best];
-      const Ledge valley = std::exchange(*here, {first, last, here->height + bytes});
+      const Segment valley = std::exchange(*here, {first, last, here->height + bytes});
       if (valley.first < first) skyline.insert(here, {valley.first, first - 1, valley.height});
       if (last < valley.last) skyline.insert(right, {last + 1, valley.last, valley.height});
       packing.offsets[best] = valley.height;
@@ -165,7 +166,7 @@ Packing Pack(absl::Span<const Block> blocks) {
   for (const Block& block : blocks) end = std::max(end, block.last);
   const int64_t live_bytes = LiveBytes(blocks, end);
   Packing best = {.bytes = kNever};
-  // Other priorities are tried only while over 1% is wasted.
+  // Try further weightings only while more than 1% is wasted.
   for (const double size_weight : {0.0, 1.0, 0.25, 3.0}) {
     Packing packing = PackOnSkyline(blocks, end, size_weight);
     if (packing.bytes < best.bytes) best = std::move(packing);

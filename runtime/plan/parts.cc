@@ -20,7 +20,7 @@ struct Piece {
   int64_t at;  // The element of the parts at which it starts.
 };
 
-// Where `box` starts in the storage of `held`, if it is one run of it.
+// The offset of `box` in the storage of `held`, if it is contiguous there.
 std::optional<int64_t> StartOfRun(const Window& held, const Window& box) {
   const Shape strides = RowMajorStrides(held.shape);
   int64_t start = 0;
@@ -32,8 +32,8 @@ std::optional<int64_t> StartOfRun(const Window& held, const Window& box) {
   return span == box.size() ? std::optional(start) : std::nullopt;
 }
 
-// A member's part is what each of `held` shares with that member's window of it, if it has one.
-// Any staging is into the workspace. It starts at `workspace`, and moves that on.
+// Divides `held` into one part for each member: its overlap with that member's window. If the parts
+// are not contiguous they are staged at offset `workspace`, which is advanced past them.
 Parts Divide(absl::Span<const ShardType> held, absl::Span<const int64_t> members,
              WindowOf window_of, int64_t& workspace) {
   const int64_t element_bytes = held[0].element_bytes();

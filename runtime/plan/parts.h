@@ -1,5 +1,5 @@
-// Where a collective's data lies. Channels move parts that lie end to end, one for each member;
-// pieces that do not lie so are staged in the workspace. It holds for any device.
+// Where a collective's data is, on any device. A channel sends and receives one contiguous buffer,
+// with a part for each member. Data that is not laid out like that is staged in the workspace.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,8 @@ namespace weft {
 
 // Pieces of a node's operands, or of its results.
 struct Parts {
-  // Where they start: in the workspace if they are staged, and else in the only tensor.
+  // The address of the first part: in the workspace if they are staged, and otherwise in the
+  // tensor.
   void* Start(std::byte* workspace, void* tensor) const {
     return (staged ? workspace : static_cast<std::byte*>(tensor)) + first_byte;
   }
@@ -22,13 +23,13 @@ struct Parts {
   std::vector<int64_t> bytes;
   bool staged = false;
   int64_t first_byte = 0;
-  // If they are staged: from the operands to their start, or from there to the results.
+  // If they are staged, the copies from the operands into the workspace, or from it to the results.
   std::vector<Move> staging;
 };
 
 struct CollectiveParts {
-  // Both sides of an all-reduce, what an all-gather sends and what a reduce-scatter receives are
-  // one part. An all-reduce stages both sides in the same place.
+  // An all-reduce has a single part on both sides, staged in the same place. So has the sending
+  // side of an all-gather, and the receiving side of a reduce-scatter.
   explicit CollectiveParts(const BoundNode& collective);
 
   Parts sent;

@@ -26,13 +26,15 @@ constexpr int64_t AlignInArena(int64_t bytes) {
   return (bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
 }
 
-// Each stream runs its instructions in order. Only events order one stream against another. After
-// the compute stream comes one for each route that transfers take, numbered alike on all ranks.
+// Each stream runs its instructions in order, and only events order one stream against another.
+// Stream 0 computes. Each route that transfers take has a further one, with the same number on all
+// ranks.
 using Stream = int;
 inline constexpr Stream kComputeStream = 0;
 
 struct ChannelPlan {
-  // A stream makes its calls in graph order on every rank, so its number is all the id it needs.
+  // The stream's number serves as the channel's id, since every rank makes its calls in graph
+  // order.
   Stream id;
   std::vector<int> ranks;
 };
@@ -72,7 +74,7 @@ struct ProgramPlan {
   std::vector<std::vector<Instruction>> streams;
   int events = 0;
   int64_t scratch_bytes = 0;
-  // The most scratch that is in use at once. No packing could need less.
+  // The most scratch that is in use at once: a lower bound on `scratch_bytes`.
   int64_t live_scratch_bytes = 0;
   int64_t offloaded_scratch_bytes = 0;
 };

@@ -49,7 +49,7 @@ absl::Status CheckSamePersistent(const Value& a, const Value& b, int rank) {
                          DescribePersistent(b), " in another");
 }
 
-// Places the inputs of one kind from `top` on, and moves it past them.
+// Places the inputs of one kind from offset `top` on, and advances `top` past them.
 absl::Status PlaceInputs(ValueKind kind, Plan& plan, int64_t& top) {
   for (ProgramPlan& program : plan.programs) {
     for (const Value* input : program.graph->inputs()) {
@@ -70,7 +70,7 @@ absl::Status PlaceInputs(ValueKind kind, Plan& plan, int64_t& top) {
   return absl::OkStatus();
 }
 
-// Plans what one program does with the scratch that starts at `base`. Its inputs are placed.
+// Plans one program's scratch, which starts at offset `base`. Its inputs must be placed already.
 class ProgramPlanner {
  public:
   ProgramPlanner(Plan& plan, ProgramPlan& program, Buffers buffers, int64_t base)
@@ -133,7 +133,7 @@ class ProgramPlanner {
   }
 
   absl::Status AddWorkspaces(const Device& device) {
-    // Peers count on this rank for a collective, but other nodes with empty results are no work.
+    // Skip nodes whose results are empty on this rank, except collectives, which peers wait for.
     std::erase_if(buffers_.tasks, [&](const Task& task) {
       const auto empty = [&](const Value* result) { return BytesHeld(*result, plan_.rank) == 0; };
       return !task.node->op().collective && std::ranges::all_of(task.node->results(), empty);
@@ -149,7 +149,7 @@ class ProgramPlanner {
   }
 
   // Copies the updates that were not computed in place. An output that one of those copies would
-  // overwrite, as in a swap, is first set aside.
+  // overwrite, as in a swap, is first copied to scratch.
   void AddFinalCopies() {
     const auto outputs = static_cast<int>(graph_.outputs().size());
     absl::flat_hash_set<const Value*> overwritten;

@@ -24,11 +24,11 @@ class Device {
 // by name. They must pass the verifier, and outlive the plan unchanged.
 absl::StatusOr<Plan> PlanPrograms(absl::Span<const Graph* const> programs, int rank,
                                   const Device& device);
-// The same for several ranks, in less time than one by one.
+// The same for several ranks. It is faster than planning them one by one.
 absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> programs,
                                                  absl::Span<const int> ranks, const Device& device);
 
-// The same in every process that compiled the same programs, whatever its rank.
+// A hash that is equal in all processes that compiled the same programs, whatever their ranks.
 uint64_t HashPrograms(const Plan& plan);
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// Deals a program's kernels out to streams, with the events that order them.
+// Assigns a program's kernels to streams, and adds the events that order them.
 #pragma once
 
 #include <vector>

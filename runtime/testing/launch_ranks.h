@@ -20,7 +20,7 @@ using Environment = std::map<std::string, std::string>;
 
 inline constexpr int kRanks = 3;
 inline constexpr std::array<int, kRanks> kEveryone = {0, 1, 2};
-inline constexpr absl::Duration kPatience = absl::Minutes(1);
+inline constexpr absl::Duration kTestTimeout = absl::Minutes(1);
 
 struct JobResult {
   int exit_status = 0;
@@ -34,7 +34,7 @@ JobResult RelaunchThisTest(Environment environment = {},
 
 // Runs `body` in each rank of an MPI job, which must end with this status and standard error.
 void OnMpiRanks(const std::function<void(MpiCommunicator&)>& body, int exit_status = 0,
-                const std::string& errors = "", absl::Duration timeout = kPatience,
+                const std::string& errors = "", absl::Duration timeout = kTestTimeout,
                 const Environment& environment = {});
 
 void OnThreadRanks(int ranks, absl::Duration timeout,

@@ -90,7 +90,7 @@ absl::StatusOr<Descriptor> Cache::Lock(std::string_view etag,
   WEFT_RETURN_IF_ERROR(CreateFolderOf(Blob(etag)));
   Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (lock.get() < 0) return FileError(path, "write", errno);
-  // Some cluster file systems have no locks. Rivals then write the same bytes to the same places.
+  // Some cluster file systems have no locks. Processes then race, but write the same bytes.
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     on_wait();
     TEMP_FAILURE_RETRY(flock(lock.get(), LOCK_EX));
@@ -107,7 +107,8 @@ absl::Status Cache::Link(std::string_view commit, std::string_view file,
   const std::string partial = PartialPath(Blob(etag));
   std::error_code error;
   std::filesystem::create_symlink(target, partial, error);
-  if (error) std::filesystem::copy_file(Blob(etag), partial, error);  // A disk without links.
+  // For a file system without links.
+  if (error) std::filesystem::copy_file(Blob(etag), partial, error);
   const absl::Status status =
       error ? FileError(path, "write", error.value()) : Rename(partial, path);
   if (!status.ok()) RemovePath(partial).IgnoreError();

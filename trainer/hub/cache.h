@@ -37,13 +37,13 @@ class Cache {
   bool Has(std::string_view commit, std::string_view file) const;
   bool IsKnownAbsent(std::string_view commit, std::string_view file) const;
 
-  // These are only notes, so a cache that is read-only does without them.
+  // These are only hints, so they fail silently on a read-only cache.
   void NoteCommit(std::string_view revision, std::string_view commit) const;
   void NoteCompleteCommit(std::string_view revision, std::string_view commit) const;
   void NoteAbsent(std::string_view commit, std::string_view file) const;
 
-  // Calls `on_wait` if another holds the lock, then waits. It is free again once the result is
-  // destroyed or the process ends.
+  // Takes the lock of a blob. If another process holds it, calls `on_wait` and waits. The lock is
+  // released when the result is destroyed or the process ends.
   absl::StatusOr<Descriptor> Lock(std::string_view etag, absl::FunctionRef<void()> on_wait) const;
 
   // Puts a blob into a snapshot.

@@ -24,8 +24,8 @@ namespace {
 constexpr int kMaxRedirects = 10;
 constexpr size_t kMaxListingBytes = size_t{64} << 20;
 constexpr int kAttempts = 6;
-// The name may be just a mistyped folder on a machine with no network, so do not keep the user
-// long.
+// Give up soon on a server that never answers: the name may be a mistyped folder, on a machine with
+// no network.
 constexpr int kAttemptsToReachServer = 3;
 
 bool IsTemporary(int status) {
@@ -34,7 +34,8 @@ bool IsTemporary(int status) {
 
 bool IsHash(std::string_view etag) { return IsHexadecimal(etag, 40) || IsHexadecimal(etag, 64); }
 
-// A large file lies on another host, which need not answer HEAD. The redirect says all about it.
+// A large file is stored on another host, which may not answer HEAD. The redirect has its hash and
+// size.
 bool DescribesLargeFile(const HttpResponse& response) {
   return !response.Header("x-linked-etag").empty() && response.Count("x-linked-size");
 }
@@ -52,8 +53,8 @@ absl::StatusOr<RemoteFile> Describe(const HttpResponse& response, std::string_vi
         name));
   }
   RemoteFile file = {std::string(name), std::string(commit), std::string(etag), *size};
-  // A mirror's own tag, made of a date and a size, may be the same for two shards. The cache names
-  // blobs by their tags, and would take one for the other.
+  // A mirror's own ETag, made of a date and a size, may be the same for two shards. The cache names
+  // blobs by ETag and would confuse them, so add a hash of the file's name.
   if (!IsHash(etag))
     absl::StrAppend(&file.etag, "-", absl::Hex(static_cast<uint32_t>(absl::ComputeCrc32c(name))));
   return file;
@@ -83,7 +84,8 @@ std::string Client::UrlOf(std::string_view revision, std::string_view file) cons
 }
 
 absl::StatusOr<HttpResponse> Client::Follow(HttpRequest request) {
-  std::map<std::string, std::string> of_hub;  // Headers that a later host would not repeat.
+  // The hub's headers, which a host that it redirects to will not repeat.
+  std::map<std::string, std::string> of_hub;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     const bool is_endpoint = OriginOf(request.url) == OriginOf(settings_.endpoint);
     request.bearer_token = is_endpoint ? settings_.token : "";
@@ -264,7 +266,8 @@ absl::Status Client::Download(const RemoteFile& file, const std::string& path,
                               absl::FunctionRef<void(int64_t)> progress) {
   const std::string partial = path + ".incomplete";
   absl::Status status;
-  for (int round = 0; round < 2; ++round) {  // The damage may be in what was there before.
+  // Try twice: the damage may be in an earlier partial download.
+  for (int round = 0; round < 2; ++round) {
     status = Complete(file, partial, progress);
     if (!absl::IsDataLoss(status)) break;
     WEFT_RETURN_IF_ERROR(RemovePath(partial));

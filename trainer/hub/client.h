@@ -24,15 +24,16 @@ struct RemoteFile {
   std::string commit;
   std::string etag;  // As a rule, a hash of the contents.
   int64_t size = 0;
-  // The hub says so when a model lacks a file. A mirror's bare 404 may only mean that it does.
+  // Set if the hub's error code says that the model has no such file. A mirror's bare 404 is not
+  // proof.
   bool is_confirmed_absent = false;
 };
 
 // Whether there is a file at `path`, of the size that the hub gives.
 bool IsWholeCopy(const std::string& path, const RemoteFile& file);
 
-// What may pass, such as a lost connection or a busy server, is tried again, and in the end is
-// kUnavailable. The token goes to the endpoint alone, wherever that redirects to.
+// Retries transient failures, such as a lost connection or a busy server, and in the end gives
+// kUnavailable. The token is sent only to the endpoint, never to a host that it redirects to.
 class Client {
  public:
   Client(const HubSettings& settings, std::string repository)
@@ -40,11 +41,11 @@ class Client {
 
   absl::StatusOr<RemoteFile> LookUp(std::string_view revision, std::string_view file,
                                     bool retry = true);
-  // Returns nothing if the server has no such service.
+  // The model's files, or nothing if the server cannot list them.
   absl::StatusOr<std::optional<std::vector<std::string>>> ListFiles(std::string_view commit);
 
-  // Goes on from what an earlier download left, and makes `path` only once the file is whole,
-  // checked and on disk. Tells `progress` how many bytes are there.
+  // Resumes any partial download, and creates `path` only once the file is complete, verified and
+  // synced. Calls `progress` with the number of bytes so far.
   absl::Status Download(const RemoteFile& file, const std::string& path,
                         absl::FunctionRef<void(int64_t)> progress);
 
@@ -55,7 +56,8 @@ class Client {
   std::string UrlOf(std::string_view revision, std::string_view file) const;
   absl::StatusOr<HttpResponse> Follow(HttpRequest request);
   absl::Status Refusal(const HttpResponse& response, std::string_view revision) const;
-  // Repeats `attempt` while it is kUnavailable. One that sets `advanced` starts the count anew.
+  // Repeats `attempt` while it gives kUnavailable. An attempt that sets `advanced` resets the
+  // count.
   absl::Status Retry(absl::FunctionRef<absl::Status(bool& advanced)> attempt);
   absl::Status Complete(const RemoteFile& file, const std::string& partial,
                         absl::FunctionRef<void(int64_t)> progress);

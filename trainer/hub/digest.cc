@@ -20,7 +20,8 @@ absl::StatusOr<std::string> DigestOf(const InputFile& file, DigestKind kind) {
             crypto.start(context.get(), is_git ? crypto.sha1() : crypto.sha256(), nullptr) == 1;
   if (ok && is_git) {
     const std::string header = absl::StrCat("blob ", file.size());
-    ok = crypto.update(context.get(), header.c_str(), header.size() + 1) == 1;  // With its zero.
+    // Including the terminating zero.
+    ok = crypto.update(context.get(), header.c_str(), header.size() + 1) == 1;
   }
   std::string chunk(size_t{1} << 20, '\0');
   for (int64_t at = 0; ok && at < file.size(); at += std::ssize(chunk)) {

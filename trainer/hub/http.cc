@@ -35,7 +35,7 @@ size_t OnHeader(char* bytes, size_t /*one*/, size_t size, Transfer* transfer) {
     const std::string name = absl::AsciiStrToLower(line.substr(0, colon));
     const std::string_view value = absl::StripAsciiWhitespace(line.substr(colon + 1));
     std::string& stored = transfer->response.headers[name];
-    // That one is a list, which may come in several lines.
+    // RateLimit is a list, which may be spread over several header lines.
     stored = name == "ratelimit" ? absl::StrCat(stored, ",", value) : std::string(value);
   }
   return size;

@@ -29,8 +29,9 @@ struct HttpRequest {
   std::string url;
   std::string bearer_token;
   int64_t first_byte = 0;
-  absl::Duration timeout;  // For silence, not for the whole transfer.
-  // Gets the body of a success, piece by piece. Its error ends the request. Unset for HEAD.
+  absl::Duration timeout;  // The longest silence allowed. The whole transfer may take longer.
+  // Called with each piece of a successful response's body; an error ends the request. Unset for
+  // HEAD.
   std::function<absl::Status(const HttpResponse&, std::string_view piece)> receive;
 };
 

@@ -41,8 +41,8 @@ std::optional<fs::path> FollowFirstLink(const fs::path& path) {
   return followed ? std::optional(result) : std::nullopt;
 }
 
-// `path`, and what it becomes as each link is followed. The final form alone would not do, because
-// a part of a cache may itself be a link to another disk.
+// `path`, and each path that it becomes as its links are followed one by one. The final one is not
+// enough, because a part of a cache may itself be a link to another disk.
 std::vector<fs::path> SpellingsOf(const std::string& path) {
   constexpr size_t kMaxLinks = 40;  // As in Linux.
   std::error_code ignored;

@@ -14,8 +14,8 @@ std::string HubCacheFolder();
 // as "models--org--name/snapshots". It need not exist. Symbolic links are followed.
 bool IsInHubCache(const std::string& path);
 
-// Whether `folder` is a snapshot in a cache that lacks `file`, though the model on the hub is not
-// known to lack it. A snapshot holds only the files that someone has asked for.
+// Whether `folder` is a snapshot in a cache, and `file` may just not have been downloaded yet. A
+// snapshot holds only the files that some program has asked for.
 bool MayAwaitDownload(const std::string& folder, std::string_view file);
 
 }  // namespace weft

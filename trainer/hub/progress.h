@@ -1,4 +1,5 @@
-// How far a download has come: one line redrawn on a terminal, and a few plain ones elsewhere.
+// Shows a download's progress: one line that is redrawn on a terminal, or a few plain lines
+// elsewhere.
 #pragma once
 
 #include <chrono>
@@ -9,7 +10,7 @@
 
 namespace weft::hub {
 
-// Says nothing of small files.
+// Prints nothing for small files.
 class DownloadProgress {
  public:
   DownloadProgress(const HubSettings& settings, std::string name, int64_t size);

@@ -41,7 +41,7 @@ class HubModel {
     const absl::StatusOr<hub::RemoteFile> config = LookUpConfig(/*retry=*/!cached.ok());
     const absl::Status status = config.ok() ? Download(*config) : config.status();
     if (status.ok()) return cache_.Snapshot(config->commit);
-    // The tokenizer may be the very file that has just failed.
+    // After a failed download, a cached copy may lack the very tokenizer that could not be fetched.
     if (cached.ok() && (!config.ok() || !hub::MayLackTokenizer(cache_, *cached))) {
       *settings_.log << absl::StrCat("warning: using the cached copy of ", name_.repository,
                                      ", commit ", *cached, ", since at ", endpoint_, ": ",
@@ -52,14 +52,14 @@ class HubModel {
   }
 
  private:
-  // A snapshot holds only what someone has asked for. Taken for the whole model, one without its
-  // weights would start at random.
+  // A snapshot holds only the files that some program has asked for. If one without its weights
+  // were accepted, training would silently start from random ones.
   bool HasWantedParts(std::string_view commit) const {
     return cache_.Has(commit, files::kConfig) &&
            (!wants_weights_ || hub::HasLoadableWeights(cache_, commit));
   }
 
-  // Returns the commit whose snapshot can serve without the hub.
+  // Returns a commit whose cached snapshot can be used without the hub.
   absl::StatusOr<std::string> FindInCache() const {
     const std::optional<std::string> latest = cache_.CommitOf(name_.revision);
     const bool latest_serves = latest && HasWantedParts(*latest);
@@ -74,7 +74,7 @@ class HubModel {
         absl::StrCat("its copy in ", cache_.Snapshot(*latest), " lacks the weights"));
   }
 
-  // Nothing says which branch such a copy is of, so only the user can choose it.
+  // Mentions another cached copy. Its branch is unknown, so only the user can decide to use it.
   std::string OtherCopyHint() const {
     for (const std::string& commit : cache_.Commits()) {
       if (HasWantedParts(commit))
@@ -109,8 +109,8 @@ class HubModel {
     hub::SnapshotDownload download(name_.repository, config.commit, settings_, cache_, client_);
     WEFT_RETURN_IF_ERROR(download.FetchAllButWeights(config));
     if (wants_weights_) WEFT_RETURN_IF_ERROR(download.FetchWeights());
-    // Offline, every program takes the snapshot that the ref names. So the ref moves last, and
-    // never from a snapshot with weights to one whose weights were left out.
+    // Offline, every program uses the snapshot that the ref names. So the ref is updated last, and
+    // never from a snapshot with weights to one without.
     const bool is_complete = wants_weights_ || hub::HasLoadableWeights(cache_, config.commit);
     const std::optional<std::string> previous = cache_.CommitOf(name_.revision);
     if (is_complete) cache_.NoteCompleteCommit(name_.revision, config.commit);

@@ -1,4 +1,4 @@
-// From what a user calls a model, a folder or a name on the Hugging Face hub, to its folder.
+// Turns a model's name, which is a folder or a name on the Hugging Face hub, into a local folder.
 #pragma once
 
 #include <cstdint>
@@ -19,8 +19,8 @@ enum class ModelParts : uint8_t {
 
 // A path that exists, taken relative to `base`, always wins. Otherwise "gpt2", "org/name" or
 // "org/name@revision" gives a snapshot in the Hugging Face cache, after downloading whichever of
-// the `wanted` parts it lacks. If the hub cannot be reached, the cache serves where it has them
-// all. Any number of threads and processes may ask at once.
+// the `wanted` parts it lacks. If the hub cannot be reached, a cached copy that has those parts is
+// used. Any number of threads and processes may call this at once.
 absl::StatusOr<std::string> ResolveModel(
     std::string_view name_or_path, ModelParts wanted, std::string_view base = UserFolder(),
     const HubSettings& settings = HubSettings::FromEnvironment());

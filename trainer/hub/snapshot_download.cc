@@ -21,7 +21,7 @@ namespace files = model_files;
 
 absl::Status SnapshotDownload::FetchAllButWeights(const RemoteFile& config) {
   if (!cache_.Has(commit_, config.name)) WEFT_RETURN_IF_ERROR(Store(config));
-  // Rather now than after gigabytes of a model that cannot be used.
+  // Check the config now, rather than after downloading gigabytes of a model that cannot be used.
   WEFT_ASSIGN_OR_RETURN(const Json json,
                         ReadJsonObject(JoinPath(cache_.Snapshot(commit_), config.name)));
   WEFT_RETURN_IF_ERROR(WithContext(ParseModelConfig(json).status(), config.name));
@@ -113,7 +113,8 @@ absl::Status SnapshotDownload::ConfirmAbsent(std::span<const std::string> names,
       return failure(name, "but does not say that the model lacks it");
     }
   }
-  // This server has no other way to say that a file is absent, and every model lacks some of these.
+  // This server has no other way to say that a file is absent, and every model lacks some optional
+  // files. So warn, and carry on.
   if (!listing_) {
     *settings_.log << absl::StrCat("warning: ", repository_, ": the server has no ",
                                    absl::StrJoin(names, ", "),

@@ -32,7 +32,7 @@ struct AttentionProblem {
              .head_dim = q[4]};
   }
 
-  // `masks` is the operand at which they start.
+  // `masks` is the index of the first operand that describes the mask.
   AttentionInputs Inputs(const KernelCall& call, int masks) const {
     return {.q = call.operand(0),
             .k = call.operand(1),

@@ -28,7 +28,7 @@ using Loop = std::function<void(int64_t count, const Inputs& in, void* out)>;
 template <typename Function, typename... In>
 void Apply(int64_t count, const Inputs& in, void* __restrict out) {
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    const Inputs inputs = in;  // So that no store can seem to change them.
+    const Inputs inputs = in;  // A local copy, so that the compiler knows that no store changes it.
     auto* results = static_cast<std::invoke_result_t<Function, In...>*>(out);
     for (int64_t i = 0, n = count; i < n; ++i) {
       results[i] = Function()(static_cast<const In*>(inputs[kIndex])[i]...);
@@ -82,7 +82,7 @@ class Broadcaster {
       Repeat(element(i, 0), bytes_[i], std::min(length, kBlock), repeated[i].data());
       in[i] = repeated[i].data();
     }
-    // Loops vectorise because they never write what they read, so in place goes through a buffer.
+    // The loops assume that their output aliases no input, so an in-place op goes through a buffer.
     const bool in_place = std::ranges::find(call.operands, call.results[0]) != call.operands.end();
     Buffer staged;
     for (int64_t done = 0; done < length; done += kBlock) {

@@ -9,7 +9,8 @@
 namespace weft {
 namespace {
 
-// An element of each list, and the node's scalar. Those of lists that the op lacks mean nothing.
+// One element of each list, and the node's scalar. Terms of lists that the op lacks are
+// unspecified.
 struct Terms {
   float a, b, c, scalar;
 };

@@ -14,7 +14,7 @@ Kernel PrepareMatMul(const KernelSetup& setup) {
                            .k = NumElements(groups.k),
                            .transpose_a = setup.node.attr<bool>("transpose_a"),
                            .transpose_b = setup.node.attr<bool>("transpose_b")};
-  // The bias of a single row counts as a matrix, since the result may take it over.
+  // With a single row, a bias counts as a matrix, since the result may then overwrite it.
   const bool bias = setup.operands.size() > 2 && setup.operand(2).size() != setup.result().size();
   return Kernel(
       [=](const KernelCall& call) {

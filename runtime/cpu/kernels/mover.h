@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// Makes a list of moves on the CPU.
+// Runs a list of strided copies on the CPU.
 class Mover {
  public:
   explicit Mover(absl::Span<const Move> moves) {

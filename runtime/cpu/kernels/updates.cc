@@ -17,7 +17,7 @@ Kernel PrepareSumSquares(const KernelSetup& setup) {
   });
 }
 
-// If the gradient scale says to skip the update, makes the results the operands.
+// If the gradient scale is NaN, which skips the update, copies the operands to the results.
 bool Skips(const KernelCall& call, const TensorList& tensors, size_t scalars, size_t count) {
   if (!std::isnan(*call.operand(1))) return false;
   tensors.ForEachSpan(call.pool, [&](size_t tensor, int64_t first, int64_t length) {

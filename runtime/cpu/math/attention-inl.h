@@ -204,11 +204,11 @@ class QueryPanel {
   uint32_t bits_[kPanel] = {};
 };
 
-// Calls body(panel, next) for panels `share`, `share + shares` and so on of one head.
+// Calls body(panel, next) for every `shares`th panel of one head, starting with number `share`.
 template <typename Body>
 HWY_INLINE void ForEachPanel(const AttentionShape& shape, const AttentionInputs& inputs,
                              int64_t head, int64_t share, int64_t shares, Body body) {
-  if (shape.group == 0) return;  // Even an empty panel divides by it.
+  if (shape.group == 0) return;  // Even an empty panel would divide by `group`.
   int64_t first = share * kPanel;
   for (QueryPanel panel(shape, inputs, head, first); panel.size() > 0;) {
     first += shares * kPanel;

@@ -99,7 +99,8 @@ void AttendHead(const AttentionShape& shape, const AttentionInputs& inputs, int6
   const int64_t rows = shape.queries * shape.group;
   ConstMatrix k = KeysOfHead(shape, head, inputs.k);
   ConstMatrix v = KeysOfHead(shape, head, inputs.v);
-  // Rows that lie a power of two apart evict each other. A copy pays if it is read more than once.
+  // Rows that lie a power of two apart evict each other from the cache. Copying them together pays
+  // if they are read more than once.
   if (rows > shares * kPanel) {
     CopyRows(shape.keys, shape.head_dim, k, scratch.k);
     CopyRows(shape.keys, shape.head_dim, v, scratch.v);

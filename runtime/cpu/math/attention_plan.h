@@ -13,8 +13,8 @@ namespace weft::inline math {
 // Keys are taken this many at a time, so that their scores stay in the L1 cache.
 inline constexpr int64_t kKeyChunk = 16 * kTileRows;
 
-// A head is one key head of one sequence, with its queries * group rows. Where there are too few
-// heads for the threads, several tasks share one and take its panels of rows in turn.
+// Here a head is one key head of one sequence, with its queries * group rows. If there are fewer
+// heads than threads, several tasks share a head and take turns at its panels of rows.
 inline int64_t TasksPerHead(const AttentionShape& shape, int threads) {
   const int64_t heads = std::max<int64_t>(shape.batch * shape.key_heads, 1);
   const int64_t panels = CeilDiv(shape.queries * shape.group, kWidestPanel);

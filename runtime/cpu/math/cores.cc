@@ -37,7 +37,7 @@ std::optional<int> CgroupCores(const std::string& membership, const std::string&
     const bool version2 = controllers.empty();
     if (!version2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
     const std::string root = version2 ? mount : mount + "/cpu";
-    // In a container the named group is often missing, and the root stands for it.
+    // In a container the named group is often missing, and the root group has its quota.
     cores = std::min(cores, GroupCores(root));
     for (; group.starts_with('/'); group.resize(group.rfind('/'))) {
       cores = std::min(cores, GroupCores(root + group));

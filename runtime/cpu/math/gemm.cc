@@ -14,7 +14,7 @@
 namespace weft {
 namespace {
 
-// Multiply-adds that take about as long as handing them to another thread.
+// The multiply-adds that take about as long as handing a task to another thread.
 constexpr int64_t kLeastWork = 1 << 17;
 
 // Packing or merging a float costs about as much as this many multiply-adds.
@@ -44,7 +44,8 @@ Grid CheapestGrid(const GemmShape& shape, int64_t blocks) {
   return best;
 }
 
-// The multiply-adds of one product. With few rows the time goes into reading b, as if there were 8.
+// The cost of one product, in multiply-adds. Below 8 rows the time goes into reading b, so it
+// counts as 8.
 int64_t Work(const GemmShape& shape) {
   return std::max<int64_t>(shape.m, 8) * shape.n * std::max<int64_t>(shape.k, 1);
 }
@@ -64,8 +65,9 @@ Grid GridFor(const GemmShape& shape, int64_t threads) {
   return grid;
 }
 
-// The gradient of a small weight is better cut along k, the tokens: nothing is then packed twice,
-// and each thread reads the rows that it wrote. The price is a partial c for each further thread.
+// Whether to split the product along k, which suits the gradient of a small weight, where k counts
+// tokens. Nothing is then packed twice, and each thread reads rows that it wrote itself. The price
+// is a partial c for each further thread.
 bool CutsDepth(const GemmShape& shape, int64_t threads) {
   constexpr int64_t kLargestPartial = 1 << 18;
   const int64_t size = shape.m * shape.n;

@@ -1,6 +1,7 @@
-// A product in the manner of BLIS, turned for row-major results. A block of b is packed into panels
-// that stay in the L2 cache. Each strip of six rows of `a` stays in L1 while it meets all of them,
-// so c is written along its rows, and `a` needs packing only if it is transposed.
+// A matrix product in the manner of BLIS, transposed for row-major results. A block of b is packed
+// into panels that stay in the L2 cache. Each strip of six rows of `a` stays in L1 while it is
+// multiplied by all the panels. So c is written along its rows, and `a` needs packing only if it is
+// transposed.
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -37,7 +38,7 @@ class Lookahead {
  public:
   explicit Lookahead(int64_t run_length) : run_length_(run_length) {}
 
-  // Leaves out what a tile would have no time for.
+  // Drops the runs that a tile would have no time to prefetch.
   HWY_INLINE void Add(ConstMatrix block, int64_t rows, int64_t columns) {
     for (int64_t column = 0; column < columns; column += run_length_) {
       for (int64_t row = 0; row < rows && size_ < kMostRuns; ++row)
@@ -165,7 +166,7 @@ void MultiplyBlock(const Product& block, ConstMatrix next_b, int64_t b_rows, int
     strip.c = block.c.From(row, 0);
 
     Lookahead lookahead(block.n);
-    // A row of a tile may straddle two cache lines, of which the tile before has had the first.
+    // A row of a tile may straddle two cache lines. The previous tile has already loaded the first.
     lookahead.Add(strip.c.From(0, kPanel - 1), height(), block.n);
     if (adds_other_matrix) lookahead.Add(strip.addend.From(0, kPanel - 1), height(), block.n);
     if (kTransposed) {

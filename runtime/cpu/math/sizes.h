@@ -6,7 +6,7 @@
 
 #include "autograd/base/types.h"
 
-// The folder's private names are short, so this keeps them apart from others at link time.
+// Names in this folder are short, so an inline namespace keeps them from clashing at link time.
 namespace weft::inline math {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
@@ -14,7 +14,7 @@ inline constexpr int64_t kFloatBytes = sizeof(float);
 // The floats in a cache line, and in the widest vector.
 inline constexpr int64_t kLineFloats = 16;
 
-// Fewer floats than this are streamed sooner than another thread can be told about them.
+// Streaming fewer floats than this takes less time than waking another thread.
 inline constexpr int64_t kStreamGrain = 8192;
 
 constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }

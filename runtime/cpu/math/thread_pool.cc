@@ -79,7 +79,8 @@ class JobScope {
 class Counter {
  public:
   void Increment() {
-    // Both atomics are sequentially consistent: either this sees the sleeper, or it sees the count.
+    // Both atomics are sequentially consistent, so either this sees the sleeper or it sees the
+    // count.
     ++count_;
     if (sleepers_ == 0) return;
     const std::lock_guard lock(mutex_);
@@ -129,7 +130,7 @@ class ThreadPool::Team {
       try {
         threads_.emplace_back([this, pool, worker] { Work(pool, worker); });
       } catch (const std::system_error& error) {
-        // The results stay the same. Once is enough, as every rank may have this to say.
+        // Fewer threads give the same results. Warn only once, since every rank may hit this.
         LOG_FIRST_N(WARNING, 1) << "Computing on " << worker << " of " << pool->threads()
                                 << " threads: " << error.what();
         break;

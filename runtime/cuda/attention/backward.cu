@@ -1,5 +1,5 @@
-// One kernel owns queries and another owns keys. Both recompute the scores, and in return every sum
-// is made by one thread in one order, with no atomics.
+// Attention's backward pass is two kernels: one computes dq, and the other dk and dv. Both
+// recompute the scores, so that each sum is made by one thread in a fixed order, without atomics.
 #include "runtime/cuda/attention/tiled.h"
 #include "runtime/cuda/attention/tiles.h"
 
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// One row of the softmax, run backwards.
+// The gradient of one row of the softmax.
 class RowGradient {
  public:
   __device__ RowGradient(const AttentionProblem& p, const AttentionTensors& x, const float* means,

@@ -23,8 +23,7 @@ class CudnnPlan {
                            void* workspace) const = 0;
 };
 
-// These two are NVIDIA's library, a fake, or only an error, depending on what the binary was built
-// with.
+// The build decides what these two call: NVIDIA's library, a fake, or a stub that returns an error.
 absl::Status LoadCudnn();
 // For the current device. It prefers a plan whose workspace is within the limit.
 absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,

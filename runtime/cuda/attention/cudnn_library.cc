@@ -19,7 +19,7 @@ namespace {
 
 namespace fe = cudnn_frontend;
 
-// Earlier versions have known faults at such lengths.
+// Earlier versions have known bugs in backward at lengths that are not a multiple of a tile.
 constexpr size_t kFirstForRaggedBackward = 91501;
 
 enum Uid : int64_t { kQ = 1, kK, kV, kOut, kStats, kDOut, kDq, kDk, kDv };
@@ -49,8 +49,8 @@ absl::Status LoadLibraries() {
   return LoadNvrtc(get_cuda_version() / 1000);
 }
 
-// A status, or the frontend's "no valid execution plans", does not say why. cuDNN's last error
-// does.
+// Adds cuDNN's last error, since neither a status nor the frontend's "no valid execution plans"
+// says why.
 absl::Status Failure(std::string_view what) {
   std::array<char, 2048> cause{};
   fe::detail::get_last_error_string(cause.data(), cause.size());

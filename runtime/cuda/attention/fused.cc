@@ -30,7 +30,7 @@ int64_t PlanBytes(Direction direction, const AttentionProblem& part) {
   return kSlackBytes + sums + ScoreBytes(part);
 }
 
-// Moves a bfloat16 tensor on, unless it is absent.
+// Advances a bfloat16 pointer, unless it is null.
 template <typename Void>
 void Advance(Void*& tensor, int64_t elements) {
   using Word = std::conditional_t<std::is_const_v<Void>, const uint16_t, uint16_t>;

@@ -13,7 +13,7 @@
 
 namespace weft::cuda {
 
-// Of each part of an attention kernel's workspace.
+// The alignment of each part of an attention kernel's workspace.
 inline constexpr int64_t kScratchAlignment = 256;
 
 inline int64_t ScratchBytes(int64_t bytes) {

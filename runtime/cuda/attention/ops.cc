@@ -29,7 +29,7 @@ AttentionProblem ProblemOf(const BoundNode& bound) {
           .dropout_rate = static_cast<float>(bound.node.attr<double>(kDropoutRate))};
 }
 
-// cuDNN is taken to be there, since trying to load it gives the better message if it is not.
+// Assumes that cuDNN is installed. If it is not, trying to load it gives the better message.
 absl::StatusOr<GpuTraits> CurrentGpu() {
   int device = 0;
   GpuTraits gpu;
@@ -104,7 +104,8 @@ class AttentionKernel {
     x.out = call.operands[3];
     x.lse = static_cast<float*>(call.operands[4]);
     x.d_out = call.operand(5);
-    // q, k and v are read to the end, so a gradient that replaces one waits in the workspace.
+    // q, k and v are read until the end, so a gradient that overwrites one is first made in the
+    // workspace.
     const std::array gradients = {&x.dq, &x.dk, &x.dv};
     for (const int i : {0, 1, 2}) {
       *gradients[i] = call.result(i) == call.operand(i) ? workspace : call.result(i);
@@ -124,7 +125,7 @@ class AttentionKernel {
   }
 
   Direction direction_;
-  int masks_;  // The operand at which they start.
+  int masks_;  // The index of the first operand that describes the mask.
   AttentionProblem problem_;
   AttentionTraits traits_;
   bool tries_cudnn_;

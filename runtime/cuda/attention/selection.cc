@@ -33,7 +33,7 @@ absl::StatusOr<std::shared_ptr<const CudnnChoice>> CudnnChoice::For(
     const absl::Status status = choice->TryCudnn(stream, direction, problem);
     if (status.ok()) return;
     ReportFallback(status);
-    cudaGetLastError();  // So that the next launch is not blamed for it.
+    cudaGetLastError();  // Clear the error, so that the next launch does not report it.
   });
   return choice;
 }

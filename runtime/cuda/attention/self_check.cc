@@ -107,7 +107,7 @@ absl::Status CheckCudnn(cudaStream_t stream, Direction direction, const Attentio
   AttentionProblem p = like;
   p.batch = std::min<int64_t>(p.batch, 2);
   p.key_heads = std::min<int64_t>(p.key_heads, 2);
-  // More than one of cuDNN's tiles, and as ragged as the real length.
+  // Longer than one of cuDNN's tiles, with the same remainder as the real length.
   p.queries = p.keys = std::min(p.queries, 256 + p.queries % 128);
   const int64_t workspace_bytes = FusedAttention::WorkspaceBytes(direction, p);
   // In two parts, as a large batch would be.

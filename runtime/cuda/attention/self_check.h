@@ -1,4 +1,5 @@
-// cuDNN cannot be emulated, so it is held to Weft's own attention on the device that will run it.
+// cuDNN cannot be emulated, so at start-up it is compared with Weft's own attention on the real
+// GPU.
 #pragma once
 
 #include "absl/status/status.h"

@@ -91,7 +91,7 @@ __device__ __forceinline__ RowMask MaskOf(const AttentionProblem& p, const Atten
           last < place.keys.count ? last : place.keys.count - 1};
 }
 
-// Whether a tile of scores has anything to see. Every warp finds the same answer.
+// Whether any score of a tile is unmasked. Every warp finds the same answer.
 __device__ __forceinline__ bool AnyVisible(const AttentionProblem& p, const AttentionTensors& x,
                                            const Place& place, int first_row, int first_key) {
   bool any = false;

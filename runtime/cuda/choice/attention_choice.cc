@@ -21,7 +21,7 @@ bool IsIota(const Value& value) {
          IsIota(*producer->operand(value.index()));
 }
 
-// As cuDNN's frontend checks it: only Hopper takes larger heads.
+// This mirrors the check in cuDNN's frontend: only Hopper takes heads above 128.
 bool BackwardTakesHeadSize(int64_t head_dim, const GpuTraits& gpu) {
   return head_dim <= 128 || gpu.compute_capability_major == 9;
 }

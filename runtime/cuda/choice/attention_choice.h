@@ -23,8 +23,9 @@ struct AttentionTraits {
 // `q` and `k` are the shapes of one rank's shards.
 AttentionTraits AttentionTraitsOf(const Node& node, const Shape& q, const Shape& k);
 
-// Both are empty if cuDNN takes the node. The first gives the kinds of attention that it is never
-// asked to run. The second gives limits of size and hardware, of which a run warns.
+// Why cuDNN does not take the node; both are empty if it does. The first covers kinds of attention
+// that cuDNN is never asked to run. The second covers limits of size and hardware, about which a
+// run prints a warning.
 std::string_view WhyUnsuitedToCudnn(const AttentionTraits& attention);
 std::string_view WhyBeyondCudnn(const AttentionTraits& attention, const GpuTraits& gpu);
 

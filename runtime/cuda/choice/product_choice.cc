@@ -13,7 +13,7 @@ constexpr int64_t kPaddedRowBytes = 128;  // A cache line.
 constexpr double kWorkPerCopiedByte = 64;
 constexpr double kWorkForLaunches = 1 << 26;
 
-// Of one padded matrix, or 0 if it needs no padding.
+// The size of one matrix after padding, or 0 if it needs none.
 int64_t PaddedBytes(int64_t rows, int64_t columns, bool transposed, int64_t element_bytes) {
   if (transposed) std::swap(rows, columns);
   if (columns * element_bytes % kFastRowBytes == 0) return 0;
@@ -43,7 +43,7 @@ ProductProblem ProductProblemOf(const Node& node, const Shape& a, const Shape& b
                             .operand_bytes = SizeOf(node.operand(0)->dtype()),
                             .result_bytes = SizeOf(node.result()->dtype())};
   if (node.num_operands() < 3) return problem;
-  // The bias of a single row counts as a matrix, since the result may take it over.
+  // With a single row, a bias counts as a matrix, since the result may then overwrite it.
   const bool whole = addend_elements == problem.batch * problem.m * problem.n;
   problem.addend = whole ? Addend::kMatrix : Addend::kRow;
   return problem;

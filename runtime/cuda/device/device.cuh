@@ -152,8 +152,8 @@ __device__ __forceinline__ void StorePack(T* aligned, const float (&in)[kPackSiz
   *reinterpret_cast<uint4*>(aligned) = bits;
 }
 
-// In the reductions every thread takes part, and all get the same bits. Like fmaxf, the maxima
-// pass over NaN.
+// Every thread must take part in these reductions, and all get the same bits. Like fmaxf, the
+// maxima ignore NaN.
 
 __device__ __forceinline__ float WarpSum(float value) {
 #pragma unroll

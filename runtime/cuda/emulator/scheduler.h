@@ -1,4 +1,4 @@
-// The queued work of all devices, run in the least helpful order that its dependencies allow.
+// The queued work of all devices. It runs in an adversarial order, within its dependencies.
 #pragma once
 
 #include <cstdint>
@@ -38,7 +38,7 @@ class Scheduler {
 
   std::mt19937_64& random_;
   std::vector<TaskPtr> ready_;
-  // Lanes take turns by rank, not at random, so that one runs far ahead while another starves.
+  // Lanes have fixed random priorities, so that one runs far ahead while another starves.
   std::map<int64_t, uint64_t> rank_of_lane_;
 };
 

@@ -45,7 +45,7 @@ cudaError_t AwaitEvent(cudaEvent_t handle, bool block) {
   });
 }
 
-// Draws the stream into the event's capture.
+// Adds the stream to the capture that the event was recorded in.
 cudaError_t WaitInCapture(Machine& machine, Stream& stream, const Event& event, bool ordered) {
   Capture& capture = *event.capture;
   if (capture.ended) return RefuseCapturedEvent(machine, event);

@@ -1,4 +1,4 @@
-// Holds calls that block the host, and that nothing can cancel, to the communicator's time-out.
+// Applies the communicator's timeout to calls that block the host and cannot be cancelled.
 #pragma once
 
 #include <chrono>

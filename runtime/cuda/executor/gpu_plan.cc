@@ -19,8 +19,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The GPU idles for as long as the host oversleeps.
-constexpr Clock::duration kLongestNap = std::chrono::microseconds(50);
+// Keep sleeps short, since the GPU idles until the host notices that the step has ended.
+constexpr Clock::duration kLongestPollInterval = std::chrono::microseconds(50);
 constexpr Clock::duration kTimeBetweenChecks = std::chrono::milliseconds(5);
 
 class GpuPlan final : public LoadedPlan {
@@ -45,8 +45,8 @@ class GpuPlan final : public LoadedPlan {
     WEFT_RETURN_IF_ERROR(CreateStreams());
     WEFT_RETURN_IF_ERROR(LoadPrograms());
     if (!plan_.channels.empty()) {
-      // A rehearsal without collectives. NCCL has no time-out while it connects peers, so whatever
-      // can fail on one rank alone must do so before.
+      // A trial capture without collectives. NCCL has no timeout while it connects peers, so
+      // anything that can fail on one rank alone must fail before that.
       for (Program& program : programs_) WEFT_RETURN_IF_ERROR(program.Capture().status());
     }
     WEFT_RETURN_IF_ERROR(Barrier());
@@ -117,7 +117,8 @@ class GpuPlan final : public LoadedPlan {
       streams = std::max(streams, program.streams.size());
       events = std::max(events, program.events);
     }
-    // Transfers go first, or compute would fill the GPU and hold up the peers too.
+    // Transfers get the higher priority. Otherwise compute would fill the GPU and delay the peers
+    // too.
     int lowest = 0;
     int highest = 0;
     WEFT_RETURN_IF_ERROR(ToStatus(cudaDeviceGetStreamPriorityRange(&lowest, &highest)));
@@ -130,7 +131,7 @@ class GpuPlan final : public LoadedPlan {
     for (int i = 0; i < events; ++i) {
       WEFT_ASSIGN_OR_RETURN(resources_.events.emplace_back(), CreateEvent());
     }
-    WEFT_ASSIGN_OR_RETURN(resources_.meeting, CreateEvent());
+    WEFT_ASSIGN_OR_RETURN(resources_.fork_and_join, CreateEvent());
     return absl::OkStatus();
   }
 
@@ -171,7 +172,7 @@ class GpuPlan final : public LoadedPlan {
     return absl::OkStatus();
   }
 
-  // Synchronising would never return if a peer were gone.
+  // Polls, because cudaStreamSynchronize would never return if a peer had died.
   absl::Status AwaitEnd() {
     const Clock::time_point start = Clock::now();
     Clock::time_point checked = start;
@@ -184,7 +185,7 @@ class GpuPlan final : public LoadedPlan {
         WEFT_RETURN_IF_ERROR(CheckPeers(absl::FromChrono(now - start)));
         checked = now;
       }
-      std::this_thread::sleep_for(std::min((now - start) / 64, kLongestNap));
+      std::this_thread::sleep_for(std::min((now - start) / 64, kLongestPollInterval));
     }
   }
 
@@ -203,7 +204,7 @@ class GpuPlan final : public LoadedPlan {
   CallGuard guard_;
   Resources resources_;
   std::vector<Program> programs_;
-  std::vector<OwnedGraphExec> graphs_;  // These must go before the channels do.
+  std::vector<OwnedGraphExec> graphs_;  // These must be destroyed before the channels.
   absl::Status failure_;
   double stall_seconds_ = 0;
 };

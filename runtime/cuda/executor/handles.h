@@ -1,4 +1,4 @@
-// Owners of what the CUDA runtime hands out.
+// RAII wrappers for the CUDA runtime's handles.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -19,8 +19,8 @@ absl::StatusOr<std::vector<Enqueued>> LaunchOrder(const ProgramPlan& program) {
     ++next[stream];
     return true;
   };
-  // Compute releases each transfer at its place in the graph, so the others go as early as they
-  // can.
+  // The compute stream records the event that starts each transfer at its place in the graph. So
+  // the other streams can always be advanced as far as they will go.
   for (bool more = true; more; more = advance(kComputeStream)) {
     for (Stream stream = kComputeStream + 1; stream < streams; ++stream) {
       while (advance(stream)) {

@@ -13,7 +13,7 @@ constexpr int64_t kSmallOutputBytes = 64 << 10;
 
 bool IsOffloaded(int64_t offset) { return offset >= kOffloadBase; }
 
-// 0 unless the rank holds it in the arena.
+// The value's size in the arena, or 0 if it is offloaded or on another rank.
 int64_t DeviceBytesOf(const Value& value, int64_t offset, int rank) {
   const std::optional<Window> window = value.WindowOn(rank);
   return window && !IsOffloaded(offset) ? window->size() * SizeOf(value.dtype()) : 0;
@@ -47,17 +47,17 @@ absl::Status Memory::AllocatePinned(const Plan& plan) {
       const int64_t offset = program.offsets[input->id()];
       const int64_t bytes = DeviceBytesOf(*input, offset, plan.rank);
       if (input->persistent() || bytes == 0) continue;
-      Inlet& inlet = inlets_[offset] = {reserve(2 * AlignInArena(bytes)), bytes};
-      for (OwnedEvent& event : inlet.emptied) {
+      InputBuffers& buffers = input_buffers_[offset] = {reserve(2 * AlignInArena(bytes)), bytes};
+      for (OwnedEvent& event : buffers.emptied) {
         WEFT_ASSIGN_OR_RETURN(event, CreateEvent());
       }
     }
-    std::vector<Outlet>& outlets = outlets_.emplace_back();
+    std::vector<OutputBuffer>& buffers = output_buffers_.emplace_back();
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
       const int64_t offset = program.output_offsets[i];
       const int64_t bytes = DeviceBytesOf(*graph.outputs()[i], offset, plan.rank);
       if (graph.output_role(i).updates == nullptr && bytes > 0 && bytes <= kSmallOutputBytes)
-        outlets.push_back({offset, bytes, reserve(bytes)});
+        buffers.push_back({offset, bytes, reserve(bytes)});
     }
   }
   if (top == 0) return absl::OkStatus();
@@ -77,13 +77,13 @@ std::byte* Memory::At(int64_t offset) const {
 
 absl::Status Memory::EnqueueCopy(const CopyBytes& copy, cudaStream_t stream) const {
   if (copy.bytes <= 0) return absl::OkStatus();
-  // With unified addressing, the addresses say which way it goes.
+  // With unified addressing, CUDA infers the direction from the addresses.
   return ToStatus(
       cudaMemcpyAsync(At(copy.to), At(copy.from), copy.bytes, cudaMemcpyDefault, stream));
 }
 
 absl::Status Memory::EnqueueOutputs(int program) const {
-  for (const auto& [offset, bytes, pinned_at] : outlets_[program])
+  for (const auto& [offset, bytes, pinned_at] : output_buffers_[program])
     WEFT_RETURN_IF_ERROR(EnqueueCopy({offset, kOffloadBase + pinned_at, bytes}, stream_));
   return absl::OkStatus();
 }
@@ -97,27 +97,27 @@ absl::Status Memory::CopyAndWait(void* to, const void* from, int64_t bytes,
 absl::Status Memory::Write(int64_t offset, int64_t bytes, LoadedPlan::Filler fill) {
   finished_ = kNone;  // An output may be a view of what is written.
   if (IsOffloaded(offset)) return fill(At(offset));
-  const auto found = inlets_.find(offset);
-  if (found == inlets_.end() || found->second.bytes != bytes) {
+  const auto found = input_buffers_.find(offset);
+  if (found == input_buffers_.end() || found->second.bytes != bytes) {
     std::vector<std::byte> host(bytes);
     WEFT_RETURN_IF_ERROR(fill(host.data()));
     return CopyAndWait(At(offset), host.data(), bytes, cudaMemcpyHostToDevice);
   }
-  Inlet& inlet = found->second;
-  const int slot = std::exchange(inlet.next, 1 - inlet.next);
-  const int64_t staged = kOffloadBase + inlet.pinned_at + slot * AlignInArena(bytes);
-  WEFT_RETURN_IF_ERROR(ToStatus(cudaEventSynchronize(inlet.emptied[slot].get())));
+  InputBuffers& buffers = found->second;
+  const int slot = std::exchange(buffers.next, 1 - buffers.next);
+  const int64_t staged = kOffloadBase + buffers.pinned_at + slot * AlignInArena(bytes);
+  WEFT_RETURN_IF_ERROR(ToStatus(cudaEventSynchronize(buffers.emptied[slot].get())));
   WEFT_RETURN_IF_ERROR(fill(At(staged)));
   WEFT_RETURN_IF_ERROR(EnqueueCopy({staged, offset, bytes}, stream_));
-  return ToStatus(cudaEventRecord(inlet.emptied[slot].get(), stream_));
+  return ToStatus(cudaEventRecord(buffers.emptied[slot].get(), stream_));
 }
 
 absl::Status Memory::Read(int64_t offset, int64_t bytes, LoadedPlan::Reader read) const {
   if (IsOffloaded(offset)) return read(At(offset));
   if (finished_ != kNone) {
-    for (const Outlet& outlet : outlets_[finished_]) {
-      if (outlet.offset == offset && bytes <= outlet.bytes)
-        return read(pinned_.get() + outlet.pinned_at);
+    for (const OutputBuffer& buffer : output_buffers_[finished_]) {
+      if (buffer.offset == offset && bytes <= buffer.bytes)
+        return read(pinned_.get() + buffer.pinned_at);
     }
   }
   std::vector<std::byte> host(bytes);

@@ -27,7 +27,7 @@ class Memory {
   absl::Status EnqueueCopy(const CopyBytes& copy, cudaStream_t stream) const;
   // Brings a program's small outputs to the host, so that reading them needs no further call.
   absl::Status EnqueueOutputs(int program) const;
-  // Says that the above has just happened.
+  // Records that the copies of EnqueueOutputs have finished.
   void set_finished(int program) { finished_ = program; }
 
   // Between runs. Writing a program's input does not wait for the device.
@@ -37,14 +37,14 @@ class Memory {
  private:
   static constexpr int kNone = -1;
 
-  // The host fills one slot while the other may still be on its way.
-  struct Inlet {
+  // Two pinned buffers for an input: the host fills one while the other may still be in transit.
+  struct InputBuffers {
     int64_t pinned_at;
     int64_t bytes;
     std::array<OwnedEvent, 2> emptied;
     int next = 0;
   };
-  struct Outlet {
+  struct OutputBuffer {
     int64_t offset;
     int64_t bytes;
     int64_t pinned_at;
@@ -56,9 +56,9 @@ class Memory {
   cudaStream_t stream_ = nullptr;
   DeviceBytes arena_;
   std::byte* constants_ = nullptr;
-  PinnedBytes pinned_;                        // What is offloaded, then inlets and outlets.
-  std::map<int64_t, Inlet> inlets_;           // By offset.
-  std::vector<std::vector<Outlet>> outlets_;  // By program.
+  PinnedBytes pinned_;  // Offloaded values, then the buffers for inputs and outputs.
+  std::map<int64_t, InputBuffers> input_buffers_;          // By offset.
+  std::vector<std::vector<OutputBuffer>> output_buffers_;  // By program.
   int finished_ = kNone;
 };
 

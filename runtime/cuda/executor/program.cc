@@ -69,9 +69,9 @@ KernelCall Program::CallOf(const Step& step) const {
 }
 
 absl::Status Program::Order(Stream earlier, Stream later) const {
-  cudaEvent_t meeting = resources_->meeting.get();
-  WEFT_RETURN_IF_ERROR(ToStatus(cudaEventRecord(meeting, StreamOf(earlier))));
-  return ToStatus(cudaStreamWaitEvent(StreamOf(later), meeting, 0));
+  cudaEvent_t fork_and_join = resources_->fork_and_join.get();
+  WEFT_RETURN_IF_ERROR(ToStatus(cudaEventRecord(fork_and_join, StreamOf(earlier))));
+  return ToStatus(cudaStreamWaitEvent(StreamOf(later), fork_and_join, 0));
 }
 
 absl::Status Program::Enqueue(const Step& step) const {

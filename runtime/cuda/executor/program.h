@@ -25,7 +25,8 @@ struct Resources {
 
   std::vector<OwnedStream> streams;
   std::vector<OwnedEvent> events;
-  OwnedEvent meeting;  // For the streams to part at the start of a program and join at its end.
+  OwnedEvent
+      fork_and_join;  // Forks the streams at the start of a program, and joins them at its end.
   Memory memory;
   NcclChannels channels;
 };
@@ -58,7 +59,7 @@ class Program {
     Kernel kernel;
     size_t constants_at = 0;
     std::vector<void*> pointers;  // Its operands, then its results.
-    OwnedEvent started;           // With `ended`, only if it is timed.
+    OwnedEvent started;           // This and `ended` exist only if the step is timed.
     OwnedEvent ended;
     Clock::time_point start;
     Clock::time_point end;

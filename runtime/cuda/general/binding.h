@@ -18,7 +18,7 @@ KernelRegistration RegisterStrided(std::string op, std::function<Kernel(const Bo
 // `value` as `dtype` holds it, repeated to make four bytes.
 uint32_t PatternOf(DType dtype, double value);
 
-// Sets every element of the first result, which is `shard`.
+// A kernel that sets every element of its first result, which is `shard`, to `value`.
 Kernel Filling(const ShardType& shard, double value);
 
 }  // namespace weft::cuda

@@ -1,4 +1,4 @@
-// Arrays that are made from nothing.
+// Kernels that fill an array without reading any.
 #pragma once
 
 #include <cuda_runtime_api.h>

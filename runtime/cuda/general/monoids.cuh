@@ -11,7 +11,7 @@
 namespace weft::cuda {
 
 inline constexpr float kFloatInfinity = std::numeric_limits<float>::infinity();
-// Unlike +0, it changes nothing that it is added to.
+// Adding -0 changes no value, whereas adding +0 would turn -0 into +0.
 inline constexpr float kSumIdentity = -0.0F;
 
 // Sum, maximum or minimum.

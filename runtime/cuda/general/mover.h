@@ -11,7 +11,7 @@
 
 namespace weft::cuda {
 
-// Makes a list of moves on a GPU. Their boxes have at most kMaxAxes axes.
+// Runs a list of strided copies on a GPU. Each has at most kMaxAxes axes.
 class Mover {
  public:
   explicit Mover(absl::Span<const Move> moves) {

@@ -1,6 +1,6 @@
-// One kernel serves reductions and folds. A few threads of a block, its sharers, split each result
-// and merge in shared memory. Where that leaves too few blocks to fill a GPU, several blocks take a
-// part of each result, and a second pass reduces the parts.
+// One kernel serves reductions and folds. A few threads of a block, called its `sharers`, each
+// reduce a part of one result and merge their parts in shared memory. If that gives too few blocks
+// to fill a GPU, several blocks share each result, and a second pass reduces their partial results.
 #include <algorithm>
 #include <bit>
 
@@ -69,7 +69,8 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
       }
       for (; i < length; i += step) monoid.Absorb(states, in, base + tiling.reduced[i][0]);
     }
-    // Each round's upper half hands over to its lower half. A cell is written once for each tile.
+    // A tree reduction: in each round the upper half of the sharers passes its sums to the lower
+    // half. Each cell is written once for each tile.
     for (int half = tiling.sharers / 2; half > 0; half /= 2) {
       if (sharer >= half && sharer < 2 * half) {
         for (int k = 0; k < kWidth; ++k) shared[k][thread] = states[k];

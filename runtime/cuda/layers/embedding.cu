@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 constexpr int kChunkTokens = EmbeddingGradWorkspace::kChunkTokens;
 constexpr int kRunsPerMerge = 8;
 
-// A row above a token, so that no two are equal.
+// A sort key: the row in the high bits and the token's index in the low ones, so that all are
+// distinct.
 using Key = uint64_t;
 __device__ __forceinline__ Key KeyOf(uint64_t row, uint64_t token) { return (row << 32) | token; }
 __device__ __forceinline__ int64_t RowOf(Key key) { return key >> 32; }
@@ -172,7 +173,7 @@ cudaError_t LaunchEmbedding(cudaStream_t stream, const EmbeddingShape& shape, co
 cudaError_t LaunchEmbeddingGrad(cudaStream_t stream, const EmbeddingShape& shape, const void* dy,
                                 const int32_t* ids, bool wide, const void* addend, void* d_table,
                                 void* workspace) {
-  // A key has 32 bits for each.
+  // A key has 32 bits for the row and 32 for the token.
   if (shape.tokens > UINT32_MAX || shape.table_rows > UINT32_MAX) return cudaErrorInvalidValue;
   const EmbeddingGradWorkspace offsets(shape);
   char* const base = static_cast<char*>(workspace);

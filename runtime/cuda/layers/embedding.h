@@ -1,4 +1,4 @@
-// Table lookup and its gradient. Ids of rows that the rank does not hold count for nothing.
+// Table lookup and its gradient. An id whose row this rank does not hold contributes zeros.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -7,7 +7,8 @@
 namespace weft::cuda {
 namespace {
 
-// A chunk of the loss has only about four rows for each multiprocessor, so tiles are deep.
+// A chunk of the loss has only about four rows for each multiprocessor, so each thread loads
+// several packs at once.
 constexpr int kMaxThreads = 256;
 constexpr int kDepth = 4;
 

@@ -9,7 +9,8 @@
 
 namespace weft::cuda {
 
-// Of the arrays passed as void. Statistics have one float32 for each row, weights for each column.
+// `element` is the type of the arrays that are passed as void. Statistics have one float32 for each
+// row, and weights one for each column.
 struct NormShape {
   Element element;
   int64_t rows;

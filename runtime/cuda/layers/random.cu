@@ -8,7 +8,7 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kDepth = 4;
 
-// StreamFromKey, whose own header is not for device code.
+// A device version of StreamFromKey, whose header cannot be compiled for the device.
 __device__ __forceinline__ RandomStream StreamOf(const int32_t* key, int64_t purpose) {
   const auto word = [&](int i) { return uint64_t{static_cast<uint32_t>(key[i])}; };
   return {word(0) | (word(1) << 32), word(2), static_cast<uint64_t>(purpose)};

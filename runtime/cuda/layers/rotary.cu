@@ -6,7 +6,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// A thread turns N lanes of the low half of a head with their partners in the high half.
+// A thread rotates N elements of the low half of a head with their partners in the high half.
 template <typename T, int N>
 __global__ void __launch_bounds__(kThreads)
     RotaryKernel(RotaryShape shape, int64_t pairs, const T* x, const float* __restrict__ cos,

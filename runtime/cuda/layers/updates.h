@@ -29,7 +29,7 @@ struct UpdatedTensor {
   Array weight;
   Array mean;
   Array variance;
-  Array max_variance;  // Makes AdamW AMSGrad.
+  Array max_variance;  // If set, the update is AMSGrad.
 };
 
 // These are on the device. A gradient scale that is NaN skips the update.

@@ -27,7 +27,7 @@ absl::Status NcclChannels::OpenOne(int channel, const ChannelPlan& planned, Comm
   WEFT_ASSIGN_OR_RETURN(Channel * members, host.OpenChannel(planned.id, planned.ranks));
   ncclUniqueId id = {};
   if (members->index() == 0) WEFT_RETURN_IF_ERROR(ToStatus(*nccl_, nccl_->get_unique_id(&id)));
-  // This also brings the members together under the time-out, which NCCL's own meeting lacks.
+  // The exchange also waits for all members with a timeout, which NCCL's own rendezvous lacks.
   std::vector<int64_t> bytes(members->size());
   bytes[0] = sizeof(id);
   WEFT_RETURN_IF_ERROR(
@@ -56,7 +56,8 @@ absl::Status NcclChannels::Poll() const {
 
 void NcclChannels::Abort() {
   if (in_order_.empty()) return;
-  // Alone, an abort frees memory, which waits for the kernels of those not yet aborted.
+  // Abort them as a group. A single abort frees memory, which waits for the other channels'
+  // kernels.
   nccl_->group_start();
   for (ncclComm_t comm : in_order_) nccl_->comm_abort(comm);
   nccl_->group_end();

@@ -29,7 +29,7 @@ struct Range {
   int64_t size;
 };
 
-// The remainder comes first: along k, the result is then rounded only once at its full size.
+// The remainder comes first, so that in a split along k the full-size sum is rounded only once.
 std::vector<Range> Pieces(int64_t size, bool cut) {
   const int64_t remainder = size % (kFastRowBytes / 2);
   if (!cut || remainder == size) return {{0, size}};
@@ -101,7 +101,7 @@ absl::Status DeviceProduct::Load(const KernelCall& call) {
     whole.addend = addend;
     return Split(whole);
   }
-  // What cuBLASLt cannot add from where it lies starts out in the result.
+  // An addend that cuBLASLt cannot read in place is first copied into the result.
   before_.push_back(Copy(addend, addend_pitch, whole.d));
   whole.addend = whole.d.data;
   return Split(whole);
@@ -122,7 +122,7 @@ absl::Status DeviceProduct::Run(const KernelCall& call) const {
   return absl::OkStatus();
 }
 
-// Of the padded copy, or 0 if the matrix needs none.
+// The size of the matrix's padded copy, or 0 if it needs none.
 int64_t DeviceProduct::CopyBytes(const DeviceMatrix& matrix) const {
   if (!HasSlowRows(matrix)) return 0;
   return RoundUp(problem_.batch * WithPaddedRows(matrix).batch_stride * matrix.element_bytes,
@@ -144,7 +144,7 @@ RowCopy DeviceProduct::Copy(const void* from, int64_t from_pitch, const DeviceMa
           .to_pitch = to.pitch};
 }
 
-// Makes `gemms_`, by cutting each axis along which a padded matrix has its rows.
+// Fills `gemms_` by splitting the product along the row axis of each padded matrix.
 absl::Status DeviceProduct::Split(const GemmArguments& whole) {
   gemms_.clear();
   const bool pads_a = whole.a.pitch != a_.pitch;

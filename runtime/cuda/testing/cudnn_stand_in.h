@@ -1,5 +1,5 @@
-// Controls what takes cuDNN's place on the emulated device. It shows that Weft selects, checks and
-// calls a provider rightly, and nothing about cuDNN itself.
+// Controls the fake cuDNN of the emulated device. It tests that Weft selects, checks and calls
+// cuDNN correctly, and shows nothing about cuDNN itself.
 #pragma once
 
 #include <atomic>

@@ -1,4 +1,4 @@
-// How long one rank waits for another.
+// A timeout for waiting on other ranks.
 #pragma once
 
 #include <algorithm>
@@ -11,12 +11,13 @@ namespace weft::comm {
 using Clock = std::chrono::steady_clock;
 
 // Counts only the time during which this process runs, so that a job which is suspended as a whole
-// (by Ctrl-Z, or by a queue) goes on afterwards. Ask it at least once every kLongestSleep.
-class Patience {
+// (by Ctrl-Z, or by a scheduler) does not time out on resuming. Poll it at least once every
+// kLongestSleep.
+class Countdown {
  public:
   static constexpr Clock::duration kLongestSleep = std::chrono::milliseconds(250);
 
-  explicit Patience(absl::Duration timeout, Clock::time_point start = Clock::now())
+  explicit Countdown(absl::Duration timeout, Clock::time_point start = Clock::now())
       : left_(absl::ToChronoNanoseconds(timeout)), last_(start) {}
 
   // Zero once it has run out.
