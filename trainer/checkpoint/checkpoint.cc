@@ -36,7 +36,7 @@ absl::Status Damage(std::string_view path, std::string_view how) {
   return absl::DataLossError(absl::StrCat(path, ": ", how));
 }
 
-// Other reasons for not opening, such as permissions, say nothing against the checkpoint.
+// Only a missing file counts as damage. Lack of permission, for example, does not.
 absl::StatusOr<InputFile> OpenPart(const std::string& path) {
   absl::StatusOr<InputFile> file = InputFile::Open(path);
   if (absl::IsNotFound(file.status())) return Damage(path, "is missing");

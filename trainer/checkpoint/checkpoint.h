@@ -1,4 +1,4 @@
-// Reading a checkpoint, in any windows, whatever the layout that wrote it.
+// Reads any window of a checkpoint's tensors, whichever layout wrote it.
 #pragma once
 
 #include <memory>

@@ -76,7 +76,7 @@ absl::Status Publish(const std::string& from, const std::string& to) {
     old = PartialPath(to);  // Not every file system can swap two names.
     WEFT_RETURN_IF_ERROR(Rename(to, old));
     if (absl::Status status = Rename(from, to); !status.ok()) {
-      Rename(old, to).IgnoreError();  // Or the next start would remove it as a leftover.
+      Rename(old, to).IgnoreError();  // Put it back, or the next start would remove it.
       return status;
     }
   }

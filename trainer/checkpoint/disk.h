@@ -29,7 +29,7 @@ absl::Status Publish(const std::string& from, const std::string& to);
 // Removes a folder. A crash leaves all of it, or else a leftover under another name.
 absl::Status Discard(const std::string& path);
 
-// Whether this names what a crash left of work in progress.
+// Whether `name` is that of a temporary file or folder which a crash left behind.
 bool IsLeftover(std::string_view name);
 
 }  // namespace weft

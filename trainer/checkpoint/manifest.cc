@@ -147,7 +147,8 @@ std::string ManifestToText(const Manifest& manifest) {
 }
 
 absl::StatusOr<Manifest> ParseManifest(std::string_view text) {
-  // Pieces grow with ranks times tensors, and whatever was written must be read.
+  // No limit on the count of values: it grows as ranks times tensors, and any manifest that was
+  // written must be readable.
   const absl::StatusOr<Json> json =
       ParseJson(text, /*first_line=*/1, /*max_values=*/std::ssize(text));
   if (!json.ok()) return absl::DataLossError(json.status().message());

@@ -45,7 +45,7 @@ struct Manifest {
   std::vector<StoredFile> shards;  // By rank.
   std::vector<StoredFile> attachments;
   std::string name;  // Of the folder that it was saved as. May be empty.
-  // By parameter: how many of `updates` came before its moments did. Absent for none.
+  // For a parameter that was frozen at first, how many of `updates` it did not take.
   std::map<std::string, int64_t> missed_updates;
 };
 

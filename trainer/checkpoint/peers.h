@@ -22,7 +22,7 @@ class Peers {
   int size() const { return communicator_ == nullptr ? 1 : communicator_->size(); }
   bool leads() const { return index() == 0; }
 
-  // What each of them gave, in order.
+  // Returns every process's value, in the order of the processes.
   absl::StatusOr<std::vector<std::string>> Exchange(const absl::StatusOr<std::string>& own) const;
   absl::Status Agree(const absl::Status& own) const;
 

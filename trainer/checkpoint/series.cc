@@ -22,7 +22,7 @@ constexpr std::string_view kPrefix = "step-";
 // Fails with kDataLoss if the checkpoint was saved as another step's.
 absl::Status CheckName(const std::string& path, const Manifest& manifest) {
   std::string saved_as = manifest.name;
-  // Where the manifest does not say, the record of a run does.
+  // If the manifest does not hold its folder's name, take the step from the run's record.
   if (saved_as.empty()) {
     const Json record = ReadJsonObject(JoinPath(path, run_files::kRecord)).value_or(Json());
     if (const Json* step = record.Find("step")) saved_as = absl::StrCat(kPrefix, step->Dump());
@@ -69,7 +69,7 @@ absl::StatusOr<std::vector<int64_t>> CheckpointSeries::Steps() const {
 }
 
 absl::StatusOr<NewestCheckpoint> CheckpointSeries::Newest(const Peers& peers) const {
-  // Hosts may list a shared folder differently for a while.
+  // One process lists the folder for all, since hosts may briefly see different contents.
   WEFT_ASSIGN_OR_RETURN(const std::string listed,
                         peers.AskLeader([&]() -> absl::StatusOr<std::string> {
                           WEFT_ASSIGN_OR_RETURN(const std::vector<int64_t> steps, Steps());

@@ -28,7 +28,7 @@ struct DamagedCheckpoint {
 
 struct NewestCheckpoint {
   std::optional<Checkpoint> checkpoint;
-  std::vector<DamagedCheckpoint> passed_over;  // Newer ones.
+  std::vector<DamagedCheckpoint> passed_over;  // Newer checkpoints that were damaged.
 };
 
 class CheckpointSeries {
@@ -46,7 +46,7 @@ class CheckpointSeries {
 
   // The calls below are for the one process that owns the folder.
 
-  // Renames it so that it counts no longer, and returns its new path.
+  // Renames a damaged checkpoint out of the series, and returns its new path.
   absl::StatusOr<std::string> SetAside(const DamagedCheckpoint& damaged) const;
   // Removes what a crash left half written or half removed.
   absl::Status RemoveLeftovers() const;

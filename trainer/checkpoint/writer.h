@@ -16,13 +16,13 @@ class ShardSource {
  public:
   virtual ~ShardSource() = default;
 
-  // Those that follow each other from the process's index on.
+  // How many ranks this process has. Their numbers are consecutive.
   virtual int ranks() const = 0;
   // Sets `bytes` to those of the rank's pieces from `at` on.
   virtual absl::Status Read(int rank, int64_t at, std::span<char> bytes) = 0;
   // Whether someone is waiting for the reads to end.
   virtual bool awaited() const = 0;
-  // Says that they have.
+  // Called once the reads have ended.
   virtual void Release() = 0;
 };
 

@@ -57,7 +57,7 @@ absl::StatusOr<RunConfig> Arguments::FinishWithRunFile() {
   }
   WEFT_ASSIGN_OR_RETURN(const std::string path, TakeFile("a run file"));
   WEFT_ASSIGN_OR_RETURN(RunConfig config, LoadRunConfig(path, flags));
-  // A setting with no section, as other trainers take them.
+  // A flag with no section is probably another trainer's name for one of Weft's keys.
   if (!words_.empty() && IsFlag(words_[0])) {
     const absl::Status unknown = UnknownKey(words_[0].substr(2, words_[0].find('=') - 2));
     return InvalidArgument(words_[0], ": unknown flag (see weft --help), and ", unknown.message());

@@ -26,13 +26,13 @@ namespace weft {
 namespace {
 
 constexpr char kTerminalVariable[] = "WEFT_LAUNCHED_FROM_TERMINAL";
-constexpr std::string_view kSeparator("\0", 1);  // No flag has one.
+constexpr std::string_view kSeparator("\0", 1);  // No flag can hold a zero byte.
 
 absl::Status Run(CommandLine command_line, absl::StatusOr<RunConfig> config,
                  absl::FunctionRef<absl::Status(Job&)> work, MpiCommunicator* launched) {
   WEFT_RETURN_IF_ERROR(config.status());
   if (launched != nullptr && config->train.threads == 0) config->train.threads = launched->cores();
-  WEFT_ASSIGN_OR_RETURN(const Settlement settled, SettleLayout(*config, launched, std::cerr));
+  WEFT_ASSIGN_OR_RETURN(const ChosenLayout settled, DecideLayout(*config, launched, std::cerr));
   WEFT_ASSIGN_OR_RETURN(const auto job,
                         PrepareJob(*config, launched == nullptr ? 0 : launched->size()));
   EngineOptions& options = job->options;
@@ -45,22 +45,22 @@ absl::Status Run(CommandLine command_line, absl::StatusOr<RunConfig> config,
     if (OutputIsTerminal(*job)) setenv(kTerminalVariable, "1", /*replace=*/1);
     WEFT_ASSIGN_OR_RETURN(const int exit_status,
                           RelaunchUnderMpi(static_cast<int>(options.mesh->size()), words));
-    std::exit(exit_status > 2 ? 1 : exit_status);  // The ranks have said all there is to say.
+    std::exit(exit_status > 2 ? 1 : exit_status);  // The ranks have printed their own errors.
   }
   return work(*job);
 }
 
 }  // namespace
 
-absl::StatusOr<Settlement> SettleLayout(RunConfig& config, Communicator* communicator,
-                                        std::ostream& out) {
+absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* communicator,
+                                          std::ostream& out) {
   const int ranks = config.parallel.auto_ranks;
   if (ranks > 0 && communicator != nullptr && communicator->size() != ranks) {
     return InvalidArgument("the launcher started ", communicator->size(),
                            " ranks, but parallel.auto_ranks is ", ranks);
   }
   WEFT_ASSIGN_OR_RETURN(const Machine machine, MachineToRunOn(config, communicator));
-  if (ranks == 0) return Settlement{machine};
+  if (ranks == 0) return ChosenLayout{machine};
   const Machine available = WithFreeMemory(machine, config, communicator);
   const auto choose = [&]() -> absl::StatusOr<std::string> {
     WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, OpenModelWithoutWeights(config));
@@ -83,7 +83,7 @@ absl::StatusOr<Settlement> SettleLayout(RunConfig& config, Communicator* communi
       return "";
     }));
   }
-  Settlement settled = {machine, absl::StrSplit(flags, kSeparator)};
+  ChosenLayout settled = {machine, absl::StrSplit(flags, kSeparator)};
   WEFT_RETURN_IF_ERROR(ApplyFlags(settled.flags, config));
   return settled;
 }
@@ -93,7 +93,7 @@ absl::Status Launch(CommandLine command_line, const absl::StatusOr<RunConfig>& c
   WEFT_ASSIGN_OR_RETURN(const bool launched, LaunchedByMpi());
   if (!launched) return Run(command_line, config, work, nullptr);
 
-  // Ranks join even to report bad input, so that only one of them does.
+  // Even with a bad run file the ranks join the job, so that only one of them reports it.
   const double timeout_s = config.value_or(RunConfig()).parallel.timeout_s;
   WEFT_ASSIGN_OR_RETURN(const auto communicator, CreateMpiCommunicator(absl::Seconds(timeout_s)));
   const absl::Status status = Run(command_line, config, work, communicator.get());

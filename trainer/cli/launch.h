@@ -14,15 +14,15 @@
 
 namespace weft {
 
-struct Settlement {
+struct ChosenLayout {
   Machine machine;
-  std::vector<std::string> flags;  // That repeat the layout which a search chose.
+  std::vector<std::string> flags;  // Flags that give the layout which a search chose.
 };
 
 // Finds the machine and, for `parallel.auto_ranks`, puts the fastest layout into `config` and says
 // why on `out`. With a communicator this is collective, and the first process decides.
-absl::StatusOr<Settlement> SettleLayout(RunConfig& config, Communicator* communicator,
-                                        std::ostream& out);
+absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* communicator,
+                                          std::ostream& out);
 
 // Calls `work` once in each process that has ranks, which may be new ones. Under a launcher a
 // failure, or a `config` that is one, ends the whole job with one report.

@@ -58,7 +58,7 @@ absl::Status VerifyCommand(CommandLine command_line) {
     WEFT_ASSIGN_OR_RETURN(const Machine machine, MachineToPlanFor(config));
     config.train.device = machine.gpu ? Device::kCuda : Device::kCpu;
   }
-  WEFT_ASSIGN_OR_RETURN(const Settlement settled, SettleLayout(config, nullptr, std::cout));
+  WEFT_ASSIGN_OR_RETURN(const ChosenLayout settled, DecideLayout(config, nullptr, std::cout));
   // Each layout rounds to bf16 at other places, which would hide a fault.
   config.train.dtype = RunConfig::Train::Precision::kFloat32;
   WEFT_ASSIGN_OR_RETURN(const auto job, PrepareJob(config, 0));
@@ -75,7 +75,7 @@ absl::Status PlanCommand(CommandLine command_line) {
   WEFT_ASSIGN_OR_RETURN(RunConfig config, arguments.FinishWithRunFile());
   if (named) config.train.machine = *named;
   WEFT_ASSIGN_OR_RETURN(const Machine machine, MachineToPlanFor(config));
-  // Before the work, which may take a minute.
+  // Open the page's file first, so that a bad path fails before a minute of planning.
   std::optional<AtomicFile> page_file;
   if (html) {
     WEFT_RETURN_IF_ERROR(CheckReplaceable(ResolvePath(*html), IsPlanPage));

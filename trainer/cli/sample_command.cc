@@ -56,7 +56,8 @@ absl::Status ContinueText(const ModelFolder& folder, const Tokenizer& tokenizer,
   Encoder encoder(tokenizer);
   WEFT_RETURN_IF_ERROR(WithContext(encoder.Append(prompt, ids), "--prompt"));
   tokenizer.AddPrefix(ids);
-  // Text with nothing before it is like text that follows another, or else starts a line.
+  // The model needs one token to start from. For an empty prompt use end-of-text, or else a
+  // newline.
   if (ids.empty() && tokenizer.end_of_text()) ids = {*tokenizer.end_of_text()};
   if (ids.empty()) WEFT_RETURN_IF_ERROR(encoder.Append("\n", ids));
   return PrintSample(folder, tokenizer, ids, prompt, options);

@@ -143,7 +143,7 @@ std::string Scores(const Simulation& simulation, std::optional<double> memory_li
   return text;
 }
 
-// Earlier outputs are known by their exact form.
+// An existing file is replaced only if it has exactly the form that this command writes.
 absl::Status CheckOutputs(const Flags& flags) {
   const auto is_own_csv = [](std::string_view text) {
     const absl::StatusOr<Schedule> schedule = ParseScheduleCsv(text);

@@ -20,7 +20,7 @@
 namespace weft {
 namespace {
 
-// A tokenizer is all that it takes, even that of a model which Weft cannot train.
+// Needs only a tokenizer, so it works for models that Weft cannot train too.
 absl::StatusOr<TextFormat> FormatOf(const std::string& path) {
   if (PathExists(JoinPath(path, "tokenizer.json"))) {
     TextFormat format = TextFormat::Open(path, 0, std::nullopt);

@@ -51,7 +51,8 @@ absl::Status CheckPositions(int64_t first, int64_t count) {
   return InvalidArgument("cannot read ", count, " sequences from position ", first);
 }
 
-// By identity, since two patterns may reach one file by different paths.
+// Removes the validation files from training. Compares inodes, since two patterns may reach one
+// file by different paths.
 absl::Status HoldOut(const DatasetOptions& options, std::vector<std::string>& files,
                      DataSurvey& survey) {
   WEFT_ASSIGN_OR_RETURN(const GlobMatches matches, ExpandGlobs(options.held_out, options.not_data));
@@ -63,7 +64,8 @@ absl::Status HoldOut(const DatasetOptions& options, std::vector<std::string>& fi
     std::erase_if(files, is_held_out);
     return absl::OkStatus();
   }
-  // To name the training files one by one for both is a way to see how well they were learned.
+  // A user who lists the same files by name for training and validation means it, to see how well
+  // they were learned.
   survey.is_validated_on = std::ranges::all_of(options.files, PathExists);
   if (survey.is_validated_on) return absl::OkStatus();
   return InvalidArgument("data.valid names every file that data.train matches, such as ", files[0],

@@ -30,8 +30,8 @@ struct DatasetOptions {
   uint64_t seed = 0;
   Overflow overflow = Overflow::kError;
   bool pack = false;
-  std::string tokenizer_folder;      // If empty, each byte of a text is a token.
-  absl::Status takes_bytes;          // Or why, with no tokenizer, the model takes no text.
+  std::string tokenizer_folder;  // If empty, each byte of a text is a token.
+  absl::Status takes_bytes;      // An error if, without a tokenizer, text may not be read as bytes.
   std::optional<int32_t> eos_token;  // Unless the tokenizer names one.
   // Tokenized files are kept here, or in memory if this is empty or they are small.
   std::string cache_folder;
@@ -69,8 +69,8 @@ class Dataset {
   absl::Status Fill(int64_t first, int64_t count, std::span<int32_t> inputs,
                     std::span<int32_t> targets) const;
 
-  // Of the rows that lie end to end in the sequence at `position`. The rest of it is padding. A
-  // piece of a stream counts as one row.
+  // The lengths of the rows packed into the sequence at `position`; the rest of it is padding. A
+  // piece of a token stream counts as one row.
   std::vector<int64_t> LengthsAt(int64_t position) const;
 
   // Fails if Fill would for any of these positions. Reads at most one epoch.

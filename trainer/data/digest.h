@@ -1,4 +1,4 @@
-// Tells one run of numbers from another. Checkpoints keep the result, so it must never change.
+// A hash of a list of numbers. Checkpoints store the result, so it must never change.
 #pragma once
 
 #include <cstdint>

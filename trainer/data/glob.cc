@@ -53,9 +53,9 @@ absl::Status AddTree(const std::string& folder, Paths& matches) {
 }
 
 // Tells which matches a wildcard should not have reached.
-class Skipper {
+class WildcardFilter {
  public:
-  explicit Skipper(std::span<const std::string> not_data) {
+  explicit WildcardFilter(std::span<const std::string> not_data) {
     for (const std::string& path : not_data) {
       if (const std::optional<FileId> id = IdOf(path)) not_data_.insert(*id);
     }
@@ -84,7 +84,7 @@ class Skipper {
   std::map<std::string, bool> answers_;  // Many files share their folders.
 };
 
-absl::StatusOr<Paths> Expand(const std::string& pattern, Skipper& skipper, Paths& skipped) {
+absl::StatusOr<Paths> Expand(const std::string& pattern, WildcardFilter& filter, Paths& skipped) {
   if (IsFolder(pattern)) {
     return InvalidArgument(pattern, ": is a folder; name its files, as in ",
                            JoinPath(pattern, "**/*.txt"));
@@ -104,7 +104,7 @@ absl::StatusOr<Paths> Expand(const std::string& pattern, Skipper& skipper, Paths
   std::erase_if(paths, [](const std::string& path) { return path.empty() || IsFolder(path); });
   const size_t matched = paths.size();
   std::erase_if(paths, [&](const std::string& path) {
-    if (!skipper.Skips(path, spelled)) return false;
+    if (!filter.Skips(path, spelled)) return false;
     skipped.insert(path);
     return true;
   });
@@ -125,12 +125,12 @@ absl::StatusOr<Paths> Expand(const std::string& pattern, Skipper& skipper, Paths
 
 absl::StatusOr<GlobMatches> ExpandGlobs(std::span<const std::string> patterns,
                                         std::span<const std::string> not_data) {
-  Skipper skipper(not_data);
+  WildcardFilter filter(not_data);
   Paths skipped;
   // Keyed by the plain spelling, so that "a/../b" sorts as "b" does.
   std::map<std::string, std::string> found;
   for (const std::string& pattern : patterns) {
-    WEFT_ASSIGN_OR_RETURN(const Paths paths, Expand(pattern, skipper, skipped));
+    WEFT_ASSIGN_OR_RETURN(const Paths paths, Expand(pattern, filter, skipped));
     for (const std::string& path : paths) {
       found.try_emplace(std::filesystem::path(path).lexically_normal().string(), path);
     }

@@ -85,12 +85,13 @@ class Opener {
 
   absl::Status CheckVocabulary(const VocabularyMark& mark) {
     const auto is_of = [&](const absl::StatusOr<Tokenizer>& tokenizer) {
-      // Rows of input_ids may have had ids that stand for no text.
+      // The file may hold ids beyond the tokenizer's, from rows of input_ids.
       return tokenizer.ok() && mark.count <= options_.vocab_size &&
              tokenizer->VocabularyDigest(mark.count) == mark.digest;
     };
     const std::string& folder = options_.tokenizer_folder;
-    // A model without a tokenizer that Weft can compare takes any ids, but bytes only as text.
+    // A model with no tokenizer takes any ids. But a file of byte tokens is text, which it may
+    // refuse.
     if (folder.empty()) {
       if (!is_of(Tokenizer::Bytes())) return absl::OkStatus();
       survey_.reads_bytes = true;
@@ -136,7 +137,8 @@ class Opener {
     return ReadOrMake(options_.cache_folder, key, make_with_note, options_.note);
   }
 
-  // An entry is named by where its files are and stamped by what they hold, so an edit replaces it.
+  // A cache entry's name comes from its files' paths and its stamp from their contents, so editing
+  // a file replaces the entry instead of adding one.
   absl::StatusOr<CacheKey> KeyOf(DataFiles files) const {
     Digest name;
     Digest stamp;
@@ -172,7 +174,7 @@ class Opener {
   const DatasetOptions& options_;
   DataSurvey& survey_;
   std::optional<TextFormat> format_;
-  std::vector<TokenFile> stream_;  // The files since the last of rows.
+  std::vector<TokenFile> stream_;  // Consecutive text and token files, not yet made a source.
   Sources sources_;
 };
 

@@ -1,4 +1,4 @@
-// What every kind of data file comes down to.
+// The interface through which a dataset reads every kind of data file.
 #pragma once
 
 #include <cstdint>
@@ -33,7 +33,7 @@ class SequenceSource {
 
   virtual void AddTo(DataCounts& counts) const = 0;
 
-  // Of the texts that lie end to end in a sequence. What is left of it is padding.
+  // The lengths of the texts packed into a sequence. The rest of it is padding.
   virtual std::vector<int64_t> Lengths(int64_t index) const = 0;
 
   // Fills `inputs` and `targets`, each one sequence long.

@@ -1,4 +1,4 @@
-// What opening a run's data found that its user should hear of.
+// What was noticed while opening a run's data, to be reported to the user.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ struct DataSurvey {
 
   // Of the rows in use. RowFacts says more.
   int64_t rows_truncated_to_unscored = 0;
-  int64_t unscored_rows = 0;  // Even when whole.
+  int64_t unscored_rows = 0;  // Rows that score nothing even before truncation.
   int64_t marked_rows = 0;
   int64_t unpacked_rows = 0;
   int64_t rows_with_own_ends = 0;

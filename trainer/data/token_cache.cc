@@ -50,14 +50,14 @@ std::optional<TokenBytes> ReadEntry(const std::string& path, uint64_t stamp) {
   return TokenBytes(*std::move(file), size);
 }
 
-// The right to make an entry. The kernel takes it back from a process that dies.
+// A lock on making one entry. The kernel releases it if its process dies.
 class EntryLock {
  public:
   explicit EntryLock(const std::string& path)
       : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPrivateFile)) {}
 
-  // Waits for as long as the holder gets on with its work. False if it stalls, or the file system
-  // has no locks; making an entry twice is only slower.
+  // Waits while the holder makes progress. False if it stalls, or the file system has no locks; the
+  // caller then makes the entry too, which is only slower.
   bool Acquire() const {
     using Clock = std::chrono::steady_clock;
     constexpr auto kPatience = std::chrono::seconds(60);
@@ -79,7 +79,7 @@ class EntryLock {
   Descriptor file_;
 };
 
-// What killed processes left of an entry.
+// Removes the partial files of an entry that killed processes left behind.
 void RemovePartials(const std::string& path) {
   const std::string folder(FolderOf(path));
   const std::string start = absl::StrCat(FileNameOf(path), ".partial-");
@@ -116,7 +116,8 @@ absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey&
   const std::string path = JoinPath(
       folder, absl::StrCat(absl::Hex(key.name, absl::kZeroPad16), ".v", Trailer().version));
   if (std::optional<TokenBytes> entry = ReadEntry(path, key.stamp)) return *std::move(entry);
-  if (CreateFolder(folder).ok()) chmod(folder.c_str(), kPrivateFolder);  // Else writing says why.
+  // The write reports a failure.
+  if (CreateFolder(folder).ok()) chmod(folder.c_str(), kPrivateFolder);
   const EntryLock lock(path + ".lock");
   if (lock.Acquire()) RemovePartials(path);
   if (std::optional<TokenBytes> entry = ReadEntry(path, key.stamp)) return *std::move(entry);

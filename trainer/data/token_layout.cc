@@ -138,7 +138,8 @@ bool HoldsIdsOfType(std::string_view sample, int64_t limit) {
 bool LooksWiderThan16Bits(std::string_view sample, int64_t vocab_size) {
   if (sample.size() % 4 != 0 && sample.size() < 1024) return false;
   if (HoldsIdsOfType<int32_t>(sample, vocab_size)) return true;
-  // They may be of a larger vocabulary. Pairs of four uint16 symbols are as small, but only 16.
+  // The wide tokens may come from a larger vocabulary than the model's. A uint16 file of only four
+  // symbols gives such small values too, but at most 16 different ones.
   constexpr int64_t kLargestVocabulary = 1 << 18;
   if (!HoldsIdsOfType<int32_t>(sample, kLargestVocabulary)) return false;
   std::set<int32_t> words;
@@ -147,7 +148,7 @@ bool LooksWiderThan16Bits(std::string_view sample, int64_t vocab_size) {
   return words.size() > 16;
 }
 
-// Tokens of two bytes soon have one that is a control code.
+// Real uint16 tokens soon include a byte that is a control code, and text does not.
 bool LooksLikeText(std::string_view sample) {
   const auto is_control = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
   return sample.size() >= 64 && std::ranges::none_of(sample, is_control) &&

@@ -83,7 +83,7 @@ absl::StatusOr<MappedFile> MappedFile::Map(const InputFile& file) {
 void MappedFile::Evict(std::string_view part) const {
   // One fault may map a whole huge page's worth of neighbours.
   constexpr size_t kSpan = size_t{2} << 20;
-  if (size_ <= kSpan) return;  // Not worth the faults.
+  if (size_ <= kSpan) return;  // Reading so little back in would cost more than it saves.
   const size_t offset = part.data() - start_.get();
   const size_t begin = (std::max(offset, kSpan) - kSpan) / kSpan * kSpan;
   const size_t end = std::min(offset + part.size() + kSpan, size_);

@@ -20,13 +20,13 @@ std::string_view FileNameOf(std::string_view path);  // "a/b.txt" -> "b.txt"
 std::string ExtensionOf(std::string_view path);      // "a/b.TXT" -> ".txt"
 std::string_view WithoutExtension(std::string_view path);
 
-// Where the user stands, which under `bazel run` is not where the process does.
+// The folder from which the user ran the command. Under `bazel run` that is not the process's own.
 std::string UserFolder();
 
 // A path that a user wrote, taken relative to `base`. A leading "~/" is the home folder.
 std::string ResolvePath(std::string_view path, std::string_view base = UserFolder());
 
-// Where Weft keeps what it can make again, of one kind.
+// The folder of Weft's cache for files of one kind, such as "tokens".
 std::string CacheFolder(std::string_view kind);
 
 bool PathExists(const std::string& path);  // True for a broken link too.

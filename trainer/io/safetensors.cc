@@ -35,7 +35,8 @@ std::optional<int64_t> ElementBytes(std::string_view dtype) {
 }
 
 float F16ToFloat(uint16_t bits) {
-  // Shifted into place, a half is off by a constant factor, subnormals included.
+  // With its bits shifted into a float's, a float16 is wrong only by a constant factor, even if it
+  // is subnormal.
   const uint32_t magnitude = static_cast<uint32_t>(bits & 0x7FFF) << 13;
   const bool is_finite = (bits & 0x7C00) != 0x7C00;
   const float value = is_finite ? std::bit_cast<float>(magnitude) * 0x1p112F

@@ -15,7 +15,7 @@
 namespace weft::selftest {
 
 // The devices under test.
-struct Rig {
+struct Testbed {
   bool on_gpu() const { return device == DeviceKind::kCuda; }
   std::shared_ptr<const Backend> BackendFor(int sharing_ranks) const {
     return BackendOf({.device = device}, Mesh({{"dp", sharing_ranks}}));
@@ -49,10 +49,10 @@ inline Check SingleCheck(std::string name, std::function<absl::StatusOr<Finding>
   return {std::move(name), {{"", std::move(run)}}};
 }
 
-std::vector<Check> KernelChecks(const Rig& rig);
-std::vector<Check> RealSizeChecks(const Rig& rig);
-std::vector<Check> CollectiveChecks(const Rig& rig);
-std::vector<Check> TrainingChecks(const Rig& rig);
-std::vector<Check> SpeedChecks(const Rig& rig);
+std::vector<Check> KernelChecks(const Testbed& testbed);
+std::vector<Check> RealSizeChecks(const Testbed& testbed);
+std::vector<Check> CollectiveChecks(const Testbed& testbed);
+std::vector<Check> TrainingChecks(const Testbed& testbed);
+std::vector<Check> SpeedChecks(const Testbed& testbed);
 
 }  // namespace weft::selftest

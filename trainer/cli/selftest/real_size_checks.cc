@@ -21,21 +21,21 @@ constexpr int64_t kTokens = 1024;
 using KernelTest = bool (*)(const cuda::KernelChoice&);
 
 // The last node of `text` must take the GPU kernel that the case is meant for.
-Case CaseOf(const Rig& rig, std::string name, std::string text, KernelTest is_meant) {
+Case CaseOf(const Testbed& testbed, std::string name, std::string text, KernelTest is_meant) {
   return {std::move(name), [=, text = std::move(text)]() -> absl::StatusOr<Finding> {
             const auto graph = OpCase{"", text}.Build();
             if (!is_meant(cuda::ChooseKernel(graph->nodes().back(), cuda::GpuTraits())))
               return absl::InternalError("this case no longer reaches the kernel that it tests");
             WEFT_RETURN_IF_ERROR(CheckAgainstInterpreter(
-                *graph, RandomInputs(*graph, 1), *rig.BackendFor(1), kBFloat16CaseTolerance));
+                *graph, RandomInputs(*graph, 1), *testbed.BackendFor(1), kBFloat16CaseTolerance));
             return Finding();
           }};
 }
 
 // The three products of a head whose vocabulary is odd.
-std::vector<Case> PaddedProducts(const Rig& rig) {
+std::vector<Case> PaddedProducts(const Testbed& testbed) {
   const auto product = [&](std::string name, std::string_view node) {
-    return CaseOf(rig, std::move(name),
+    return CaseOf(testbed, std::move(name),
                   absl::StrCat(R"(
         %x = input : bf16[384,384]
         %weight = input : bf16[1001,384]
@@ -68,20 +68,20 @@ std::string AttentionText(std::string_view masks, double dropout) {
                           kTokens, absl::StrJoin(UnevenRowStarts(1, kTokens), ","), masks, dropout);
 }
 
-std::vector<Case> AttentionCases(const Rig& rig) {
+std::vector<Case> AttentionCases(const Testbed& testbed) {
   const KernelTest cudnn = [](const cuda::KernelChoice& kernel) { return kernel.name == "cudnn"; };
   const KernelTest tiled = [](const cuda::KernelChoice& kernel) { return kernel.name == "tiled"; };
-  return {CaseOf(rig, "causal", AttentionText("", 0), cudnn),
-          CaseOf(rig, "packed", AttentionText(", %first", 0), tiled),
-          CaseOf(rig, "packed with dropout", AttentionText(", %first, %bits", 0.1), tiled)};
+  return {CaseOf(testbed, "causal", AttentionText("", 0), cudnn),
+          CaseOf(testbed, "packed", AttentionText(", %first", 0), tiled),
+          CaseOf(testbed, "packed with dropout", AttentionText(", %first, %bits", 0.1), tiled)};
 }
 
 }  // namespace
 
-std::vector<Check> RealSizeChecks(const Rig& rig) {
-  std::vector<Check> checks = {{"padded products", PaddedProducts(rig)},
-                               {"attention over 1,024 tokens", AttentionCases(rig)}};
-  if (rig.quick) {
+std::vector<Check> RealSizeChecks(const Testbed& testbed) {
+  std::vector<Check> checks = {{"padded products", PaddedProducts(testbed)},
+                               {"attention over 1,024 tokens", AttentionCases(testbed)}};
+  if (testbed.quick) {
     for (Check& check : checks) check = {.name = check.name, .why_skipped = "--quick"};
   }
   return checks;

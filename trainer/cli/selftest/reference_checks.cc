@@ -36,8 +36,8 @@ const std::vector<OpCase>& LargerCases() {
   return kCases;
 }
 
-std::vector<Case> KernelCases(const Rig& rig, DType dtype) {
-  const std::shared_ptr<const Backend> backend = rig.BackendFor(1);
+std::vector<Case> KernelCases(const Testbed& testbed, DType dtype) {
+  const std::shared_ptr<const Backend> backend = testbed.BackendFor(1);
   const KernelFilter has_kernel = [&](const Node& node) { return backend->HasKernel(node); };
   const bool wide = dtype == DType::kF32;
   std::vector<Case> cases;
@@ -99,32 +99,32 @@ std::string GraphOf(const Collective& collective, int ranks, std::string_view sh
                                    shape, collective.from, collective.op, collective.to);
 }
 
-absl::StatusOr<Finding> CheckCollective(const Collective& collective, const Rig& rig) {
+absl::StatusOr<Finding> CheckCollective(const Collective& collective, const Testbed& testbed) {
   for (const std::string_view shape : {"48,24", "37,11", "1,3"}) {
-    WEFT_ASSIGN_OR_RETURN(const auto graph, ParseGraph(GraphOf(collective, rig.ranks, shape)));
-    WEFT_RETURN_IF_ERROR(WithContext(
-        CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), *rig.BackendFor(rig.ranks)),
-        absl::StrCat("[", shape, "]")));
+    WEFT_ASSIGN_OR_RETURN(const auto graph, ParseGraph(GraphOf(collective, testbed.ranks, shape)));
+    WEFT_RETURN_IF_ERROR(WithContext(CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1),
+                                                             *testbed.BackendFor(testbed.ranks)),
+                                     absl::StrCat("[", shape, "]")));
   }
-  return Finding{absl::StrCat(rig.ranks, " ranks; even, uneven and empty shards")};
+  return Finding{absl::StrCat(testbed.ranks, " ranks; even, uneven and empty shards")};
 }
 
 }  // namespace
 
-std::vector<Check> KernelChecks(const Rig& rig) {
-  std::vector<Check> checks = {{"kernels in float32", KernelCases(rig, DType::kF32)},
-                               {"kernels in bfloat16", KernelCases(rig, DType::kBF16)}};
-  if (rig.on_gpu()) checks.insert(checks.begin(), SingleCheck("cuDNN", LoadCudnn));
+std::vector<Check> KernelChecks(const Testbed& testbed) {
+  std::vector<Check> checks = {{"kernels in float32", KernelCases(testbed, DType::kF32)},
+                               {"kernels in bfloat16", KernelCases(testbed, DType::kBF16)}};
+  if (testbed.on_gpu()) checks.insert(checks.begin(), SingleCheck("cuDNN", LoadCudnn));
   return checks;
 }
 
-std::vector<Check> CollectiveChecks(const Rig& rig) {
-  if (rig.ranks == 1) return {{.name = "collectives", .why_skipped = "they need two GPUs"}};
+std::vector<Check> CollectiveChecks(const Testbed& testbed) {
+  if (testbed.ranks == 1) return {{.name = "collectives", .why_skipped = "they need two GPUs"}};
   std::vector<Check> checks;
   checks.reserve(kCollectives.size());
   for (const Collective& collective : kCollectives) {
-    checks.push_back(
-        SingleCheck(std::string(collective.op), [=] { return CheckCollective(collective, rig); }));
+    checks.push_back(SingleCheck(std::string(collective.op),
+                                 [=] { return CheckCollective(collective, testbed); }));
   }
   return checks;
 }

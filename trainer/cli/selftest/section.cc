@@ -38,7 +38,7 @@ Verdict RunCheck(const Check& check, size_t first_task, Worker& worker) {
     }
     absl::StrAppend(&failures, name.empty() ? "" : "\n  " + name + ": ",
                     finding.status().message());
-    // Each of the others might take the whole time limit too.
+    // After one timeout, skip the check's other cases: each might take the whole limit too.
     if (absl::IsDeadlineExceeded(finding.status()) && i + 1 < check.cases.size()) {
       absl::StrAppend(&failures, "\n  the cases after it were not run");
       break;

@@ -19,13 +19,13 @@ namespace weft {
 namespace {
 
 using selftest::Check;
-using selftest::Rig;
+using selftest::Testbed;
 
 constexpr int kMostRanks = 8;
 
 struct Section {
   std::string_view name;
-  std::vector<Check> (*checks)(const Rig&);
+  std::vector<Check> (*checks)(const Testbed&);
 };
 
 constexpr std::array kSections = {
@@ -53,10 +53,11 @@ absl::StatusOr<Json> SurveyDevices(DeviceKind wanted) {
       {"device", "cuda"}, {"ranks", ranks}, {"description", absl::StrCat(ranks, " x ", gpu->name)}};
 }
 
-std::vector<Check> SelectedChecks(const Section& section, const Rig& rig, std::string_view only) {
+std::vector<Check> SelectedChecks(const Section& section, const Testbed& testbed,
+                                  std::string_view only) {
   if (std::ranges::count(kSections, only, &Section::name) > 0)
-    return only == section.name ? section.checks(rig) : std::vector<Check>();
-  std::vector<Check> checks = section.checks(rig);
+    return only == section.name ? section.checks(testbed) : std::vector<Check>();
+  std::vector<Check> checks = section.checks(testbed);
   std::erase_if(checks,
                 [&](const Check& check) { return !absl::StrContainsIgnoreCase(check.name, only); });
   return checks;
@@ -78,15 +79,16 @@ absl::Status SelfTest(const SelfTestOptions& options, std::ostream& out, std::os
   if (absl::IsInvalidArgument(report.status())) return report.status();
   WEFT_RETURN_IF_ERROR(WithContext(report.status(), "looking for devices"));
   out << "device: " << *report->Find("description")->string() << '\n';
-  const Rig rig = {
+  const Testbed testbed = {
       *report->Find("device")->string() == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu,
       static_cast<int>(*report->Find("ranks")->integer()), options.quick};
 
   Json::Array results;
   for (const Section& section : kSections) {
-    std::ranges::move(selftest::RunSection(section.name, SelectedChecks(section, rig, options.only),
-                                           options.case_time_limit, out),
-                      std::back_inserter(results));
+    std::ranges::move(
+        selftest::RunSection(section.name, SelectedChecks(section, testbed, options.only),
+                             options.case_time_limit, out),
+        std::back_inserter(results));
   }
   if (results.empty()) return NothingIsNamed(options.only);
   const auto count = [&](std::string_view status) {

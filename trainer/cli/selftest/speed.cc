@@ -1,4 +1,5 @@
-// The device's ceilings, and how near GPT-2 124M and each of its kernels come.
+// Measures the device's peak FLOP/s and bandwidth, and how near to them GPT-2 124M and each of its
+// kernels come.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -64,21 +65,21 @@ absl::StatusOr<double> SecondsOf(const std::string& text, const Backend& backend
   return first;
 }
 
-int64_t SideOfSquares(const Rig& rig) {
-  if (rig.quick) return 32;
-  return rig.on_gpu() ? 8192 : 2048;
+int64_t SideOfSquares(const Testbed& testbed) {
+  if (testbed.quick) return 32;
+  return testbed.on_gpu() ? 8192 : 2048;
 }
 
-absl::StatusOr<Finding> MeasureCeilings(const Rig& rig, Ceilings& ceilings) {
-  const int64_t side = SideOfSquares(rig);
+absl::StatusOr<Finding> MeasureCeilings(const Testbed& testbed, Ceilings& ceilings) {
+  const int64_t side = SideOfSquares(testbed);
   WEFT_ASSIGN_OR_RETURN(const double product,
                         SecondsOf(absl::Substitute(R"(
       %a = state : $0[$1,$1]
       %c = state : $0[$1,$1]
       %product = matmul %a, %a
       update %c = %product)",
-                                                   rig.on_gpu() ? "bf16" : "f32", side),
-                                  *rig.BackendFor(1)));
+                                                   testbed.on_gpu() ? "bf16" : "f32", side),
+                                  *testbed.BackendFor(1)));
   const int64_t count = 8 * side * side;
   WEFT_ASSIGN_OR_RETURN(const double sum, SecondsOf(absl::Substitute(R"(
       %a = state : f32[$0]
@@ -86,7 +87,7 @@ absl::StatusOr<Finding> MeasureCeilings(const Rig& rig, Ceilings& ceilings) {
       %sum = add %a, %b
       update %a = %sum)",
                                                                      count),
-                                                    *rig.BackendFor(1)));
+                                                    *testbed.BackendFor(1)));
   ceilings = {static_cast<double>(2 * side * side * side) / product,
               static_cast<double>(3 * sizeof(float) * count) / sum};
   return Finding{absl::StrFormat(
@@ -95,8 +96,8 @@ absl::StatusOr<Finding> MeasureCeilings(const Rig& rig, Ceilings& ceilings) {
                  {{"flops_per_s", ceilings.flops_per_s}, {"bytes_per_s", ceilings.bytes_per_s}}};
 }
 
-absl::StatusOr<Finding> MeasureAllReduce(const Rig& rig) {
-  const int64_t count = SideOfSquares(rig) * SideOfSquares(rig);
+absl::StatusOr<Finding> MeasureAllReduce(const Testbed& testbed) {
+  const int64_t count = SideOfSquares(testbed) * SideOfSquares(testbed);
   WEFT_ASSIGN_OR_RETURN(const double seconds, SecondsOf(absl::Substitute(R"(
       mesh [all=$0]
       partitioned
@@ -106,14 +107,14 @@ absl::StatusOr<Finding> MeasureAllReduce(const Rig& rig) {
       %moving = all_reduce %partial : f32[$1]<_>
       %sum = wait %moving : f32[$1]<_>
       update %total = %sum)",
-                                                                         rig.ranks, count),
-                                                        *rig.BackendFor(rig.ranks)));
+                                                                         testbed.ranks, count),
+                                                        *testbed.BackendFor(testbed.ranks)));
   return Finding{absl::StrFormat("%.2f ms for %d KiB among %d ranks", seconds * 1e3,
-                                 count * sizeof(float) >> 10, rig.ranks),
+                                 count * sizeof(float) >> 10, testbed.ranks),
                  {{"seconds", seconds}, {"bytes", count * sizeof(float)}}};
 }
 
-// Each op is held to the ceiling that bounds it.
+// Compares each op with peak FLOP/s or peak bandwidth, whichever limits it.
 std::string SharesTable(const std::vector<OpProfile>& ops, const Ceilings& ceilings) {
   std::string table = absl::StrFormat("\n  %-24s %6s %9s %9s %8s  %s", "op", "calls", "ms",
                                       "GFLOP/s", "GB/s", "share of the ceiling");
@@ -131,26 +132,26 @@ std::string SharesTable(const std::vector<OpProfile>& ops, const Ceilings& ceili
 
 // A CPU would take too long over the whole batch. But if only the last sequence is scored, the loss
 // and the gradients are those of that sequence alone, while the kernels still run at full size.
-absl::StatusOr<double> CompareFirstStep(const Rig& rig, Workload workload, Trial& trial) {
+absl::StatusOr<double> CompareFirstStep(const Testbed& testbed, Workload workload, Trial& trial) {
   workload.batch = 1;
   WEFT_ASSIGN_OR_RETURN(Trial on_cpu, Trial::Create(workload, {.device = DeviceKind::kCpu}));
   WEFT_ASSIGN_OR_RETURN(const StepResult expected, on_cpu.Step());
   WEFT_ASSIGN_OR_RETURN(const StepResult actual, trial.StepOnLastSequence());
-  return CompareSteps({&expected, 1}, {&actual, 1}, /*bfloat16=*/rig.on_gpu());
+  return CompareSteps({&expected, 1}, {&actual, 1}, /*bfloat16=*/testbed.on_gpu());
 }
 
-absl::StatusOr<Finding> MeasureGpt2(const Rig& rig, Ceilings& ceilings) {
-  if (ceilings.flops_per_s == 0) WEFT_RETURN_IF_ERROR(MeasureCeilings(rig, ceilings).status());
-  Workload workload =
-      rig.quick ? Gpt2(51, 32, 1, 2, 2, 8)
-                : Gpt2(50257, 768, 12, 12, rig.on_gpu() ? 32 : 4, rig.on_gpu() ? 1024 : 256);
-  absl::StatusOr<Trial> trial = Trial::Create(workload, {.device = rig.device});
+absl::StatusOr<Finding> MeasureGpt2(const Testbed& testbed, Ceilings& ceilings) {
+  if (ceilings.flops_per_s == 0) WEFT_RETURN_IF_ERROR(MeasureCeilings(testbed, ceilings).status());
+  Workload workload = testbed.quick ? Gpt2(51, 32, 1, 2, 2, 8)
+                                    : Gpt2(50257, 768, 12, 12, testbed.on_gpu() ? 32 : 4,
+                                           testbed.on_gpu() ? 1024 : 256);
+  absl::StatusOr<Trial> trial = Trial::Create(workload, {.device = testbed.device});
   while (absl::IsResourceExhausted(trial.status()) && workload.batch > 1) {
     workload.batch /= 2;
-    trial = Trial::Create(workload, {.device = rig.device});
+    trial = Trial::Create(workload, {.device = testbed.device});
   }
   WEFT_RETURN_IF_ERROR(trial.status());
-  WEFT_ASSIGN_OR_RETURN(const double error, CompareFirstStep(rig, workload, *trial));
+  WEFT_ASSIGN_OR_RETURN(const double error, CompareFirstStep(testbed, workload, *trial));
 
   std::vector<double> losses;
   const auto step = [&]() -> absl::Status {
@@ -158,7 +159,8 @@ absl::StatusOr<Finding> MeasureGpt2(const Rig& rig, Ceilings& ceilings) {
     losses.push_back(result.loss);
     return absl::OkStatus();
   };
-  WEFT_ASSIGN_OR_RETURN(const double seconds, SecondsOf(rig.on_gpu() && !rig.quick ? 21 : 3, step));
+  WEFT_ASSIGN_OR_RETURN(const double seconds,
+                        SecondsOf(testbed.on_gpu() && !testbed.quick ? 21 : 3, step));
   trial->engine().StartProfiling();
   WEFT_RETURN_IF_ERROR(step());
   const std::string course =
@@ -181,14 +183,14 @@ absl::StatusOr<Finding> MeasureGpt2(const Rig& rig, Ceilings& ceilings) {
 
 }  // namespace
 
-std::vector<Check> SpeedChecks(const Rig& rig) {
+std::vector<Check> SpeedChecks(const Testbed& testbed) {
   const auto ceilings = std::make_shared<Ceilings>();
   std::vector<Check> checks = {
-      SingleCheck("ceilings", [=] { return MeasureCeilings(rig, *ceilings); })};
-  if (rig.ranks > 1)
-    checks.push_back(SingleCheck("speed of all_reduce", [=] { return MeasureAllReduce(rig); }));
-  checks.push_back(SingleCheck(rig.quick ? "speed of a tiny GPT-2" : "speed of GPT-2 124M",
-                               [=] { return MeasureGpt2(rig, *ceilings); }));
+      SingleCheck("ceilings", [=] { return MeasureCeilings(testbed, *ceilings); })};
+  if (testbed.ranks > 1)
+    checks.push_back(SingleCheck("speed of all_reduce", [=] { return MeasureAllReduce(testbed); }));
+  checks.push_back(SingleCheck(testbed.quick ? "speed of a tiny GPT-2" : "speed of GPT-2 124M",
+                               [=] { return MeasureGpt2(testbed, *ceilings); }));
   return checks;
 }
 

@@ -18,14 +18,14 @@ struct Variant {
   int64_t pp = 1;
 };
 
-std::vector<Variant> VariantsFor(const Rig& rig) {
+std::vector<Variant> VariantsFor(const Testbed& testbed) {
   constexpr Precision kWide = Precision::kFloat32;
   constexpr Precision kNarrow = Precision::kBFloat16;
   std::vector<Variant> variants = {
       {"bfloat16", {.precision = kNarrow}},
       {"float32, recomputed", {.recompute = Recompute::kFull, .precision = kWide}},
       {"float32, offloaded", {.offload = {true, true, true}, .precision = kWide}}};
-  if (rig.ranks == 1) return variants;
+  if (testbed.ranks == 1) return variants;
   variants.push_back({"float32, dp 2, zero 3", {.zero = 3, .precision = kWide}, {.dp = 2}});
   variants.push_back({"float32, pp 2, zb-v",
                       {.microbatches = 2, .schedule = {"zb-v"}, .precision = kWide},
@@ -49,9 +49,9 @@ absl::StatusOr<Steps> Train(const Workload& workload, Variant variant, DeviceKin
   return steps;
 }
 
-void AddChecks(const Rig& rig, std::string_view model, const Workload& workload,
+void AddChecks(const Testbed& testbed, std::string_view model, const Workload& workload,
                const std::vector<Variant>& variants, std::vector<Check>& checks) {
-  const int count = rig.quick ? 2 : 5;
+  const int count = testbed.quick ? 2 : 5;
   // The first variant that runs in a child process fills this for the others.
   const auto expected = std::make_shared<Steps>();
   for (const Variant& variant : variants) {
@@ -59,7 +59,7 @@ void AddChecks(const Rig& rig, std::string_view model, const Workload& workload,
       if (expected->empty()) {
         WEFT_ASSIGN_OR_RETURN(*expected, Train(workload, {}, DeviceKind::kCpu, count));
       }
-      WEFT_ASSIGN_OR_RETURN(const Steps actual, Train(workload, variant, rig.device, count));
+      WEFT_ASSIGN_OR_RETURN(const Steps actual, Train(workload, variant, testbed.device, count));
       WEFT_ASSIGN_OR_RETURN(
           const double error,
           CompareSteps(*expected, actual, variant.options.precision == Precision::kBFloat16));
@@ -71,22 +71,22 @@ void AddChecks(const Rig& rig, std::string_view model, const Workload& workload,
 
 }  // namespace
 
-std::vector<Check> TrainingChecks(const Rig& rig) {
+std::vector<Check> TrainingChecks(const Testbed& testbed) {
   // Heads of 64 lanes and more than one of cuDNN's tiles, as in a real run.
-  const int64_t width = rig.quick ? 32 : 256;
-  const int64_t seq_len = rig.quick ? 8 : 256;
-  const int64_t vocabulary = rig.quick ? 51 : 1001;
+  const int64_t width = testbed.quick ? 32 : 256;
+  const int64_t seq_len = testbed.quick ? 8 : 256;
+  const int64_t vocabulary = testbed.quick ? 51 : 1001;
   Workload gpt2 = Gpt2(vocabulary, width, 2, 4, 4, seq_len);
   Workload llama = Llama(vocabulary, width, 4, seq_len);
   std::vector<Check> checks;
-  AddChecks(rig, "GPT-2", gpt2, VariantsFor(rig), checks);
-  AddChecks(rig, "Llama", llama, VariantsFor(rig), checks);
+  AddChecks(testbed, "GPT-2", gpt2, VariantsFor(testbed), checks);
+  AddChecks(testbed, "Llama", llama, VariantsFor(testbed), checks);
 
   gpt2.attention_dropout = 0.1;
   llama.packed = true;
   const EngineOptions narrow = {.precision = Precision::kBFloat16};
-  AddChecks(rig, "GPT-2", gpt2, {{"bfloat16, with dropout", narrow}}, checks);
-  AddChecks(rig, "Llama", llama, {{"bfloat16, packed", narrow}}, checks);
+  AddChecks(testbed, "GPT-2", gpt2, {{"bfloat16, with dropout", narrow}}, checks);
+  AddChecks(testbed, "Llama", llama, {{"bfloat16, packed", narrow}}, checks);
   return checks;
 }
 

@@ -31,7 +31,7 @@ size_t ThreadCount() {
   return std::min(CPU_COUNT(&allowed), kMostThreads);
 }
 
-// Gathers chunks into waves, which the threads share out.
+// Collects chunks into batches, and converts each batch on all threads.
 class Converter {
  public:
   Converter(DataFiles files, const Tokenizer& tokenizer, CutAt cut_at, Convert convert,
@@ -123,7 +123,7 @@ class Converter {
   Convert convert_;
   ByteSink sink_;
   std::vector<Encoder> encoders_;  // One for each thread.
-  Chunk next_;                     // All but its text.
+  Chunk next_;                     // The next chunk's position; its text is not set yet.
   std::vector<Chunk> wave_;
   size_t wave_bytes_ = 0;
 };

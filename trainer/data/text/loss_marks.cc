@@ -26,13 +26,15 @@ constexpr auto Names(const Name&... names) {
   return std::array{std::string_view(names)...};
 }
 
-// 1 or true: learn it. On a row, `loss` and `training` are more likely notes than orders.
+// Fields whose 1 or true means "learn this". `loss` and `training` count only on a turn: on a row
+// they are more likely metadata.
 constexpr auto kRowSwitches =
     Names("weight", "loss_weight", "sample_weight", "loss_scale", "train", "trainable");
 constexpr auto kTurnSwitches =
     Names("weight", "loss_weight", "loss_scale", "train", "trainable", "training", "loss",
           "compute_loss", "loss_mask", "step_loss_mask");
-// Trainers disagree on whether `mask` hides or shows, and the others score parts of a turn.
+// Refused on a turn: trainers disagree on whether `mask` means skip or learn, and the others score
+// only parts of a turn.
 constexpr auto kUnreadOnTurns = Names("mask", "train_detail", "train_details", "loss_spans");
 
 constexpr auto kLossMasks =
@@ -45,8 +47,8 @@ bool IsOneOf(std::string_view name, std::span<const std::string_view> names) {
   return std::ranges::count(names, name) > 0;
 }
 
-// As other data sets or languages call it, or mistyped. A template may print such a role, but its
-// turns would not be scored.
+// Whether `role` is another data set's or language's word for the assistant, or a typo of it. A
+// template may print such a turn, but it would not be scored.
 bool MayMeanAssistant(std::string role) {
   if (!std::ranges::all_of(role, absl::ascii_isascii)) return true;
   std::erase_if(role, std::not_fn(absl::ascii_isalpha));
@@ -60,7 +62,7 @@ std::optional<bool> AsSwitch(const Json& value) {
   return value.boolean();
 }
 
-// Absent if `object` has none of them. One that is off outweighs any that are on.
+// Reads the named switches of `object`: false if any is off, and absent if there is none.
 absl::StatusOr<std::optional<bool>> ReadSwitches(const Json& object,
                                                  std::span<const std::string_view> names) {
   std::optional<bool> learned;
@@ -133,7 +135,7 @@ absl::Status AddStarts(std::string_view name, const Json& field, int64_t size, i
   return absl::OkStatus();
 }
 
-// Such as a mask that hides something. All ones would change nothing.
+// Whether ignoring this list could change the loss. A mask of all ones, for example, could not.
 bool IsTellingList(const Json& value) {
   const auto is_number = [](const Json& item) { return item.number() || item.boolean(); };
   const auto is_on = [](const Json& item) { return AsSwitch(item) == true; };

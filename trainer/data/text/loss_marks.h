@@ -15,7 +15,7 @@ namespace weft {
 // A field in any letter case. Null counts as absent: exporters write it for what a row lacks.
 const Json* Column(const Json& object, std::string_view name);
 
-// False if a field such as `"weight": 0` makes the whole row context.
+// False if a field such as `"weight": 0` says that none of the row is scored.
 absl::StatusOr<bool> IsRowLearned(const Json& row);
 
 // The same for each of the assistant's turns, in order.

@@ -25,7 +25,7 @@ TextFormat TextFormat::Open(const std::string& tokenizer_folder, int64_t vocab_s
 
 bool TextFormat::EndsText(std::string_view text) const {
   const std::string_view spelling = end_of_text ? tokenizer->Decode(*end_of_text) : "";
-  // An id that is no added token, such as a byte's, is ordinary text wherever it is spelled.
+  // Only an added token can be spelled out. Any other id, such as a byte's, is ordinary text.
   return end_of_text && tokenizer->FindAdded(spelling) == end_of_text &&
          absl::StripTrailingAsciiWhitespace(text).ends_with(spelling);
 }

@@ -88,7 +88,7 @@ absl::Status TokenizeDocuments(DataFiles files, const TextFormat& format, ByteSi
   return absl::OkStatus();
 }
 
-// Tokens decode to their text, so others may read them only if they may read all of that.
+// Tokens reveal their text, so the token file's permissions are those that all its sources share.
 int ModeOfTokens(DataFiles files) {
   int mode = 0666;
   for (const DataFile& file : files) {

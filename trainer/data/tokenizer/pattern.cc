@@ -39,7 +39,8 @@ absl::StatusOr<std::string> TranslateEscape(std::string_view& rest) {
   if (letter == 'S') return R"(\P{White_Space})";
   if ((letter == 'p' || letter == 'P') && rest.starts_with('{')) {
     const std::string_view name = Take(rest, rest.find('}') + 1);
-    // A longer name than a category's is a script, to which PCRE2 would add its extensions.
+    // A name longer than a category's is a script. `sc:` keeps PCRE2 from matching the script's
+    // extensions too, which Oniguruma does not.
     if (name.size() > 4) return absl::StrCat(escape, "{sc:", name.substr(1));
     return absl::StrCat(escape, name);
   }

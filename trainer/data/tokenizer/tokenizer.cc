@@ -256,7 +256,7 @@ void Encoder::AppendWord(std::string_view word, std::vector<int32_t>& ids) {
   known_words_.try_emplace(word, ids.begin() + first, ids.end());
 }
 
-// A tokenizer may cut words by any pattern, so likely places are tried out.
+// A tokenizer may split words by any pattern, so test each likely cut by tokenizing around it.
 std::optional<size_t> Encoder::FindCut(std::string_view text, size_t from) {
   constexpr int kTriesInARow = 4;
   int tries = 0;
@@ -265,7 +265,7 @@ std::optional<size_t> Encoder::FindCut(std::string_view text, size_t from) {
         absl::ascii_isspace(text[at]) ? !absl::ascii_isspace(text[at - 1]) : text[at - 1] == '\n';
     if (!is_likely) continue;
     if (CutChangesNothing(text, at)) return at;
-    // So that trying never costs much more than tokenizing.
+    // Skip ahead after repeated failures, so that the tests never cost much more than tokenizing.
     if (++tries % kTriesInARow == 0) at += 16 * kReach;
   }
   return std::nullopt;

@@ -18,7 +18,8 @@
 namespace weft {
 namespace {
 
-// A template does not say which of its text is the assistant's. Its family does.
+// A template does not mark which of its text is the assistant's, so each family of templates lists
+// the strings that open and close such a turn.
 struct Family {
   std::string_view mark;
   std::string_view before_answer;
@@ -152,7 +153,8 @@ absl::StatusOr<std::string> ChatTemplate::Render(const Json& messages, bool to_a
   return std::move(rendering.text);
 }
 
-// The turns come from the template's loop, so a user who quotes the marks starts no answer.
+// Turns are found from the template's loop over the messages, not by searching the text, so a
+// message that quotes the turn markers does not start an answer.
 absl::StatusOr<ChatTokens> ChatTemplate::Encode(const Json& messages, Encoder& encoder) const {
   WEFT_ASSIGN_OR_RETURN(const jinja::Rendering rendering, parsed_->Render(messages, false));
   const std::string_view text = rendering.text;

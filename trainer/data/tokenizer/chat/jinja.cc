@@ -236,7 +236,7 @@ class Renderer {
       }
       const size_t begin = rendering_.text.size();
       WEFT_RETURN_IF_ERROR(Run(statement.body));
-      scope_.resize(outer_scope);  // What a trip sets ends with it.
+      scope_.resize(outer_scope);  // Variables set in an iteration end with it.
       if (const std::string_view role = TextField(item, "role"); !role.empty()) {
         rendering_.turns.push_back({std::string(role), begin, rendering_.text.size()});
       }
@@ -277,7 +277,8 @@ class Renderer {
       return InvalidArgument(*AsText(values[0]));
     }
     const Result result = Apply(name, values);
-    // Jinja's loops know more than these do.
+    // Jinja's `loop` has attributes that this one lacks, so a missing one is an error and not
+    // `undefined`.
     if (!result || (!*result && operands[0].name == "loop")) return CannotApply(name, values);
     if (*result && name != "[]") WEFT_RETURN_IF_ERROR(Spend(BytesIn(**result)));
     return *result;

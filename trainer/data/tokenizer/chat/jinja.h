@@ -13,7 +13,7 @@
 namespace weft::jinja {
 
 struct Rendering {
-  // What one trip of a loop printed for an object with a `role`.
+  // What one iteration of a loop printed for an object with a `role`.
   struct Turn {
     std::string role;
     size_t begin;

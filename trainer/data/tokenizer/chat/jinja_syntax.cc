@@ -183,7 +183,7 @@ class ExpressionParser {
     return operation;
   }
 
-  // Neighbouring strings are one.
+  // Adjacent string literals are joined, as in Python.
   Expression Text() {
     constexpr std::string_view kEscapes = R"(nrt\'")";
     constexpr std::string_view kMeanings = "\n\r\t\\'\"";
