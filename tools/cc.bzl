@@ -15,10 +15,10 @@ awk 'FNR == 1 { print "#undef WEFT_NEXT_FILE\n#line 1 \"" FILENAME "\"" } 1' "$@
 """
 
 def _joined_sources_impl(ctx):
-    sources = [file for file in ctx.files.srcs if file.extension in ["cc", "cu"]]
+    sources = [file for file in ctx.files.srcs if file.extension == "cc"]
     if len(sources) < 2 or ctx.var.get("separate_sources") == "true":
         return [DefaultInfo(files = depset(ctx.files.srcs))]
-    joined = ctx.actions.declare_file("%s.%s" % (ctx.label.name, sources[0].extension))
+    joined = ctx.actions.declare_file(ctx.label.name + ".cc")
     ctx.actions.run_shell(
         inputs = sources,
         outputs = [joined],
@@ -34,41 +34,49 @@ _joined_sources = rule(
     attrs = {"srcs": attr.label_list(allow_files = True)},
 )
 
-def joined_sources(name, srcs):
+def _joined(name, srcs):
     """Returns what to give target `name` in place of `srcs`."""
     _joined_sources(name = name + "_sources", srcs = srcs, visibility = ["//visibility:private"])
     return [name + "_sources"]
 
-def weft_library(name, srcs = None, hdrs = None, **kwargs):
+def _compiled_with(headers, copts, deps):
+    """Returns `copts` and `deps` for a target that starts from a precompiled_header."""
+    headers = Label("//tools:" + headers)
+
+    # Clang's check would refuse the flags of layering_check. Bazel keeps the file up to date.
+    flags = ["-include-pch $(execpath %s)" % headers, "-Xclang=-fno-validate-pch"]
+    return {
+        "copts": copts + select({Label("//tools:precompile"): flags, "//conditions:default": []}),
+        "deps": deps + select({Label("//tools:precompile"): [headers], "//conditions:default": []}),
+    }
+
+def weft_library(name, srcs = None, hdrs = None, deps = [], **kwargs):
     """A cc_library. Without `srcs` it is its whole folder, less the tests.
 
     Args:
       name: of the library.
       srcs: its sources and private headers.
       hdrs: what dependents may include. For a whole folder, the default is every header.
-      **kwargs: as for cc_library.
+      deps: as for cc_library.
+      **kwargs: likewise. With `copts` of its own, it does without the precompiled header.
     """
     if srcs == None:
         hdrs = hdrs or native.glob(["*.h"])
         srcs = native.glob(["*.cc", "*.h"], exclude = hdrs + ["*_test.cc", "*_benchmark.cc"])
-    native.cc_library(name = name, srcs = joined_sources(name, srcs), hdrs = hdrs, **kwargs)
+    kwargs |= {"deps": deps} if "copts" in kwargs else _compiled_with("library_headers", [], deps)
+    native.cc_library(name = name, srcs = _joined(name, srcs), hdrs = hdrs, **kwargs)
 
-def weft_test(name, srcs = None, deps = [], copts = ["-O0"], **kwargs):
+def weft_test(name, srcs = None, deps = [], optimize = False, **kwargs):
     """A GoogleTest binary. The tests' own code is not optimised, since that takes longer than it saves.
 
     Args:
       name: of the test.
       srcs: by default, every test in the folder.
       deps: what it needs besides GoogleTest, Abseil and the Status matchers.
-      copts: `[]` for a test that does arithmetic of its own.
+      optimize: whether to optimise it after all, for a test that does arithmetic of its own.
       **kwargs: as for cc_test.
     """
-    implied = ["//autograd/base", "//autograd/testing:status_matchers"]
-    implied += ["//third_party:" + library for library in ["absl", "gtest", "gtest_main"]]
-    native.cc_test(
-        name = name,
-        srcs = joined_sources(name, srcs or native.glob(["*_test.cc"])),
-        copts = copts,
-        deps = deps + [Label(dep) for dep in implied],
-        **kwargs
-    )
+    deps = deps + [Label("//autograd/base"), Label("//autograd/testing:status_matchers")]
+    deps += [Label("//third_party:" + library) for library in ["absl", "gtest", "gtest_main"]]
+    kwargs |= {"deps": deps} if optimize else _compiled_with("test_headers", ["-O0"], deps)
+    native.cc_test(name = name, srcs = _joined(name, srcs or native.glob(["*_test.cc"])), **kwargs)

@@ -1,10 +1,16 @@
 """Runs clang-tidy as one cached action per translation unit: ./bazelw build --config=tidy TARGETS."""
 
-load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
-load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "use_cpp_toolchain")
 load("@deps//:paths.bzl", "PREFIX")
 load("@weft_dev//:paths.bzl", "DEV_PREFIX")
 load(":cc.bzl", "JoinedSourcesInfo")
+load(":precompiled_header.bzl", "compiler_flags", "precompile")
+
+_PrecompiledInfo = provider("A precompiled header in the format of clang-tidy's clang.", fields = ["file"])
+
+# This clang-tidy lives apart from the compiler, whose standard library it has to read. Compiler
+# warnings are the build's business.
+_FLAGS = ["--gcc-toolchain=" + PREFIX, "-w"]
 
 # Quiet unless there is a finding. clang-tidy ignores #line, so awk puts a finding in a joined source
 # back in the file that it came from, and takes the sandbox's prefix off other paths.
@@ -39,34 +45,17 @@ def _files_to_check(rule):
         if file.extension == "h" and _stem(file) not in covered and not file.path.endswith("-inl.h")
     ]
 
-def _words(ctx, attribute):
-    """Bazel reads copts and local_defines as a shell would."""
-    return [word for text in getattr(ctx.rule.attr, attribute, []) for word in ctx.tokenize(text)]
-
-def _compiler_flags(ctx, context):
-    toolchain = find_cpp_toolchain(ctx)
-    features = cc_common.configure_features(
-        ctx = ctx,
-        cc_toolchain = toolchain,
-        requested_features = ctx.features,
-        unsupported_features = ctx.disabled_features + ["layering_check", "module_maps"],
-    )
-    variables = cc_common.create_compile_variables(
-        cc_toolchain = toolchain,
-        feature_configuration = features,
-        include_directories = context.includes,
-        preprocessor_defines = depset(_words(ctx, "local_defines"), transitive = [context.defines]),
-        quote_include_directories = context.quote_includes,
-        system_include_directories = context.system_includes,
-        user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + _words(ctx, "copts"),
-    )
-    return cc_common.get_memory_inefficient_command_line(
-        action_name = ACTION_NAMES.cpp_compile,
-        feature_configuration = features,
-        variables = variables,
-    )
+def _own_flags(ctx):
+    """The target's copts and local_defines, which Bazel reads as a shell would."""
+    copts = [text for text in getattr(ctx.rule.attr, "copts", []) if "-include-pch" not in text]
+    defines = ["-D" + text for text in getattr(ctx.rule.attr, "local_defines", [])]
+    return [word for text in copts + defines for word in ctx.tokenize(text)]
 
 def _clang_tidy_impl(target, ctx):
+    if ctx.rule.kind == "precompiled_header":
+        output = ctx.actions.declare_file("_tidy/%s.pch" % ctx.label.name)
+        precompile(ctx, ctx.rule.attr, [DEV_PREFIX + "/bin/clang++-22"] + _FLAGS, output)
+        return [_PrecompiledInfo(file = output)]
     if not ctx.rule.kind.startswith("cc_") or CcInfo not in target:
         return []
 
@@ -77,10 +66,10 @@ def _clang_tidy_impl(target, ctx):
     context = cc_common.merge_compilation_contexts(
         compilation_contexts = [t[CcInfo].compilation_context for t in [target] + private_deps],
     )
-
-    # This clang-tidy lives apart from the compiler, whose standard library it has to read.
-    # Compiler warnings are the build's business.
-    flags = _compiler_flags(ctx, context) + ["--gcc-toolchain=" + PREFIX, "-w", "-xc++"]
+    flags = compiler_flags(ctx, context, _own_flags(ctx)) + _FLAGS + ["-xc++"]
+    precompiled = [dep[_PrecompiledInfo].file for dep in ctx.rule.attr.deps if _PrecompiledInfo in dep]
+    for file in precompiled:
+        flags += ["-include-pch", file.path]
 
     # The tag "nolint:CHECK" is for findings that lie in an outside header, beyond a NOLINT comment.
     skipped = [tag.removeprefix("nolint:") for tag in ctx.rule.attr.tags if tag.startswith("nolint:")]
@@ -94,7 +83,7 @@ def _clang_tidy_impl(target, ctx):
     for file in sources or headers:
         log = ctx.actions.declare_file("_tidy/%s/%s.log" % (ctx.label.name, file.short_path))
         ctx.actions.run_shell(
-            inputs = depset([file, ctx.file._config], transitive = [context.headers]),
+            inputs = depset([file, ctx.file._config] + precompiled, transitive = [context.headers]),
             outputs = [log],
             command = _COMMAND,
             arguments = [
@@ -112,6 +101,7 @@ def _clang_tidy_impl(target, ctx):
 
 clang_tidy = aspect(
     implementation = _clang_tidy_impl,
+    attr_aspects = ["deps"],
     attrs = {
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),

@@ -174,7 +174,7 @@ weft_library(
 
 weft_test(
     name = "math_test",
-    copts = [],
+    optimize = True,
     deps = [
         ":activation",
         ":attention",
