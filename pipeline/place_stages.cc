@@ -7,6 +7,7 @@
 #include "autograd/analysis/slices.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
+#include "autograd/ir/collectives.h"
 #include "pipeline/pipeline.h"
 
 namespace weft {
@@ -46,7 +47,7 @@ class Placer {
 
  private:
   int RankOf(const Node& node) const {
-    const Node& leader = node.Is("wait") ? *node.operand(0)->producer() : node;
+    const Node& leader = IsWait(node) ? *AwaitedBy(node) : node;
     return placement_[leader.origin().stage.value_or(0)];
   }
 

@@ -3,6 +3,7 @@
 #include <ranges>
 #include <vector>
 
+#include "autograd/analysis/roles.h"
 #include "autograd/analysis/waists.h"
 #include "autograd/base/status.h"
 #include "pipeline/backward/defer.h"
@@ -12,17 +13,16 @@
 namespace weft {
 namespace {
 
-// Adds a stored parameter's way to its readers, since the shard is smaller to send than the whole.
-void AddParameterGathers(const Graph& graph, absl::flat_hash_set<const Node*>& local) {
-  absl::flat_hash_set<const Node*> gathers;
+// Adds the nodes that copy a parameter or state, as a gather or a cast does. Each stage that reads
+// one should make its own, since a stored shard is smaller to send than the whole.
+void AddCopiesOfStoredValues(const Graph& graph, absl::flat_hash_set<const Node*>& local) {
   for (const Node& node : graph.nodes()) {
-    if (!node.Is("all_gather") && !node.Is("wait") && !node.Is("cast")) continue;
-    if (node.num_operands() > 1 || !node.runs_after().empty() || !node.runs_before().empty())
-      continue;
-    if (node.operand(0)->persistent() || gathers.contains(node.operand(0)->producer()))
-      gathers.insert(&node);
+    if (StoredSource(*node.result()) == nullptr || node.num_operands() > 1) continue;
+    if (!node.runs_after().empty() || !node.runs_before().empty()) continue;
+    // A wait can be repeated only together with its collective.
+    if (node.operand(0)->persistent() || local.contains(node.operand(0)->producer()))
+      local.insert(&node);
   }
-  local.insert(gathers.begin(), gathers.end());
 }
 
 // Gives each stage that reads the results of `node` a copy of its own.
@@ -53,7 +53,7 @@ std::vector<const Node*> Followers(const Node& node) {
 
 absl::Status AssignStages(Graph& graph, int stages) {
   absl::flat_hash_set<const Node*> local = IncidentalNodes(graph);
-  AddParameterGathers(graph, local);
+  AddCopiesOfStoredValues(graph, local);
   for (Node* node : graph.NodeList() | std::views::reverse) {
     std::optional<int>& stage = node->origin().stage;
     if (!stage) {

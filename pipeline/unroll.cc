@@ -109,7 +109,7 @@ class Unroller {
 
   void EmitOnce(const Node& node) {
     builder_.origin() = node.origin();
-    if (node.Is("wait") && body_.IsMerge(*node.operand(0)->producer())) {
+    if (IsWait(node) && body_.IsMerge(*AwaitedBy(node))) {
       copies_[node.result()->id()] = copies_[node.operand(0)->id()];
     } else if (!body_.IsMerge(node)) {
       Copy(node, std::nullopt);
@@ -234,7 +234,7 @@ absl::Status CheckUnrollable(const Graph& graph, const Body& body) {
     const bool over_microbatches =
         std::ranges::find(moved, kMicrobatchAxisIndex, &Cut::axis) != moved.end();
     const bool merges = moved.size() == 1 && node.num_operands() == 1 && body.IsMerge(node);
-    if (node.Is("transfer") || node.Is("send") || (over_microbatches && !merges)) {
+    if (CrossesMeshes(node) || (over_microbatches && !merges)) {
       return InvalidArgument(node.Describe(),
                              " cannot be unrolled: only an all-reduce or all-gather of their own ",
                              "may span microbatches");

@@ -49,7 +49,6 @@ weft_library(
     hdrs = ["loops.h"],
     deps = [
         "//autograd/base",
-        "//autograd/ops",
         "//runtime/cpu/math:thread_pool",
         "//runtime/plan",
         "//third_party:absl",

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "autograd/ops/element.h"
 #include "glog/logging.h"
 
 namespace weft {
@@ -138,17 +137,9 @@ void Repeat(const void* element, int64_t element_bytes, int64_t count, void* out
 }
 
 void FillWith(DType dtype, double value, int64_t count, void* out) {
-  const auto fill = [&](auto element) { Repeat(&element, sizeof(element), count, out); };
-  switch (dtype) {
-    case DType::kF32:
-      return fill(static_cast<float>(value));
-    case DType::kBF16:
-      return fill(FloatToBF16(static_cast<float>(value)));
-    case DType::kI32:
-      return fill(static_cast<int32_t>(RoundTo(dtype, value)));
-    case DType::kBool:
-      return fill(static_cast<uint8_t>(RoundTo(dtype, value)));
-  }
+  uint64_t element = 0;
+  WriteElement(dtype, value, &element);
+  Repeat(&element, SizeOf(dtype), count, out);
 }
 
 }  // namespace weft

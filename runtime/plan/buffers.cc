@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 
 namespace weft {
 namespace {
@@ -101,11 +102,11 @@ class BufferAssigner {
       return send.result()->LayoutOrReplicated().mesh.RankAt(0);
     };
     for (const auto& [node, position] : stops_) {
-      if (node->Is("send") && Held(node->operand(0))) {
+      if (IsPointToPoint(*node) && Held(node->operand(0))) {
         for (const Node* sent : std::exchange(arrived[receiver(*node)], {})) waits[sent] = position;
-      } else if (node->Is("wait")) {
-        const Node& start = *node->operand(0)->producer();
-        if (start.Is("send") && Held(start.operand(0)) && !start.operand(0)->persistent()) {
+      } else if (IsWait(*node)) {
+        const Node& start = *AwaitedBy(*node);
+        if (IsPointToPoint(start) && Held(start.operand(0)) && !start.operand(0)->persistent()) {
           arrived[receiver(start)].push_back(&start);
         } else {
           waits.try_emplace(&start, position);

@@ -57,7 +57,7 @@ void Outline::SortBySlice() {
     };
     std::ranges::for_each(node.results(), add_for);
     // A sender has to know where its receiver waits.
-    const Node& start = node.Is("wait") ? *node.operand(0)->producer() : node;
+    const Node& start = IsWait(node) ? *AwaitedBy(node) : node;
     if (start.op().collective) add_for(start.operand(0));
     ++position;
   }
@@ -66,18 +66,18 @@ void Outline::SortBySlice() {
 // Transfers share a stream only if they go in the same direction among the same ranks. So a receive
 // that waits for its sender, or a queue of prefetches, delays nothing else.
 void Outline::ChooseStreams() {
-  using Route = std::tuple<std::string_view, int64_t, int64_t, std::vector<int>>;
+  using Route = std::tuple<Communication::Path, int64_t, int64_t, std::vector<int>>;
   std::map<Route, Stream> routes;
   for (auto node = graph_->nodes().begin(); node != graph_->nodes().end(); ++node) {
     if (!node->op().collective) continue;
-    const Node& next = *std::next(node);
-    const bool awaited_at_once = next.Is("wait") && next.operand(0)->producer() == &*node;
-    if (awaited_at_once && !node->Is("send")) continue;
+    const bool awaited_at_once = AwaitedBy(*std::next(node)) == &*node;
+    if (awaited_at_once && !IsPointToPoint(*node)) continue;
     std::vector<int> axes;
     for (const Cut& cut : MovedCuts(*node)) axes.push_back(cut.axis);
     std::ranges::sort(axes);
-    const Route route(IsLocalCopy(*node) ? std::string_view(node->op().name) : "",
-                      FirstRank(*node->operand(0)), FirstRank(*node->result()), std::move(axes));
+    const Route route(
+        IsLocalCopy(*node) ? node->op().communication.path : Communication::Path::kWithinMesh,
+        FirstRank(*node->operand(0)), FirstRank(*node->result()), std::move(axes));
     aside_[&*node] = routes.emplace(route, routes.size() + 1).first->second;
   }
   streams_ += static_cast<int>(routes.size());

@@ -75,8 +75,7 @@ Parts Whole(absl::Span<const ShardType> held, int64_t& workspace) {
 
 bool Feeds(const Node& node, int64_t source, int64_t destination) {
   // Within one mesh, every member reads from every other.
-  return !(node.Is("transfer") || node.Is("send")) ||
-         std::ranges::count(SourcesOf(node, destination), source) > 0;
+  return !CrossesMeshes(node) || std::ranges::count(SourcesOf(node, destination), source) > 0;
 }
 
 Parts Sent(const BoundNode& bound, int64_t& workspace) {
@@ -99,13 +98,13 @@ Parts Received(const BoundNode& bound, int64_t& workspace) {
 
 CollectiveParts::CollectiveParts(const BoundNode& collective) {
   const Node& node = collective.node;
-  if (node.Is("all_reduce")) {
+  if (Reduces(node) && !Scatters(node)) {
     sent = received = Whole(collective.operands, workspace_bytes);
   } else {
-    sent = node.Is("all_gather") ? Whole(collective.operands, workspace_bytes)
-                                 : Sent(collective, workspace_bytes);
-    received = node.Is("reduce_scatter") ? Whole(collective.results, workspace_bytes)
-                                         : Received(collective, workspace_bytes);
+    sent = Gathers(node) ? Whole(collective.operands, workspace_bytes)
+                         : Sent(collective, workspace_bytes);
+    received = Scatters(node) ? Whole(collective.results, workspace_bytes)
+                              : Received(collective, workspace_bytes);
   }
   for (Move& move : received.staging) {
     std::swap(move.source, move.destination);

@@ -1,6 +1,5 @@
 #include "runtime/testing/thread_ranks.h"
 
-#include <cstring>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -14,22 +13,10 @@
 namespace weft {
 namespace {
 
-template <typename T>
-T ElementAt(const WholeTensor& tensor, int64_t index) {
-  T element;
-  std::memcpy(&element, &tensor.bytes[index * sizeof(T)], sizeof(T));
-  return element;
-}
-
 Literal ToLiteral(const WholeTensor& tensor) {
-  const DType dtype = tensor.type.dtype;
   Literal literal(Window::Whole(tensor.type.shape));
-  for (int64_t i = 0; i < literal.size(); ++i) {
-    if (dtype == DType::kF32) literal[i] = ElementAt<float>(tensor, i);
-    if (dtype == DType::kBF16) literal[i] = BF16ToFloat(ElementAt<uint16_t>(tensor, i));
-    if (dtype == DType::kI32) literal[i] = ElementAt<int32_t>(tensor, i);
-    if (dtype == DType::kBool) literal[i] = ElementAt<uint8_t>(tensor, i);
-  }
+  for (int64_t i = 0; i < literal.size(); ++i)
+    literal[i] = ReadElement(tensor.type.dtype, tensor.bytes.data(), i);
   return literal;
 }
 

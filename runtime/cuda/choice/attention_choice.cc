@@ -1,7 +1,6 @@
 #include "runtime/cuda/choice/attention_choice.h"
 
-#include <algorithm>
-#include <array>
+#include "autograd/ir/collectives.h"
 
 namespace weft::cuda {
 namespace {
@@ -9,16 +8,13 @@ namespace {
 // A batch can be run in parts, but one sequence cannot. This allows 32 heads at 8,192 tokens.
 constexpr int64_t kMostScoreBytesOfOneSequence = int64_t{4} << 30;
 
-// Each result of these is the operand at the same index, in another place.
-constexpr std::array<std::string_view, 7> kMoves = {"all_gather", "assemble", "offload", "reload",
-                                                    "send",       "transfer", "wait"};
-
+// Whether `value` is an iota, perhaps moved between ranks. Other copies could reorder or round it.
 bool IsIota(const Value& value) {
   const Node* producer = value.producer();
   if (producer == nullptr) return false;
   if (producer->Is("iota")) return true;
-  return std::ranges::count(kMoves, producer->op().name) > 0 &&
-         IsIota(*producer->operand(value.index()));
+  const bool moves = producer->op().collective || IsWait(*producer) || producer->Is("assemble");
+  return moves && IsIota(*producer->operand(value.index()));
 }
 
 // This mirrors the check in cuDNN's frontend: only Hopper takes heads above 128.

@@ -1,10 +1,8 @@
 #include "runtime/cuda/general/binding.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
-#include "autograd/ops/element.h"
 #include "runtime/cuda/general/fills.h"
 #include "runtime/cuda/general/walk.h"
 
@@ -20,17 +18,9 @@ KernelRegistration RegisterStrided(std::string op,
 }
 
 uint32_t PatternOf(DType dtype, double value) {
-  switch (dtype) {
-    case DType::kF32:
-      return std::bit_cast<uint32_t>(static_cast<float>(value));
-    case DType::kBF16:
-      return FloatToBF16(static_cast<float>(value)) * 0x00010001U;
-    case DType::kI32:
-      return static_cast<int32_t>(RoundTo(dtype, value));
-    case DType::kBool:
-      return value != 0 ? 0x01010101U : 0;
-  }
-  return 0;
+  uint32_t pattern = 0;
+  for (int64_t i = 0; i < 4 / SizeOf(dtype); ++i) WriteElement(dtype, value, &pattern, i);
+  return pattern;
 }
 
 Kernel Filling(const ShardType& shard, double value) {

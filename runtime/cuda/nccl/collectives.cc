@@ -39,7 +39,7 @@ Kernel PrepareFold(const BoundNode& bound, const CollectiveParts& parts, Reducti
   const int64_t members = std::ssize(GroupOf(bound.node, bound.rank));
   const int64_t count = parts.received.counts[0];
   const std::vector<int64_t> shares(members, parts.received.bytes[0]);
-  const bool scatters = bound.node.Is("reduce_scatter");
+  const bool scatters = Scatters(bound.node);
   Kernel kernel =
       Moving(parts, [=](const KernelCall& call, const void* in, void* out) -> absl::Status {
         std::byte* const inbox = call.workspace + parts.workspace_bytes;
@@ -58,7 +58,7 @@ Kernel PrepareReduction(const BoundNode& bound) {
   const DType dtype = bound.result().dtype;
   const Reduction reduction = bound.node.operand(0)->layout()->reduction;
   if (!NcclCanReduce(dtype, reduction)) return PrepareFold(bound, parts, reduction);
-  return Moving(parts, [=, counts = parts.sent.counts, scatters = bound.node.Is("reduce_scatter")](
+  return Moving(parts, [=, counts = parts.sent.counts, scatters = Scatters(bound.node)](
                            const KernelCall& call, const void* in, void* out) {
     return scatters ? call.channel->ReduceScatter(call.stream, in, out, counts, dtype, reduction)
                     : call.channel->AllReduce(call.stream, in, out, counts[0], dtype, reduction);

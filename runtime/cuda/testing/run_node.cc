@@ -1,7 +1,6 @@
 #include "runtime/cuda/testing/run_node.h"
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 #include <type_traits>
 
@@ -16,30 +15,13 @@ using Bytes = std::vector<std::byte>;
 
 Bytes Encode(const Literal& literal, DType dtype) {
   Bytes bytes(literal.size() * SizeOf(dtype));
-  for (int64_t i = 0; i < literal.size(); ++i) {
-    const auto store = [&](auto value) {
-      std::memcpy(&bytes[i * sizeof(value)], &value, sizeof(value));
-    };
-    if (dtype == DType::kF32) store(static_cast<float>(literal[i]));
-    if (dtype == DType::kBF16) store(FloatToBF16(static_cast<float>(literal[i])));
-    if (dtype == DType::kI32) store(static_cast<int32_t>(literal[i]));
-    if (dtype == DType::kBool) store(literal[i] != 0);
-  }
+  for (int64_t i = 0; i < literal.size(); ++i) WriteElement(dtype, literal[i], bytes.data(), i);
   return bytes;
 }
 
 Literal Decode(const Bytes& bytes, const Window& window, DType dtype) {
   Literal literal(window);
-  for (int64_t i = 0; i < literal.size(); ++i) {
-    const auto load = [&](auto value) {
-      std::memcpy(&value, &bytes[i * sizeof(value)], sizeof(value));
-      return value;
-    };
-    if (dtype == DType::kF32) literal[i] = load(float{});
-    if (dtype == DType::kBF16) literal[i] = BF16ToFloat(load(uint16_t{}));
-    if (dtype == DType::kI32) literal[i] = load(int32_t{});
-    if (dtype == DType::kBool) literal[i] = load(uint8_t{});
-  }
+  for (int64_t i = 0; i < literal.size(); ++i) literal[i] = ReadElement(dtype, bytes.data(), i);
   return literal;
 }
 
