@@ -7,6 +7,7 @@
 #include "autograd/base/status.h"
 #include "runtime/arena.h"
 #include "runtime/cpu/device.h"
+#include "runtime/cpu/kernel.h"
 #include "runtime/prepared_stream.h"
 #include "runtime/stream_thread.h"
 
@@ -133,7 +134,8 @@ class CpuPlan final : public LoadedPlan {
 bool CpuBackend::HasKernel(const Node& node) const { return HasCpuKernel(node); }
 
 absl::StatusOr<int64_t> CpuBackend::WorkspaceBytes(const Node& node, int rank) const {
-  return CpuDevice(threads_).WorkspaceBytes(node, rank);
+  WEFT_ASSIGN_OR_RETURN(const Kernel kernel, PrepareKernel(node, rank, threads_));
+  return kernel.workspace_bytes;
 }
 
 absl::StatusOr<std::unique_ptr<LoadedPlan>> CpuBackend::Load(const Plan& plan,

@@ -230,7 +230,7 @@ TEST(Executor, AnEmulatedLinkKeepsToTheTimeout) {
 absl::Status Create(const Graph& graph, Communicator& communicator, int planned_threads = 1,
                     int threads = 1) {
   WEFT_ASSIGN_OR_RETURN(Plan plan,
-                        PlanPrograms({&graph}, communicator.rank(), CpuDevice(planned_threads)));
+                        PlanPrograms({&graph}, communicator.rank(), CpuBackend(planned_threads)));
   return Executor::Create(std::move(plan), &communicator, CpuBackend(threads)).status();
 }
 

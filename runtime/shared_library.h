@@ -1,8 +1,11 @@
 // Loads a shared library when it is first needed, so that a program starts without it:
 //
-//   SharedLibrary library("libcurl", {"libcurl.so.4", "libcurl-gnutls.so.4"});
-//   library.Find("curl_easy_init", curl.init);
-//   WEFT_RETURN_IF_ERROR(library.status());
+//   struct Zlib {
+//     SharedLibrary library{"zlib", {"libz.so.1", "libz.so"}};
+//     decltype(&inflate) decompress = library.Find("inflate");
+//   };
+//
+// Check `library.status()` before calling any of the functions.
 #pragma once
 
 #include <dlfcn.h>
@@ -37,13 +40,22 @@ class SharedLibrary {
   // The program itself, with the libraries that it links and those that were loaded globally.
   static SharedLibrary ThisProcess() { return {}; }
 
-  // After an error, this leaves `pointer` as it is.
-  template <typename Pointer>
-  void Find(const char* symbol, Pointer& pointer) {
-    if (!status_.ok()) return;
-    pointer = reinterpret_cast<Pointer>(dlsym(handle_, symbol));
-    if (pointer == nullptr)
-      status_ = absl::UnavailableError(absl::StrCat(file_, " lacks ", symbol));
+  // Converts to a pointer of any type.
+  struct Symbol {
+    template <typename T>
+    operator T*() const {  // NOLINT(google-explicit-constructor): the variable names the type.
+      return reinterpret_cast<T*>(address);
+    }
+
+    void* address;
+  };
+
+  // Null if this or anything before it has failed.
+  Symbol Find(const char* symbol) {
+    void* const address = status_.ok() ? dlsym(handle_, symbol) : nullptr;
+    if (address == nullptr)
+      status_.Update(absl::UnavailableError(absl::StrCat(file_, " lacks ", symbol)));
+    return {address};
   }
 
   const absl::Status& status() const { return status_; }

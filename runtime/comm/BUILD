@@ -76,7 +76,6 @@ weft_library(
             "mpi_job.cc",
             "mpi_job.h",
             "mpi_launch.cc",
-            "mpi_library.cc",
             "mpi_library.h",
             "mpiexec.cc",
             "mpiexec.h",

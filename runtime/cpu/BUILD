@@ -12,12 +12,9 @@ weft_library(
     ],
     deps = [
         ":kernel",
-        "//autograd/base",
         "//autograd/ir",
         "//runtime/cpu/kernels",
         "//runtime/cpu/math:thread_pool",
-        "//runtime/plan",
-        "//third_party:absl",
     ],
 )
 

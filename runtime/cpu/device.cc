@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/math/thread_pool.h"
@@ -14,10 +13,5 @@ bool HasCpuKernel(const Node& node) {
 }
 
 int ThreadsPerRank(int ranks) { return std::max(AvailableCores() / ranks, 1); }
-
-absl::StatusOr<int64_t> CpuDevice::WorkspaceBytes(const Node& node, int rank) const {
-  WEFT_ASSIGN_OR_RETURN(const Kernel kernel, PrepareKernel(node, rank, threads_));
-  return kernel.workspace_bytes;
-}
 
 }  // namespace weft

@@ -50,6 +50,7 @@ weft_test(
     deps = [
         "//autograd/ops",
         "//autograd/testing:op_cases",
+        "//runtime:executor",
         "//runtime/cpu",
         "//runtime/cpu:kernel",
         "//runtime/plan",

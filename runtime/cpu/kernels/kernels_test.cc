@@ -14,6 +14,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "runtime/cpu/device.h"
 #include "runtime/cpu/kernel.h"
+#include "runtime/cpu_backend.h"
 #include "runtime/plan/planner.h"
 #include "runtime/testing/thread_ranks.h"
 
@@ -154,7 +155,7 @@ TEST_P(KernelTest, MatchesInEveryAllowedPlace) {
     KeepAllResults(*graph);
     const auto pairs = OfferOperands(*graph, choice);
     if (pairs.empty()) break;
-    ASSERT_OK_AND_ASSIGN(const Plan plan, PlanPrograms({graph.get()}, 0, CpuDevice(1)));
+    ASSERT_OK_AND_ASSIGN(const Plan plan, PlanPrograms({graph.get()}, 0, CpuBackend(1)));
     for (const auto& [result, operand] : pairs) {
       EXPECT_EQ(plan.programs[0].offsets[result->id()], plan.programs[0].offsets[operand->id()]);
     }
@@ -356,7 +357,7 @@ TEST_F(RankedKernels, TwoOfOnePriorityAreRefused) {
 
 TEST(Kernels, ANodeWithoutOneIsAnError) {
   const auto graph = OpCase{"graph", "%x = input : f32[2,3]\n%y = softmax %x (axis=0)"}.Build();
-  EXPECT_THAT(PlanPrograms({graph.get()}, 0, CpuDevice(1)),
+  EXPECT_THAT(PlanPrograms({graph.get()}, 0, CpuBackend(1)),
               FailsWith("line 2: softmax(f32[2,3]) has no CPU kernel"));
 }
 

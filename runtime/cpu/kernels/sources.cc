@@ -45,7 +45,7 @@ Kernel PrepareConstant(const KernelSetup& setup) {
   const int64_t bytes = out.element_bytes();
   std::vector<std::byte> elements(values.size() * bytes);
   for (size_t i = 0; i < values.size(); ++i)
-    FillWith(out.dtype, values[i], 1, &elements[i * bytes]);
+    WriteElement(out.dtype, values[i], &elements[i * bytes]);
   const Strided from = values.size() == 1
                            ? Strided{Shape(out.shape.size(), 0)}
                            : Strided::Within(Window::Whole(setup.node.result()->shape()), out);

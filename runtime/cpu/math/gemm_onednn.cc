@@ -7,22 +7,17 @@ namespace {
 
 // The OpenMP runtime that oneDNN brought into the process, if any. Linking one could give another.
 struct OpenMp {
-  OpenMp() {
-    SharedLibrary process = SharedLibrary::ThisProcess();
-    process.Find("omp_get_max_threads", get_threads);
-    process.Find("omp_set_num_threads", set_threads);
-  }
-
-  int (*get_threads)() = nullptr;
-  void (*set_threads)(int) = nullptr;  // Null if either function is missing.
+  SharedLibrary process = SharedLibrary::ThisProcess();
+  int (*get_threads)() = process.Find("omp_get_max_threads");
+  void (*set_threads)(int) = process.Find("omp_set_num_threads");
 };
 
 // Sets the calling thread's number of OpenMP threads, and returns the old one.
 int ExchangeOpenMpThreads(int threads) {
-  static const OpenMp kOpenMp;
-  if (kOpenMp.set_threads == nullptr) return 1;
-  const int before = kOpenMp.get_threads();
-  kOpenMp.set_threads(threads);
+  static const auto* const kOpenMp = new OpenMp;
+  if (!kOpenMp->process.status().ok()) return 1;
+  const int before = kOpenMp->get_threads();
+  kOpenMp->set_threads(threads);
   return before;
 }
 

@@ -29,8 +29,7 @@ enum Uid : int64_t { kQ = 1, kK, kV, kOut, kStats, kDOut, kDq, kDk, kDv };
 absl::Status LoadNvrtc(size_t cuda_major) {
   SharedLibrary nvrtc =
       OpenNvidiaLibrary("NVRTC, which cuDNN needs", absl::StrCat("libnvrtc.so.", cuda_major));
-  int (*get_version)(int*, int*) = nullptr;
-  nvrtc.Find("nvrtcVersion", get_version);
+  int (*get_version)(int*, int*) = nvrtc.Find("nvrtcVersion");
   WEFT_RETURN_IF_ERROR(nvrtc.status());
   int major = 0;
   int minor = 0;
@@ -42,8 +41,7 @@ absl::Status LoadNvrtc(size_t cuda_major) {
 
 absl::Status LoadLibraries() {
   SharedLibrary cudnn = OpenNvidiaLibrary("cuDNN", absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
-  decltype(&cudnnGetCudartVersion) get_cuda_version = nullptr;
-  cudnn.Find("cudnnGetCudartVersion", get_cuda_version);
+  decltype(&cudnnGetCudartVersion) get_cuda_version = cudnn.Find("cudnnGetCudartVersion");
   WEFT_RETURN_IF_ERROR(cudnn.status());
   fe::cudnn_dlhandle = cudnn.handle();
   return LoadNvrtc(get_cuda_version() / 1000);

@@ -17,15 +17,11 @@ KernelRegistration RegisterStrided(std::string op,
   return KernelRegistration({std::move(op), std::move(prepare), accepts});
 }
 
-uint32_t PatternOf(DType dtype, double value) {
-  uint32_t pattern = 0;
-  for (int64_t i = 0; i < 4 / SizeOf(dtype); ++i) WriteElement(dtype, value, &pattern, i);
-  return pattern;
-}
-
 Kernel Filling(const ShardType& shard, double value) {
-  return {[pattern = PatternOf(shard.dtype, value),
-           bytes = shard.size() * shard.element_bytes()](const KernelCall& call) {
+  uint32_t pattern = 0;  // The element, repeated to make four bytes.
+  for (int64_t i = 0; i < 4 / shard.element_bytes(); ++i)
+    WriteElement(shard.dtype, value, &pattern, i);
+  return {[pattern, bytes = shard.size() * shard.element_bytes()](const KernelCall& call) {
     return ToStatus(LaunchFill(call.stream, pattern, bytes, call.result()));
   }};
 }

@@ -15,9 +15,6 @@ namespace weft::cuda {
 // For an op whose kernel walks axes. It declines tensors with more than kMaxAxes of them.
 KernelRegistration RegisterStrided(std::string op, std::function<Kernel(const BoundNode&)> prepare);
 
-// `value` as `dtype` holds it, repeated to make four bytes.
-uint32_t PatternOf(DType dtype, double value);
-
 // A kernel that sets every element of its first result, which is `shard`, to `value`.
 Kernel Filling(const ShardType& shard, double value);
 

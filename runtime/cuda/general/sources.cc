@@ -1,5 +1,4 @@
 // Ops whose elements depend on where in the whole tensor they lie.
-#include <cstring>
 #include <vector>
 
 #include "autograd/ops/shapes.h"
@@ -20,8 +19,7 @@ Kernel PrepareConstant(const BoundNode& bound) {
   }};
   kernel.constants.resize(bytes);
   ForEachGlobalIndex(out, bound.node.result()->shape(), [&](int64_t element, int64_t global) {
-    const uint32_t pattern = PatternOf(out.dtype, values[global]);
-    std::memcpy(&kernel.constants[element * out.element_bytes()], &pattern, out.element_bytes());
+    WriteElement(out.dtype, values[global], kernel.constants.data(), element);
   });
   return kernel;
 }

@@ -23,30 +23,29 @@ absl::StatusOr<Nccl> Load() {
   setenv("NCCL_GRAPH_REGISTER", "0", /*replace=*/0);
   SharedLibrary library = OpenNvidiaLibrary("NCCL", "libnccl.so.2");
   Nccl nccl = {};
-  decltype(&ncclGetVersion) get_version = nullptr;
-  library.Find("ncclGetVersion", get_version);
+  decltype(&ncclGetVersion) get_version = library.Find("ncclGetVersion");
   if (int version = 0;
       library.status().ok() && get_version(&version) == ncclSuccess && version < kOldestVersion) {
     return absl::UnavailableError(absl::StrCat("NCCL 2.27.3 or later is needed, but this is ",
                                                version / 10000, ".", version / 100 % 100, ".",
                                                version % 100));
   }
-  library.Find("ncclGetUniqueId", nccl.get_unique_id);
-  library.Find("ncclCommInitRank", nccl.comm_init_rank);
-  library.Find("ncclCommDestroy", nccl.comm_destroy);
-  library.Find("ncclCommAbort", nccl.comm_abort);
-  library.Find("ncclCommGetAsyncError", nccl.comm_get_async_error);
-  library.Find("ncclGetErrorString", nccl.get_error_string);
-  library.Find("ncclGetLastError", nccl.get_last_error);
-  library.Find("ncclGroupStart", nccl.group_start);
-  library.Find("ncclGroupEnd", nccl.group_end);
-  library.Find("ncclAllReduce", nccl.all_reduce);
-  library.Find("ncclReduceScatter", nccl.reduce_scatter);
-  library.Find("ncclAllGather", nccl.all_gather);
-  library.Find("ncclReduce", nccl.reduce);
-  library.Find("ncclBroadcast", nccl.broadcast);
-  library.Find("ncclSend", nccl.send);
-  library.Find("ncclRecv", nccl.recv);
+  nccl.get_unique_id = library.Find("ncclGetUniqueId");
+  nccl.comm_init_rank = library.Find("ncclCommInitRank");
+  nccl.comm_destroy = library.Find("ncclCommDestroy");
+  nccl.comm_abort = library.Find("ncclCommAbort");
+  nccl.comm_get_async_error = library.Find("ncclCommGetAsyncError");
+  nccl.get_error_string = library.Find("ncclGetErrorString");
+  nccl.get_last_error = library.Find("ncclGetLastError");
+  nccl.group_start = library.Find("ncclGroupStart");
+  nccl.group_end = library.Find("ncclGroupEnd");
+  nccl.all_reduce = library.Find("ncclAllReduce");
+  nccl.reduce_scatter = library.Find("ncclReduceScatter");
+  nccl.all_gather = library.Find("ncclAllGather");
+  nccl.reduce = library.Find("ncclReduce");
+  nccl.broadcast = library.Find("ncclBroadcast");
+  nccl.send = library.Find("ncclSend");
+  nccl.recv = library.Find("ncclRecv");
   if (!library.status().ok()) return library.status();
   return nccl;
 }

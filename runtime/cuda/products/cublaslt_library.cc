@@ -9,20 +9,20 @@ absl::StatusOr<CublasLt> Load() {
   SharedLibrary library =
       OpenNvidiaLibrary("cuBLASLt", absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
   CublasLt lt = {};
-  library.Find("cublasLtCreate", lt.create);
-  library.Find("cublasLtDestroy", lt.destroy);
-  library.Find("cublasLtGetStatusName", lt.status_name);
-  library.Find("cublasLtMatmul", lt.matmul);
-  library.Find("cublasLtMatmulAlgoGetHeuristic", lt.get_heuristic);
-  library.Find("cublasLtMatmulDescCreate", lt.create_operation);
-  library.Find("cublasLtMatmulDescDestroy", lt.destroy_operation);
-  library.Find("cublasLtMatmulDescSetAttribute", lt.set_operation);
-  library.Find("cublasLtMatrixLayoutCreate", lt.create_layout);
-  library.Find("cublasLtMatrixLayoutDestroy", lt.destroy_layout);
-  library.Find("cublasLtMatrixLayoutSetAttribute", lt.set_layout);
-  library.Find("cublasLtMatmulPreferenceCreate", lt.create_preference);
-  library.Find("cublasLtMatmulPreferenceDestroy", lt.destroy_preference);
-  library.Find("cublasLtMatmulPreferenceSetAttribute", lt.set_preference);
+  lt.create = library.Find("cublasLtCreate");
+  lt.destroy = library.Find("cublasLtDestroy");
+  lt.status_name = library.Find("cublasLtGetStatusName");
+  lt.matmul = library.Find("cublasLtMatmul");
+  lt.get_heuristic = library.Find("cublasLtMatmulAlgoGetHeuristic");
+  lt.create_operation = library.Find("cublasLtMatmulDescCreate");
+  lt.destroy_operation = library.Find("cublasLtMatmulDescDestroy");
+  lt.set_operation = library.Find("cublasLtMatmulDescSetAttribute");
+  lt.create_layout = library.Find("cublasLtMatrixLayoutCreate");
+  lt.destroy_layout = library.Find("cublasLtMatrixLayoutDestroy");
+  lt.set_layout = library.Find("cublasLtMatrixLayoutSetAttribute");
+  lt.create_preference = library.Find("cublasLtMatmulPreferenceCreate");
+  lt.destroy_preference = library.Find("cublasLtMatmulPreferenceDestroy");
+  lt.set_preference = library.Find("cublasLtMatmulPreferenceSetAttribute");
   if (!library.status().ok()) return library.status();
   return lt;
 }
