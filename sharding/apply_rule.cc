@@ -10,16 +10,16 @@
 namespace weft {
 namespace {
 
-// A parameter that moves for forward moves again for backward, and its gradient moves back.
+// Resharding a parameter costs three transfers: for forward, for backward, and of its gradient.
 constexpr double kParameterMoves = 3;
-// Every tensor of a wide node, such as a concat, could lead. This many are tried.
-constexpr size_t kMaxLeaders = 8;
+// Bounds the search for a node with many operands, such as a concat.
+constexpr size_t kMaxProposals = 8;
 
-// The cuts of each factor that is settled. No two overlap.
+// The cuts that each letter of the rule has been given so far. No two overlap.
 using Assignment = std::map<char, Cuts>;
 
-// A term with what is known of its tensor.
-struct Party {
+// An operand or result in a clause, with the layout that it has so far.
+struct ClauseTensor {
   const Term* term;
   const Value* value;
   const Layout* given;
@@ -35,29 +35,30 @@ class ClauseSolver {
         keep_partial_(keep_partial),
         only_clause_(only_clause) {
     for (const Term& term : clause.operands) {
-      parties_.push_back({&term, node.operand(term.index), &given.operands[term.index], false});
+      tensors_.push_back({&term, node.operand(term.index), &given.operands[term.index], false});
     }
     for (const Term& term : clause.results) {
-      parties_.push_back({&term, node.result(term.index), &given.results[term.index], true});
+      tensors_.push_back({&term, node.result(term.index), &given.results[term.index], true});
     }
   }
 
-  // Lets each tensor in turn have its way, and takes the cheapest outcome. Ties go to the earlier.
+  // Each tensor proposes an assignment that keeps its own splits. The cheapest wins, or the first
+  // of several.
   void Solve(NodeLayouts& chosen) const {
     std::vector<Assignment> candidates;
-    const auto propose = [&](const Party& leader, bool pin_whole_axes) {
+    const auto propose = [&](const ClauseTensor& proposer, bool pin_whole_axes) {
       Assignment assignment;
-      Claim(leader, pin_whole_axes, assignment);
-      for (const Party& party : parties_) Claim(party, false, assignment);
+      Assign(proposer, pin_whole_axes, assignment);
+      for (const ClauseTensor& tensor : tensors_) Assign(tensor, false, assignment);
       std::erase_if(assignment, [](const auto& factor) { return factor.second.empty(); });
-      if (candidates.size() < kMaxLeaders &&
+      if (candidates.size() < kMaxProposals &&
           std::ranges::find(candidates, assignment) == candidates.end()) {
         candidates.push_back(std::move(assignment));
       }
     };
-    for (size_t i = 0; i < parties_.size(); ++i) {
-      if (i < kMaxLeaders || i == clause_.operands.size())
-        propose(parties_[i], parties_[i].is_result);
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      if (i < kMaxProposals || i == clause_.operands.size())
+        propose(tensors_[i], tensors_[i].is_result);
     }
     std::vector<Layout> best;
     double least = std::numeric_limits<double>::infinity();
@@ -68,22 +69,22 @@ class ClauseSolver {
       least = cost;
       best = std::move(layouts);
     }
-    for (size_t i = 0; i < parties_.size(); ++i) {
-      (parties_[i].is_result ? chosen.results : chosen.operands)[parties_[i].term->index] =
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      (tensors_[i].is_result ? chosen.results : chosen.operands)[tensors_[i].term->index] =
           std::move(best[i]);
     }
   }
 
  private:
-  // Settles the party's factors that are still free, with as many of its cuts as fit.
-  void Claim(const Party& party, bool pin_whole_axes, Assignment& assignment) const {
-    if (party.given->mesh != mesh_) return;
-    for (size_t axis = 0; axis < party.given->axes.size(); ++axis) {
-      const char factor = party.term->factors[axis];
-      const AxisLayout& wish = party.given->axes[axis];
-      if (factor == kWholeAxis || wish.unknown || assignment.contains(factor)) continue;
+  // Gives each of the tensor's letters that has no cuts yet as many of the tensor's cuts as fit.
+  void Assign(const ClauseTensor& tensor, bool pin_whole_axes, Assignment& assignment) const {
+    if (tensor.given->mesh != mesh_) return;
+    for (size_t axis = 0; axis < tensor.given->axes.size(); ++axis) {
+      const char factor = tensor.term->factors[axis];
+      const AxisLayout& wanted = tensor.given->axes[axis];
+      if (factor == kWholeAxis || wanted.unknown || assignment.contains(factor)) continue;
       Cuts cuts;
-      for (const Cut& cut : wish.cuts) {
+      for (const Cut& cut : wanted.cuts) {
         if (IsTaken(assignment, cut) || !Divides(factor, NumPieces(cuts) * cut.pieces)) break;
         cuts.push_back(cut);
       }
@@ -92,7 +93,8 @@ class ClauseSolver {
   }
 
   bool IsTaken(const Assignment& assignment, const Cut& cut) const {
-    // A node runs either once or for each microbatch, which one clause of several cannot decide.
+    // A node runs either once or once per microbatch. That holds for all its clauses together, so
+    // one of several may not take the microbatch axis.
     if (!only_clause_ && IsMicrobatchCut(mesh_, cut)) return true;
     return std::ranges::any_of(assignment,
                                [&](const auto& factor) { return Overlaps(factor.second, cut); });
@@ -104,17 +106,17 @@ class ClauseSolver {
     });
   }
 
-  // One for each party.
+  // One for each tensor.
   std::vector<Layout> LayoutsUnder(const Assignment& assignment) const {
     std::vector<Layout> layouts;
-    for (const Party& party : parties_) {
-      Layout& layout = layouts.emplace_back(Layout::Replicated(mesh_, party.value->rank()));
+    for (const ClauseTensor& tensor : tensors_) {
+      Layout& layout = layouts.emplace_back(Layout::Replicated(mesh_, tensor.value->rank()));
       for (const auto& [factor, cuts] : assignment) {
-        if (const size_t axis = party.term->factors.find(factor); axis != std::string::npos) {
+        if (const size_t axis = tensor.term->factors.find(factor); axis != std::string::npos) {
           layout.axes[axis].cuts = cuts;
-        } else if (party.is_result) {
+        } else if (tensor.is_result) {
           layout.partial.insert(layout.partial.end(), cuts.begin(), cuts.end());
-          layout.reduction = party.term->reduction;
+          layout.reduction = tensor.term->reduction;
         }
       }
     }
@@ -130,8 +132,8 @@ class ClauseSolver {
                     std::vector<Layout>& layouts) const {
     const size_t first_result = clause_.operands.size();
     std::vector<std::pair<Cut, Reduction>> tried;
-    for (const int leader : set) {
-      const Layout& given = *parties_[leader].given;
+    for (const int proposer : set) {
+      const Layout& given = *tensors_[proposer].given;
       if (given.mesh != mesh_ || given.reduction != clause_.linear_over.value_or(given.reduction))
         continue;
       for (const Cut& cut : given.partial) {
@@ -142,7 +144,7 @@ class ClauseSolver {
         if (!result.partial.empty() && result.reduction != given.reduction) continue;
         // The others of the set are made partial too, which takes no transfer.
         if (std::ranges::none_of(
-                set, [&](int i) { return MayStayPartial(parties_[i], cut, given.reduction); }))
+                set, [&](int i) { return MayStayPartial(tensors_[i], cut, given.reduction); }))
           continue;
         const auto make_partial = [&](size_t i) {
           layouts[i].partial.push_back(cut);
@@ -154,7 +156,7 @@ class ClauseSolver {
     }
   }
 
-  bool MayStayPartial(const Party& operand, const Cut& cut, Reduction reduction) const {
+  bool MayStayPartial(const ClauseTensor& operand, const Cut& cut, Reduction reduction) const {
     const Layout& given = *operand.given;
     return given.mesh == mesh_ && given.reduction == reduction &&
            std::ranges::find(given.partial, cut) != given.partial.end() &&
@@ -165,19 +167,19 @@ class ClauseSolver {
 
   double Cost(const std::vector<Layout>& layouts) const {
     double cost = 0;
-    for (size_t i = 0; i < parties_.size(); ++i) {
-      const Party& party = parties_[i];
-      const Layout given = Settled(*party.given, layouts[i]);
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      const ClauseTensor& tensor = tensors_[i];
+      const Layout given = FillUnknownAxes(*tensor.given, layouts[i]);
       // A partial result is charged for its reduction, which some later node will need.
-      cost += party.is_result ? ReshardCost(party.value->type(), layouts[i], given.Reduced())
-                              : ReshardCost(party.value->type(), given, layouts[i]) *
-                                    (party.value->persistent() ? kParameterMoves : 1);
+      cost += tensor.is_result ? ReshardCost(tensor.value->type(), layouts[i], given.Reduced())
+                               : ReshardCost(tensor.value->type(), given, layouts[i]) *
+                                     (tensor.value->persistent() ? kParameterMoves : 1);
     }
     return cost;
   }
 
   // `given`, with its unknown axes as in `wanted` where they can be.
-  static Layout Settled(Layout given, const Layout& wanted) {
+  static Layout FillUnknownAxes(Layout given, const Layout& wanted) {
     for (size_t axis = 0; axis < given.axes.size(); ++axis) {
       if (!std::exchange(given.axes[axis].unknown, false) || given.mesh != wanted.mesh) continue;
       for (const Cut& cut : wanted.axes[axis].cuts) {
@@ -192,7 +194,7 @@ class ClauseSolver {
   const Mesh& mesh_;
   KeepPartial keep_partial_;
   bool only_clause_;
-  std::vector<Party> parties_;  // Operands, then results.
+  std::vector<ClauseTensor> tensors_;  // Operands, then results.
 };
 
 }  // namespace

@@ -1,4 +1,12 @@
-// The one algorithm behind every sharding rule.
+// Applies a sharding rule to a node: finds layouts in which the node can run without communication.
+//
+// Each operand and result in turn proposes its own splits for the rule's letters, and the others
+// fill in the letters that are left. The proposal that needs the fewest bytes resharded wins. For
+// a product, "mk,kn->mn", with operands <_, tp> and <_, _>:
+//
+//   the first proposes k = tp   =>   <_, tp>, <tp, _> -> <_, _ | sum tp>
+//
+// The second operand is only sliced, and the result is a partial sum because it has no k.
 #pragma once
 
 #include <vector>

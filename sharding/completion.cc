@@ -15,7 +15,8 @@
 namespace weft {
 namespace {
 
-// A split that has to change direction more often than this is left to the partitioner.
+// Propagation alternates between forward and backward sweeps. Axes that it has not reached after
+// this many stay replicated, and the partitioner reshards them.
 constexpr int kMaxSweeps = 32;
 
 bool MarkBatch(Graph& graph) {
@@ -25,8 +26,7 @@ bool MarkBatch(Graph& graph) {
   std::erase_if(data, [](const Value* x) {
     return x->persistent() || x->rank() == 0 || IsReservedName(x->name());
   });
-  if (data.empty()) return false;
-  const int64_t batch = std::ranges::max(data, {}, &Value::rank)->shape()[0];
+  const int64_t batch = data.empty() ? 0 : std::ranges::max(data, {}, &Value::rank)->shape()[0];
   bool changed = false;
   for (Value* input : data) {
     Layout layout = input->layout().value_or(Layout::Unknown(graph.mesh(), input->rank()));
@@ -38,14 +38,22 @@ bool MarkBatch(Graph& graph) {
     input->set_layout(std::move(layout));
     changed = true;
   }
+  const auto is_split = [&](const Value* x) {
+    return x->layout() && (x->layout()->mesh != graph.mesh() || x->layout()->Uses(*axis));
+  };
+  if (graph.mesh().axes()[*axis].size > 1 && std::ranges::none_of(data, is_split)) {
+    graph.AddRemark({"data-parallel",
+                     "No input is split over dp, so its ranks share no batch: the model has no "
+                     "input with a first axis that is free to split."});
+  }
   return changed;
 }
 
-// A cut into one piece is no cut. Dropping them lets equal layouts compare equal.
-Layout WithoutIdleCuts(Layout layout) {
-  const auto idle = [](const Cut& cut) { return cut.pieces == 1; };
-  for (AxisLayout& axis : layout.axes) std::erase_if(axis.cuts, idle);
-  std::erase_if(layout.partial, idle);
+// Drops cuts into one piece, so that equivalent layouts compare equal.
+Layout WithoutTrivialCuts(Layout layout) {
+  const auto trivial = [](const Cut& cut) { return cut.pieces == 1; };
+  for (AxisLayout& axis : layout.axes) std::erase_if(axis.cuts, trivial);
+  std::erase_if(layout.partial, trivial);
   return layout;
 }
 
@@ -60,7 +68,7 @@ class Completion {
     graph.ForEachValue([&](const Value& value) {
       Facts& facts = facts_[value.id()];
       facts.marked = value.layout().has_value();
-      facts.layout = facts.marked ? WithoutIdleCuts(*value.layout())
+      facts.layout = facts.marked ? WithoutTrivialCuts(*value.layout())
                                   : Layout::Unknown(meshes[value.id()], value.rank());
     });
     for (size_t i = 0; i < nodes_.size(); ++i) {
@@ -77,15 +85,15 @@ class Completion {
       const bool forwards = sweep % 2 == 0;
       for (size_t i = 0; i < nodes_.size(); ++i) {
         const size_t position = forwards ? i : nodes_.size() - 1 - i;
-        if (stale_[position]) Spread(position, /*to_operands=*/true);
+        if (stale_[position]) Propagate(position, /*to_operands=*/true);
       }
       ShareAcrossUpdates();
       if (std::find(stale_.begin(), stale_.end(), true) == stale_.end()) break;
     }
-    for (Value* input : graph_.inputs()) Settle(*input);
+    for (Value* input : graph_.inputs()) Finalize(*input);
     for (size_t position = 0; position < nodes_.size(); ++position) {
-      Spread(position, /*to_operands=*/false);
-      for (Value* result : nodes_[position]->results()) Settle(*result);
+      Propagate(position, /*to_operands=*/false);
+      for (Value* result : nodes_[position]->results()) Finalize(*result);
     }
   }
 
@@ -93,7 +101,7 @@ class Completion {
   struct Facts {
     Layout layout;
     bool marked = false;
-    // What users need, which a user that would rather have it otherwise must not override.
+    // What some user requires. Another user's preference must not override it.
     bool needed_reduced = false;
     uint32_t axes_needed_whole = 0;
     size_t node_position = 0;  // Kept with a node's first result.
@@ -130,8 +138,8 @@ class Completion {
         node.num_operands() > 1 && std::ranges::count_if(known.operands, [](const Layout& x) {
                                      return !x.partial.empty();
                                    }) == 1;
-    // A sum stays partial unless it must be reduced anyway, or would only grow. Joining is no
-    // growth.
+    // A sum stays partial unless some user needs it reduced anyway, or the result is larger and so
+    // would cost more to reduce. A concatenation is compared with all its operands together.
     const bool joins = node.Is("concat") || node.Is("stack");
     return ApplyRule(rules_[position], node, known,
                      [&](const Term& from, const Term& to, const Cut&) {
@@ -146,14 +154,14 @@ class Completion {
                      });
   }
 
-  void Spread(size_t position, bool to_operands) {
+  void Propagate(size_t position, bool to_operands) {
     const Node& node = *nodes_[position];
     if (!node.Is("reshard")) {
       const NodeLayouts chosen = Solve(position);
       for (const Value* result : node.results())
-        Learn(*result, chosen.results[result->index()], /*from_producer=*/true);
+        Refine(*result, chosen.results[result->index()], /*from_producer=*/true);
       for (int i = 0; to_operands && i < node.num_operands(); ++i)
-        Learn(*node.operand(i), chosen.operands[i], /*from_producer=*/false);
+        Refine(*node.operand(i), chosen.operands[i], /*from_producer=*/false);
       if (provenance_ != nullptr)
         provenance_->Through(node, rules_[position], [&](const Value& value) -> const Layout& {
           return facts_[value.id()].layout;
@@ -162,20 +170,20 @@ class Completion {
     stale_[position] = false;
   }
 
-  // State lies the same way before and after a step.
+  // A parameter or state has the same layout before and after its update.
   void ShareAcrossUpdates() {
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
       const Value* target = graph_.output_role(i).updates;
       if (target == nullptr) continue;
       const Value& updated = *graph_.outputs()[i];
-      Learn(updated, facts_[target->id()].layout, /*from_producer=*/false);
-      Learn(*target, facts_[updated.id()].layout, /*from_producer=*/false);
+      Refine(updated, facts_[target->id()].layout, /*from_producer=*/false);
+      Refine(*target, facts_[updated.id()].layout, /*from_producer=*/false);
       if (provenance_ != nullptr) provenance_->Across(*target, updated);
     }
   }
 
   // Fills unknown axes of `value` with the splits that a neighbour suggests.
-  void Learn(const Value& value, const Layout& suggested, bool from_producer) {
+  void Refine(const Value& value, const Layout& suggested, bool from_producer) {
     Facts& facts = facts_[value.id()];
     Layout& layout = facts.layout;
     if (layout.mesh != suggested.mesh) return;
@@ -193,7 +201,7 @@ class Completion {
           (!from_producer && (facts.axes_needed_whole >> axis & 1) != 0))
         continue;
       for (const Cut& cut : suggested.axes[axis].cuts) {
-        // Inputs outlive the microbatches.
+        // An input is given once for all microbatches, so it is never split over them.
         if (value.producer() == nullptr && IsMicrobatchCut(layout.mesh, cut)) break;
         if (Overlaps(layout.AllCuts(), cut) || Overlaps(layout.partial, cut)) break;
         layout.axes[axis].cuts.push_back(cut);
@@ -210,7 +218,7 @@ class Completion {
 
   void MarkStale(const Node& node) { stale_[facts_[node.result()->id()].node_position] = true; }
 
-  void Settle(Value& value) {
+  void Finalize(Value& value) {
     Layout& layout = facts_[value.id()].layout;
     for (AxisLayout& axis : layout.axes) axis.unknown = false;
     value.set_layout(layout);

@@ -56,6 +56,16 @@ TEST(Completion, AMarkSpreadsBothWaysThroughPrimitiveOps) {
   EXPECT_EQ(graph->nodes().size(), 3);
 }
 
+TEST(DataParallel, SaysWhenItCanSplitNoInput) {
+  const auto whole = MustParse("mesh [dp=2]\n%x = input : f32[4,6]<_, _>");
+  const auto unmarked = MustParse("mesh [dp=2]\n%x = input : f32[4,6]");
+  ASSERT_OK(RunPasses({DataParallelPass()}, *whole));
+  ASSERT_OK(RunPasses({DataParallelPass()}, *unmarked));
+  ASSERT_EQ(whole->remarks().size(), 1);
+  EXPECT_EQ(whole->remarks()[0].pass, "data-parallel");
+  EXPECT_TRUE(unmarked->remarks().empty());
+}
+
 TEST(Completion, NothingSpreadsThroughAReshard) {
   const auto graph = MustParse(R"(
     mesh [a=2]

@@ -42,7 +42,7 @@ std::vector<Mesh> CompleteMeshes(const Graph& graph) {
     }
     return mesh;
   };
-  // An update follows its state, which follows the nodes that only read it.
+  // State takes the mesh of the nodes that only read it, and its update then takes the same.
   absl::flat_hash_map<const Node*, std::vector<Value*>> updated_by;
   for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
     if (Value* target = graph.output_role(i).updates)

@@ -1,4 +1,4 @@
-// Why sharding decided as it did.
+// Explanations of sharding's decisions, for `weft opt --explain`.
 #pragma once
 
 #include <map>
@@ -7,8 +7,8 @@
 
 namespace weft {
 
-// Completion notes which mark each split came from, and the partitioner why each reshard stands
-// where it does. Notes go by the name of the value that they are about, so completion names those
+// Completion notes which mark each split came from, and the partitioner why each reshard is
+// needed. Notes are keyed by the name of the value that they are about, so completion names those
 // that have none. The reshards of %x are %x.1, %x.2 and so on.
 using ShardingNotes = std::map<std::string, std::vector<std::string>, std::less<>>;
 

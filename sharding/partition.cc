@@ -14,9 +14,8 @@
 namespace weft {
 namespace {
 
-bool IsMark(const Node& node) {
-  return node.Is("identity") || node.Is("reshard") || node.Is("stop_gradient");
-}
+// The op returns its operand as it is, and exists only to carry an annotation.
+bool IsMark(const Node& node) { return node.op().view && node.op().elementwise; }
 
 class Partitioner {
  public:
@@ -73,7 +72,7 @@ class Partitioner {
     }
   }
 
-  // A partial value that has been reduced is best read as that left it.
+  // If a partial value has already been reduced for another user, prefer that version.
   Layout BestLayout(const Value* value) const {
     Layout layout = value->LayoutOrReplicated();
     const auto found = layout.partial.empty() ? versions_.end() : versions_.find(value);
@@ -147,8 +146,8 @@ class Partitioner {
   absl::flat_hash_map<const Value*, std::vector<Value*>> versions_;
 };
 
-// Marks have done their work, and replicated is what no layout means.
-void Tidy(Graph& graph) {
+// Erases the marks, and the layouts that only say "replicated", which is the default.
+void EraseMarks(Graph& graph) {
   for (Node* node : graph.NodeList()) {
     if (!IsMark(*node)) continue;
     graph.ReplaceAllUses(node->result(), node->operand(0));
@@ -164,7 +163,7 @@ void Tidy(Graph& graph) {
 absl::StatusOr<bool> Partition(Graph& graph, ShardingNotes* notes) {
   if (graph.partitioned()) return false;
   WEFT_RETURN_IF_ERROR(Partitioner(graph, notes).Run());
-  Tidy(graph);
+  EraseMarks(graph);
   return true;
 }
 

@@ -1,4 +1,9 @@
-// From a layout for every value to a program that each rank runs on its own shards.
+// SPMD partitioning: from a layout for every value to a program that each rank runs on its shards.
+//
+//   %y = matmul %h, %w : <_, _ | sum tp>          %y = matmul %h, %w : <_, _ | sum tp>
+//   %z = gelu %y : <_, _>                  =>     %started = all_reduce %y : <_, _>
+//                                                 %whole = wait %started
+//                                                 %z = gelu %whole : <_, _>
 #pragma once
 
 #include "autograd/passes/pass.h"

@@ -10,7 +10,7 @@
 namespace weft {
 namespace {
 
-// Stands for latency, and makes the plan with fewer collectives win a tie.
+// A collective's latency, as bytes. It makes the plan with fewer collectives win a tie.
 constexpr double kBytesPerCollective = 64;
 // A value that is gathered over microbatches must be held for all of them at once.
 constexpr double kMicrobatchGatherPenalty = 1000;

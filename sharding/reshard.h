@@ -1,4 +1,8 @@
-// The way from any layout to any other.
+// Plans the collectives and slices that turn any layout into any other.
+//
+//   <_, _ | sum dp>  to  <dp, _>     reduce_scatter
+//   <dp, _>          to  <_, dp>     all_to_all
+//   <dp, _>          to  <_, tp>     assemble (a local slice), then all_gather
 #pragma once
 
 #include <string_view>
@@ -11,7 +15,7 @@ namespace weft {
 
 struct ReshardStep {
   std::string_view op;  // A collective, "assemble" or "to_partial".
-  Layout layout;        // What it leaves.
+  Layout layout;        // Of its result.
 };
 
 // Slices as early and gathers as late as it can, so that the least data moves. The microbatch axis

@@ -10,8 +10,8 @@
 namespace weft {
 namespace {
 
-// Gives each node without a stage that of the nearest node before it, in the given order, that
-// `neighbours` leads to and that has one.
+// Visits `nodes` in order. A node without a stage takes the stage of the most recently visited of
+// its `neighbours` that has one.
 template <typename Nodes, typename Neighbours>
 bool Spread(Nodes&& nodes, Neighbours neighbours) {
   bool changed = false;
@@ -52,7 +52,7 @@ bool CompleteStages(Graph& graph) {
   changed |= Spread(graph.nodes() | std::views::reverse,
                     [](const Node& node) { return Users(node.results()); });
   changed |= Spread(graph.nodes(), Producers);
-  // What is left is joined to the rest by inputs at most, and goes with the node before it.
+  // Any remaining node shares at most inputs with the others. It takes the stage of the one before.
   std::optional<int> last =
       std::ranges::find_if(graph.nodes(),
                            [](const Node& node) { return node.origin().stage.has_value(); })

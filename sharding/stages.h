@@ -1,12 +1,17 @@
+// "complete-stages": where some nodes are marked with a pipeline stage, gives one to all the
+// others.
+//
+//   %h = matmul %x, %a stage 0
+//   %g = gelu %h                     stage 0, that of the last of its producers
+//   %c = constant ...                stage 1: it has no producer with a stage, so its first user's
+//   %y = mul %g, %c stage 1
 #pragma once
 
 #include "autograd/passes/pass.h"
 
 namespace weft {
 
-// "complete-stages": where some nodes are marked with a pipeline stage, gives one to all the
-// others. A node joins the last of its producers; one that has none in a stage, such as a constant,
-// joins its first user. Gradients already have the stage of their forward node.
+// Gradients already have the stage of their forward node.
 Pass StageCompletionPass();
 
 // The number of distinct stages.

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all_checks=(clang-format buildifier public odr clang-tidy shellcheck ruff mypy)
+all_checks=(clang-format buildifier public op-names odr clang-tidy shellcheck ruff mypy)
 fix=false
 checks=()
 for argument in "$@"; do
@@ -62,6 +62,7 @@ run_check() {
       return $status
       ;;
     public) tools/check_public.sh ;;
+    op-names) tools/check_op_names.sh ;;
     odr) "$dev/bin/python" tools/check_odr.py "${sources[@]}" ;;
     shellcheck) "$dev/bin/shellcheck" "${shell[@]}" ;;
     ruff)

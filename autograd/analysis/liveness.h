@@ -17,12 +17,12 @@ class Liveness {
 
   // The value whose memory `value` is a view of, or else itself.
   const Value* Owner(const Value* value) const { return owners_[value->id()]; }
-  // Where that memory is last needed, through any view. A collective reads its operand until its
-  // wait, and an output is needed at `end()`.
+  // The last position that reads that memory, through any view. A collective reads its operand
+  // until its wait, and an output is needed at `end()`.
   int64_t LastUse(const Value* value) const { return last_use_[Owner(value)->id()]; }
   int64_t end() const { return end_; }
 
-  // The most that results' largest shards take at any node, if none is computed in place.
+  // The peak total size of the live results' largest shards, if nothing is computed in place.
   int64_t PeakResultBytes() const;
 
  private:

@@ -1,5 +1,6 @@
-// Where a run of nodes is narrow. In a transformer only the residual stream passes from one half
-// of a layer to the next, so this finds the blocks of a model without knowing it.
+// Finds where a model can be cut into blocks: the places where few values are live. In a
+// transformer only the residual stream passes from one sublayer to the next, so these are the ends
+// of its sublayers. Recomputation and pipeline stages both cut there.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@ struct Crossing {
   int64_t bytes = 0;
 };
 
-// For the gap after each of `nodes`, their results that a later one of them reads.
+// For the gap after each of `nodes`: the results of those before it that are read after it.
 std::vector<Crossing> Crossings(absl::Span<Node* const> nodes);
 
 // The nodes that read no parameter or state, even through others, and do little arithmetic: masks,

@@ -29,7 +29,7 @@ class Backward {
     }
   }
 
-  // Adds at once, so that the sum can later fuse into whatever made `gradient`.
+  // Adds the term right away, so that "fuse" can fold the addition into the op that made it.
   void Accumulate(const Value* value, Tensor gradient) {
     if (!gradient || !IsActive(value)) return;
     Tensor& total = gradients_[value];
@@ -81,7 +81,7 @@ class Backward {
     return true;
   }
 
-  // Computes the node again in simpler ops. Whatever their gradients do not read is dead code.
+  // Differentiates the node's decomposition. The parts that no gradient reads become dead code.
   void PropagateThroughDecomposition(const Node& node, absl::Span<const Tensor> incoming) {
     Graph& graph = builder_.graph();
     const Node* last_old = graph.Previous(builder_.insertion_point());

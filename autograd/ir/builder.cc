@@ -133,7 +133,7 @@ Tensor Builder::RandomKey() {
 
 int64_t Builder::NewRandomStream() {
   if (next_random_stream_ < 0) {
-    // An earlier builder may have used some.
+    // An earlier builder may have used some stream numbers in this graph.
     next_random_stream_ = 0;
     for (const Node& node : graph_->nodes()) {
       if (!node.HasAttribute("stream")) continue;

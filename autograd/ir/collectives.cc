@@ -8,7 +8,7 @@
 namespace weft {
 namespace {
 
-// The cuts of `from` that follow, on each tensor axis, those that `to` starts with too.
+// The cuts of `from` that must be undone to reach `to`: on each axis, all after the common prefix.
 Cuts CutsUndone(const Layout& from, const Layout& to) {
   Cuts undone;
   for (size_t axis = 0; axis < from.axes.size(); ++axis) {
@@ -119,7 +119,7 @@ std::vector<int64_t> SourcesOf(const Node& collective, int64_t rank) {
   const std::optional<int64_t> position =
       collective.result()->LayoutOrReplicated().mesh.PositionOf(rank);
   if (!position) return {};
-  // A rank that holds none of the operand reads the replica that its position points to.
+  // A rank outside the operand's mesh picks a replica by its own position, to spread the load.
   const int64_t anchor = from.Contains(rank) ? rank : from.RankAt(*position % from.size());
   return RanksAlong(from, MovedCuts(collective), anchor);
 }

@@ -52,7 +52,7 @@ absl::Status VerifyTransfers(const Node& node, const Graph& root) {
 }
 
 absl::Status VerifyOffloading(const Node& node) {
-  const bool passes_on = node.Is("wait") && node.operand(0)->offloaded();
+  const bool passes_on = IsWait(node) && node.operand(0)->offloaded();
   for (const Value* operand : node.operands()) {
     if (operand->offloaded() != (CopiesFromHost(node) || passes_on))
       return InvalidArgument("reload, and nothing else, reads offloaded values");

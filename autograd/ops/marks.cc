@@ -1,4 +1,4 @@
-// Ops that leave a value as it is, and only say something about it.
+// Ops that return their operand unchanged, and only annotate it.
 #include <array>
 #include <optional>
 #include <utility>

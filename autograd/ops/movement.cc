@@ -1,5 +1,5 @@
-// Ops that change only how a value lies on the mesh. They appear in partitioned graphs, and take
-// their meaning from the layouts of their operands and results.
+// Ops that change only a value's layout. They appear in partitioned graphs, and what they do
+// follows from the layouts of their operands and results.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -45,7 +45,7 @@ const std::array kCollectives = {
     Collective("offload", 1, {Communication::Path::kToHost}),
     Collective("reload", 1, {Communication::Path::kFromHost})};
 
-// The end of a collective. Whatever stands between the two overlaps with it.
+// The end of a collective. The nodes between the two overlap with the transfer.
 const OpRegistration kWait({
     .name = "wait",
     .min_operands = 1,

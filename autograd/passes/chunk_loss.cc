@@ -3,54 +3,69 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
+#include "autograd/ir/collectives.h"
 
 namespace weft {
 namespace {
 
 using NodeSet = absl::flat_hash_set<const Node*>;
 
-// Keeps the graph small whatever the batch. More chunks would save little beside the activations.
+// Bounds the size of the graph. With more chunks, the saving would be small next to the
+// activations.
 constexpr int64_t kMaxChunks = 256;
+
+// Of the ops that read logits, a loss gives a value for each row, and its gradient one per logit.
+bool IsLoss(const Node& node) {
+  return node.op().reads_logits && node.result()->rank() < node.operand(0)->rank();
+}
+
+// Whether the node is the product that sums over the rows, which gives the weight's gradient.
+bool SumsRows(const Node& node) { return node.Is("matmul") && node.attr<bool>("transpose_a"); }
+
+// Whether an operand's leading axes are the rows. If not, all chunks read the whole operand.
+bool HasRows(const Node& node, int operand) {
+  if (node.op().product) return operand == 0 || SumsRows(node);
+  return node.operand(operand)->rank() > 0;
+}
+
+// Whether running the node on each chunk of `rows` gives the chunks, or the terms, of its result.
+bool CanChunk(const Node& node, const Shape& rows) {
+  if (!node.runs_after().empty() || !node.runs_before().empty()) return false;
+  const auto per_row = [&](const Value* x) { return x->rank() == 0 || x->shape() == rows; };
+  if (node.op().reads_logits) {
+    const ShapeView logits = node.operand(0)->shape();
+    return logits.first(logits.size() - 1) == ShapeView(rows) &&
+           std::ranges::all_of(node.operands().subspan(1), per_row);
+  }
+  if (node.Is("matmul")) {
+    const int64_t contract = node.attr<int64_t>("contract");
+    if (node.attr<int64_t>("batch") != 0) return false;
+    if (SumsRows(node)) return !node.attr<bool>("transpose_b") && contract == std::ssize(rows);
+    return node.operand(0)->rank() - contract == std::ssize(rows);
+  }
+  const bool all_reduces = Reduces(node) && !Scatters(node);
+  return (node.op().elementwise || all_reduces || IsWait(node)) && node.result()->shape() == rows &&
+         std::ranges::all_of(node.operands(), per_row);
+}
 
 // The nodes from the product that makes the logits to the products that read their gradient.
 struct Head {
   std::vector<Node*> nodes;      // In order.
-  std::vector<Node*> followers;  // Others that stand among those and read their results.
-  Shape rows;
-
-  // Whether a node sums over the rows. That is the weight's gradient.
-  static bool SumsRows(const Node& node) {
-    return node.Is("matmul") && node.attr<bool>("transpose_a");
-  }
-
-  // Whether an operand of one of the nodes leads with the rows, or is the same for all of them.
-  static bool HasRows(const Node& node, int operand) {
-    if (node.Is("matmul")) return operand == 0 || SumsRows(node);
-    return node.operand(operand)->rank() > 0;
-  }
-
-  bool CanChunk(const Node& node) const {
-    if (!node.runs_after().empty() || !node.runs_before().empty()) return false;
-    if (node.Is("softmax_stats") || node.Is("softmax_stats_grad"))
-      return node.operand(1)->shape() == rows;
-    if (node.Is("matmul")) {
-      const int64_t contract = node.attr<int64_t>("contract");
-      if (node.attr<int64_t>("batch") != 0) return false;
-      if (SumsRows(node)) return !node.attr<bool>("transpose_b") && contract == std::ssize(rows);
-      return node.operand(0)->rank() - contract == std::ssize(rows);
-    }
-    return (node.op().elementwise || node.Is("all_reduce") || node.Is("wait")) &&
-           node.result()->shape() == rows &&
-           std::ranges::all_of(node.operands(), [&](const Value* x) {
-             return x->rank() == 0 || x->shape() == rows;
-           });
-  }
+  std::vector<Node*> followers;  // Other nodes in the same range that read their results.
 };
+
+// For messages. A null node stands for the graph's caller, and a wait for its collective.
+std::string NameOf(const Node* node) {
+  if (node == nullptr) return "the caller";
+  return (IsWait(*node) ? AwaitedBy(*node) : node)->op().name;
+}
 
 bool ReadsAny(const Node& node, const NodeSet& nodes) {
   return std::ranges::any_of(node.operands(),
@@ -59,58 +74,61 @@ bool ReadsAny(const Node& node, const NodeSet& nodes) {
                              [&](const Node* first) { return nodes.contains(first); });
 }
 
-// The nodes that touch anything as large as the logits, if they are only those of a plain head.
-std::optional<NodeSet> LogitNodes(const Node& stats) {
-  const Value& logits = *stats.operand(0);
-  if (logits.producer() == nullptr || !logits.producer()->Is("matmul") ||
-      Head::SumsRows(*logits.producer())) {
-    return std::nullopt;
-  }
-  NodeSet nodes = {logits.producer(), &stats};
+// The nodes that make or read a tensor as large as the logits. An error says why the logits are
+// needed whole.
+absl::StatusOr<NodeSet> LogitNodes(const Node& loss) {
+  const Value& logits = *loss.operand(0);
+  const Node* source = logits.producer();
+  if (source == nullptr || !source->op().product || SumsRows(*source))
+    return InvalidArgument("they come from ", NameOf(source),
+                           ", and not straight from a product of the rows with a weight");
+  NodeSet nodes = {source, &loss};
   for (const auto& [user, index] : logits.uses()) {
-    if (user == &stats) continue;
-    if (user == nullptr || !user->Is("softmax_stats_grad")) return std::nullopt;
+    if (user == &loss) continue;
+    if (user == nullptr || !user->op().reads_logits || IsLoss(*user))
+      return InvalidArgument(NameOf(user), " reads them too");
     nodes.insert(user);
     for (const auto& [product, side] : user->result()->uses()) {
-      if (product == nullptr || !product->Is("matmul") || !Head::HasRows(*product, side))
-        return std::nullopt;
+      if (product == nullptr || !product->op().product || !HasRows(*product, side))
+        return InvalidArgument(NameOf(product), " reads their gradient");
       nodes.insert(product);
     }
   }
   return nodes;
 }
 
-std::optional<Head> FindHead(Graph& graph, const Node& stats) {
-  std::optional<NodeSet> members = LogitNodes(stats);
-  if (!members) return std::nullopt;
+absl::StatusOr<Head> FindHead(Graph& graph, const Node& loss) {
+  WEFT_ASSIGN_OR_RETURN(NodeSet members, LogitNodes(loss));
   std::vector<Node*> downstream;
   NodeSet reached;
-  size_t members_left = members->size();
-  for (Node* node = stats.operand(0)->producer(); members_left > 0; node = graph.Next(node)) {
-    if (members->contains(node)) --members_left;
-    if (!members->contains(node) && !ReadsAny(*node, reached)) continue;
+  size_t members_left = members.size();
+  for (Node* node = loss.operand(0)->producer(); members_left > 0; node = graph.Next(node)) {
+    if (members.contains(node)) --members_left;
+    if (!members.contains(node) && !ReadsAny(*node, reached)) continue;
     reached.insert(node);
     downstream.push_back(node);
   }
-  // Whatever lies between two members joins them, such as the reduction of a split vocabulary.
+  // A node between two members is one too, such as the all-reduce over a split vocabulary.
   for (const Node* node : downstream | std::views::reverse) {
-    if (!members->contains(node)) continue;
+    if (!members.contains(node)) continue;
     for (const Value* operand : node->operands()) {
-      if (reached.contains(operand->producer())) members->insert(operand->producer());
+      if (reached.contains(operand->producer())) members.insert(operand->producer());
     }
   }
-  Head head = {.rows = stats.result()->shape()};
-  for (Node* node : downstream) {
-    const bool fits = head.CanChunk(*node) && node->origin().stage == stats.origin().stage;
-    if (members->contains(node) && !fits) return std::nullopt;
-    (members->contains(node) ? head.nodes : head.followers).push_back(node);
-  }
+  Head head;
+  for (Node* node : downstream)
+    (members.contains(node) ? head.nodes : head.followers).push_back(node);
   for (const Node* node : head.nodes) {
+    if (node->origin().stage != loss.origin().stage)
+      return InvalidArgument("they and their loss are in different pipeline stages");
+    bool chunks = CanChunk(*node, loss.result()->shape());
     for (int i = 0; i < node->num_operands(); ++i) {
       const Node* source = node->operand(i)->producer();
-      if (members->contains(source) && (Head::SumsRows(*source) || !Head::HasRows(*node, i)))
-        return std::nullopt;
+      if (members.contains(source) && (SumsRows(*source) || !HasRows(*node, i))) chunks = false;
     }
+    if (!chunks)
+      return InvalidArgument("their gradient depends on a ", NameOf(node),
+                             " that needs all the rows at once");
   }
   return head;
 }
@@ -122,7 +140,7 @@ class Chunker {
 
   void Run() {
     builder_.InsertBefore(graph_.Next(head_.nodes.back()));
-    // A pipeline must not part a chunk's logits from their gradient.
+    // Label it all forward, so that a pipeline keeps each chunk's logits and gradient together.
     for (Node* node : head_.nodes) node->origin().part = StepPart::kForward;
     for (int64_t chunk = 0; chunk < count_; ++chunk) {
       for (const Node* node : head_.nodes) Emit(*node, chunk);
@@ -132,9 +150,8 @@ class Chunker {
       for (Value* result : node->results()) {
         if (result->uses().empty()) continue;
         const std::vector<Value*>& pieces = pieces_[result];
-        graph_.ReplaceAllUses(result, Head::SumsRows(*node)
-                                          ? pieces.back()
-                                          : Add("assemble", pieces, result->layout()));
+        graph_.ReplaceAllUses(
+            result, SumsRows(*node) ? pieces.back() : Add("assemble", pieces, result->layout()));
       }
       graph_.Erase(node);
     }
@@ -147,15 +164,14 @@ class Chunker {
     std::vector<Value*> operands;
     operands.reserve(node.num_operands());
     for (int i = 0; i < node.num_operands(); ++i) {
-      operands.push_back(Head::HasRows(node, i) ? Piece(node.operand(i), chunk) : node.operand(i));
+      operands.push_back(HasRows(node, i) ? Piece(node.operand(i), chunk) : node.operand(i));
     }
-    const Node* twin = graph_.AddCopy(node, operands, builder_.insertion_point());
+    const Node* copy = graph_.AddCopy(node, operands, builder_.insertion_point());
     for (const Value* result : node.results()) {
-      Value* piece = twin->result(result->index());
+      Value* piece = copy->result(result->index());
       std::vector<Value*>& pieces = pieces_[result];
-      if (!Head::SumsRows(node)) piece->set_layout(ChunkLayout(*result, chunk));
-      if (Head::SumsRows(node) && chunk > 0)
-        piece = Add("add", {pieces.back(), piece}, result->layout());
+      if (!SumsRows(node)) piece->set_layout(ChunkLayout(*result, chunk));
+      if (SumsRows(node) && chunk > 0) piece = Add("add", {pieces.back(), piece}, result->layout());
       pieces.push_back(piece);
     }
   }
@@ -187,32 +203,41 @@ class Chunker {
   absl::flat_hash_map<const Value*, std::vector<Value*>> pieces_;
 };
 
-bool ChunkLoss(Graph& graph, const Node& stats, const LossChunking& limits) {
-  const Value& logits = *stats.operand(0);
-  const Shape rows = stats.result()->LargestShard();
+bool ChunkLoss(Graph& graph, const Node& loss, const LossChunking& limits) {
+  const Value& logits = *loss.operand(0);
+  const Shape rows = loss.result()->LargestShard();
   const int64_t bytes = logits.LargestShardBytes();
   if (rows.empty() || bytes == 0) return false;
   const auto* longest = std::ranges::max_element(rows);
   const int64_t count = std::min(
       {*longest, kMaxChunks,
        std::max(CeilDiv(NumElements(rows), limits.max_rows), CeilDiv(bytes, limits.max_bytes))});
-  const std::optional<Head> head = count > 1 ? FindHead(graph, stats) : std::nullopt;
-  if (head) Chunker(graph, *head, static_cast<int>(longest - rows.begin()), count).Run();
-  return head.has_value();
+  if (count == 1) return false;
+  const absl::StatusOr<Head> head = FindHead(graph, loss);
+  if (head.ok()) {
+    Chunker(graph, *head, static_cast<int>(longest - rows.begin()), count).Run();
+  } else {
+    graph.AddRemark(
+        {"chunk-loss", absl::StrCat("The logits (", BytesToString(bytes),
+                                    " a rank) are held whole instead of in ", count,
+                                    " chunks, because ", head.status().message(), ".")});
+  }
+  return head.ok();
 }
 
 }  // namespace
 
 Pass ChunkLossPass(LossChunking limits) {
   const auto run = [limits](Graph& graph) {
-    // By value, since chunking one head may erase the nodes of another that it took in.
-    std::vector<const Value*> statistics;
+    // Results outlive their nodes, and chunking one head may erase a second loss that is part of
+    // it.
+    std::vector<const Value*> losses;
     for (const Node& node : graph.nodes()) {
-      if (node.Is("softmax_stats")) statistics.push_back(node.result());
+      if (IsLoss(node)) losses.push_back(node.result());
     }
     bool changed = false;
-    for (const Value* lse : statistics) {
-      if (!lse->uses().empty()) changed = ChunkLoss(graph, *lse->producer(), limits) || changed;
+    for (const Value* loss : losses) {
+      if (!loss->uses().empty()) changed = ChunkLoss(graph, *loss->producer(), limits) || changed;
     }
     return changed;
   };

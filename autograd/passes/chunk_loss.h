@@ -1,3 +1,15 @@
+// "chunk-loss": computes the logits and their loss a chunk of rows at a time, so that the logits of
+// the whole batch, often a step's largest tensor, never exist.
+//
+//   %logits = matmul %x, %w                 for each chunk of rows i:
+//   %stats = softmax_stats %logits            %logits_i = matmul %x_i, %w
+//   %d = softmax_stats_grad %logits   =>      %stats_i, %d_i = ...
+//   %dx = matmul %d, %w                       %dx_i = matmul %d_i, %w
+//   %dw = matmul %x, %d                       %dw = add %dw, (matmul %x_i, %d_i)
+//
+// Each chunk gives its share of both gradients at once, so logits are not recomputed either. The
+// logits must come straight from a `matmul`, and go only to ops that state `reads_logits`. Where
+// they do not, the pass leaves them whole and adds a remark that says why.
 #pragma once
 
 #include <cstdint>
@@ -6,15 +18,12 @@
 
 namespace weft {
 
+// Limits on one chunk. Larger chunks are faster, because each one reads the whole weight again.
 struct LossChunking {
-  // Each chunk reads the head's weight again, so a product wants many rows; memory wants few.
   int64_t max_rows = 512;
   int64_t max_bytes = int64_t{128} << 20;
 };
 
-// "chunk-loss": where logits come from a product and go only into a cross entropy, computes them a
-// chunk of rows at a time. Each chunk yields its share of both of the product's gradients at once,
-// so logits are neither kept nor computed twice.
 Pass ChunkLossPass(LossChunking limits = {});
 
 }  // namespace weft

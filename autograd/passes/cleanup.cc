@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
+#include "autograd/ir/collectives.h"
 
 namespace weft {
 namespace {
@@ -18,8 +19,8 @@ bool EraseDeadNodes(Graph& graph) {
           return !result->uses().empty();
         }))
       continue;
-    // A bucket goes whole or not at all.
-    if (node->Is("wait") && node->operand(0)->producer()->num_results() > 1) continue;
+    // Every result of a bucket needs its wait, even if nothing reads it.
+    if (IsWait(*node) && AwaitedBy(*node)->num_results() > 1) continue;
     graph.Erase(node);
     changed = true;
   }

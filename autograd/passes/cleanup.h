@@ -1,4 +1,9 @@
-// Passes that only take work away.
+// Passes that only remove work. Here "cse" makes %y read %a twice, and "dce" erases %unused:
+//
+//   %a = exp %x
+//   %b = exp %x               =>     %a = exp %x
+//   %unused = sin %a                 %y = add %a, %a
+//   %y = add %a, %b
 #pragma once
 
 #include "autograd/passes/pass.h"

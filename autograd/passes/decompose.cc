@@ -9,7 +9,7 @@
 namespace weft {
 namespace {
 
-// Leaves the new nodes where `node` stood.
+// The new nodes take the place of `node` in the order.
 absl::Status Decompose(Graph& graph, Node* node) {
   if (!node->op().decompose)
     return InvalidArgument(node->Describe(), " is not supported and has no decomposition");

@@ -1,3 +1,8 @@
+// "decompose": rewrites the ops that cannot run as they are in terms of simpler ones.
+//
+//   %y = swiglu %gate, %up    =>     %s = sigmoid %gate
+//                                    %silu = mul %gate, %s
+//                                    %y = mul %silu, %up
 #pragma once
 
 #include <functional>
@@ -7,8 +12,8 @@
 
 namespace weft {
 
-// "decompose": replaces each node that is not `supported` by its op's decomposition, again and
-// again. One that is neither supported nor decomposable is an error. Runs before partitioning.
+// Replaces each node that is not `supported` by its op's decomposition, until all are supported.
+// A node that is neither supported nor decomposable is an error. Run it before partitioning.
 Pass DecomposePass(std::function<bool(const Node&)> supported);
 
 }  // namespace weft

@@ -10,7 +10,11 @@ namespace {
 
 class Fuser {
  public:
-  explicit Fuser(Graph& graph) : graph_(graph) {}
+  explicit Fuser(Graph& graph) : graph_(graph) {
+    for (const OpDef* op : AllOps()) {
+      if (!op->adds_to.empty()) with_addend_[FindOp(op->adds_to)] = op;
+    }
+  }
 
   bool Run() {
     bool changed = false;
@@ -18,7 +22,7 @@ class Fuser {
     for (Node* node : graph_.NodeList()) {
       positions_[node] = ++position;
       if (!node->Is("add")) continue;
-      // The later term first, so that the other is ready and nothing has to move.
+      // Try the term that is computed later first. The other is ready by then, so nothing moves.
       const int later = PositionOf(node->operand(1)) > PositionOf(node->operand(0)) ? 1 : 0;
       changed = TryFuse(node, later) || TryFuse(node, 1 - later) || changed;
     }
@@ -37,23 +41,24 @@ class Fuser {
   bool TryFuse(Node* add, int term_index) {
     Value* term = add->operand(term_index);
     Value* addend = add->operand(1 - term_index);
-    Node* maker = term->producer();
-    if (maker == nullptr || maker->num_results() != 1 || term->uses().size() != 1) return false;
+    Node* producer = term->producer();
+    if (producer == nullptr || producer->num_results() != 1 || term->uses().size() != 1)
+      return false;
     if (term->type() != add->result()->type() || term->layout() != add->result()->layout())
       return false;
-    if (maker->origin().stage != add->origin().stage ||
-        maker->origin().part != add->origin().part || HasControlEdges(*maker) ||
+    if (producer->origin().stage != add->origin().stage ||
+        producer->origin().part != add->origin().part || HasControlEdges(*producer) ||
         HasControlEdges(*add))
       return false;
-    const OpDef* op = FindOp(maker->op().name + "_add");
-    if (op == nullptr) return false;
+    const auto op = with_addend_.find(&producer->op());
+    if (op == with_addend_.end()) return false;
 
-    std::vector<Value*> operands(maker->operands().begin(), maker->operands().end());
+    std::vector<Value*> operands(producer->operands().begin(), producer->operands().end());
     operands.push_back(addend);
-    Node* place = PositionOf(addend) < PositionOf(term) ? maker : add;
+    Node* place = PositionOf(addend) < PositionOf(term) ? producer : add;
     // Fails where the addend is broadcast in a way that the op does not take.
     const absl::StatusOr<Node*> fused =
-        graph_.AddNode(*op, operands, maker->attributes(), {}, place);
+        graph_.AddNode(*op->second, operands, producer->attributes(), {}, place);
     if (!fused.ok()) return false;
     const int64_t position = positions_[place];
     positions_[*fused] = position;
@@ -62,11 +67,12 @@ class Fuser {
     (*fused)->result()->set_layout(add->result()->layout());
     graph_.ReplaceAllUses(add->result(), (*fused)->result());
     graph_.Erase(add);
-    graph_.Erase(maker);
+    graph_.Erase(producer);
     return true;
   }
 
   Graph& graph_;
+  absl::flat_hash_map<const OpDef*, const OpDef*> with_addend_;  // By the op without one.
   absl::flat_hash_map<const Node*, int64_t> positions_;
 };
 

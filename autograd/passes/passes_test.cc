@@ -20,6 +20,9 @@
 namespace weft {
 namespace {
 
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
 // On one rank there is nothing to do.
 Pass TrivialPartition() {
   return {"partition", [](Graph& graph) {
@@ -112,39 +115,69 @@ TEST(Remesh, MarksFollowTheirAxesByName) {
   EXPECT_THAT(Remesh(*graph, Mesh({{"dp", 2}})), FailsWith("has no axis tp for mark <_, tp>"));
 }
 
-enum class Head : uint8_t { kPlain, kLogitsAreAnOutput, kLossSquared };
+enum class HeadKind : uint8_t { kPlain, kLogitsAreAnOutput, kLossSquared, kSoftCap };
 
-std::unique_ptr<Graph> HeadWithGradients(Head head) {
+std::unique_ptr<Graph> HeadWithGradients(HeadKind head) {
   auto graph = std::make_unique<Graph>();
   Builder builder(graph.get());
   const Tensor x = builder.Input("x", F32({2, 7, 3}));
   const Tensor w = builder.Parameter("w", F32({100, 3}));
-  const Tensor logits = MatMul(x, w, false, true);
+  const Tensor scores = MatMul(x, w, false, true);
+  const Tensor logits = head == HeadKind::kSoftCap ? Tanh(scores) : scores;
   const Tensor loss = CrossEntropy(logits, builder.Input("targets", I32({2, 7})));
   const std::vector<Tensor> gradients =
-      Gradients(head == Head::kLossSquared ? loss * loss : loss, {x, w});
+      Gradients(head == HeadKind::kLossSquared ? loss * loss : loss, {x, w});
   builder.Output("loss", loss);
   builder.Output("dx", gradients[0]);
   builder.Output("dw", gradients[1]);
-  if (head == Head::kLogitsAreAnOutput) builder.Output("logits", logits);
+  if (head == HeadKind::kLogitsAreAnOutput) builder.Output("logits", logits);
   return graph;
 }
 
 TEST(ChunkLoss, NeverHoldsAllTheLogits) {
-  const auto graph = HeadWithGradients(Head::kPlain);
+  const auto graph = HeadWithGradients(HeadKind::kPlain);
   ASSERT_OK(RunKeepingMeaning(
       {DeadCodePass(), TrivialPartition(), ChunkLossPass({.max_rows = 3}), FusePass()}, *graph));
   EXPECT_EQ(CountNodes(*graph, "softmax_stats"), 5);
   EXPECT_EQ(CountNodes(*graph, "matmul") + CountNodes(*graph, "matmul_add"), 3 * 5);
   EXPECT_LT(Liveness(*graph).PeakResultBytes(), F32({2, 7, 100}).bytes());
+  EXPECT_THAT(graph->remarks(), ::testing::IsEmpty());
 }
 
-TEST(ChunkLoss, LeavesHeadsThatNeedAllTheLogits) {
-  for (const Head head : {Head::kLogitsAreAnOutput, Head::kLossSquared}) {
+TEST(ChunkLoss, LeavesHeadsThatNeedAllTheLogitsAndSaysWhy) {
+  for (const auto& [head, why] :
+       {std::pair(HeadKind::kLogitsAreAnOutput, "the caller reads them too"),
+        {HeadKind::kLossSquared, "needs all the rows at once"},
+        {HeadKind::kSoftCap, "they come from tanh"}}) {
     const auto graph = HeadWithGradients(head);
     ASSERT_OK(RunKeepingMeaning({TrivialPartition(), ChunkLossPass({.max_rows = 3})}, *graph));
     EXPECT_EQ(CountNodes(*graph, "softmax_stats"), 1);
+    const auto clone = graph->Clone();
+    ASSERT_EQ(clone->remarks().size(), 1);
+    EXPECT_EQ(clone->remarks()[0].pass, "chunk-loss");
+    EXPECT_THAT(clone->remarks()[0].message, AllOf(HasSubstr("5.5 KiB"), HasSubstr(why)));
   }
+}
+
+TEST(ChunkLoss, SaysNothingWhereOneChunkIsEnough) {
+  const auto graph = HeadWithGradients(HeadKind::kSoftCap);
+  ASSERT_OK(RunPasses({TrivialPartition(), ChunkLossPass()}, *graph));
+  EXPECT_THAT(graph->remarks(), ::testing::IsEmpty());
+}
+
+TEST(Remarks, PassesThatFindNothingToDoSaySo) {
+  const auto graph = MustParse(R"(
+    %x = input : f32[4]
+    %w = parameter : f32[4]
+    %y = mul %x, %w
+    %loss = reduce_sum %y (axes=[0])
+    output loss = %loss)");
+  ASSERT_OK(AddTrainingStep(*graph, {}));
+  const Pass recompute = RecomputePass([](int) { return kRecomputeAll; });
+  ASSERT_OK(RunPasses({MixedPrecisionPass({DType::kBF16}), recompute, recompute}, *graph));
+  ASSERT_EQ(graph->remarks().size(), 2);
+  EXPECT_EQ(graph->remarks()[0].pass, "bfloat16");
+  EXPECT_EQ(graph->remarks()[1].pass, "recompute");
 }
 
 TEST(BFloat16, ActivationsAreNarrowAndEverythingThatAccumulatesIsWide) {

@@ -40,6 +40,11 @@ class Narrower {
       Restore({nullptr, i}, graph_.outputs()[i]);
     WEFT_RETURN_IF_ERROR(builder_.status());
     for (Node* node : replaced | std::views::reverse) graph_.Erase(node);
+    if (replaced.empty()) {
+      graph_.AddRemark({std::string(InfoOf(policy_.compute).long_name),
+                        "Everything stays in float32: the model has no product, attention or other "
+                        "op that starts a narrow value."});
+    }
     return !replaced.empty();
   }
 

@@ -17,7 +17,7 @@ namespace {
 
 using Block = std::vector<Node*>;
 
-// A block must save this many times what it has to keep, or it joins the next.
+// A block must free this many times the bytes of its kept output, or it is merged with the next.
 constexpr int64_t kLeastSaving = 2;
 
 bool IsForward(const Node& node) { return node.origin().part == StepPart::kForward; }
@@ -51,7 +51,8 @@ std::map<int, std::vector<Block>> FindBlocks(Graph& graph) {
   const std::vector<Node*> nodes = Activations(graph);
   if (nodes.empty()) return {};
   const std::vector<Crossing> crossings = Crossings(nodes);
-  // Usually one value, but a long skip connection widens every waist that it passes.
+  // A block may end where at most `narrow` values are live. That is usually one, the residual
+  // stream, but a long skip connection adds one everywhere. So take a low quantile of the counts.
   std::vector<Crossing> sorted = crossings;
   std::ranges::sort(sorted, {}, &Crossing::values);
   const int narrow = std::max(sorted[static_cast<size_t>(std::sqrt(nodes.size()) / 2)].values, 1);
@@ -76,11 +77,11 @@ std::map<int, std::vector<Block>> FindBlocks(Graph& graph) {
   return blocks;
 }
 
-bool CanRepeat(const Node& node) {
+bool CanRecompute(const Node& node) {
   if (!node.runs_after().empty() || !node.runs_before().empty()) return false;
-  // Chunking the loss does better for logits than repeating them could.
-  if (node.Is("softmax_stats") || std::ranges::any_of(node.result()->uses(), [](const Use& use) {
-        return use.user != nullptr && use.user->Is("softmax_stats");
+  // Logits are left to "chunk-loss", which neither keeps nor recomputes them.
+  if (node.op().reads_logits || std::ranges::any_of(node.result()->uses(), [](const Use& use) {
+        return use.user != nullptr && use.user->op().reads_logits;
       })) {
     return false;
   }
@@ -95,14 +96,14 @@ class Recomputer {
  public:
   explicit Recomputer(Graph& graph) : graph_(graph) {}
 
-  // Gives up the values that only `block` reads in forward.
+  // Chooses to recompute, and not keep, the values that no forward node outside `block` reads.
   void Drop(const Block& block, bool cheap_only) {
     const absl::flat_hash_set<const Node*> members(block.begin(), block.end());
     const auto leaves = [&](const Use& use) {
       return use.user == nullptr || (IsForward(*use.user) && !members.contains(use.user));
     };
     for (const Node* node : block) {
-      if (!CanRepeat(*node) || (cheap_only && !IsCheap(*node, members))) continue;
+      if (!CanRecompute(*node) || (cheap_only && !IsCheap(*node, members))) continue;
       if (node->op().view && !dropped_.contains(node->operand(0))) continue;
       for (const Value* result : node->results()) {
         if (std::ranges::none_of(result->uses(), leaves)) dropped_.insert(result);
@@ -115,51 +116,59 @@ class Recomputer {
       if (node->origin().part != StepPart::kBackward) continue;
       for (int i = 0; i < node->num_operands(); ++i) {
         if (dropped_.contains(node->operand(i)))
-          graph_.SetUse({node, i}, Again(node->operand(i), node));
+          graph_.SetUse({node, i}, Recomputed(node->operand(i), node));
       }
     }
-    return !twins_.empty();
+    return !copies_.empty();
   }
 
  private:
-  // Little arithmetic, on values that are there anyway.
+  // Whether the node does little arithmetic, on operands that backward has or recomputes anyway.
   bool IsCheap(const Node& node, const absl::flat_hash_set<const Node*>& members) const {
-    // So is gathering again what is repeated anyway, as under sequence parallelism.
-    if (node.Is("all_gather")) return dropped_.contains(node.operand(0));
+    // Gathering a recomputed value again, as sequence parallelism must, counts as cheap too.
+    if (Gathers(node)) return dropped_.contains(node.operand(0));
     return !node.op().collective && Flops(node) <= static_cast<double>(BytesAccessed(node)) &&
            std::ranges::all_of(node.operands(), [&](const Value* x) {
              return !members.contains(x->producer()) || dropped_.contains(x) || ReadByBackward(*x);
            });
   }
 
-  Value* Again(Value* value, Node* reader) {
+  Value* Recomputed(Value* value, Node* reader) {
     if (!dropped_.contains(value)) return value;
     const Node* node = value->producer();
-    if (!twins_.contains(node)) {
+    if (!copies_.contains(node)) {
       std::vector<Value*> operands;
-      for (Value* operand : node->operands()) operands.push_back(Again(operand, reader));
-      Node* twin = graph_.AddCopy(*node, operands, reader);
-      twin->origin().part = StepPart::kBackward;
-      twins_[node] = twin;
+      for (Value* operand : node->operands()) operands.push_back(Recomputed(operand, reader));
+      Node* copy = graph_.AddCopy(*node, operands, reader);
+      copy->origin().part = StepPart::kBackward;
+      copies_[node] = copy;
     }
-    return twins_[node]->result(value->index());
+    return copies_[node]->result(value->index());
   }
 
   Graph& graph_;
   absl::flat_hash_set<const Value*> dropped_;
-  absl::flat_hash_map<const Node*, Node*> twins_;
+  absl::flat_hash_map<const Node*, Node*> copies_;
 };
 
 bool Recompute(Graph& graph, const std::function<double(int)>& amount) {
   Recomputer recomputer(graph);
+  bool asked = false;
   for (const auto& [stage, blocks] : FindBlocks(graph)) {
     for (size_t i = 0; i < blocks.size(); ++i) {
       const double beyond =
           amount(stage) - static_cast<double>(i) / static_cast<double>(blocks.size());
       if (beyond > 0) recomputer.Drop(blocks[i], /*cheap_only=*/beyond <= kRecomputeCheapOps);
+      asked = asked || beyond > kRecomputeCheapOps;
     }
   }
-  return recomputer.Run();
+  const bool changed = recomputer.Run();
+  if (asked && !changed) {
+    graph.AddRemark({"recompute",
+                     "Nothing is recomputed: backward reads only the inputs of the model's blocks, "
+                     "logits, and values that cannot be computed again."});
+  }
+  return changed;
 }
 
 }  // namespace

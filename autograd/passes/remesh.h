@@ -1,3 +1,4 @@
+// Moves a marked graph to another mesh: `<_, tp>` on [tp=1] becomes `<_, tp>` on [dp=2, tp=4].
 #pragma once
 
 #include "absl/status/status.h"
@@ -7,7 +8,7 @@
 
 namespace weft {
 
-// Moves a graph that is not yet partitioned to another mesh. Marks follow their axes by name, so a
+// The graph must not be partitioned yet. Marks follow their axes by name, so a
 // model is marked once and runs at any size. Marks on sub-meshes stay as they are.
 absl::Status Remesh(Graph& graph, const Mesh& mesh);
 

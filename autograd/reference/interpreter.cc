@@ -20,7 +20,7 @@ using Shards = std::vector<std::optional<Literal>>;
 
 bool Same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
-// Builds a window of a tensor from pieces of it, and knows if they fall short or disagree.
+// Builds a window of a tensor from pieces, and detects gaps and pieces that disagree.
 class Collector {
  public:
   // Without a `reduction`, pieces that overlap must be equal there.
@@ -62,7 +62,7 @@ class Interpreter {
         ranks_(graph.partitioned() ? graph.mesh().size() : 1),
         values_(graph.value_id_limit()) {}
 
-  // Gives each rank its window of a whole input. Of a partial one, the first rank gets it all.
+  // Gives each rank its window of a whole input. If it is partial, the first rank holds the value.
   void Scatter(const Value& input, const Literal& whole) {
     Shards& shards = values_[input.id()];
     shards.resize(ranks_);

@@ -1,4 +1,4 @@
-// Holds passes to the reference interpreter.
+// Test helpers that check passes against the reference interpreter.
 #pragma once
 
 #include <memory>

@@ -13,7 +13,7 @@ namespace weft {
 namespace {
 
 bool MixesTypes(const Node& node) {
-  return !node.op().wide_operands.empty() || node.Is("attention") || node.Is("softmax_stats");
+  return !node.op().wide_operands.empty() || node.op().causal_axis || node.op().reads_logits;
 }
 
 // Runs each node that mixes types in bf16, between casts.

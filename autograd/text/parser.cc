@@ -290,7 +290,7 @@ class Parser {
     return found->second;
   }
 
-  // A layout after it marks the op that reads it.
+  // An operand. A layout after it says how the op must read it.
   absl::StatusOr<Value*> Operand(const Scope& scope) {
     Builder builder(scope.graph.get());
     builder.origin().line = token_.line;

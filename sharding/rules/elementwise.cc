@@ -23,7 +23,7 @@ const RuleRegistration kCopies({"identity", "stop_gradient", "broadcast"}, [](co
   return Rule{ElementwiseClause(node).MovesElements()};
 });
 
-// Unless its mark says otherwise, this is where a pending sum is taken.
+// A partial operand is reduced here, unless the mark is partial too.
 const RuleRegistration kReshard({"reshard"}, [](const Node& node) {
   const bool stays_partial = !node.result()->LayoutOrReplicated().partial.empty();
   return Rule{stays_partial ? ElementwiseClause(node).MovesElements() : ElementwiseClause(node)};

@@ -40,7 +40,8 @@ struct LookupLetters {
         looked_up(ids + table.substr(1)) {}
 };
 
-// The rows are a letter that the result lacks: each rank adds what its own rows hold.
+// The result lacks the letter of the table's rows. So if those are split it is a partial sum, to
+// which each rank contributes the rows that it holds.
 const RuleRegistration kEmbedding({"embedding"}, [](const Node& node) {
   const LookupLetters letters(node.operand(0)->rank(), node.operand(1)->rank());
   return Rule{Clause::Of({letters.table, letters.ids}, {letters.looked_up}).LinearIn({{0}})};

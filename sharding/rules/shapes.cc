@@ -8,8 +8,9 @@
 namespace weft {
 namespace {
 
-// Pairs off runs of axes with equal products. A split survives only on the leading axis of a run,
-// and where the two leading extents differ, only if it divides both.
+// Matches runs of operand axes with runs of result axes that have as many elements: [6,4] to
+// [2,3,4] pairs 6 with 2,3 and 4 with 4. Only the first axis of a run can stay split. If the two
+// first extents differ, the number of pieces must divide both.
 const RuleRegistration kReshape({"reshape"}, [](const Node& node) {
   const Shape& from = node.operand(0)->shape();
   const Shape& to = node.result()->shape();

@@ -1,4 +1,4 @@
-// Holds the sharding rules to files of cases: rule_cases FILE.json...
+// Checks the sharding rules against files of cases: rule_cases FILE.json...
 #include <array>
 #include <cstdlib>
 #include <filesystem>
@@ -15,7 +15,7 @@ namespace weft {
 namespace {
 
 absl::StatusOr<std::vector<RuleCase>> ReadCases(const char* path) {
-  // Under `bazel run` the process does not stand where the user does.
+  // Under `bazel run` the working directory is not the user's.
   const char* user_folder = std::getenv("BUILD_WORKING_DIRECTORY");
   const std::ifstream file(std::filesystem::path(user_folder != nullptr ? user_folder : ".") /
                            path);

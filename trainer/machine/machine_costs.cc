@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 
-#include "absl/strings/strip.h"
 #include "autograd/ir/collectives.h"
 
 namespace weft {
@@ -16,10 +16,11 @@ constexpr double kOversleepSeconds = 1e-4;
 // Under a causal mask the last of the ranks that share a sequence has nearly twice the average
 // work, and the others wait for it.
 double CausalImbalance(const Node& node) {
-  if (!node.Is("attention") && !node.Is("attention_grad")) return 1;
+  const std::optional<int> axis = node.op().causal_axis;
+  if (!axis) return 1;
   const Value& queries = *node.operand(0);
-  return 2 - static_cast<double>(queries.LargestShard()[1]) /
-                 static_cast<double>(std::max<int64_t>(queries.shape()[1], 1));
+  return 2 - static_cast<double>(queries.LargestShard()[*axis]) /
+                 static_cast<double>(std::max<int64_t>(queries.shape()[*axis], 1));
 }
 
 bool IsContiguous(const Shape& piece, const Shape& whole) {
@@ -84,8 +85,8 @@ double MachineCosts::OffloadSeconds(int64_t bytes) const {
 }
 
 int64_t MachineCosts::WorkspaceBytes(const Node& node) const {
-  const bool gathers = node.Is("all_gather");
-  if (!gathers && !node.Is("reduce_scatter")) return 0;
+  const bool gathers = Gathers(node);
+  if (!gathers && !Scatters(node)) return 0;
   int64_t bytes = 0;
   for (int i = 0; i < node.num_operands(); ++i) {
     const Value& whole = gathers ? *node.result(i) : *node.operand(i);
@@ -108,8 +109,8 @@ TransferCost MachineCosts::CostOf(const Node& collective) const {
                   machine_.offload.bytes_per_s);
   const Group group = GroupOf(collective);
   TransferCost cost = RingCost(group, bytes);
-  if (!collective.Is("all_reduce")) return cost;
-  // Small sums go up a tree of hosts and down again.
+  if (!Reduces(collective) || Scatters(collective)) return cost;
+  // NCCL runs a small all-reduce up a tree of hosts and down again, so it has that latency.
   const auto hosts = static_cast<double>(CeilDiv(group.size, group.on_one_host));
   const double up = static_cast<double>(group.on_one_host - 1) * machine_.within_host.latency_s +
                     std::ceil(std::log2(hosts)) * machine_.between_hosts.latency_s;
@@ -125,7 +126,8 @@ TransferCost MachineCosts::RingCost(Group group, int64_t bytes) const {
   const double latency_s = static_cast<double>(group.size - hosts) * near.latency_s +
                            static_cast<double>(hosts - 1) * far.latency_s;
   if (hosts == 1) return CostOn(LinkKind::kWithinHost, latency_s, bytes, near.bytes_per_s);
-  // Parallel rings leave a host through the network links of all its members. The last has fewest.
+  // Parallel rings use the network links of all the group's ranks on a host. The last host has the
+  // fewest of those, and so sets the rate.
   const int64_t on_last_host = group.size - (hosts - 1) * group.on_one_host;
   const double leaving = static_cast<double>(on_last_host) * far.bytes_per_s;
   return CostOn(LinkKind::kBetweenHosts, latency_s, bytes,
@@ -134,7 +136,7 @@ TransferCost MachineCosts::RingCost(Group group, int64_t bytes) const {
 
 Group MachineCosts::GroupAlong(int64_t step, int64_t size) const {
   const int64_t on_first_host = std::min(CeilDiv(ranks_per_host_, step), size);
-  // Some group straddles two hosts if they do not tile one.
+  // If the groups do not divide a host's ranks evenly, one of them spans two hosts.
   const bool straddles = on_first_host == size && occupancy_.ranks > ranks_per_host_ &&
                          ranks_per_host_ % (step * size) != 0;
   return {size, straddles ? CeilDiv(size, 2) : on_first_host};
@@ -148,7 +150,7 @@ double MachineCosts::PeakFlops(DType compute) const {
 
 Group MachineCosts::GroupOf(const Node& collective) const {
   const Value& from = *collective.operand(0);
-  if (collective.Is("send") || collective.Is("transfer")) {
+  if (CrossesMeshes(collective)) {
     const auto [lowest, highest] =
         std::minmax({EndRank(from, false), EndRank(from, true),
                      EndRank(*collective.result(), false), EndRank(*collective.result(), true)});
@@ -186,7 +188,7 @@ const LinkRates& MachineCosts::RatesOf(LinkKind link) const {
 // An op that also adds a term goes at the rate of the plain one, unless it has its own.
 const OpRates& MachineCosts::RatesOf(const OpDef& op) const {
   auto found = machine_.ops.find(op.name);
-  if (found == machine_.ops.end()) found = machine_.ops.find(absl::StripSuffix(op.name, "_add"));
+  if (found == machine_.ops.end()) found = machine_.ops.find(op.adds_to);
   return found == machine_.ops.end() ? machine_.compute : found->second;
 }
 

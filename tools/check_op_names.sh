@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Limits how often the compiler tests an op by its name. A pass that does so ignores every new op
+# of the same kind; it should ask the op's traits (autograd/ir/op.h) instead. A name is right only
+# for a pattern of particular ops, such as the `add` that "fuse" folds away.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+limit=30
+name='op(\(\))?(\.|->)name'
+pattern="\\bIs\\(|$name *[=!]=|$name\\.(starts|ends)_with|(count|find)\\(k\\w+, [^,]*$name"
+# Ops, rules and kernels are about one op each, and tests may look for one.
+exempt=(autograd/ops autograd/ir/graph.h sharding/rules runtime/cpu/kernels
+  runtime/cuda/{attention,general,layers,nccl,products} examples '*_test.cc' '*/testing/*')
+
+tests=$(git grep --untracked -noE "$pattern" -- '*.cc' '*.h' '*.cu' "${exempt[@]/#/:!}")
+count=$(wc -l <<<"$tests")
+if ((count > limit)); then
+  cut -d: -f1,2 <<<"$tests"
+  echo "$count tests of an op's name, and the limit is $limit. Ask the op's traits instead."
+  exit 1
+fi
