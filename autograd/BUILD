@@ -11,6 +11,7 @@ facade(
         "//autograd/base:window.h",
         "//autograd/gradient:gradient.h",
         "//autograd/gradient:optimizer.h",
+        "//autograd/gradient:optimizer_registry.h",
         "//autograd/ir:builder.h",
         "//autograd/ir:collectives.h",
         "//autograd/ir:graph.h",

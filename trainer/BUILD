@@ -12,7 +12,10 @@ facade(
         "//trainer/engine:options.h",
         "//trainer/machine:machine.h",
     ],
-    deps = ["//trainer/engine"],
+    deps = [
+        "//trainer/engine",
+        "//trainer/engine:options",
+    ],
 )
 
 cc_binary(

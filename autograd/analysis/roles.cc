@@ -1,6 +1,7 @@
 #include "autograd/analysis/roles.h"
 
 #include <ranges>
+#include <algorithm>
 
 namespace weft {
 namespace {
@@ -37,6 +38,18 @@ const Value* StoredSource(const Value& value) {
   const Value* source = &value;
   while (source != nullptr && !source->persistent()) source = CopiedFrom(*source);
   return source;
+}
+
+const Value* GradientOwner(const Graph& graph, const Node& node) {
+  return node.Is("gradient_of") ? graph.FindInput(node.attr<std::string>("parameter")) : nullptr;
+}
+
+bool IsOptimizerState(const Value& value) {
+  const auto in_update = [](const Use& use) {
+    return use.user != nullptr && use.user->origin().part == StepPart::kUpdate;
+  };
+  return value.kind() == ValueKind::kState && !value.uses().empty() &&
+         std::ranges::all_of(value.uses(), in_update);
 }
 
 ValueRoles::ValueRoles(const Graph& graph, const std::function<bool(const Value&)>& holds_gradient)

@@ -40,6 +40,13 @@ Value* CopiedFrom(const Value& value);
 // null. It only walks the chain of copies, so it may be called while the graph is being edited.
 const Value* StoredSource(const Value& value);
 
+// An update in ordinary ops takes each gradient through a node that names its parameter. Gives that
+// parameter, or null for any other node.
+const Value* GradientOwner(const Graph& graph, const Node& node);
+
+// Whether `value` is state that the step's update reads, and nothing else does.
+bool IsOptimizerState(const Value& value);
+
 // Editing the graph invalidates the result.
 class ValueRoles {
  public:

@@ -6,10 +6,12 @@ weft_library(
     name = "gradient",
     deps = [
         "//autograd/base",
+        "//autograd/base:registry",
         "//autograd/ir",
         "//autograd/ops",
         "//third_party:absl",
     ],
+    alwayslink = True,
 )
 
 weft_test(

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "autograd/base/status.h"
 #include "autograd/gradient/gradient.h"
+#include "autograd/gradient/optimizer_registry.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ops/ops.h"
 
@@ -17,66 +19,76 @@ namespace {
 // PyTorch's clip_grad_norm_ adds this to the norm.
 constexpr double kClipEps = 1e-6;
 
-// Parameters that one node updates.
-struct Group {
-  std::vector<Tensor> parameters;
-  std::vector<Tensor> gradients;
+// Parameters are updated together if they agree in all of these.
+struct UpdateKey {
+  const OptimizerChoice* optimizer;
   bool decayed;
   int64_t missed_updates;
   Mesh mesh;
   std::optional<int> stage;
+
+  bool operator==(const UpdateKey&) const = default;
 };
 
-struct StepScalars {
-  Tensor learning_rate, gradient_scale, step;
-};
-
-void Append(std::vector<Tensor>& list, absl::Span<const Tensor> more) {
-  list.insert(list.end(), more.begin(), more.end());
-}
-
-void UpdateAll(Builder& builder, absl::Span<const Tensor> targets,
-               absl::Span<const Tensor> values) {
-  for (size_t i = 0; i < targets.size(); ++i) builder.Update(targets[i], values[i]);
-}
-
-void AddUpdate(Builder& builder, const Sgd& sgd, const StepScalars& scalars, const Group& group) {
-  std::vector<Tensor> operands = {scalars.learning_rate, scalars.gradient_scale};
-  Append(operands, group.parameters);
-  Append(operands, group.gradients);
-  UpdateAll(
-      builder, group.parameters,
-      builder.MultiOp("sgd", operands, {{"weight_decay", group.decayed ? sgd.weight_decay : 0.0}},
-                      group.parameters.size()));
-}
-
-void AddUpdate(Builder& builder, const AdamW& adam, const StepScalars& scalars,
-               const Group& group) {
-  std::vector<Tensor> moments;
-  for (const std::string_view suffix : {kMeanSuffix, kVarianceSuffix, kMaxVarianceSuffix}) {
-    if (suffix == kMaxVarianceSuffix && !adam.amsgrad) continue;
-    for (const Tensor parameter : group.parameters) {
-      moments.push_back(
-          builder.State(absl::StrCat(parameter.value()->name(), suffix), parameter.type()));
-    }
+const OptimizerChoice& OptimizerOf(const TrainingSpec& spec, const Value& parameter) {
+  for (const ParameterGroup& group : spec.groups) {
+    if (group.members && group.members(parameter)) return group.optimizer;
   }
-  const Tensor step = group.missed_updates == 0
-                          ? scalars.step
-                          : scalars.step - static_cast<double>(group.missed_updates);
-  std::vector<Tensor> operands = {scalars.learning_rate, scalars.gradient_scale, step};
-  Append(operands, group.parameters);
-  Append(operands, group.gradients);
-  Append(operands, moments);
-  std::vector<Tensor> targets = group.parameters;
-  Append(targets, moments);
-  UpdateAll(builder, targets,
-            builder.MultiOp("adamw", operands,
-                            {{"beta1", adam.beta1},
-                             {"beta2", adam.beta2},
-                             {"eps", adam.eps},
-                             {"amsgrad", adam.amsgrad},
-                             {"weight_decay", group.decayed ? adam.weight_decay : 0.0}},
-                            targets.size()));
+  return spec.optimizer;
+}
+
+// Runs an optimizer's `update`, and leaves the last move of the parameters to the `sgd` op, so that
+// the passes find an update of the usual form. Returns the new parameters and then the new state.
+std::vector<Tensor> UpdateInOrdinaryOps(const OptimizerDef& def, UpdateCall call) {
+  Builder& builder = call.step.builder();
+  const Tensor scale = call.gradient_scale;
+  const std::vector<std::vector<Tensor>> old_state = call.state;
+  for (size_t i = 0; i < call.gradients.size(); ++i) {
+    const Attributes owner = {{"parameter", call.parameters[i].value()->name()}};
+    call.gradients[i] = builder.Op("gradient_of", {call.gradients[i]}, owner) * scale;
+  }
+  def.update(call);
+  if (call.directions.size() != call.parameters.size()) {
+    builder.Fail(InvalidArgument("optimizer ", def.name, " gave ", call.directions.size(),
+                                 " directions for ", call.parameters.size(), " parameters"));
+    return {};
+  }
+  // A scale that is NaN skips the step. Otherwise it has been applied already, so `sgd` gets 1.
+  const Tensor applies = Equal(scale, scale);
+  std::vector<Tensor> state;
+  for (size_t kind = 0; kind < old_state.size(); ++kind) {
+    for (size_t i = 0; i < call.parameters.size(); ++i)
+      state.push_back(Where(applies, call.state[kind][i], old_state[kind][i]));
+  }
+  std::vector<Tensor> results =
+      FindOptimizer("sgd")->fused_update({.optimizer = {"sgd", call.optimizer.weight_decay},
+                                          .learning_rate = call.learning_rate,
+                                          .gradient_scale = scale * 0 + 1,
+                                          .step = call.step,
+                                          .parameters = call.parameters,
+                                          .gradients = call.directions});
+  results.insert(results.end(), state.begin(), state.end());
+  return results;
+}
+
+// `call` has its scalars, parameters and gradients.
+absl::Status AddUpdate(Builder& builder, const UpdateKey& key, UpdateCall call) {
+  builder.origin().stage = key.stage;
+  WEFT_ASSIGN_OR_RETURN(call.optimizer, ResolveOptimizer(*key.optimizer));
+  if (!key.decayed) call.optimizer.weight_decay = 0;
+  std::vector<Tensor> targets = call.parameters;
+  for (const std::string& suffix : StateSuffixes(call.optimizer)) {
+    std::vector<Tensor>& list = call.state.emplace_back();
+    for (const Tensor parameter : call.parameters)
+      list.push_back(builder.State(parameter.value()->name() + suffix, parameter.type()));
+    targets.insert(targets.end(), list.begin(), list.end());
+  }
+  if (key.missed_updates != 0) call.step = call.step - static_cast<double>(key.missed_updates);
+  const OptimizerDef& def = *FindOptimizer(call.optimizer.name);
+  const std::vector<Tensor> values =
+      def.fused_update ? def.fused_update(call) : UpdateInOrdinaryOps(def, call);
+  for (size_t i = 0; i < values.size(); ++i) builder.Update(targets[i], values[i]);
+  return builder.status();
 }
 
 // A parameter that several stages read belongs to the first.
@@ -89,7 +101,7 @@ std::optional<int> StageOf(const Value& parameter) {
   return first;
 }
 
-// Each stage sums its own squares. The first, whose backward ends last, sums those sums.
+// Each stage sums its own squares. The first stage adds those sums, since its backward ends last.
 Tensor GlobalNorm(Builder& builder,
                   const std::map<std::optional<int>, std::vector<Tensor>>& squares) {
   std::vector<Tensor> sums;
@@ -109,18 +121,13 @@ Tensor GradientScale(Tensor norm, const TrainingSpec& spec) {
 }
 
 absl::Status CheckSettings(const TrainingSpec& spec) {
-  const auto usable = [](double x) { return std::isfinite(x) && x >= 0; };
-  if (!usable(spec.clip_norm)) return InvalidArgument("clip_norm must be 0 or more");
-  if (!usable(std::visit([](const auto& optimizer) { return optimizer.weight_decay; },
-                         spec.optimizer))) {
-    return InvalidArgument("weight_decay must be 0 or more");
+  if (!std::isfinite(spec.clip_norm) || spec.clip_norm < 0)
+    return InvalidArgument("clip_norm must be 0 or more");
+  for (const ParameterGroup& group : spec.groups) {
+    if (!group.members) return InvalidArgument("a parameter group needs its `members`");
+    WEFT_RETURN_IF_ERROR(ResolveOptimizer(group.optimizer).status());
   }
-  const auto* adam = std::get_if<AdamW>(&spec.optimizer);
-  if (adam != nullptr && !(usable(adam->eps) && usable(adam->beta1) && usable(adam->beta2) &&
-                           adam->beta1 < 1 && adam->beta2 < 1)) {
-    return InvalidArgument("AdamW's eps must be 0 or more, and its betas in [0, 1)");
-  }
-  return absl::OkStatus();
+  return ResolveOptimizer(spec.optimizer).status();
 }
 
 }  // namespace
@@ -144,26 +151,24 @@ absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec) {
     node->origin().part = StepPart::kBackward;
   builder.origin().part = StepPart::kUpdate;
 
-  std::vector<Group> groups;
+  std::vector<std::pair<UpdateKey, UpdateCall>> updates;
   std::map<std::optional<int>, std::vector<Tensor>> squares;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!gradients[i]) continue;
     const Value& parameter = *parameters[i].value();
-    const bool decayed = spec.decayed ? spec.decayed(parameter) : parameter.rank() >= 2;
-    const Mesh mesh = parameter.LayoutOrReplicated().mesh;
-    const std::optional<int> stage = builder.origin().stage = StageOf(parameter);
     const auto late = spec.missed_updates.find(parameter.name());
-    const int64_t missed = late == spec.missed_updates.end() ? 0 : late->second;
-    auto group = std::ranges::find_if(groups, [&](const Group& each) {
-      return each.decayed == decayed && each.missed_updates == missed && each.mesh == mesh &&
-             each.stage == stage;
-    });
-    if (group == groups.end())
-      group = groups.insert(
-          group, {.decayed = decayed, .missed_updates = missed, .mesh = mesh, .stage = stage});
-    group->parameters.push_back(parameters[i]);
-    group->gradients.push_back(gradients[i]);
-    squares[stage].push_back(builder.Op("sum_squares", {gradients[i]}));
+    const UpdateKey key = {
+        .optimizer = &OptimizerOf(spec, parameter),
+        .decayed = spec.decayed ? spec.decayed(parameter) : parameter.rank() >= 2,
+        .missed_updates = late == spec.missed_updates.end() ? 0 : late->second,
+        .mesh = parameter.LayoutOrReplicated().mesh,
+        .stage = StageOf(parameter)};
+    auto update = std::ranges::find(updates, key, &std::pair<UpdateKey, UpdateCall>::first);
+    if (update == updates.end()) update = updates.emplace(update, key, UpdateCall());
+    update->second.parameters.push_back(parameters[i]);
+    update->second.gradients.push_back(gradients[i]);
+    builder.origin().stage = key.stage;
+    squares[key.stage].push_back(builder.Op("sum_squares", {gradients[i]}));
   }
   if (squares.empty()) {
     return InvalidArgument("there is nothing to train: every parameter that \"", spec.loss,
@@ -172,16 +177,22 @@ absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec) {
 
   const Tensor norm = GlobalNorm(builder, squares);
   builder.Output(std::string(kGradNormOutput), norm);
-  const StepScalars scalars = {
-      .learning_rate = builder.Input(std::string(kLearningRateInput), F32({})),
-      .gradient_scale = GradientScale(norm, spec),
-      .step = builder.Input(std::string(kStepInput), I32({}))};
-  for (const Group& group : groups) {
-    builder.origin().stage = group.stage;
-    std::visit([&](const auto& optimizer) { AddUpdate(builder, optimizer, scalars, group); },
-               spec.optimizer);
+  const Tensor learning_rate = builder.Input(std::string(kLearningRateInput), F32({}));
+  const Tensor gradient_scale = GradientScale(norm, spec);
+  const Tensor step = builder.Input(std::string(kStepInput), I32({}));
+  for (auto& [key, call] : updates) {
+    call.learning_rate = learning_rate;
+    call.gradient_scale = gradient_scale;
+    call.step = step;
+    WEFT_RETURN_IF_ERROR(AddUpdate(builder, key, std::move(call)));
   }
-  return builder.status();
+  return absl::OkStatus();
+}
+
+std::vector<std::string> OptimizerStateOf(const TrainingSpec& spec, const Value& parameter) {
+  std::vector<std::string> names = StateSuffixes(OptimizerOf(spec, parameter));
+  for (std::string& name : names) name.insert(0, parameter.name());
+  return names;
 }
 
 }  // namespace weft

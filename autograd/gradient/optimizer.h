@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "autograd/ir/graph.h"
@@ -26,26 +27,45 @@ struct Sgd {
   double weight_decay = 0;
 };
 
+// Any registered optimizer: see optimizer_registry.h.
+struct NamedOptimizer {
+  std::string name;
+  double weight_decay = 0;
+  // Those that are left out have the optimizer's defaults.
+  Attributes settings;
+};
+
+using OptimizerChoice = std::variant<AdamW, Sgd, NamedOptimizer>;
+
 using ParameterFilter = std::function<bool(const Value& parameter)>;
+
+// Some parameters with an optimizer, or settings, of their own.
+struct ParameterGroup {
+  ParameterFilter members;
+  OptimizerChoice optimizer;
+};
 
 struct TrainingSpec {
   // The scalar output to minimise.
   std::string loss = "loss";
-  std::variant<AdamW, Sgd> optimizer;
+  // For the parameters that are in none of `groups`.
+  OptimizerChoice optimizer;
   // Gradients are scaled so that their global norm is at most this. 0: off.
   double clip_norm = 0;
   // Unset: none.
   ParameterFilter frozen;
   // Which parameters weight decay applies to. Unset: those with two or more axes.
   ParameterFilter decayed;
-  // A step whose gradient norm is not finite leaves the parameters and their moments alone.
+  // A step whose gradient norm is not finite leaves the parameters and optimizer state alone.
   bool skip_non_finite = true;
-  // By name, for a parameter that joined training late: the updates that came before its first.
-  // AdamW leaves them out of that parameter's count. An engine sets this when it restores.
+  // For each parameter that joined training late, by name: how many updates came before its first.
+  // Its optimizer's step count leaves them out. An engine sets this when it restores.
   std::map<std::string, int64_t> missed_updates;
+  // A parameter belongs to the first group that has it as a member.
+  std::vector<ParameterGroup> groups;
 };
 
-// What a training step adds to the graph. The moments are state named after their parameters.
+// What a training step adds to the graph. Optimizer state is named after its parameter.
 inline constexpr std::string_view kLearningRateInput = "weft.learning_rate";  // f32[]
 inline constexpr std::string_view kStepInput = "weft.step";                   // i32[], from 1
 inline constexpr std::string_view kGradNormOutput = "weft.grad_norm";         // Before clipping.
@@ -55,5 +75,8 @@ inline constexpr std::string_view kMaxVarianceSuffix = ".adam_max_variance";
 
 // A parameter that is frozen, or that the loss does not depend on, keeps its bits.
 absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec);
+
+// The names of the state that the spec's optimizer keeps for `parameter`, if it is trained.
+std::vector<std::string> OptimizerStateOf(const TrainingSpec& spec, const Value& parameter);
 
 }  // namespace weft

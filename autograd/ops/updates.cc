@@ -51,6 +51,20 @@ const OpRegistration kSumSquares({
                 Shapes) { return 2.0 * static_cast<double>(NumElements(in[0])); },
 });
 
+// Hands the gradient of the named parameter to an update in ordinary ops. It tells ZeRO whose
+// gradient this is. Having no linear sharding rule, it also makes the sums over replicas and
+// microbatches finish before the update begins.
+const OpRegistration kGradientOf({
+    .name = "gradient_of",
+    .min_operands = 1,
+    .attributes = {Required<std::string>("parameter")},
+    .infer = SameAsFirst,
+    .reference = CopyFirst,
+    .gradient = [](GradientCall& call) { call.Give(0, [&] { return call.incoming(); }); },
+    .elementwise = true,
+    .view = true,
+});
+
 const OpRegistration kSgd({
     .name = "sgd",
     .min_operands = 4,

@@ -212,32 +212,34 @@ void AddListCases(std::vector<OpCase>& cases) {
 }
 
 void AddStepCases(std::vector<OpCase>& cases) {
-  cases.insert(cases.end(),
-               {
-                   Case("sgd",
-                        {{"lr", "f32[]"},
-                         {"scale", "f32[]"},
-                         {"p", "f32[3,4]"},
-                         {"q", "f32[5]"},
-                         {"dp", "f32[3,4]"},
-                         {"dq", "f32[5]"}},
-                        "%p2, %q2 = sgd %lr, %scale, %p, %q, %dp, %dq (weight_decay=0.1)"),
-                   Case("adamw",
-                        {{"lr", "f32[]"},
-                         {"scale", "f32[]"},
-                         {"step", "i32[]"},
-                         {"p", "f32[3,4]"},
-                         {"q", "f32[5]"},
-                         {"dp", "f32[3,4]"},
-                         {"dq", "f32[5]"},
-                         {"mp", "f32[3,4]"},
-                         {"mq", "f32[5]"},
-                         {"p_variance", "f32[3,4]"},
-                         {"q_variance", "f32[5]"}},
-                        "%a, %b, %c, %d, %e, %f = adamw %lr, %scale, %step, %p, %q, %dp, %dq, %mp, "
-                        "%mq, %p_variance, "
-                        "%q_variance (beta1=0.9, beta2=0.95, eps=1e-4, weight_decay=0.1)"),
-                   Case("while", {{"n", "i32[]"}, {"x", "f32[4,3]"}, {"w", "f32[3,3]"}}, R"(
+  cases.insert(
+      cases.end(),
+      {
+          Case("gradient_of", {{"dp", "f32[3,4]"}}, R"(%g = gradient_of %dp (parameter="p"))"),
+          Case("sgd",
+               {{"lr", "f32[]"},
+                {"scale", "f32[]"},
+                {"p", "f32[3,4]"},
+                {"q", "f32[5]"},
+                {"dp", "f32[3,4]"},
+                {"dq", "f32[5]"}},
+               "%p2, %q2 = sgd %lr, %scale, %p, %q, %dp, %dq (weight_decay=0.1)"),
+          Case("adamw",
+               {{"lr", "f32[]"},
+                {"scale", "f32[]"},
+                {"step", "i32[]"},
+                {"p", "f32[3,4]"},
+                {"q", "f32[5]"},
+                {"dp", "f32[3,4]"},
+                {"dq", "f32[5]"},
+                {"mp", "f32[3,4]"},
+                {"mq", "f32[5]"},
+                {"p_variance", "f32[3,4]"},
+                {"q_variance", "f32[5]"}},
+               "%a, %b, %c, %d, %e, %f = adamw %lr, %scale, %step, %p, %q, %dp, %dq, %mp, "
+               "%mq, %p_variance, "
+               "%q_variance (beta1=0.9, beta2=0.95, eps=1e-4, weight_decay=0.1)"),
+          Case("while", {{"n", "i32[]"}, {"x", "f32[4,3]"}, {"w", "f32[3,3]"}}, R"(
            %left, %y, %same = while %n, %x, %w (max_trips=3) {
              %n = input : i32[]
              %x = input : f32[4,3]
@@ -257,7 +259,7 @@ void AddStepCases(std::vector<OpCase>& cases) {
              output x = %y
              output w = %w
            })"),
-               });
+      });
 }
 
 }  // namespace

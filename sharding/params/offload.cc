@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "autograd/base/status.h"
 #include "autograd/passes/regroup.h"
+#include "autograd/analysis/roles.h"
 
 namespace weft {
 namespace {
@@ -40,6 +41,7 @@ bool MarkOffloaded(Graph& graph, const Offload& offload) {
   };
   for (Value* input : graph.inputs()) {
     if (offload.parameters && input->kind() == ValueKind::kParameter) mark(input);
+    if (offload.optimizer && IsOptimizerState(*input)) mark(input);
   }
   for (const Node& node : graph.nodes()) {
     if (!offload.optimizer || !node.op().update_form) continue;

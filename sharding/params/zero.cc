@@ -10,6 +10,7 @@
 #include "autograd/passes/regroup.h"
 #include "sharding/completion.h"
 #include "sharding/reshard.h"
+#include "autograd/analysis/roles.h"
 
 namespace weft {
 namespace {
@@ -67,7 +68,12 @@ class StateSharder {
       if (node->origin().part != StepPart::kUpdate || node->op().update_form) continue;
       for (Value* result : node->results()) result->set_layout(std::nullopt);
     }
+    for (Value* input : graph_.inputs()) {
+      if (IsOptimizerState(*input)) input->set_layout(StoredLayout(*input, options_.group));
+    }
     for (Node* node : nodes) {
+      if (const Value* parameter = GradientOwner(graph_, *node))
+        ShardGradient(node->operand(0), *parameter);
       if (!node->op().update_form) continue;
       for (int i = 0; i < CountUpdated(*node); ++i) ShardUpdate(*node, i);
     }
@@ -89,8 +95,11 @@ class StateSharder {
       update.result(result)->set_layout(stored);
     Value* updated = update.result(position);
     if (options_.level < 3) Redirect(updated, parameter.LayoutOrReplicated(), InUpdate);
+    ShardGradient(UpdateOperand(update, 1, position), parameter);
+  }
 
-    Value* gradient = UpdateOperand(update, 1, position);
+  void ShardGradient(Value* gradient, const Value& parameter) {
+    const Layout& stored = stored_[parameter.index()];
     const bool is_sharded = stored != parameter.LayoutOrReplicated();
     if (is_sharded && options_.level >= 2 && !options_.whole_accumulators)
       gradient = ReducedAtOnce(gradient, stored);

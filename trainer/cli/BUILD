@@ -76,7 +76,7 @@ weft_library(
         "//trainer/data/text",
         "//trainer/data/tokenizer",
         "//trainer/data/tokenizer/chat",
-        "//trainer/engine",
+        "//trainer/engine:options",
         "//trainer/hub",
         "//trainer/io",
         "//trainer/machine",

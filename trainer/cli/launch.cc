@@ -31,7 +31,8 @@ constexpr std::string_view kSeparator("\0", 1);  // No flag can hold a zero byte
 absl::Status Run(CommandLine command_line, absl::StatusOr<RunConfig> config,
                  absl::FunctionRef<absl::Status(Job&)> work, MpiCommunicator* launched) {
   WEFT_RETURN_IF_ERROR(config.status());
-  if (launched != nullptr && config->train.threads == 0) config->train.threads = launched->cores();
+  if (launched != nullptr && config->engine.threads == 0)
+    config->engine.threads = launched->cores();
   WEFT_ASSIGN_OR_RETURN(const ChosenLayout settled, DecideLayout(*config, launched, std::cerr));
   WEFT_ASSIGN_OR_RETURN(const auto job,
                         PrepareJob(*config, launched == nullptr ? 0 : launched->size()));

@@ -36,18 +36,19 @@ absl::StatusOr<CompileOptions> TakeOptions(Arguments& arguments) {
     WEFT_RETURN_IF_ERROR(arguments.TakeNumber(name, *count));
     if (*count > kMaxCount) return InvalidArgument("--", name, ": the most is ", kMaxCount);
   }
-  CompileOptions options = {.microbatches = static_cast<int>(microbatches),
-                            .zero = {.level = static_cast<int>(zero)}};
+  CompileOptions options = {
+      .settings = {.microbatches = static_cast<int>(microbatches), .zero = static_cast<int>(zero)}};
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("budget", options.transfers.budgets[0]));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> schedule, arguments.TakeText("schedule"));
   if (schedule) {
     WEFT_ASSIGN_OR_RETURN(
-        options.schedule,
+        options.settings.schedule,
         ScheduleNamed(IsScheduleFile(*schedule) ? ResolvePath(*schedule) : *schedule));
   }
-  WEFT_ASSIGN_OR_RETURN(options.placement, PlacementOf(options.schedule, static_cast<int>(pp)));
+  WEFT_ASSIGN_OR_RETURN(options.placement,
+                        PlacementOf(options.settings.schedule, static_cast<int>(pp)));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> offload, arguments.TakeText("offload"));
-  WEFT_ASSIGN_OR_RETURN(options.offload,
+  WEFT_ASSIGN_OR_RETURN(options.settings.offload,
                         OffloadOf(absl::StrSplit(offload.value_or(""), ',', absl::SkipEmpty())));
   return options;
 }
@@ -55,7 +56,7 @@ absl::StatusOr<CompileOptions> TakeOptions(Arguments& arguments) {
 absl::StatusOr<std::vector<Pass>> ChoosePasses(std::string_view names,
                                                const CompileOptions& options) {
   const std::vector<Pass> lowering = LoweringPasses(options);
-  std::vector<Pass> known = StagePasses(options, TrainingSpec());
+  std::vector<Pass> known = StagePasses(options);
   const std::vector<Pass> others = {
       {"differentiate",
        [](Graph& graph) -> absl::StatusOr<bool> {

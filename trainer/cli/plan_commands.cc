@@ -32,16 +32,15 @@ std::string NameOfRun(const RunConfig& config) {
 }
 
 void NoteGuesses(const RunConfig& config, const Machine& machine) {
-  using Device = RunConfig::Train::Device;
-  if (config.train.device == (machine.gpu ? Device::kCpu : Device::kCuda)) {
+  if (config.engine.device == (machine.gpu ? DeviceKind::kCpu : DeviceKind::kCuda)) {
     std::cerr << "note: this plan is for the machine's " << (machine.gpu ? "GPUs" : "CPUs")
               << ", which train.device rules out for weft train\n";
   }
-  if (config.train.machine == "auto" && config.train.device == Device::kAuto) {
+  if (config.train.machine == "auto" && config.engine.device == DeviceKind::kAuto) {
     if (const absl::Status usable = CheckGpusOfThisHost(config); !usable.ok())
       std::cerr << "note: weft train would say: " << usable.message() << '\n';
   }
-  if (machine.gpu && machine.memory_bytes == 0 && !config.train.memory_limit)
+  if (machine.gpu && machine.memory_bytes == 0 && !config.engine.memory_limit)
     std::cerr
         << "note: the machine gives no memory, so it is this host's GPU's, or else an H100's\n";
   if (machine.gpu && FindGpuBackend() == nullptr)
@@ -53,14 +52,13 @@ void NoteGuesses(const RunConfig& config, const Machine& machine) {
 absl::Status VerifyCommand(CommandLine command_line) {
   WEFT_ASSIGN_OR_RETURN(RunConfig config, Arguments(command_line.subspan(2)).FinishWithRunFile());
   // The interpreter needs no device, so a layout for GPUs can be verified without them.
-  using Device = RunConfig::Train::Device;
-  if (config.train.device == Device::kAuto) {
+  if (config.engine.device == DeviceKind::kAuto) {
     WEFT_ASSIGN_OR_RETURN(const Machine machine, MachineToPlanFor(config));
-    config.train.device = machine.gpu ? Device::kCuda : Device::kCpu;
+    config.engine.device = machine.gpu ? DeviceKind::kCuda : DeviceKind::kCpu;
   }
   WEFT_ASSIGN_OR_RETURN(const ChosenLayout settled, DecideLayout(config, nullptr, std::cout));
   // Each layout rounds to bf16 at other places, which would hide a fault.
-  config.train.dtype = RunConfig::Train::Precision::kFloat32;
+  config.engine.precision = Precision::kFloat32;
   WEFT_ASSIGN_OR_RETURN(const auto job, PrepareJob(config, 0));
   job->options.machine = settled.machine;
   return VerifyJob(config, *job, std::cout);

@@ -13,6 +13,7 @@
 #include "pipeline/stages.h"
 #include "sharding/completion.h"
 #include "sharding/params/ordering.h"
+#include "sharding/params/zero.h"
 #include "sharding/partition.h"
 #include "sharding/rules/rule.h"
 #include "sharding/stages.h"
@@ -41,10 +42,9 @@ void TuneForGpu(CompileOptions& options) {
 
 int CompileOptions::pipeline_ranks() const { return std::ranges::max(placement) + 1; }
 
-std::vector<Pass> StagePasses(const CompileOptions& options,
-                              const std::optional<TrainingSpec>& training) {
+std::vector<Pass> StagePasses(const CompileOptions& options) {
   if (!options.pipelined()) return {};
-  const auto trained = [training](const Value& parameter) {
+  const auto trained = [training = options.settings.training](const Value& parameter) {
     return training && !(training->frozen && training->frozen(parameter));
   };
   return {CheckStagesPass(static_cast<int>(options.placement.size())), DeadCodePass(),
@@ -58,10 +58,11 @@ std::vector<Pass> LayoutPasses(const CompileOptions& options) {
                               }),
                               CommonSubexpressionPass(), DeadCodePass()};
   if (options.precision.mixed()) passes.push_back(MixedPrecisionPass(options.precision));
-  if (options.offload.optimizer || options.offload.parameters)
+  if (options.settings.offload.optimizer || options.settings.offload.parameters)
     passes.push_back(DivideUpdatesPass(options.offloaded_update_bytes));
-  passes.insert(passes.end(), {DataParallelPass(), SplitMicrobatchesPass(options.microbatches),
-                               CompletionPass(options.notes)});
+  passes.insert(passes.end(),
+                {DataParallelPass(), SplitMicrobatchesPass(options.settings.microbatches),
+                 CompletionPass(options.notes)});
   return passes;
 }
 
@@ -69,7 +70,10 @@ std::vector<Pass> BodyPasses(const CompileOptions& options) {
   const auto recomputed = [&options](int stage) {
     return options.recompute[options.pipelined() ? options.placement[stage] : 0];
   };
-  std::vector<Pass> passes = {ShardStatePass(options.zero), PartitionPass(options.notes)};
+  const ZeroOptions zero = {.level = options.settings.zero,
+                            .group = options.settings.zero_group,
+                            .whole_accumulators = options.whole_accumulators};
+  std::vector<Pass> passes = {ShardStatePass(zero), PartitionPass(options.notes)};
   if (!options.recompute.empty()) passes.push_back(RecomputePass(recomputed));
   passes.push_back(ChunkLossPass(options.loss_chunking));
   return passes;
@@ -82,16 +86,16 @@ std::vector<Pass> ProgramPasses(const CompileOptions& options) {
   };
   const int stages = static_cast<int>(options.placement.size());
   PlacementOptions transfers = options.transfers;
-  transfers.offload_activations = options.offload.activations;
+  transfers.offload_activations = options.settings.offload.activations;
 
   add(options.pipelined(),
       {DeadCodePass(), SplitBackwardPass(stages),
-       SchedulePass(options.schedule, options.pipeline_ranks(), *options.costs)});
+       SchedulePass(options.settings.schedule, options.pipeline_ranks(), *options.costs)});
   add(!options.pipelined(), {UnrollMicrobatchesPass()});
   add(true, {FusePass(), DeadCodePass()});
-  add(options.zero.level == 3, {MemoryOrderPass()});
+  add(options.settings.zero == 3, {MemoryOrderPass()});
   add(options.pipelined(), {PlaceStagesPass(options.placement, options.homes)});
-  add(true, {OffloadStatePass(options.offload)});
+  add(true, {OffloadStatePass(options.settings.offload)});
   add(transfers.overlap, {OverlapPass(options.least_overlapped_bytes), RemoveDeadCopiesPass(),
                           BucketPass(options.buckets), SplitUpdatesPass()});
   add(true, {PlaceTransfersPass(transfers, *options.costs)});

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "autograd/analysis/cost_model.h"
-#include "autograd/gradient/optimizer.h"
 #include "autograd/passes/chunk_loss.h"
 #include "autograd/passes/pass.h"
 #include "autograd/passes/precision.h"
@@ -16,9 +15,8 @@
 #include "pipeline/pipeline.h"
 #include "runtime/cpu/device.h"
 #include "sharding/notes.h"
-#include "sharding/params/offload.h"
 #include "sharding/params/placement.h"
-#include "sharding/params/zero.h"
+#include "trainer/engine/options.h"
 
 namespace weft {
 
@@ -27,16 +25,15 @@ std::shared_ptr<const CostModel> DefaultCosts();
 
 // Every choice that the passes need. The options must outlive the passes that are made from them.
 struct CompileOptions {
-  // What it declines is decomposed.
+  // What the user asked for. The fields below are worked out from it, or chosen by the fitter.
+  EngineOptions settings;
+  // A node that has no kernel is decomposed.
   std::function<bool(const Node&)> has_kernel = HasCpuKernel;
   PrecisionPolicy precision;
-  int microbatches = 1;
-  // The pipeline rank of each stage, as `schedule` has it. One stage is no pipeline.
+  // The pipeline rank of each stage, from the schedule. With one stage there is no pipeline.
   std::vector<int> placement = {0};
-  ScheduleChoice schedule;
   Homes homes;
-  ZeroOptions zero;
-  Offload offload;
+  bool whole_accumulators = false;  // As in ZeroOptions.
   int64_t offloaded_update_bytes = 4 << 20;
   // The amount on each pipeline rank. Empty: none.
   std::vector<double> recompute;
@@ -58,8 +55,7 @@ struct CompileOptions {
 void TuneForGpu(CompileOptions& options);
 
 // Before differentiation: gives the model its stages.
-std::vector<Pass> StagePasses(const CompileOptions& options,
-                              const std::optional<TrainingSpec>& training);
+std::vector<Pass> StagePasses(const CompileOptions& options);
 // After it: gives every value a layout. Nothing here depends on the memory limit.
 std::vector<Pass> LayoutPasses(const CompileOptions& options);
 // The first of the rest, which leave one microbatch's nodes as they will run.

@@ -24,11 +24,12 @@ constexpr int64_t kLargeStepNodes = 5000;
 using Bytes = std::vector<int64_t>;  // By pipeline rank.
 
 bool Offloads(const CompileOptions& options) {
-  return options.offload.optimizer || options.offload.parameters || options.offload.activations;
+  return options.settings.offload.optimizer || options.settings.offload.parameters ||
+         options.settings.offload.activations;
 }
 
 bool HasTransfersToPlace(const CompileOptions& options) {
-  return options.zero.level > 0 || Offloads(options);
+  return options.settings.zero > 0 || Offloads(options);
 }
 
 bool Fits(const Bytes& bytes, int64_t limit) { return std::ranges::max(bytes) <= limit; }
@@ -150,7 +151,7 @@ absl::StatusOr<std::optional<CompileOptions>> FitBySketches(absl::Span<const Com
   std::map<std::tuple<std::vector<double>, bool, std::optional<double>>, Bytes> sketches;
   const auto sketched = [&](const CompileOptions& rung) -> absl::StatusOr<Bytes> {
     Bytes& bytes =
-        sketches[{rung.recompute, rung.zero.whole_accumulators, rung.schedule.forwards_held}];
+        sketches[{rung.recompute, rung.whole_accumulators, rung.settings.schedule.forwards_held}];
     if (bytes.empty()) {
       WEFT_ASSIGN_OR_RETURN(bytes, sketch(rung));
     }
@@ -179,7 +180,7 @@ absl::StatusOr<std::optional<CompileOptions>> FitBySketches(absl::Span<const Com
     for (size_t rank = 0; rank < bytes.size(); ++rank) {
       if (bytes[rank] <= request.limit) continue;
       // Gathers and sums fill memory up to the level. Without them, only leaner choices help.
-      const bool fills = tried.zero.level == 3 || !tried.zero.whole_accumulators;
+      const bool fills = tried.settings.zero == 3 || !tried.whole_accumulators;
       const double share = static_cast<double>(request.limit) / static_cast<double>(bytes[rank]);
       const int64_t level = fills ? std::llround(share * static_cast<double>(levels[rank]))
                                   : expected[rank] - (bytes[rank] - request.limit) + margin;
@@ -194,10 +195,11 @@ absl::StatusOr<std::optional<CompileOptions>> FitBySketches(absl::Span<const Com
 std::vector<CompileOptions> MemoryLadder(CompileOptions rung, bool may_recompute) {
   std::vector<CompileOptions> ladder = {rung};
   const int ranks = rung.pipeline_ranks();
-  const auto* name = std::get_if<std::string>(&rung.schedule.schedule);
-  const bool searches = name != nullptr && *name == "zb-auto" && !rung.schedule.forwards_held;
+  const auto* name = std::get_if<std::string>(&rung.settings.schedule.schedule);
+  const bool searches =
+      name != nullptr && *name == "zb-auto" && !rung.settings.schedule.forwards_held;
   const auto hold = [&](double forwards) {
-    rung.schedule.forwards_held = forwards;
+    rung.settings.schedule.forwards_held = forwards;
     ladder.push_back(rung);
   };
   const auto recompute = [&](double amount) {
@@ -208,8 +210,8 @@ std::vector<CompileOptions> MemoryLadder(CompileOptions rung, bool may_recompute
   if (searches) hold(1.5 * ranks);
   if (searches) hold(ranks);
   if (may_recompute) recompute(kRecomputeCheapOps);
-  if (rung.zero.level >= 2 && rung.microbatches > 1) {
-    rung.zero.whole_accumulators = false;
+  if (rung.settings.zero >= 2 && rung.settings.microbatches > 1) {
+    rung.whole_accumulators = false;
     ladder.push_back(rung);
   }
   if (may_recompute) recompute(kRecomputeAll);

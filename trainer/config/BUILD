@@ -15,12 +15,21 @@ weft_library(
         "run_config.h",
     ],
     deps = [
+        ":data_format",
         ":toml",
         "//autograd/base",
+        "//autograd/gradient",
         "//third_party:absl",
+        "//trainer/engine:options",
         "//trainer/hub:names",
         "//trainer/io",
     ],
+)
+
+weft_library(
+    name = "data_format",
+    srcs = [],
+    hdrs = ["data_format.h"],
 )
 
 weft_test(

@@ -105,7 +105,7 @@ TEST_F(RunFile, KnowsEveryKey) {
 
 TEST_F(RunFile, LeavesUnsetWhatWasNotGiven) {
   ASSERT_OK_AND_ASSIGN(const RunConfig config, With(""));
-  EXPECT_FALSE(config.parallel.dp || config.train.epochs || config.train.memory_limit);
+  EXPECT_FALSE(config.parallel.dp || config.train.epochs || config.engine.memory_limit);
   EXPECT_EQ(config.output.dir, folder_.Path("runs/small"));
   EXPECT_THAT(Load(""), FailsWith("small.toml: model.path is not set"));
 }
@@ -119,10 +119,10 @@ TEST_F(RunFile, FlagsWinAndNeedNoQuotes) {
             "--output.dir=/123", R"(--data.train=["/a,b", "/c"])", "--train.dtype=\"float32\""}));
   EXPECT_EQ(config.train.batch, 1000);
   EXPECT_EQ(config.train.seq_len, 100);
-  EXPECT_EQ(config.train.dtype, RunConfig::Train::Precision::kFloat32);
+  EXPECT_EQ(config.engine.precision, Precision::kFloat32);
   EXPECT_EQ(config.data.overflow, Overflow::kDrop);
   EXPECT_EQ(config.optim.lr, 0.5);
-  EXPECT_EQ(config.optim.name, RunConfig::Optim::Name::kSgd);
+  EXPECT_EQ(config.optim.name, "sgd");
   EXPECT_THAT(config.optim.betas, ElementsAre(0, 0.5));
   EXPECT_FALSE(config.data.shuffle);
   EXPECT_TRUE(config.parallel.processes);
@@ -174,11 +174,11 @@ TEST_F(RunFile, ReadsSizes) {
   const auto limit = [&](const std::string& text) {
     return With("", {"--train.memory_limit=" + text});
   };
-  EXPECT_EQ(limit("6GiB")->train.memory_limit, int64_t{6} << 30);
-  EXPECT_EQ(limit("1.5 gb")->train.memory_limit, 1'500'000'000);
-  EXPECT_EQ(limit("512M")->train.memory_limit, 512 << 20);
-  EXPECT_EQ(limit("4096")->train.memory_limit, 4096);
-  EXPECT_FALSE(With("train.memory_limit = 9", {"--train.memory_limit=auto"})->train.memory_limit);
+  EXPECT_EQ(limit("6GiB")->engine.memory_limit, int64_t{6} << 30);
+  EXPECT_EQ(limit("1.5 gb")->engine.memory_limit, 1'500'000'000);
+  EXPECT_EQ(limit("512M")->engine.memory_limit, 512 << 20);
+  EXPECT_EQ(limit("4096")->engine.memory_limit, 4096);
+  EXPECT_FALSE(With("train.memory_limit = 9", {"--train.memory_limit=auto"})->engine.memory_limit);
   for (const char* bad : {"", "0", "-1GiB", "GiB", "6iB", "six", "1e30", "nan"}) {
     EXPECT_THAT(limit(bad), FailsWith("a size such as")) << bad;
   }

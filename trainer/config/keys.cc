@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
+#include "autograd/gradient/optimizer_registry.h"
 #include "trainer/config/spelling.h"
 #include "trainer/io/text.h"
 
@@ -125,25 +127,73 @@ Field List(std::vector<std::string>& field, Field::Kind kind) {
           .is_list = true};
 }
 
-Field OffloadKinds(std::vector<std::string>& field) {
-  Field result = List(field, Field::Kind::kText);
-  result.expected = R"(a list of "optimizer", "parameters" and "activations")";
-  result.set = [&field, set = result.set](const Json& json) {
-    if (!set(json)) return false;
-    // No kind has a comma, so a flag needs no brackets.
-    field = absl::StrSplit(absl::StrJoin(field, ","), absl::ByAnyChar(", "), absl::SkipEmpty());
-    return std::ranges::all_of(field, [](std::string_view kind) {
-      return kind == "optimizer" || kind == "parameters" || kind == "activations";
-    });
-  };
-  return result;
+Field OffloadKinds(Offload& field) {
+  return {.expected = R"(a list of "optimizer", "parameters" and "activations")",
+          .get =
+              [&field] {
+                Json::Array kinds;
+                if (field.optimizer) kinds.emplace_back("optimizer");
+                if (field.parameters) kinds.emplace_back("parameters");
+                if (field.activations) kinds.emplace_back("activations");
+                return Json(kinds);
+              },
+          .set =
+              [&field](const Json& json) {
+                std::vector<std::string> items;
+                if (!List(items, Field::Kind::kText).set(json)) return false;
+                // No kind has a comma, so a flag needs no brackets.
+                const absl::StatusOr<Offload> offload = OffloadOf(absl::StrSplit(
+                    absl::StrJoin(items, ","), absl::ByAnyChar(", "), absl::SkipEmpty()));
+                field = offload.value_or(field);
+                return offload.ok();
+              },
+          .kind = Field::Kind::kText,
+          .is_list = true};
+}
+
+std::string OneOf(const std::vector<std::string_view>& names) {
+  return absl::StrCat("one of \"", absl::StrJoin(names, "\", \""), "\"");
+}
+
+Field OptimizerName(std::string& field) {
+  std::vector<std::string_view> names;
+  for (const OptimizerDef* def : AllOptimizers()) names.push_back(def->name);
+  return Text(field, OneOf(names), Field::Kind::kText, [](const Json& json) {
+    return IsText(json) && FindOptimizer(*json.string()) != nullptr;
+  });
+}
+
+// Reads as the value that the chosen optimizer will use, or as null if it has no such setting.
+Field OptimizerSetting(RunConfig::Optim& optim, const std::string& name) {
+  return {"a number",
+          [&optim, name] {
+            for (const auto& [setting, value] : OptimizerNamed(optim.name, optim).settings) {
+              if (setting == name) return Json(std::get<double>(value));
+            }
+            return Json();
+          },
+          [&optim, name](const Json& json) {
+            return std::isfinite(json.number().value_or(NAN)) &&
+                   Store(optim.settings[name], json.number());
+          }};
+}
+
+// A key for each number that a registered optimizer takes. optim.betas gives beta1 and beta2.
+void AddOptimizerKeys(RunConfig::Optim& optim, std::vector<Key>& keys) {
+  for (const OptimizerDef* def : AllOptimizers()) {
+    for (const auto& [name, fallback] : def->settings) {
+      if (std::holds_alternative<double>(fallback) && name != "beta1" && name != "beta2" &&
+          std::ranges::count(keys, "optim." + name, &Key::name) == 0) {
+        keys.push_back({"optim." + name, OptimizerSetting(optim, name)});
+      }
+    }
+  }
 }
 
 // `names` are in the order of the enumerators.
 template <typename Enum>
 Field Choice(Enum& field, const std::vector<std::string_view>& names) {
-  return {absl::StrCat("one of \"", absl::StrJoin(names, "\", \""), "\""),
-          [&field, names] { return Json(names[static_cast<size_t>(field)]); },
+  return {OneOf(names), [&field, names] { return Json(names[static_cast<size_t>(field)]); },
           [&field, names](const Json& json) {
             const auto found = std::ranges::find(names, IsText(json) ? *json.string() : "");
             if (found != names.end()) field = static_cast<Enum>(found - names.begin());
@@ -152,7 +202,7 @@ Field Choice(Enum& field, const std::vector<std::string_view>& names) {
           Field::Kind::kText};
 }
 
-Field Precision(RunConfig::Train::Precision& field) {
+Field PrecisionName(Precision& field) {
   Field result = Choice(field, {"auto", "float32", "bfloat16"});
   result.set = [set = result.set](const Json& json) {
     const std::string name = IsText(json) ? *json.string() : "";
@@ -185,8 +235,9 @@ absl::Status Key::Set(const Json& value) const {
 }
 
 std::vector<Key> KeysOf(RunConfig& config) {
-  auto& [model, data, train, optim, parallel, checkpoint, eval, output, debug, given] = config;
-  return {
+  auto& [model, data, train, optim, parallel, checkpoint, eval, output, debug, engine, given] =
+      config;
+  std::vector<Key> keys = {
       {"model.path", Path(model.path)},
       {"model.init", Choice(model.init, {"auto", "random"})},
       {"model.freeze", List(model.freeze, Field::Kind::kText)},
@@ -209,14 +260,14 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"train.seq_len", Integer(train.seq_len, 1, kMaxExtent)},
       {"train.microbatches", Integer(train.microbatches, 1, kMaxRanks)},
       {"train.seed", Integer(train.seed, 0, std::numeric_limits<int64_t>::max())},
-      {"train.device", Choice(train.device, {"auto", "cpu", "cuda"})},
-      {"train.dtype", Precision(train.dtype)},
-      {"train.threads", Integer(train.threads, 0, 1024)},
-      {"train.recompute", Choice(train.recompute, {"none", "full", "auto"})},
+      {"train.device", Choice(engine.device, {"auto", "cpu", "cuda"})},
+      {"train.dtype", PrecisionName(engine.precision)},
+      {"train.threads", Integer(engine.threads, 0, 1024)},
+      {"train.recompute", Choice(engine.recompute, {"none", "full", "auto"})},
       {"train.machine", NameOrPath(train.machine, "h100, a100, or the path of a machine file")},
-      {"train.memory_limit", Bytes(train.memory_limit)},
+      {"train.memory_limit", Bytes(engine.memory_limit)},
 
-      {"optim.name", Choice(optim.name, {"adamw", "sgd"})},
+      {"optim.name", OptimizerName(optim.name)},
       {"optim.lr", NonNegative(optim.lr)},
       {"optim.min_lr", NonNegative(optim.min_lr)},
       {"optim.schedule", Choice(optim.schedule, {"constant", "cosine", "linear"})},
@@ -233,13 +284,13 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"parallel.cp", Integer(parallel.cp, 1, kMaxRanks)},
       {"parallel.pp", Integer(parallel.pp, 1, kMaxRanks)},
       {"parallel.sequence_parallel", Flag(parallel.sequence_parallel)},
-      {"parallel.zero", Integer(parallel.zero, 0, 3)},
-      {"parallel.zero_group", Integer(parallel.zero_group, 0, kMaxRanks)},
-      {"parallel.offload", OffloadKinds(parallel.offload)},
+      {"parallel.zero", Integer(engine.zero, 0, 3)},
+      {"parallel.zero_group", Integer(engine.zero_group, 0, kMaxRanks)},
+      {"parallel.offload", OffloadKinds(engine.offload)},
       {"parallel.schedule",
        NameOrPath(parallel.schedule, "a schedule's name, or the path of a .csv file")},
       {"parallel.chunks", Integer(parallel.chunks, 1, kMaxRanks)},
-      {"parallel.overlap", Choice(parallel.overlap, {"none", "step", "full"})},
+      {"parallel.overlap", Choice(engine.overlap, {"none", "step", "full"})},
       {"parallel.auto_ranks", Integer(parallel.auto_ranks, 0, kMaxRanks)},
       {"parallel.processes", Flag(parallel.processes)},
       {"parallel.timeout_s", Positive(parallel.timeout_s)},
@@ -259,6 +310,8 @@ std::vector<Key> KeysOf(RunConfig& config) {
 
       {"debug.link_mb_per_s", NonNegative(debug.link_mb_per_s)},
   };
+  AddOptimizerKeys(optim, keys);
+  return keys;
 }
 
 }  // namespace weft

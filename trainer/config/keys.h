@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -25,7 +24,7 @@ struct Field {
 };
 
 struct Key {
-  std::string_view name;  // "section.key"
+  std::string name;  // "section.key"
   Field field;
 
   // Sets the field, unless the value is wrong.

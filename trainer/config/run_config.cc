@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
+#include "autograd/gradient/optimizer_registry.h"
 #include "trainer/config/foreign_keys.h"
 #include "trainer/config/keys.h"
 #include "trainer/config/spelling.h"
@@ -182,8 +183,9 @@ absl::Status UnknownKey(std::string_view name) {
   if (const std::optional<std::string> advice = AdviceOnForeignKey(name))
     return InvalidArgument("unknown key ", name, "; ", *advice);
   RunConfig config;
+  const std::vector<Key> keys = KeysOf(config);
   std::vector<std::string_view> names;
-  for (const Key& key : KeysOf(config)) names.push_back(key.name);
+  for (const Key& key : keys) names.push_back(key.name);
   const std::string guess = DidYouMean(name, names);
   return InvalidArgument("unknown key ", name,
                          guess.empty() ? "; docs/run-file.md lists the keys" : guess);
@@ -206,13 +208,25 @@ absl::Status ValidateRunConfig(const RunConfig& config) {
   return absl::OkStatus();
 }
 
+NamedOptimizer OptimizerNamed(const std::string& name, const RunConfig::Optim& optim) {
+  std::map<std::string, double> given = optim.settings;
+  given.insert({{"beta1", optim.betas[0]}, {"beta2", optim.betas[1]}, {"eps", optim.eps}});
+  const OptimizerDef* def = FindOptimizer(name);
+  NamedOptimizer optimizer = {name, optim.weight_decay,
+                              def != nullptr ? def->settings : Attributes()};
+  for (auto& [setting, value] : optimizer.settings) {
+    if (given.contains(setting)) value = given.at(setting);
+  }
+  return optimizer;
+}
+
 bool IsScheduleFile(std::string_view schedule) {
   return schedule.find_first_of("./") != std::string_view::npos;
 }
 
 int64_t TotalSteps(const RunConfig::Train& train, int64_t num_sequences) {
   if (!train.epochs) return train.steps;
-  // Whole sequences first, lest 1.1 * 100 = 110.00000000000001 cost a step.
+  // Round to whole sequences first, so that 1.1 * 100 = 110.00000000000001 does not add a step.
   const double sequences = std::round(*train.epochs * static_cast<double>(num_sequences));
   const double steps = std::ceil(sequences / static_cast<double>(train.batch));
   return static_cast<int64_t>(std::clamp<double>(steps, 1, std::numeric_limits<int32_t>::max()));

@@ -18,10 +18,10 @@ weft_library(
         "survey.h",
     ],
     deps = [
+        ":files",
         "//autograd/base",
         "//third_party:absl",
-        "//trainer/config",
-        "//trainer/data:files",
+        "//trainer/config:data_format",
         "//trainer/data/text",
         "//trainer/io",
     ],
@@ -60,7 +60,7 @@ weft_library(
     deps = [
         "//autograd/base",
         "//third_party:absl",
-        "//trainer/config",
+        "//trainer/config:data_format",
         "//trainer/io",
     ],
 )

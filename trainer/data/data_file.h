@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "trainer/config/run_config.h"
+#include "trainer/config/data_format.h"
 
 namespace weft {
 

@@ -13,7 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "trainer/config/run_config.h"
+#include "trainer/config/data_format.h"
 #include "trainer/data/source.h"
 #include "trainer/data/survey.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/config/run_config.h"
+#include "trainer/config/data_format.h"
 
 namespace weft {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "trainer/config/run_config.h"
+#include "trainer/config/data_format.h"
 
 namespace weft {
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
 #include "runtime/plan/plan.h"
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 
 namespace weft {
 namespace {

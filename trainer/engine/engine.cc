@@ -14,11 +14,11 @@
 #include "itergraph/runner.h"
 #include "runtime/comm/threads.h"
 #include "runtime/executor.h"
+#include "trainer/compiler/device.h"
+#include "trainer/compiler/programs.h"
+#include "trainer/compiler/refusal.h"
 #include "trainer/engine/agreement.h"
-#include "trainer/engine/device.h"
-#include "trainer/engine/programs.h"
 #include "trainer/engine/rank_threads.h"
-#include "trainer/engine/refusal.h"
 #include "trainer/engine/saver.h"
 #include "trainer/engine/trace.h"
 
@@ -66,6 +66,8 @@ EngineOptions OptionsToKeep(EngineOptions options, const Graph& model) {
   if (options.training) {
     options.training->frozen = Snapshot(options.training->frozen, model);
     options.training->decayed = Snapshot(options.training->decayed, model);
+    for (ParameterGroup& group : options.training->groups)
+      group.members = Snapshot(group.members, model);
   }
   return options;
 }
@@ -225,9 +227,10 @@ class Engine::Impl {
     if (!options_.training) return nullptr;
     std::map<std::string, int64_t> missed;
     for (const Value* input : model_->inputs()) {
-      const std::string moment = absl::StrCat(input->name(), kMeanSuffix);
-      if (updates_ == 0 || !first_executor().plan().persistent.contains(moment)) continue;
-      if (!manifest.tensors.contains(moment)) {
+      if (updates_ == 0 || input->kind() != ValueKind::kParameter) continue;
+      const std::vector<std::string> state = OptimizerStateOf(*options_.training, *input);
+      if (state.empty() || !first_executor().plan().persistent.contains(state[0])) continue;
+      if (!manifest.tensors.contains(state[0])) {
         missed[input->name()] = updates_;
       } else if (manifest.missed_updates.contains(input->name())) {
         missed[input->name()] = manifest.missed_updates.at(input->name());

@@ -15,7 +15,7 @@
 #include "autograd/text/text.h"
 #include "pipeline/schedule/named.h"
 #include "trainer/compiler/compile.h"
-#include "trainer/engine/programs.h"
+#include "trainer/compiler/programs.h"
 
 namespace weft {
 namespace {
@@ -67,7 +67,7 @@ TEST(Compile, EveryPassKeepsTheMeaningOfRandomSteps) {
     const EngineOptions asked = RandomOptions(dice, *model);
     ASSERT_OK_AND_ASSIGN(StagedModel staged, StageModel(*model, asked));
     auto& [graph, options] = staged;
-    options.zero.whole_accumulators = dice.OneIn(2);
+    options.whole_accumulators = dice.OneIn(2);
     options.offloaded_update_bytes = dice.Roll(0, 200);
     if (asked.recompute == Recompute::kAuto)
       options.recompute.assign(options.pipeline_ranks(), dice.Roll(0, 8) / 4.0);
@@ -81,7 +81,7 @@ TEST(Compile, EveryPassKeepsTheMeaningOfRandomSteps) {
     const std::string before = ToText(*graph);
     ASSERT_OK(AddTrainingStep(*graph, {.clip_norm = 1}));
     ASSERT_OK(RunKeepingMeaning(LoweringPasses(options), *graph))
-        << "seed " << seed << ", " << options.microbatches << " microbatches\n"
+        << "seed " << seed << ", " << asked.microbatches << " microbatches\n"
         << before << "became\n"
         << ToText(*graph);
     if (seed % 10 == 0) ASSERT_EQ(ToText(*MustParse(ToText(*graph))), ToText(*graph));

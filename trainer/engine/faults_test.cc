@@ -10,8 +10,8 @@
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/status_matchers.h"
 #include "pipeline/schedule/named.h"
+#include "trainer/compiler/programs.h"
 #include "trainer/engine/engine.h"
-#include "trainer/engine/programs.h"
 
 namespace weft {
 namespace {

@@ -1,4 +1,5 @@
-// How an engine trains a model, and on which ranks.
+// How an engine trains a model, and on which ranks. A run file's keys set these fields directly,
+// and the compiler reads them from here.
 #pragma once
 
 #include <cstdint>
@@ -43,18 +44,18 @@ enum class Precision : uint8_t {
 enum class Overlap : uint8_t {
   kNone,  // Compute waits for each collective where it starts.
   kStep,  // Collectives run beside the compute of their own step.
-  kFull,  // And the end of a step beside the start of the next.
+  kFull,  // As kStep, and the end of a step also runs beside the start of the next.
 };
 
 struct EngineOptions {
   // The loss and the optimizer. If absent, a step only runs the graph and its own updates.
   std::optional<TrainingSpec> training = TrainingSpec();
-  // The batch is split over its `dp` axis, and the stages are dealt out along `pp`, which is put
-  // first. Marks follow their axes by name. Absent: the graph's.
+  // The batch is split over the `dp` axis. Pipeline stages lie along `pp`, which becomes the first
+  // axis. The graph's marks find their axes in this mesh by name. Absent: the graph's own mesh.
   std::optional<Mesh> mesh;
   int microbatches = 1;
   ScheduleChoice schedule;
-  // As in ZeroOptions.
+  // The ZeRO level, and the number of ranks that state is sharded among: see ZeroOptions.
   int zero = 0;
   int64_t zero_group = 0;
   Offload offload;
@@ -68,24 +69,26 @@ struct EngineOptions {
   std::vector<std::string> step_outputs;
 
   DeviceKind device = DeviceKind::kAuto;
-  // The passes decide by its costs, so all processes must give the same. One with GPUs needs them
-  // here too, unless `device` is kCpu. Absent, or for the other kind of device: round figures.
+  // The passes decide by this machine's costs, so all processes must give the same one. If it has
+  // GPUs, this host must have them too, unless `device` is kCpu. If it is absent or describes the
+  // other kind of device, default costs are used.
   std::optional<Machine> machine;
-  // For each rank. 0 shares out the cores.
+  // For each rank. 0 divides the cores evenly among the ranks.
   int threads = 0;
   // For each rank, in bytes. Absent: its share of the machine's memory, or of what is free.
   std::optional<int64_t> memory_limit;
   // Null: the ranks are threads of this process. Otherwise this process is one rank, all make the
   // same calls with the same batches, and the communicator must outlive the engine.
   Communicator* communicator = nullptr;
-  // How long a thread waits for another rank. On GPUs, for the end of a step with transfers.
+  // How long a thread waits for another rank. On GPUs, how long it waits for a step that has
+  // transfers to end.
   absl::Duration timeout = absl::Minutes(5);
   LinkEmulation link;
   PassOptions passes;
 };
 
 struct SaveOptions {
-  // Kept with the checkpoint, such as the place in the data. Those of the first process count.
+  // Kept with the checkpoint, such as the place in the data. Only the first process's are kept.
   Attachments attachments;
   // Called on the writing thread, once the checkpoint is visible or has failed.
   std::function<void(const absl::Status&)> done;

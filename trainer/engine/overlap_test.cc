@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/status_matchers.h"
+#include "trainer/compiler/programs.h"
 #include "trainer/engine/engine.h"
-#include "trainer/engine/programs.h"
 #include "trainer/io/json.h"
 
 namespace weft {

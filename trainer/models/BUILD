@@ -15,6 +15,7 @@ weft_library(
         "//trainer/checkpoint:storage",
         "//trainer/config",
         "//trainer/engine",
+        "//trainer/engine:options",
         "//trainer/hub",
         "//trainer/io",
         "//trainer/models/folder",

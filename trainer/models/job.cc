@@ -29,13 +29,10 @@ absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int la
 absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const LanguageModel& model) {
   const RunConfig::Optim& optim = config.optim;
   TrainingSpec spec = {.loss = std::string(LanguageModel::kLoss),
-                       .optimizer = Sgd{optim.weight_decay},
+                       .optimizer = OptimizerNamed(optim.name, optim),
                        .clip_norm = optim.clip_norm,
                        .decayed = Matrices(model),
                        .skip_non_finite = optim.skip_non_finite};
-  if (optim.name == RunConfig::Optim::Name::kAdamW) {
-    spec.optimizer = AdamW{optim.betas[0], optim.betas[1], optim.eps, optim.weight_decay};
-  }
   absl::StatusOr<ParameterFilter> frozen = MatchWeights(model, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
   spec.frozen = *std::move(frozen);
@@ -68,16 +65,6 @@ absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& 
   return PlacementOf(options.schedule, parallel.pp).status();
 }
 
-absl::Status ChooseMemorySavings(const RunConfig& config, EngineOptions& options) {
-  options.zero = config.parallel.zero;
-  options.zero_group = config.parallel.zero_group;
-  WEFT_ASSIGN_OR_RETURN(options.offload, OffloadOf(config.parallel.offload));
-  using enum RunConfig::Train::Recompute;
-  if (config.train.recompute == kFull) options.recompute = Recompute::kFull;
-  if (config.train.recompute == kAuto) options.recompute = Recompute::kAuto;
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks) {
@@ -94,8 +81,7 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, ModelFo
   absl::StatusOr<LanguageModel> model = BuildTrainingModel(
       folder.config(), config.train.batch, config.train.seq_len, layout, config.data.pack);
   WEFT_RETURN_IF_ERROR(WithContext(model.status(), folder.path()));
-  auto job =
-      std::make_unique<Job>(Job{std::move(folder), *std::move(model), DeviceOptionsOf(config)});
+  auto job = std::make_unique<Job>(Job{std::move(folder), *std::move(model), config.engine});
 
   EngineOptions& options = job->options;
   const absl::Span<const MeshAxis> stage_axes = job->model.graph->mesh().axes();
@@ -106,10 +92,7 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, ModelFo
   WEFT_RETURN_IF_ERROR(options.mesh->Validate());
   WEFT_RETURN_IF_ERROR(
       WithContext(ChooseSchedule(config, layout.dp, options), "parallel.schedule"));
-  WEFT_RETURN_IF_ERROR(ChooseMemorySavings(config, options));
-  using enum RunConfig::Parallel::Overlap;
-  if (config.parallel.overlap == kNone) options.overlap = Overlap::kNone;
-  if (config.parallel.overlap == kStep) options.overlap = Overlap::kStep;
+  options.link = DeviceOptionsOf(config).link;
   options.seed = config.train.seed;
   options.timeout = absl::Seconds(config.parallel.timeout_s);
   WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
@@ -135,16 +118,11 @@ absl::StatusOr<ModelFolder> OpenModelWithoutWeights(const RunConfig& config) {
 }
 
 EngineOptions DeviceOptionsOf(const RunConfig& config) {
-  EngineOptions options = {.threads = config.train.threads,
-                           .memory_limit = config.train.memory_limit,
-                           .link = {.bytes_per_s = config.debug.link_mb_per_s * 1e6}};
-  using enum RunConfig::Train::Precision;
-  if (config.train.dtype == kFloat32) options.precision = Precision::kFloat32;
-  if (config.train.dtype == kBFloat16) options.precision = Precision::kBFloat16;
-  using Device = RunConfig::Train::Device;
-  if (config.train.device == Device::kCpu) options.device = DeviceKind::kCpu;
-  if (config.train.device == Device::kCuda) options.device = DeviceKind::kCuda;
-  return options;
+  return {.precision = config.engine.precision,
+          .device = config.engine.device,
+          .threads = config.engine.threads,
+          .memory_limit = config.engine.memory_limit,
+          .link = {.bytes_per_s = config.debug.link_mb_per_s * 1e6}};
 }
 
 absl::StatusOr<ScheduleChoice> ScheduleNamed(const std::string& name_or_path) {

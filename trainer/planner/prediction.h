@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/plan/plan.h"
+#include "trainer/compiler/programs.h"
 #include "trainer/config/run_config.h"
-#include "trainer/engine/programs.h"
 #include "trainer/machine/machine_costs.h"
 #include "trainer/models/job.h"
 #include "trainer/planner/simulate.h"

@@ -12,8 +12,8 @@
 #include "autograd/ir/collectives.h"
 #include "runtime/plan/buffers.h"
 #include "sharding/params/table.h"
+#include "trainer/compiler/refusal.h"
 #include "trainer/config/keys.h"
-#include "trainer/engine/refusal.h"
 #include "trainer/models/flops.h"
 #include "trainer/planner/units.h"
 
@@ -31,7 +31,7 @@ Json LayoutOf(const Prediction& prediction) {
   config.parallel.dp = mesh.axes()[*mesh.FindAxis(kDataAxis)].size;
   config.parallel.chunks =
       static_cast<int>(CeilDiv(std::ssize(choices.placement), config.parallel.pp));
-  config.train.microbatches = choices.microbatches;
+  config.train.microbatches = choices.settings.microbatches;
   Json::Object layout;
   for (const auto& [name, field] : KeysOf(config)) {
     if (name.starts_with("parallel.") || name == "train.microbatches" ||
@@ -45,7 +45,8 @@ Json LayoutOf(const Prediction& prediction) {
 // What stays in memory until the update: shards, or whole sums where microbatches add up first.
 int64_t ResidentGradientBytes(const Programs& programs, int rank) {
   const ParameterTable table(*programs.step, rank);
-  const bool whole = programs.choices.zero.whole_accumulators && programs.choices.microbatches > 1;
+  const bool whole =
+      programs.choices.whole_accumulators && programs.choices.settings.microbatches > 1;
   int64_t bytes = 0;
   for (const ParameterRecord& record : table.records()) {
     const Value* gradient = record.gradient;

@@ -6,7 +6,7 @@
 
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/peers.h"
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 #include "trainer/io/path.h"
 #include "trainer/machine/known.h"
 #include "trainer/machine/machine_file.h"

@@ -5,7 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 #include "trainer/models/weights.h"
 
 namespace weft {
@@ -53,7 +53,7 @@ void Introduce(const RunConfig& config, const Job& job, const Dataset& data, con
   out << "training: " << run.steps << " steps of " << config.train.batch << " sequences, "
       << EpochsOf(run, config.train.batch, data) << "; "
       << InfoOf(PrecisionOf(job.options, *job.options.mesh).compute).long_name << ", zero "
-      << config.parallel.zero << ", " << DropoutOf(job.folder.config())
+      << config.engine.zero << ", " << DropoutOf(job.folder.config())
       << "\nmesh: " << job.options.mesh->ToString() << ", " << BytesToString(engine.planned_bytes())
       << " a rank\ndevice: " << engine.device() << '\n';
   if (start.checkpoint && run.step > 0) out << "resuming from " << start.checkpoint->path() << '\n';

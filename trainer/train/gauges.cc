@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 #include "trainer/machine/host.h"
 #include "trainer/models/flops.h"
 

@@ -11,7 +11,7 @@
 #include "autograd/reference/compare.h"
 #include "itergraph/iter_graph.h"
 #include "trainer/compiler/compile.h"
-#include "trainer/engine/programs.h"
+#include "trainer/compiler/programs.h"
 #include "trainer/machine/host.h"
 #include "trainer/train/feed.h"
 

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/backend.h"
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 #include "trainer/io/json.h"
 
 namespace weft::selftest {

@@ -13,7 +13,7 @@
 #include "trainer/cli/selftest/parts.h"
 #include "trainer/cli/selftest/section.h"
 #include "trainer/cli/selftest/worker.h"
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 
 namespace weft {
 namespace {

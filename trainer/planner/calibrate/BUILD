@@ -7,7 +7,9 @@ weft_library(
     deps = [
         "//autograd/base",
         "//third_party:absl",
+        "//trainer/compiler",
         "//trainer/engine",
+        "//trainer/engine:options",
         "//trainer/io",
         "//trainer/machine",
         "//trainer/models",

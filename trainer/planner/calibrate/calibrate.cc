@@ -12,7 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/substitute.h"
 #include "autograd/base/status.h"
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 #include "trainer/machine/known.h"
 #include "trainer/models/flops.h"
 #include "trainer/planner/calibrate/rate_fit.h"

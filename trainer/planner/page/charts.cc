@@ -34,11 +34,11 @@ struct Bar {
 // If not, the two halves of backward take turns too quickly to be drawn apart.
 bool SplitsBackward(const CompileOptions& choices) {
   absl::StatusOr<Schedule> schedule;
-  if (const auto* name = std::get_if<std::string>(&choices.schedule.schedule)) {
-    schedule = MakeSchedule(
-        *name, {choices.pipeline_ranks(), choices.microbatches, choices.schedule.chunks});
+  if (const auto* name = std::get_if<std::string>(&choices.settings.schedule.schedule)) {
+    schedule = MakeSchedule(*name, {choices.pipeline_ranks(), choices.settings.microbatches,
+                                    choices.settings.schedule.chunks});
   } else {
-    schedule = std::get<Schedule>(choices.schedule.schedule);
+    schedule = std::get<Schedule>(choices.settings.schedule.schedule);
   }
   return schedule.ok() && std::ranges::any_of(schedule->rows, [](const std::vector<Action>& row) {
            return std::ranges::count(row, ActionKind::kWeight, &Action::kind) > 0;

@@ -11,6 +11,7 @@ weft_library(
     deps = [
         "//autograd/analysis",
         "//autograd/base",
+        "//autograd/gradient",
         "//autograd/passes",
         "//pipeline",
         "//pipeline/schedule",
@@ -20,7 +21,7 @@ weft_library(
         "//third_party:glog",
         "//trainer/compiler",
         "//trainer/config",
-        "//trainer/engine",
+        "//trainer/engine:options",
         "//trainer/io",
         "//trainer/machine",
         "//trainer/models",

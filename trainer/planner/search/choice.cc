@@ -20,8 +20,6 @@
 namespace weft {
 namespace {
 
-using Recomputation = RunConfig::Train::Recompute;
-
 constexpr auto kSearchedKeys = std::to_array<std::string_view>(
     {"train.microbatches", "train.recompute", "parallel.dp", "parallel.tp", "parallel.cp",
      "parallel.pp", "parallel.sequence_parallel", "parallel.zero", "parallel.schedule",
@@ -66,7 +64,7 @@ class Enumerator {
           if (parallel_.dp ? dp != *parallel_.dp : dp > config_.train.batch) continue;
           const bool has_rows = CeilDiv(config_.train.batch, dp) >= config_.train.microbatches;
           if (!has_rows && !parallel_.dp) continue;
-          if (parallel_.zero_group > 0 && dp * cp % parallel_.zero_group != 0) continue;
+          if (config_.engine.zero_group > 0 && dp * cp % config_.engine.zero_group != 0) continue;
           AddFor({.dp = dp, .tp = tp, .cp = cp, .pp = pp}, choices);
         }
       }
@@ -130,12 +128,12 @@ class Enumerator {
 
   void AddFor(Choice choice, std::vector<Choice>& choices) const {
     choice.recompute =
-        config_.given.contains("train.recompute") ? config_.train.recompute : Recomputation::kAuto;
+        config_.given.contains("train.recompute") ? config_.engine.recompute : Recompute::kAuto;
     const std::vector<bool> splits =
         Either("sequence_parallel", parallel_.sequence_parallel,
                choice.tp > 1 ? std::vector{true, false} : std::vector{false});
     const std::vector<int> levels =
-        Either("zero", parallel_.zero,
+        Either("zero", config_.engine.zero,
                choice.dp * choice.cp > 1 ? std::vector{0, 1, 2, 3} : std::vector{0});
     const std::vector<int> counts = Microbatches(choice.dp);
     for (const auto& schedule : Schedules(choice.pp)) {
@@ -162,12 +160,12 @@ class Enumerator {
 
 RunConfig Choice::AppliedTo(RunConfig config) const {
   RunConfig::Parallel& to = config.parallel;
-  std::tie(to.dp, to.tp, to.cp, to.pp, to.sequence_parallel, to.zero, to.schedule, to.chunks) =
-      std::tie(dp, tp, cp, pp, sequence_parallel, zero, schedule, chunks);
+  std::tie(to.dp, to.tp, to.cp, to.pp, to.sequence_parallel, config.engine.zero, to.schedule,
+           to.chunks) = std::tie(dp, tp, cp, pp, sequence_parallel, zero, schedule, chunks);
   if (IsScheduleFile(schedule)) to.chunks = 1;  // The file has its own, maybe uneven.
   to.auto_ranks = 0;
   config.train.microbatches = microbatches;
-  config.train.recompute = recompute;
+  config.engine.recompute = recompute;
   return config;
 }
 
@@ -212,11 +210,11 @@ Choice ChoiceOf(const RunConfig& config, const CompileOptions& compiled) {
           .cp = from.cp,
           .pp = from.pp,
           .sequence_parallel = from.sequence_parallel,
-          .zero = from.zero,
+          .zero = config.engine.zero,
           .schedule = from.schedule,
           .chunks = static_cast<int>(CeilDiv(std::ssize(compiled.placement), from.pp)),
-          .microbatches = compiled.microbatches,
-          .recompute = config.train.recompute};
+          .microbatches = compiled.settings.microbatches,
+          .recompute = config.engine.recompute};
 }
 
 absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const ModelConfig& model,
@@ -225,8 +223,8 @@ absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const Mo
   if (const auto* name = std::get_if<std::string>(&schedule.schedule))
     WEFT_RETURN_IF_ERROR(WithContext(PlacementOf(*name, 1, {}).status(), "parallel.schedule"));
   std::vector<std::string> fixed = FixedKeys(config);
-  if (config.parallel.zero_group > 0)
-    fixed.push_back(absl::StrCat("parallel.zero_group = ", config.parallel.zero_group,
+  if (config.engine.zero_group > 0)
+    fixed.push_back(absl::StrCat("parallel.zero_group = ", config.engine.zero_group,
                                  " (which must divide dp * cp)"));
   if (const auto* own = std::get_if<Schedule>(&schedule.schedule)) {
     fixed.push_back(absl::StrCat("the schedule's ", own->ranks(), " rows (which are pp)"));

@@ -22,7 +22,7 @@ struct Choice {
   std::string schedule = "1f1b";
   int chunks = 1;
   int microbatches = 1;
-  RunConfig::Train::Recompute recompute = RunConfig::Train::Recompute::kNone;
+  Recompute recompute = Recompute::kNone;
 
   RunConfig AppliedTo(RunConfig config) const;
   std::string ToString() const;  // "dp 8 x tp 8 x pp 8, sp, zero 1, zb-v, 16 microbatches"

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "autograd/base/status.h"
+#include "autograd/gradient/optimizer_registry.h"
 #include "autograd/passes/recompute.h"
 #include "pipeline/schedule/in_flight.h"
 #include "pipeline/schedule/named.h"
@@ -14,8 +15,6 @@
 
 namespace weft {
 namespace {
-
-using Recomputation = RunConfig::Train::Recompute;
 
 // Of a microbatch's time. Sums of gradients hide under backward, and gathers under either pass.
 constexpr double kForwardShare = 0.3;
@@ -30,15 +29,11 @@ EngineOptions OptionsOf(const RunConfig& config, const Machine& machine) {
 
 // The rungs that an estimate can tell apart: those that recompute more, or sum gradients sooner.
 std::vector<CompileOptions> LadderOf(const Choice& choice) {
-  CompileOptions fastest = {.microbatches = choice.microbatches,
-                            .zero = {.level = choice.zero, .whole_accumulators = true},
+  CompileOptions fastest = {.settings = {.microbatches = choice.microbatches, .zero = choice.zero},
+                            .whole_accumulators = true,
                             .transfers = {.overlap = false}};
-  if (choice.recompute == Recomputation::kFull) fastest.recompute = {kRecomputeAll};
-  return MemoryLadder(fastest, /*may_recompute=*/choice.recompute == Recomputation::kAuto);
-}
-
-bool Offloads(const RunConfig& config, std::string_view kind) {
-  return std::ranges::count(config.parallel.offload, kind) > 0;
+  if (choice.recompute == Recompute::kFull) fastest.recompute = {kRecomputeAll};
+  return MemoryLadder(fastest, /*may_recompute=*/choice.recompute == Recompute::kAuto);
 }
 
 // With as much of `lean` as fits the limit.
@@ -97,7 +92,7 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   rank.update_s *= trained_share_;
   rank.deferred_bytes *= trained_share_;
   const double replicas =
-      config_.parallel.zero_group > 0 ? config_.parallel.zero_group : choice.dp * choice.cp;
+      config_.engine.zero_group > 0 ? config_.engine.zero_group : choice.dp * choice.cp;
   const auto share_at = [&](int level) { return choice.zero >= level ? 1 / replicas : 1; };
 
   // The head cannot be cut, and stages are cut no finer than half a layer.
@@ -120,21 +115,22 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   }
 
   const double weights = rank.parameter_bytes + (choice.pp > 2 ? ends.parameter_bytes / 2 : 0);
-  const double moments = config_.optim.name == RunConfig::Optim::Name::kAdamW ? 2 : 0;
-  const bool accumulates = rung.zero.whole_accumulators && choice.microbatches > 1;
+  const double moments =
+      static_cast<double>(StateSuffixes(OptimizerNamed(config_.optim.name, config_.optim)).size());
+  const bool accumulates = rung.whole_accumulators && choice.microbatches > 1;
   double bytes = weights * trained_share_ * (accumulates ? 1 : share_at(2)) + ends.working_bytes +
                  (recompute > kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
-  if (!Offloads(config_, "parameters")) bytes += weights * share_at(3);
-  if (!Offloads(config_, "optimizer")) bytes += weights * trained_share_ * moments * share_at(1);
+  if (!config_.engine.offload.parameters) bytes += weights * share_at(3);
+  if (!config_.engine.offload.optimizer) bytes += weights * trained_share_ * moments * share_at(1);
   double activations = 0;
   for (int deferred = 0; deferred < std::ssize(rhythm->forwards); ++deferred) {
     activations = std::max(activations, rhythm->forwards[deferred] * rank.saved_bytes +
                                             deferred * rank.deferred_bytes);
   }
-  if (!Offloads(config_, "activations")) bytes += activations / choice.chunks;
+  if (!config_.engine.offload.activations) bytes += activations / choice.chunks;
   if (choice.zero < 3 && narrowing_ < 1) bytes += weights * narrowing_;
   outlook.peak_bytes = static_cast<int64_t>(std::min(bytes, 0x1p62));
-  AddReplicaTransfers(choice, rank, rung.zero.whole_accumulators,
+  AddReplicaTransfers(choice, rank, rung.whole_accumulators,
                       bytes + weights * narrowing_ <= static_cast<double>(limit_), outlook);
   return outlook;
 }

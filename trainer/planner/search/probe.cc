@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "autograd/analysis/liveness.h"
 #include "autograd/base/status.h"
-#include "trainer/engine/programs.h"
+#include "trainer/compiler/programs.h"
 #include "trainer/planner/memory_kinds.h"
 
 namespace weft {

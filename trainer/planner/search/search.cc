@@ -163,7 +163,7 @@ std::string VerdictOn(const Outlook& loser, const Outlook& winner) {
 // By estimates, doubling.
 std::optional<int> RanksThatWouldDo(RunConfig config, const ModelConfig& model,
                                     const Machine& machine) {
-  if (!machine.gpu && machine.ranks_per_host == 0 && !config.train.memory_limit)
+  if (!machine.gpu && machine.ranks_per_host == 0 && !config.engine.memory_limit)
     return std::nullopt;
   for (int doublings = 0; doublings < 6 && (config.parallel.auto_ranks *= 2) <= 1 << 16;
        ++doublings) {
@@ -181,10 +181,11 @@ absl::Status Refusal(const RunConfig& config, const ModelConfig& model, const Ma
     ways.push_back(absl::StrCat("more ranks (about ", *ranks, ")"));
   if (const std::vector<std::string> fixed = FixedKeys(config); !fixed.empty())
     ways.push_back(absl::StrCat("leaving these to the search: ", absl::StrJoin(fixed, ", ")));
-  if (config.parallel.offload.size() < 3)
+  if (const Offload& offload = config.engine.offload;
+      !offload.optimizer || !offload.parameters || !offload.activations)
     ways.emplace_back(R"(parallel.offload = ["optimizer", "parameters", "activations"])");
   ways.emplace_back("a shorter train.seq_len");
-  ways.emplace_back(config.train.memory_limit ? "a higher train.memory_limit" : "more memory");
+  ways.emplace_back(config.engine.memory_limit ? "a higher train.memory_limit" : "more memory");
   return absl::ResourceExhaustedError(absl::StrCat(
       "no layout of ", config.parallel.auto_ranks, " ranks fits in ",
       BytesToString(leanest.outlook.limit_bytes), " a rank: the leanest (",
@@ -218,8 +219,7 @@ absl::StatusOr<Search> SearchLayouts(const RunConfig& config, const ModelFolder&
   best.verdict = "chosen";
   if (search.winner->programs.choices.recompute.empty() &&
       !config.given.contains("train.recompute")) {
-    best.choice.recompute = search.winner->config.train.recompute =
-        RunConfig::Train::Recompute::kNone;
+    best.choice.recompute = search.winner->config.engine.recompute = Recompute::kNone;
   }
   return search;
 }

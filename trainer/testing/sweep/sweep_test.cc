@@ -50,7 +50,7 @@ absl::Status Launch(const RunConfig& config) {
 // As a user finds it: from the refusal of a limit that is too low.
 absl::StatusOr<int64_t> LeastMemoryLimit(RunConfig config) {
   constexpr std::string_view kBefore = "needs at least ";
-  config.train.memory_limit = 1;
+  config.engine.memory_limit = 1;
   const absl::Status refusal = Launch(config);
   const size_t at = refusal.message().find(kBefore);
   if (at == std::string_view::npos)
@@ -189,11 +189,11 @@ TEST_P(Sweep, GivesTheOneDeviceResult) {
     ASSERT_OK_AND_ASSIGN(const Json summary,
                          ReadJsonObject(JoinPath(run.output.dir, "summary.json")));
     EXPECT_EQ(summary.Find("resumed_from")->integer(), stopped_after);
-    if (run.train.memory_limit)
-      EXPECT_LE(summary.Find("planned_bytes")->integer(), run.train.memory_limit);
+    if (run.engine.memory_limit)
+      EXPECT_LE(summary.Find("planned_bytes")->integer(), run.engine.memory_limit);
     stopped_after = run.train.stop_after;
   }
-  const bool coarse = run.train.dtype == RunConfig::Train::Precision::kBFloat16;
+  const bool coarse = run.engine.precision == Precision::kBFloat16;
   ExpectSameFigures(run, alone, coarse ? kBFloat16 : kFloat32);
   ExpectSameWeights(run, alone, coarse ? kBFloat16 : kFloat32);
 }

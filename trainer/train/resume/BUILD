@@ -8,6 +8,7 @@ weft_library(
         "//autograd/base",
         "//third_party:absl",
         "//trainer/checkpoint:storage",
+        "//trainer/compiler",
         "//trainer/config",
         "//trainer/data",
         "//trainer/engine",

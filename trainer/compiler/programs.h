@@ -12,7 +12,7 @@
 #include "itergraph/iter_graph.h"
 #include "runtime/plan/plan.h"
 #include "trainer/compiler/compile.h"
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 #include "trainer/engine/options.h"
 
 namespace weft {

@@ -1,4 +1,4 @@
-#include "trainer/engine/programs.h"
+#include "trainer/compiler/programs.h"
 
 #include <algorithm>
 #include <limits>
@@ -128,7 +128,7 @@ class Compiler {
 
     options.homes = HomesIn(*programs.step);
     options.recompute.clear();
-    if (options.zero.level < 3) options.zero.level = 0;
+    if (options.settings.zero < 3) options.settings.zero = 0;
     passes.observer = nullptr;
     WEFT_RETURN_IF_ERROR(RunPasses(ProgramPasses(options), *programs.evaluate, passes).status());
     return programs;
@@ -162,7 +162,8 @@ class Compiler {
     WEFT_RETURN_IF_ERROR(RunPasses(passes, *step, {.already_run = {"complete"}}).status());
     WEFT_ASSIGN_OR_RETURN(
         std::vector<int64_t> bytes,
-        BytesHeldBySchedule(*step, choices.pipelined() ? choices.schedule : ScheduleChoice(),
+        BytesHeldBySchedule(*step,
+                            choices.pipelined() ? choices.settings.schedule : ScheduleChoice(),
                             choices.pipeline_ranks(), *choices.costs));
     for (const Value* input : step->inputs()) {
       const Node* reader = input->uses().empty() ? nullptr : input->uses()[0].user;
@@ -207,18 +208,16 @@ absl::StatusOr<StagedModel> StageModel(const Graph& model, const EngineOptions& 
   WEFT_ASSIGN_OR_RETURN(const Mesh mesh, MeshOfOneStage(all));
   const int64_t pipeline_ranks = all.size() / mesh.size();
   if (pipeline_ranks > std::numeric_limits<int>::max()) return InvalidArgument("pp is too large");
-  StagedModel staged = {
-      model.Clone(),
-      {.precision = PrecisionOf(options, all),
-       .microbatches = options.microbatches,
-       .schedule = options.schedule,
-       .zero = {.level = options.zero, .group = options.zero_group, .whole_accumulators = true},
-       .offload = options.offload,
-       // Without a limit to aim at, whatever was asked to be offloaded is.
-       .transfers = {.overlap = options.overlap != Overlap::kNone,
-                     .retain_offloaded = options.memory_limit.has_value()},
-       .moves = MayMove(options, all),
-       .costs = std::make_shared<MachineCosts>(CostsOf(options, all))}};
+  StagedModel staged = {model.Clone(),
+                        {.settings = options,
+                         .precision = PrecisionOf(options, all),
+                         .whole_accumulators = true,
+                         // With no limit to aim at, everything that may be offloaded is.
+                         .transfers = {.overlap = options.overlap != Overlap::kNone,
+                                       .retain_offloaded = options.memory_limit.has_value()},
+                         .moves = MayMove(options, all),
+                         .costs = std::make_shared<MachineCosts>(CostsOf(options, all))}};
+  staged.options.settings.initializer = nullptr;  // It may own weights, and choices are copied.
   const auto backend = BackendOf(options, all);
   staged.options.has_kernel = [backend](const Node& node) { return backend->HasKernel(node); };
   if (UsesGpu(options, all)) TuneForGpu(staged.options);
@@ -231,8 +230,7 @@ absl::StatusOr<StagedModel> StageModel(const Graph& model, const EngineOptions& 
   WEFT_RETURN_IF_ERROR(Remesh(*staged.graph, mesh));
   WEFT_RETURN_IF_ERROR(Verify(*staged.graph));
   WEFT_RETURN_IF_ERROR(
-      RunPasses(StagePasses(staged.options, options.training), *staged.graph, options.passes)
-          .status());
+      RunPasses(StagePasses(staged.options), *staged.graph, options.passes).status());
   return staged;
 }
 

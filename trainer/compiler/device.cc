@@ -1,4 +1,4 @@
-#include "trainer/engine/device.h"
+#include "trainer/compiler/device.h"
 
 #include <algorithm>
 #include <string>

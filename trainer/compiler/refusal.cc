@@ -1,4 +1,4 @@
-#include "trainer/engine/refusal.h"
+#include "trainer/compiler/refusal.h"
 
 #include <algorithm>
 #include <string>
@@ -6,13 +6,17 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "autograd/gradient/optimizer_registry.h"
 #include "sharding/params/zero.h"
 
 namespace weft {
 namespace {
 
-bool HasMoments(const EngineOptions& options) {
-  return options.training && std::holds_alternative<AdamW>(options.training->optimizer);
+bool HasOptimizerState(const EngineOptions& options) {
+  const auto has_state = [](const OptimizerChoice& each) { return !StateSuffixes(each).empty(); };
+  return options.training &&
+         (has_state(options.training->optimizer) ||
+          std::ranges::any_of(options.training->groups, has_state, &ParameterGroup::optimizer));
 }
 
 std::vector<std::string> WaysToShrinkState(const Mesh& mesh, const EngineOptions& options) {
@@ -22,7 +26,7 @@ std::vector<std::string> WaysToShrinkState(const Mesh& mesh, const EngineOptions
   std::vector<std::string> ways;
   if (has_replicas && options.zero < 3) ways.emplace_back("zero = 3");
   if (options.zero > 0 && options.zero_group > 0) ways.emplace_back("zero_group = 0");
-  if (HasMoments(options) && !options.offload.optimizer)
+  if (HasOptimizerState(options) && !options.offload.optimizer)
     ways.emplace_back(R"(offload "optimizer")");
   if (!options.offload.parameters) ways.emplace_back(R"(offload "parameters")");
   ways.emplace_back("more ranks (tp, pp, or dp with zero = 3)");
@@ -66,11 +70,12 @@ absl::Status CheckWeightsFit(const Graph& model, const EngineOptions& options, i
   double bytes = 0;
   for (const Value* input : model.inputs()) {
     if (input->kind() != ValueKind::kParameter) continue;
-    const bool has_moments = HasMoments(options) && !options.offload.optimizer &&
+    const bool holds_state = options.training && !options.offload.optimizer &&
                              !input->uses().empty() &&
                              !(options.training->frozen && options.training->frozen(*input));
-    const int copies = (options.offload.parameters ? 0 : 1) + (has_moments ? 2 : 0);
-    bytes += static_cast<double>(input->type().bytes()) * copies;
+    const size_t copies = (options.offload.parameters ? 0 : 1) +
+                          (holds_state ? OptimizerStateOf(*options.training, *input).size() : 0);
+    bytes += static_cast<double>(input->type().bytes()) * static_cast<double>(copies);
   }
   const Mesh mesh = options.mesh.value_or(model.mesh());
   const auto least =
