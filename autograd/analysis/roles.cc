@@ -1,7 +1,7 @@
 #include "autograd/analysis/roles.h"
 
-#include <ranges>
 #include <algorithm>
+#include <ranges>
 
 namespace weft {
 namespace {

@@ -31,7 +31,7 @@ struct UpdateKey {
 };
 
 const OptimizerChoice& OptimizerOf(const TrainingSpec& spec, const Value& parameter) {
-  for (const ParameterGroup& group : spec.groups) {
+  for (const OptimizerGroup& group : spec.groups) {
     if (group.members && group.members(parameter)) return group.optimizer;
   }
   return spec.optimizer;
@@ -123,7 +123,7 @@ Tensor GradientScale(Tensor norm, const TrainingSpec& spec) {
 absl::Status CheckSettings(const TrainingSpec& spec) {
   if (!std::isfinite(spec.clip_norm) || spec.clip_norm < 0)
     return InvalidArgument("clip_norm must be 0 or more");
-  for (const ParameterGroup& group : spec.groups) {
+  for (const OptimizerGroup& group : spec.groups) {
     if (!group.members) return InvalidArgument("a parameter group needs its `members`");
     WEFT_RETURN_IF_ERROR(ResolveOptimizer(group.optimizer).status());
   }

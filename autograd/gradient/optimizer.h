@@ -40,7 +40,7 @@ using OptimizerChoice = std::variant<AdamW, Sgd, NamedOptimizer>;
 using ParameterFilter = std::function<bool(const Value& parameter)>;
 
 // Some parameters with an optimizer, or settings, of their own.
-struct ParameterGroup {
+struct OptimizerGroup {
   ParameterFilter members;
   OptimizerChoice optimizer;
 };
@@ -62,7 +62,7 @@ struct TrainingSpec {
   // Its optimizer's step count leaves them out. An engine sets this when it restores.
   std::map<std::string, int64_t> missed_updates;
   // A parameter belongs to the first group that has it as a member.
-  std::vector<ParameterGroup> groups;
+  std::vector<OptimizerGroup> groups;
 };
 
 // What a training step adds to the graph. Optimizer state is named after its parameter.

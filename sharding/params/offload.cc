@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "autograd/analysis/roles.h"
 #include "autograd/base/status.h"
 #include "autograd/passes/regroup.h"
-#include "autograd/analysis/roles.h"
 
 namespace weft {
 namespace {

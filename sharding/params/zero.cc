@@ -4,13 +4,13 @@
 #include <numeric>
 #include <vector>
 
+#include "autograd/analysis/roles.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ops/ops.h"
 #include "autograd/passes/regroup.h"
 #include "sharding/completion.h"
 #include "sharding/reshard.h"
-#include "autograd/analysis/roles.h"
 
 namespace weft {
 namespace {

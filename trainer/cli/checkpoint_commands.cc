@@ -45,10 +45,12 @@ absl::Status Evaluate(const RunConfig& config, const EvalFlags& flags, Job& job)
         OpenNamedCheckpoint(flags.checkpoint ? ResolvePath(*flags.checkpoint) : config.output.dir,
                             peers, peers.leads() ? std::cerr : nowhere));
     WEFT_ASSIGN_OR_RETURN(record, RecordIn(*checkpoint));
-    if (const auto changes = ModelChangesSince(record, job.folder); !changes.empty())
+    if (const auto changes = ModelChangesSince(record, *job.task); !changes.empty())
       return InvalidArgument(checkpoint->path(), ": is of a different model: ", changes[0]);
   }
-  job.options.training->optimizer = Sgd();  // It takes no step, so it needs no moments.
+  // It takes no step, so it needs no optimizer state.
+  job.options.training->optimizer = Sgd();
+  job.options.training->groups.clear();
   WEFT_ASSIGN_OR_RETURN(const auto engine, StartEngine(job, checkpoint ? &*checkpoint : nullptr));
   WEFT_ASSIGN_OR_RETURN(const auto result, validation.Run(*engine, [] { return false; }));
   if (result->tokens == 0) return InvalidArgument("data.valid scores no token");
@@ -61,7 +63,7 @@ absl::Status Evaluate(const RunConfig& config, const EvalFlags& flags, Job& job)
                      {"tokens", result->tokens}};
     std::cout << json.Dump() << '\n';
   } else {
-    std::cout << (checkpoint ? checkpoint->path() : job.folder.path()) << ": " << result->ToString()
+    std::cout << (checkpoint ? checkpoint->path() : job.task->path()) << ": " << result->ToString()
               << '\n';
   }
   return absl::OkStatus();

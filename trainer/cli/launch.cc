@@ -64,8 +64,8 @@ absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* commu
   if (ranks == 0) return ChosenLayout{machine};
   const Machine available = WithFreeMemory(machine, config, communicator);
   const auto choose = [&]() -> absl::StatusOr<std::string> {
-    WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, OpenModelWithoutWeights(config));
-    WEFT_ASSIGN_OR_RETURN(const Search search, SearchLayouts(config, folder, available));
+    WEFT_ASSIGN_OR_RETURN(const auto task, OpenTask(config, Weights::kIgnore));
+    WEFT_ASSIGN_OR_RETURN(const Search search, SearchLayouts(config, task, available));
     out << Printable(search.ToString()) << '\n' << std::flush;
     return absl::StrJoin(search.finalists[0].choice.ToFlags(), kSeparator);
   };

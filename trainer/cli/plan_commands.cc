@@ -80,15 +80,15 @@ absl::Status PlanCommand(CommandLine command_line) {
     WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(ResolvePath(*html)));
     page_file.emplace(std::move(file));
   }
-  WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, OpenModelWithoutWeights(config));
+  WEFT_ASSIGN_OR_RETURN(const auto task, OpenTask(config, Weights::kIgnore));
 
   std::optional<Search> search;
   std::unique_ptr<Prediction> prediction;
   if (config.parallel.auto_ranks > 0) {
-    WEFT_ASSIGN_OR_RETURN(search, SearchLayouts(config, folder, machine));
+    WEFT_ASSIGN_OR_RETURN(search, SearchLayouts(config, task, machine));
     prediction = std::move(search->winner);
   } else {
-    WEFT_ASSIGN_OR_RETURN(prediction, Predict(config, folder, machine));
+    WEFT_ASSIGN_OR_RETURN(prediction, Predict(config, task, machine));
   }
   WEFT_ASSIGN_OR_RETURN(const PlanReport report, ReportOn(*prediction));
   if (page_file) {

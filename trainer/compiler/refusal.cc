@@ -16,7 +16,7 @@ bool HasOptimizerState(const EngineOptions& options) {
   const auto has_state = [](const OptimizerChoice& each) { return !StateSuffixes(each).empty(); };
   return options.training &&
          (has_state(options.training->optimizer) ||
-          std::ranges::any_of(options.training->groups, has_state, &ParameterGroup::optimizer));
+          std::ranges::any_of(options.training->groups, has_state, &OptimizerGroup::optimizer));
 }
 
 std::vector<std::string> WaysToShrinkState(const Mesh& mesh, const EngineOptions& options) {

@@ -66,7 +66,7 @@ EngineOptions OptionsToKeep(EngineOptions options, const Graph& model) {
   if (options.training) {
     options.training->frozen = Snapshot(options.training->frozen, model);
     options.training->decayed = Snapshot(options.training->decayed, model);
-    for (ParameterGroup& group : options.training->groups)
+    for (OptimizerGroup& group : options.training->groups)
       group.members = Snapshot(group.members, model);
   }
   return options;

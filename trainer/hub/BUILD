@@ -39,6 +39,7 @@ weft_library(
         "//third_party:absl",
         "//third_party:curl",
         "//trainer/io",
+        "//trainer/models/families",
         "//trainer/models/folder",
     ],
 )

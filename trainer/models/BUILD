@@ -7,6 +7,7 @@ weft_library(
     deps = [
         "//autograd/analysis",
         "//autograd/base",
+        "//autograd/base:registry",
         "//autograd/gradient",
         "//autograd/ir",
         "//autograd/ops",
@@ -14,6 +15,7 @@ weft_library(
         "//third_party:absl",
         "//trainer/checkpoint:storage",
         "//trainer/config",
+        "//trainer/data",
         "//trainer/engine",
         "//trainer/engine:options",
         "//trainer/hub",

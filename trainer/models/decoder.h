@@ -1,68 +1,33 @@
-// What the model families share: declaring weights, attention and activations.
+// The one decoder-only transformer. It builds any family's graph from the family's ModelConfig,
+// written as for one device and marked for dp, cp and tp.
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
+#include <string_view>
 
-#include "autograd/ir/builder.h"
+#include "absl/status/statusor.h"
 #include "trainer/models/folder/model_config.h"
-#include "trainer/models/marks.h"
-#include "trainer/models/transformer.h"
+#include "trainer/models/model.h"
 
 namespace weft {
 
-struct Positions {
-  Tensor in_sequence;  // i32[T]
-  Tensor row_starts;   // i32[B, T], if rows are packed: the first position that each token sees.
+struct LanguageModel : Model {
+  static constexpr std::string_view kTokens = "tokens";      // i32[batch, seq_len]
+  static constexpr std::string_view kTargets = "targets";    // Likewise; negative is not scored.
+  static constexpr std::string_view kPosition = "position";  // i32[1]
+  // i32[batch, seq_len], if rows are packed: where the row of each token starts.
+  static constexpr std::string_view kRowStarts = "row_starts";
+  static constexpr std::string_view kLogits = "logits";  // f32[1, 1, vocabulary]
 };
 
-class Decoder {
- public:
-  // With `cache_length`, attention reads and updates caches of that many positions.
-  Decoder(const ModelConfig& config, const ModelLayout& layout, LanguageModel& model,
-          std::optional<int64_t> cache_length)
-      : config_(config),
-        marks_(config, layout),
-        model_(model),
-        builder_(model.graph.get()),
-        cache_length_(cache_length) {
-    model.graph->set_mesh(marks_.mesh());
-  }
+// From tokens and targets to the mean loss, on a mesh with the axes dp, cp and tp. With `packed`, a
+// sequence holds several rows, and each is treated as if it stood alone.
+absl::StatusOr<LanguageModel> BuildTrainingModel(const ModelConfig& config, int64_t batch,
+                                                 int64_t seq_len, const ModelLayout& layout = {},
+                                                 bool packed = false);
 
-  const ModelConfig& config() const { return config_; }
-  const Marks& marks() const { return marks_; }
-  Builder& builder() { return builder_; }
-
-  // A weight that Hugging Face stores as [rows, columns], each here given as its factors.
-  Tensor Matrix(const std::string& name, ShapeView rows, ShapeView columns, double stddev,
-                std::optional<int64_t> zero_row = std::nullopt);
-  // One that it stores with one axis.
-  Tensor Vector(const std::string& name, ShapeView factors, float initial);
-
-  // The embedding or the head: a row for each token, split over tp.
-  Tensor Vocabulary(const std::string& name, std::optional<int64_t> zero_row = std::nullopt);
-  Tensor Embed(Tensor vocabulary, Tensor tokens) const;
-
-  // On q[B, T, Hk, G, D], and k and v[B, T, Hk, D].
-  Tensor Attend(int64_t layer, Tensor q, Tensor k, Tensor v, const Positions& positions);
-  Tensor Activate(Tensor x) const;
-  // The logits, through `embedding` itself if the model ties the two.
-  Tensor Head(Tensor x, Tensor embedding);
-
- private:
-  Tensor Cached(const std::string& name, Tensor newest, Tensor position);
-
-  const ModelConfig& config_;
-  Marks marks_;
-  LanguageModel& model_;
-  Builder builder_;
-  std::optional<int64_t> cache_length_;
-};
-
-// From tokens[B, T] to logits[B, T, vocabulary].
-Tensor Gpt2(Decoder& decoder, Tensor tokens, const Positions& positions);
-// Qwen2 is Llama with biases.
-Tensor Llama(Decoder& decoder, Tensor tokens, const Positions& positions);
+// From one token, at a position below `context`, to the next token's logits. The keys and values of
+// earlier positions are state (the KV cache), which each step updates.
+absl::StatusOr<LanguageModel> BuildDecodingModel(const ModelConfig& config, int64_t context);
 
 }  // namespace weft

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "autograd/base/status.h"
+#include "autograd/gradient/optimizer_registry.h"
 #include "pipeline/schedule/csv.h"
-#include "trainer/hub/resolve.h"
 #include "trainer/io/text.h"
 #include "trainer/models/weights.h"
 
@@ -26,13 +26,20 @@ absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int la
   return layout;
 }
 
-absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const LanguageModel& model) {
+absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& model) {
   const RunConfig::Optim& optim = config.optim;
-  TrainingSpec spec = {.loss = std::string(LanguageModel::kLoss),
+  TrainingSpec spec = {.loss = std::string(Model::kLoss),
                        .optimizer = OptimizerNamed(optim.name, optim),
                        .clip_norm = optim.clip_norm,
                        .decayed = Matrices(model),
                        .skip_non_finite = optim.skip_non_finite};
+  if (const OptimizerDef* def = FindOptimizer(optim.name);
+      def != nullptr && def->hidden_matrices_only) {
+    const auto is_hidden = [&model](const Value& parameter) {
+      return model.weights.at(parameter.name()).is_hidden_matrix;
+    };
+    spec.groups = {{is_hidden, std::exchange(spec.optimizer, OptimizerNamed("adamw", optim))}};
+  }
   absl::StatusOr<ParameterFilter> frozen = MatchWeights(model, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
   spec.frozen = *std::move(frozen);
@@ -58,7 +65,7 @@ absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& 
                              config.train.microbatches);
     }
   } else {
-    // Any beyond one for each of a replica's sequences would be empty.
+    // With more microbatches than a replica has sequences, some would be empty.
     options.microbatches = static_cast<int>(
         std::min<int64_t>(config.train.microbatches, CeilDiv(config.train.batch, dp)));
   }
@@ -68,20 +75,17 @@ absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks) {
-  WEFT_ASSIGN_OR_RETURN(ModelFolder folder,
-                        config.model.init == RunConfig::Model::Init::kRandom
-                            ? OpenModelWithoutWeights(config)
-                            : OpenModel(config.model.path, ModelParts::kAll, config.model.base));
-  return PrepareJob(config, std::move(folder), launched_ranks);
+  const bool random = config.model.init == RunConfig::Model::Init::kRandom;
+  WEFT_ASSIGN_OR_RETURN(auto task, OpenTask(config, random ? Weights::kIgnore : Weights::kRead));
+  return PrepareJob(config, std::move(task), launched_ranks);
 }
 
-absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, ModelFolder folder,
+absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
+                                                std::shared_ptr<const TrainingTask> task,
                                                 int launched_ranks) {
   WEFT_ASSIGN_OR_RETURN(const ModelLayout layout, LayoutOf(config.parallel, launched_ranks));
-  absl::StatusOr<LanguageModel> model = BuildTrainingModel(
-      folder.config(), config.train.batch, config.train.seq_len, layout, config.data.pack);
-  WEFT_RETURN_IF_ERROR(WithContext(model.status(), folder.path()));
-  auto job = std::make_unique<Job>(Job{std::move(folder), *std::move(model), config.engine});
+  WEFT_ASSIGN_OR_RETURN(Model model, task->Build(config.train.batch, layout, std::nullopt));
+  auto job = std::make_unique<Job>(Job{std::move(task), std::move(model), config.engine});
 
   EngineOptions& options = job->options;
   const absl::Span<const MeshAxis> stage_axes = job->model.graph->mesh().axes();
@@ -96,12 +100,11 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, ModelFo
   options.seed = config.train.seed;
   options.timeout = absl::Seconds(config.parallel.timeout_s);
   WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
-  WEFT_ASSIGN_OR_RETURN(options.initializer,
-                        WeightInitializer(job->model, job->folder, options.seed));
+  WEFT_ASSIGN_OR_RETURN(options.initializer, job->task->InitializerOf(job->model, options.seed));
   return job;
 }
 
-double TrainedShare(const LanguageModel& model, const ParameterFilter& frozen) {
+double TrainedShare(const Model& model, const ParameterFilter& frozen) {
   double all = 0;
   double trained = 0;
   for (const Value* input : model.graph->inputs()) {
@@ -111,10 +114,6 @@ double TrainedShare(const LanguageModel& model, const ParameterFilter& frozen) {
     if (!frozen(*input)) trained += elements;
   }
   return trained / all;
-}
-
-absl::StatusOr<ModelFolder> OpenModelWithoutWeights(const RunConfig& config) {
-  return OpenModel(config.model.path, ModelParts::kAllButWeights, config.model.base);
 }
 
 EngineOptions DeviceOptionsOf(const RunConfig& config) {

@@ -1,35 +1,33 @@
-// From a run file's settings to a model and the options of its engine.
+// A job is a task under one layout: its graph, and the options for the engine that will run it.
 #pragma once
 
 #include <memory>
 
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
-#include "trainer/engine/engine.h"
-#include "trainer/models/folder/model_folder.h"
-#include "trainer/models/transformer.h"
+#include "trainer/engine/options.h"
+#include "trainer/models/task.h"
 
 namespace weft {
 
-// `options` points into the other two, so a job stays where it is made.
+// `options` points into the other two members, so a job must not be moved.
 struct Job {
-  ModelFolder folder;
-  LanguageModel model;
+  std::shared_ptr<const TrainingTask> task;
+  Model model;
   EngineOptions options;
 };
 
-// Reads the model's folder but none of its weights. `launched_ranks` is the number of processes
-// under a launcher, which the layout must fill, and otherwise 0.
+// Opens the task but loads none of its weights. `launched_ranks` is the number of processes under a
+// launcher, which the layout must use all of, and otherwise 0.
 absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks);
 
-// The same with a folder that is open already.
-absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, ModelFolder folder,
+// The same with a task that is open already.
+absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
+                                                std::shared_ptr<const TrainingTask> task,
                                                 int launched_ranks);
 
-// Of the weights' elements.
-double TrainedShare(const LanguageModel& model, const ParameterFilter& frozen);
-
-absl::StatusOr<ModelFolder> OpenModelWithoutWeights(const RunConfig& config);
+// The fraction of the weights' elements that are not frozen.
+double TrainedShare(const Model& model, const ParameterFilter& frozen);
 
 // Only the options that concern the device, its memory and its links.
 EngineOptions DeviceOptionsOf(const RunConfig& config);

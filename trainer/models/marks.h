@@ -4,7 +4,7 @@
 #include "autograd/ir/builder.h"
 #include "autograd/ir/layout.h"
 #include "trainer/models/folder/model_config.h"
-#include "trainer/models/transformer.h"
+#include "trainer/models/model.h"
 
 namespace weft {
 

@@ -4,9 +4,9 @@
 
 #include "autograd/testing/status_matchers.h"
 #include "trainer/engine/engine.h"
+#include "trainer/models/decoder.h"
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/models/sampler.h"
-#include "trainer/models/transformer.h"
 #include "trainer/models/weights.h"
 #include "trainer/testing/scratch_files.h"
 

@@ -9,7 +9,7 @@
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "trainer/engine/engine.h"
-#include "trainer/models/transformer.h"
+#include "trainer/models/decoder.h"
 #include "trainer/models/weights.h"
 
 namespace weft {

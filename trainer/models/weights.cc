@@ -28,7 +28,7 @@ void Draw(const WeightInfo& info, uint64_t seed, const Value& parameter, const W
 }
 
 // A few rows from element `first` on, so that exporting needs no memory beyond the plan's.
-Window RowsFrom(const LanguageModel& model, std::string_view name, int64_t first) {
+Window RowsFrom(const Model& model, std::string_view name, int64_t first) {
   constexpr int64_t kValuesAtOnce = 1 << 20;
   Window rows = Window::Whole(model.graph->FindInput(name)->shape());
   const int64_t row_size = rows.size() / rows.shape[0];
@@ -39,14 +39,14 @@ Window RowsFrom(const LanguageModel& model, std::string_view name, int64_t first
 
 }  // namespace
 
-std::vector<NamedShape> StoredTensors(const LanguageModel& model) {
+std::vector<NamedShape> StoredTensors(const Model& model) {
   std::vector<NamedShape> tensors;
   tensors.reserve(model.weights.size());
   for (const auto& [name, info] : model.weights) tensors.push_back({name, info.stored_shape});
   return tensors;
 }
 
-absl::StatusOr<Initializer> WeightInitializer(const LanguageModel& model, const ModelFolder& folder,
+absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFolder& folder,
                                               uint64_t seed) {
   if (!folder.has_weights()) {
     return [&model, seed](const Value& parameter, const Window& window, std::span<float> values) {
@@ -62,8 +62,7 @@ absl::StatusOr<Initializer> WeightInitializer(const LanguageModel& model, const 
 }
 
 // It covers both ends of each tensor.
-absl::StatusOr<std::string> WeightsFingerprint(const LanguageModel& model,
-                                               const ModelFolder& folder) {
+absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFolder& folder) {
   if (!folder.has_weights()) return "random";
   absl::crc32c_t crc{0};
   for (const auto& [name, info] : model.weights) {
@@ -79,7 +78,7 @@ absl::StatusOr<std::string> WeightsFingerprint(const LanguageModel& model,
   return absl::StrCat(absl::Hex(static_cast<uint32_t>(crc), absl::kZeroPad8));
 }
 
-absl::StatusOr<ParameterFilter> MatchWeights(const LanguageModel& model,
+absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
                                              std::span<const std::string> globs) {
   std::set<std::string> matched;
   for (const std::string& glob : globs) {
@@ -100,13 +99,13 @@ absl::StatusOr<ParameterFilter> MatchWeights(const LanguageModel& model,
   };
 }
 
-ParameterFilter Matrices(const LanguageModel& model) {
+ParameterFilter Matrices(const Model& model) {
   return [&model](const Value& parameter) {
     return model.weights.at(parameter.name()).stored_shape.size() >= 2;
   };
 }
 
-absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const ModelFiles& files,
+absl::Status ExportWeights(const Model& model, Engine& engine, const ModelFiles& files,
                            const ExportTarget& target, bool writes) {
   const std::vector<NamedShape> tensors = StoredTensors(model);
   const auto read = [&](const NamedShape& tensor,
@@ -125,7 +124,7 @@ absl::Status ExportWeights(const LanguageModel& model, Engine& engine, const Mod
   return absl::OkStatus();
 }
 
-absl::Status ExportWeights(const LanguageModel& model, const Checkpoint& checkpoint,
+absl::Status ExportWeights(const Model& model, const Checkpoint& checkpoint,
                            const ModelFiles& files, const ExportTarget& target) {
   const auto& stored = checkpoint.manifest().tensors;
   for (const auto& [name, info] : model.weights) {

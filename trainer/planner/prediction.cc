@@ -35,9 +35,9 @@ void AimAt(const Machine& machine, EngineOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
-                                                    const ModelFolder& folder,
+                                                    const std::shared_ptr<const TrainingTask>& task,
                                                     const Machine& machine) {
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, PrepareJob(config, folder, 0));
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, PrepareJob(config, task, 0));
   EngineOptions& options = job->options;
   AimAt(machine, options);
   const Mesh& mesh = *options.mesh;

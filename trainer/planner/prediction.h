@@ -48,7 +48,7 @@ struct Prediction {
 void AimAt(const Machine& machine, EngineOptions& options);
 
 absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
-                                                    const ModelFolder& folder,
+                                                    const std::shared_ptr<const TrainingTask>& task,
                                                     const Machine& machine);
 
 }  // namespace weft

@@ -117,7 +117,8 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
                        .attention = AttentionKernelsOf(prediction.main(), prediction.costs),
                        .evidence = EvidenceFor(prediction.costs.machine()),
                        .offloaded_bytes = largest.memory.offloaded};
-  report.tokens_per_s = static_cast<double>(train.batch * train.seq_len) / report.outlook.step_s();
+  report.tokens_per_s = static_cast<double>(train.batch * prediction.job->task->shape().tokens) /
+                        report.outlook.step_s();
   report.mfu = TrainingFlops(*prediction.job->model.graph, options.training->frozen) /
                report.outlook.step_s() /
                prediction.costs.PeakFlops(PrecisionOf(options, mesh).compute);

@@ -23,6 +23,7 @@ weft_library(
         "//trainer/machine",
         "//trainer/models",
         "//trainer/models/folder",
+        "//trainer/models/language",
         "//trainer/train/resume",
         "//trainer/train/watch",
     ],

@@ -4,7 +4,6 @@
 #include <ostream>
 
 #include "trainer/config/run_config.h"
-#include "trainer/data/dataset.h"
 #include "trainer/engine/engine.h"
 #include "trainer/models/job.h"
 #include "trainer/train/resume/start.h"
@@ -13,7 +12,7 @@ namespace weft {
 
 // The model, the data, the layout and where the run starts from, then any warnings.
 // `valid` may be null.
-void Introduce(const RunConfig& config, const Job& job, const Dataset& data, const Dataset* valid,
+void Introduce(const RunConfig& config, const Job& job, const Feed& data, const Feed* valid,
                const Engine& engine, const Start& start, std::ostream& out);
 
 }  // namespace weft

@@ -9,6 +9,7 @@
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/data/tokenizer/unicode.h"
+#include "trainer/models/language/token_feed.h"
 #include "trainer/train/feed.h"
 
 namespace weft {
@@ -58,14 +59,17 @@ absl::StatusOr<std::vector<DataReport::Example>> FirstExamples(const Dataset& da
 }  // namespace
 
 absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, int64_t rows) {
-  const absl::StatusOr<Tokenizer> tokenizer =
-      job.folder.has_tokenizer() ? Tokenizer::Open(job.folder.path()) : Tokenizer::Bytes();
   DataReport report = {.config = config};
-  for (const Split split : {Split::kTrain, Split::kValid}) {
-    if (split == Split::kValid && config.data.valid.empty()) break;
-    WEFT_ASSIGN_OR_RETURN(const Feed feed, Feed::Open(config, job, split));
-    const Dataset& data = feed.data();
-    DataReport::Part part = {.name = split == Split::kTrain ? "train" : "valid",
+  for (const DataSplit split : {DataSplit::kTrain, DataSplit::kValid}) {
+    if (split == DataSplit::kValid && config.data.valid.empty()) break;
+    WEFT_ASSIGN_OR_RETURN(const auto opened, OpenFeed(config, *job.task, split));
+    const auto* feed = dynamic_cast<const TokenFeed*>(opened.get());
+    if (feed == nullptr) return InvalidArgument(job.task->path(), ": its data is not tokens");
+    const Dataset& data = feed->data();
+    const std::string& folder = feed->options().tokenizer_folder;
+    const absl::StatusOr<Tokenizer> tokenizer =
+        folder.empty() ? Tokenizer::Bytes() : Tokenizer::Open(folder);
+    DataReport::Part part = {.name = split == DataSplit::kTrain ? "train" : "valid",
                              .files = std::ssize(data.files()),
                              .sequences = data.num_sequences(),
                              .survey = data.survey(),

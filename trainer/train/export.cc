@@ -10,26 +10,22 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 #include "trainer/models/folder/export_mark.h"
-#include "trainer/models/transformer.h"
 #include "trainer/models/weights.h"
 #include "trainer/train/resume/run_record.h"
 
 namespace weft {
 namespace {
 
-// Not "model", which would pass for one and start from random weights.
+// The folder in a checkpoint that holds the model's files. It is not called "model", since a user
+// might then train from it, and it has no weights.
 constexpr std::string_view kModelFiles = "model_files";
 
-absl::StatusOr<ModelFolder> ModelFilesIn(const Checkpoint& checkpoint) {
-  const std::string folder = JoinPath(checkpoint.path(), kModelFiles);
-  if (!IsFolder(folder)) {
-    return InvalidArgument(checkpoint.path(), ": has no ", kModelFiles,
-                           ", so `weft train` did not save it");
-  }
-  return ModelFolder::Open(folder, /*ignore_weights=*/true);
+absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenFolder(const std::string& path,
+                                                               Weights weights) {
+  return OpenTask({.model = {.path = path}, .train = {.seq_len = 1}}, weights);
 }
 
-// What not even --force allows.
+// Refuses the places where not even --force may write.
 absl::Status CheckMayHoldAModel(const std::string& path) {
   if (IsInHubCache(path)) {
     return InvalidArgument(path, ": is in the Hugging Face cache, whose models must stay as they ",
@@ -73,12 +69,13 @@ absl::Status CheckHoldsOnlyOwnFiles(const std::string& path, const ModelFiles& f
   return absl::OkStatus();
 }
 
-// By its weights, since it may have moved. It may well be an export of an earlier run.
-absl::Status CheckIsNotTheBase(const std::string& path, const LanguageModel& model,
+// Refuses the run's base model, which may itself be an earlier export. It is recognised by its
+// weights, since it may have been moved.
+absl::Status CheckIsNotTheBase(const std::string& path, const Model& model,
                                const RunRecord& record) {
-  const absl::StatusOr<ModelFolder> folder = ModelFolder::Open(path);
-  if (!folder.ok() || !folder->has_weights() ||
-      !BeganWith(record, WeightsFingerprint(model, *folder).value_or(""))) {
+  const auto there = OpenFolder(path, Weights::kRead);
+  if (!there.ok() || !(*there)->has_weights() ||
+      !BeganWith(record, (*there)->WeightsFingerprint(model).value_or(""))) {
     return absl::OkStatus();
   }
   return InvalidArgument(path, ": holds the model that the run began with");
@@ -86,21 +83,9 @@ absl::Status CheckIsNotTheBase(const std::string& path, const LanguageModel& mod
 
 }  // namespace
 
-absl::StatusOr<ModelFiles> FilesOfTrainedModel(const ModelFolder& base, const DataSurvey& data,
+absl::StatusOr<ModelFiles> FilesOfTrainedModel(const TrainingTask& task, const DataSurvey& data,
                                                const Checkpoint* start) {
-  LearnedSettings learned = {data.stop_tokens, data.reads_bytes};
-  // What earlier steps taught still holds, even if the data has changed since.
-  if (start != nullptr) {
-    if (const absl::StatusOr<ModelFolder> earlier = ModelFilesIn(*start); earlier.ok()) {
-      for (const int32_t token : StopTokensOf(*earlier).value_or(std::vector<int32_t>()))
-        learned.stop_tokens.insert(token);
-      learned.reads_bytes |= earlier->config_json().Find(kByteTokensField) != nullptr;
-    }
-    for (const int32_t token : StopTokensOf(base).value_or(std::vector<int32_t>())) {
-      if (!data.stop_tokens.contains(token)) learned.stop_tokens.erase(token);
-    }
-  }
-  return ExportedFiles(base, learned);
+  return task.FilesToExport(data, start == nullptr ? "" : JoinPath(start->path(), kModelFiles));
 }
 
 Attachments AsAttachments(const ModelFiles& files) {
@@ -111,11 +96,15 @@ Attachments AsAttachments(const ModelFiles& files) {
 
 absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& path, bool force) {
   WEFT_RETURN_IF_ERROR(CheckMayHoldAModel(path));
-  WEFT_ASSIGN_OR_RETURN(const ModelFolder source, ModelFilesIn(checkpoint));
-  WEFT_ASSIGN_OR_RETURN(const ModelFiles files, ExportedFiles(source));
+  const std::string saved = JoinPath(checkpoint.path(), kModelFiles);
+  if (!IsFolder(saved)) {
+    return InvalidArgument(checkpoint.path(), ": has no ", kModelFiles,
+                           ", so `weft train` did not save it");
+  }
+  WEFT_ASSIGN_OR_RETURN(const auto task, OpenFolder(saved, Weights::kIgnore));
+  WEFT_ASSIGN_OR_RETURN(const ModelFiles files, task->FilesToExport({}, ""));
   WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(checkpoint));
-  WEFT_ASSIGN_OR_RETURN(const LanguageModel model,
-                        BuildTrainingModel(source.config(), /*batch=*/1, /*seq_len=*/1));
+  WEFT_ASSIGN_OR_RETURN(const Model model, task->Build(/*batch=*/1, {}, std::nullopt));
   if (!force && IsFolder(path)) {
     absl::Status status = CheckIsNotTheBase(path, model, record);
     if (status.ok()) status = CheckHoldsOnlyOwnFiles(path, files);

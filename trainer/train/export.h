@@ -7,13 +7,13 @@
 #include "absl/status/statusor.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/data/survey.h"
-#include "trainer/models/folder/model_export.h"
+#include "trainer/models/task.h"
 
 namespace weft {
 
 // The files that go with the weights of a run on this data. `start`, unless it is null, is the
 // checkpoint that the run goes on from.
-absl::StatusOr<ModelFiles> FilesOfTrainedModel(const ModelFolder& base, const DataSurvey& data,
+absl::StatusOr<ModelFiles> FilesOfTrainedModel(const TrainingTask& task, const DataSurvey& data,
                                                const Checkpoint* start);
 
 // Those files, for each checkpoint to carry.

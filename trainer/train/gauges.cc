@@ -32,8 +32,9 @@ Gauges GaugesOf(const RunConfig& config, const Job& job, const Engine& engine, i
     rank_flops = CorePeakFlops() * CoresPerRank(job);
   }
   if (rank_flops) {
-    const double flops_per_token = TrainingFlops(*job.model.graph, job.options.training->frozen) /
-                                   static_cast<double>(config.train.batch * config.train.seq_len);
+    const double flops_per_token =
+        TrainingFlops(*job.model.graph, job.options.training->frozen) /
+        static_cast<double>(config.train.batch * job.task->shape().tokens);
     gauges.peak_tokens_per_s = *rank_flops * static_cast<double>(engine.ranks()) / flops_per_token;
   }
   return gauges;

@@ -32,10 +32,10 @@ enum Wish { kGoOn, kSave, kStopInTime, kStopForSignal /* and its number */ };
 
 class Trainer {
  public:
-  Trainer(const RunConfig& config, const Job& job, Feed feed, const TrainReporting& reporting)
+  Trainer(const RunConfig& config, const Job& job, Feed& feed, const TrainReporting& reporting)
       : config_(config),
         job_(job),
-        feed_(std::move(feed)),
+        feed_(feed),
         peers_(job.options.communicator),
         profile_(reporting.profile),
         progress_(peers_.leads() ? reporting.out : nowhere_, reporting.terminal),
@@ -43,8 +43,8 @@ class Trainer {
 
   absl::Status Run(OtherRun other_run) {
     WEFT_RETURN_IF_ERROR(
-        peers_.Agree(peers_.leads() ? folder_.CheckSpares(job_.folder.path()) : absl::OkStatus()));
-    WEFT_ASSIGN_OR_RETURN(const RunRecord fresh, DescribeRun(config_, job_, feed_.data()));
+        peers_.Agree(peers_.leads() ? folder_.CheckSpares(job_.task->path()) : absl::OkStatus()));
+    WEFT_ASSIGN_OR_RETURN(const RunRecord fresh, DescribeRun(config_, job_, feed_));
     WEFT_ASSIGN_OR_RETURN(
         Start start, FindStart(config_, fresh, other_run, folder_, peers_, progress_.Message()));
     run_ = start.record;
@@ -73,8 +73,8 @@ class Trainer {
   absl::Status SetUp(const Start& start) {
     const int64_t batch = config_.train.batch;
     const int64_t checked_steps = std::clamp<int64_t>(
-        last_step_ - run_.step, 0, kTokensCheckedEarly / config_.train.seq_len / batch);
-    WEFT_RETURN_IF_ERROR(feed_.data().Check(run_.position, checked_steps * batch));
+        last_step_ - run_.step, 0, kTokensCheckedEarly / job_.task->shape().tokens / batch);
+    WEFT_RETURN_IF_ERROR(feed_.Check(run_.position, checked_steps * batch));
     if (!config_.data.valid.empty()) {
       WEFT_ASSIGN_OR_RETURN(validation_, Validation::Open(config_, job_));
     }
@@ -83,15 +83,15 @@ class Trainer {
     DeferStopSignals();
     if (peers_.leads()) {
       WEFT_ASSIGN_OR_RETURN(model_files_,
-                            FilesOfTrainedModel(job_.folder, feed_.data().survey(), checkpoint));
+                            FilesOfTrainedModel(*job_.task, feed_.survey(), checkpoint));
       WEFT_RETURN_IF_ERROR(BeginRun(start, folder_, progress_.Message()));
       WEFT_ASSIGN_OR_RETURN(log_, MetricsLog::Open(folder_.path(), run_.step));
       if (config_.checkpoint.keep_best) {
         WEFT_ASSIGN_OR_RETURN(best_,
                               BestSteps::Open(folder_.path(), folder_.checkpoints(), run_.step));
       }
-      Introduce(config_, job_, feed_.data(), validation_ ? &validation_->data() : nullptr, *engine_,
-                start, progress_.Message());
+      Introduce(config_, job_, feed_, validation_ ? &validation_->data() : nullptr, *engine_, start,
+                progress_.Message());
       progress_.Message().flush();
       progress_.set_gauges(GaugesOf(config_, job_, *engine_, run_.steps));
     }
@@ -107,7 +107,7 @@ class Trainer {
     const int64_t taken = step - resumed_from_;
     WEFT_ASSIGN_OR_RETURN(const Batch batch, feed_.BatchAt(run_.position, config_.train.batch));
     run_.position += config_.train.batch;
-    if (feed_.scored_tokens() == 0)
+    if (feed_.scored() == 0)
       progress_.Message() << "warning: step " << step << " scores no token\n";
     const bool traced = config_.output.trace && (taken <= kStepsTraced || step == last_step_);
     WEFT_RETURN_IF_ERROR(engine_->SetTracing(traced));
@@ -128,7 +128,7 @@ class Trainer {
     const double seconds = std::chrono::duration<double>(last_step_end_ - last_end).count();
     if (taken == 1) first_step_s_ = SecondsSinceLaunch();
     if (taken == 1 && profile_) engine_->StartProfiling();
-    const auto tokens = static_cast<double>(config_.train.batch * config_.train.seq_len);
+    const auto tokens = static_cast<double>(config_.train.batch * job_.task->shape().tokens);
     // A GPU times its ops only when asked to.
     const bool times_stalls =
         !engine_->device().starts_with("cuda") || traced || (profile_ && taken > 1);
@@ -292,7 +292,7 @@ class Trainer {
 
   const RunConfig& config_;
   const Job& job_;
-  Feed feed_;
+  Feed& feed_;
   Peers peers_;
   bool profile_;
   std::ostream nowhere_{nullptr};
@@ -322,8 +322,8 @@ class Trainer {
 
 absl::Status Train(const RunConfig& config, const Job& job, const TrainReporting& reporting,
                    OtherRun other_run) {
-  WEFT_ASSIGN_OR_RETURN(Feed feed, Feed::Open(config, job, Split::kTrain));
-  return Trainer(config, job, std::move(feed), reporting).Run(other_run);
+  WEFT_ASSIGN_OR_RETURN(const auto feed, OpenFeed(config, *job.task, DataSplit::kTrain));
+  return Trainer(config, job, *feed, reporting).Run(other_run);
 }
 
 }  // namespace weft

@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_format.h"
 #include "autograd/base/status.h"
-#include "trainer/models/transformer.h"
 
 namespace weft {
 
@@ -15,15 +14,15 @@ std::string ValidationLoss::ToString() const {
 }
 
 absl::StatusOr<Validation> Validation::Open(const RunConfig& config, const Job& job) {
-  WEFT_ASSIGN_OR_RETURN(Feed feed, Feed::Open(config, job, Split::kValid));
-  int64_t sequences = feed.data().num_sequences();
+  WEFT_ASSIGN_OR_RETURN(auto feed, OpenFeed(config, *job.task, DataSplit::kValid));
+  const int64_t tokens = job.task->shape().tokens;
+  int64_t sequences = feed->size();
   if (config.eval.max_batches > 0)
     sequences = std::min(sequences, config.eval.max_batches * config.train.batch);
   // A bad token should not wait until the end of the run to be found.
-  WEFT_RETURN_IF_ERROR(
-      feed.data().Check(0, std::min(sequences, kTokensCheckedEarly / config.train.seq_len)));
-  std::string fingerprint = absl::StrFormat("%s, %d sequences of %d", feed.data().fingerprint(),
-                                            sequences, config.train.seq_len);
+  WEFT_RETURN_IF_ERROR(feed->Check(0, std::min(sequences, kTokensCheckedEarly / tokens)));
+  std::string fingerprint =
+      absl::StrFormat("%s, %d sequences of %d", feed->fingerprint(), sequences, tokens);
   return Validation(std::move(feed), config.train.batch, sequences, std::move(fingerprint));
 }
 
@@ -35,11 +34,11 @@ absl::StatusOr<std::optional<ValidationLoss>> Validation::Run(
     WEFT_ASSIGN_OR_RETURN(const bool gave_up, first == 0 ? false : gives_up());
     if (gave_up) return std::nullopt;
     WEFT_ASSIGN_OR_RETURN(const Batch batch,
-                          feed_.BatchAt(first, std::min(batch_, sequences_ - first)));
+                          feed_->BatchAt(first, std::min(batch_, sequences_ - first)));
     WEFT_ASSIGN_OR_RETURN(const Outputs outputs, engine.Evaluate(batch));
-    const double mean = outputs.find(LanguageModel::kLoss)->second.floats[0];
-    sum += mean * static_cast<double>(feed_.scored_tokens());
-    tokens += feed_.scored_tokens();
+    const double mean = outputs.find(Model::kLoss)->second.floats[0];
+    sum += mean * static_cast<double>(feed_->scored());
+    tokens += feed_->scored();
   }
   return ValidationLoss{sum / static_cast<double>(tokens), tokens};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -31,7 +32,7 @@ class Validation {
  public:
   static absl::StatusOr<Validation> Open(const RunConfig& config, const Job& job);
 
-  const Dataset& data() const { return feed_.data(); }
+  const Feed& data() const { return *feed_; }
   // Losses can be compared only if this is the same.
   const std::string& fingerprint() const { return fingerprint_; }
 
@@ -40,13 +41,13 @@ class Validation {
       Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> gives_up);
 
  private:
-  Validation(Feed feed, int64_t batch, int64_t sequences, std::string fingerprint)
+  Validation(std::unique_ptr<Feed> feed, int64_t batch, int64_t sequences, std::string fingerprint)
       : feed_(std::move(feed)),
         batch_(batch),
         sequences_(sequences),
         fingerprint_(std::move(fingerprint)) {}
 
-  Feed feed_;
+  std::unique_ptr<Feed> feed_;
   int64_t batch_;
   int64_t sequences_;
   std::string fingerprint_;

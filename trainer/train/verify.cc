@@ -28,13 +28,18 @@ absl::StatusOr<Literals> FirstStepInputs(const RunConfig& config, const Job& job
     WEFT_RETURN_IF_ERROR(job.options.initializer(*input, literal.window, weights));
     literal.data.assign(weights.begin(), weights.end());
   }
-  WEFT_ASSIGN_OR_RETURN(Feed feed, Feed::Open(config, job, Split::kTrain));
-  WEFT_ASSIGN_OR_RETURN(const Batch batch, feed.BatchAt(0, config.train.batch));
+  WEFT_ASSIGN_OR_RETURN(const auto feed, OpenFeed(config, *job.task, DataSplit::kTrain));
+  WEFT_ASSIGN_OR_RETURN(const Batch batch, feed->BatchAt(0, config.train.batch));
   const auto give = [&](std::string_view name, const auto& values) {
     inputs[std::string(name)].data.assign(values.begin(), values.end());
   };
   for (const auto& [name, array] : batch) {
-    give(name, std::span(static_cast<const int32_t*>(array.data), array.size));
+    const auto as = [&]<typename T>(T) {
+      return std::span(static_cast<const T*>(array.data), array.size);
+    };
+    if (array.dtype == DType::kF32) give(name, as(float()));
+    if (array.dtype == DType::kI32) give(name, as(int32_t()));
+    if (array.dtype == DType::kBool) give(name, as(uint8_t()));
   }
   give(Builder::kRandomKey, MakeRandomKey(job.options.seed, 1));
   give(kStepInput, std::array{1});
@@ -118,7 +123,7 @@ absl::Status VerifyJob(const RunConfig& config, const Job& job, std::ostream& ou
   if (programs.moved) WEFT_RETURN_IF_ERROR(CheckMoves(*programs.step, *programs.moved, inputs));
   out << absl::StrFormat(
       "they agree within %g: loss %.9f, gradient norm %.9f, and %d updated tensors\n",
-      kPassTolerance, expected.outputs.at(std::string(LanguageModel::kLoss))[0],
+      kPassTolerance, expected.outputs.at(std::string(Model::kLoss))[0],
       expected.outputs.at(std::string(kGradNormOutput))[0], expected.updates.size());
   return absl::OkStatus();
 }

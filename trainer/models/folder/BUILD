@@ -6,6 +6,7 @@ weft_library(
     name = "folder",
     deps = [
         "//autograd/base",
+        "//autograd/base:registry",
         "//third_party:absl",
         "//trainer/hub:names",
         "//trainer/io",
@@ -17,6 +18,7 @@ weft_test(
     deps = [
         ":folder",
         "//trainer/io",
+        "//trainer/models/families",
         "//trainer/testing:scratch_files",
     ],
 )

@@ -34,28 +34,31 @@ absl::StatusOr<ModelConfig> Parse(std::string_view type, std::string_view fields
 }
 
 std::vector<int64_t> Sizes(const ModelConfig& c) {
-  return {c.vocab_size, c.width,    c.layers,    c.heads,
-          c.kv_heads,   c.head_dim, c.mlp_width, c.max_positions};
+  return {c.vocab_size, c.width,    std::ssize(c.layers),  c.heads,
+          c.kv_heads,   c.head_dim, c.layers[0].mlp_width, c.max_positions};
 }
 
 TEST(ModelConfig, AbsentFieldsTakeTheDefaultsOfTransformers) {
   ASSERT_OK_AND_ASSIGN(const ModelConfig gpt2, Parse("gpt2"));
   EXPECT_THAT(Sizes(gpt2), ElementsAre(50257, 768, 12, 12, 12, 64, 3072, 1024));
-  EXPECT_TRUE(gpt2.tied_embeddings && gpt2.qkv_bias && gpt2.attention_output_bias && gpt2.mlp_bias);
-  EXPECT_EQ(gpt2.activation, ModelConfig::Activation::kGeluTanh);
-  EXPECT_THAT((std::vector{gpt2.embedding_dropout, gpt2.attention_dropout, gpt2.residual_dropout,
-                           gpt2.norm_eps, gpt2.initializer_range}),
+  EXPECT_TRUE(gpt2.tied_embeddings && gpt2.layers[0].qkv_bias &&
+              gpt2.layers[0].attention_output_bias && gpt2.layers[0].mlp_bias);
+  EXPECT_EQ(gpt2.layers[0].activation, Activation::kGeluTanh);
+  EXPECT_THAT((std::vector{gpt2.embedding_dropout, gpt2.layers[0].attention_dropout,
+                           gpt2.layers[0].residual_dropout, gpt2.norm_eps, gpt2.initializer_range}),
               ElementsAre(0.1, 0.1, 0.1, 1e-5, 0.02));
   EXPECT_THAT(gpt2.eos_tokens, ElementsAre(50256));
 
   ASSERT_OK_AND_ASSIGN(const ModelConfig llama, Parse("llama"));
   EXPECT_THAT(Sizes(llama), ElementsAre(32000, 4096, 32, 32, 32, 128, 11008, 2048));
-  EXPECT_FALSE(llama.tied_embeddings || llama.qkv_bias || llama.mlp_bias || llama.pad_token);
+  EXPECT_FALSE(llama.tied_embeddings || llama.layers[0].qkv_bias || llama.layers[0].mlp_bias ||
+               llama.pad_token);
   EXPECT_EQ(llama.norm_eps, 1e-6);
 
   ASSERT_OK_AND_ASSIGN(const ModelConfig qwen2, Parse("qwen2", R"("num_attention_heads": 64)"));
   EXPECT_THAT(Sizes(qwen2), ElementsAre(151936, 4096, 32, 64, 32, 64, 22016, 32768));
-  EXPECT_TRUE(qwen2.qkv_bias && !qwen2.attention_output_bias && qwen2.eos_tokens.empty());
+  EXPECT_TRUE(qwen2.layers[0].qkv_bias && !qwen2.layers[0].attention_output_bias &&
+              qwen2.eos_tokens.empty());
 }
 
 TEST(ModelConfig, ReadsWhatIsGiven) {
@@ -64,8 +67,9 @@ TEST(ModelConfig, ReadsWhatIsGiven) {
       "num_key_value_heads": 3, "head_dim": 8, "intermediate_size": 7, "hidden_act": "gelu",
       "attention_bias": true, "eos_token_id": [3, 50, 4], "pad_token_id": -1)"));
   EXPECT_THAT(Sizes(llama), ElementsAre(50, 36, 2, 9, 3, 8, 7, 2048));
-  EXPECT_EQ(llama.activation, ModelConfig::Activation::kGeluExact);
-  EXPECT_TRUE(llama.qkv_bias && llama.attention_output_bias && !llama.mlp_bias);
+  EXPECT_EQ(llama.layers[0].activation, Activation::kGeluExact);
+  EXPECT_TRUE(llama.layers[0].qkv_bias && llama.layers[0].attention_output_bias &&
+              !llama.layers[0].mlp_bias);
   EXPECT_THAT(llama.eos_tokens, ElementsAre(3, 4));
   EXPECT_EQ(llama.pad_token, 49);
 
@@ -73,7 +77,8 @@ TEST(ModelConfig, ReadsWhatIsGiven) {
       "vocab_size": 9, "hidden_size": 24, "n_inner": null, "scale_attn_weights": false,
       "scale_attn_by_inverse_layer_idx": true)"));
   EXPECT_THAT(Sizes(gpt2), ElementsAre(9, 24, 12, 12, 12, 2, 96, 1024));
-  EXPECT_TRUE(!gpt2.scale_attn_weights && gpt2.scale_attn_by_inverse_layer_idx);
+  EXPECT_EQ(gpt2.layers[0].attention_scale, 1);
+  EXPECT_EQ(gpt2.layers[3].attention_scale, 0.25);
   EXPECT_TRUE(gpt2.eos_tokens.empty());
 }
 
@@ -81,7 +86,7 @@ TEST(ModelConfig, ComputesRotaryFrequencies) {
   const auto frequencies = [](const std::string& fields) {
     const absl::StatusOr<ModelConfig> config = Parse("llama", R"("head_dim": 6, )" + fields);
     EXPECT_OK(config);
-    return config.value_or(ModelConfig{}).rotary_inverse_frequencies;
+    return config.value().rotations[0].inverse_frequencies;
   };
   for (const char* base : {R"("rope_theta": 8, "rope_scaling": null)",
                            R"("rope_theta": 5, "rope_parameters": {"rope_theta": 8.0})"}) {

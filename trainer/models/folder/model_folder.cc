@@ -20,40 +20,38 @@ namespace {
 
 namespace files = model_files;
 
-constexpr std::string_view kHeadName = "lm_head.weight";
-
-std::string_view EmbeddingName(const ModelConfig& config) {
-  return config.family == ModelConfig::Family::kGpt2 ? "transformer.wte.weight"
-                                                     : "model.embed_tokens.weight";
-}
+std::string EmbeddingName(const ModelConfig& config) { return config.names.embedding + ".weight"; }
+std::string HeadName(const ModelConfig& config) { return config.names.head + ".weight"; }
 
 // A model saved without its head, as the original GPT-2 was, lacks the first part of each name.
-std::optional<std::string> FindSpelling(const SafetensorsReader& weights, std::string_view name) {
+std::optional<std::string> FindSpelling(const SafetensorsReader& weights, const ModelConfig& config,
+                                        std::string_view name) {
   if (weights.Contains(name)) return std::string(name);
-  const bool shortened =
-      absl::ConsumePrefix(&name, "transformer.") || absl::ConsumePrefix(&name, "model.");
+  const std::string_view embedding = config.names.embedding;
+  const bool shortened = absl::ConsumePrefix(&name, embedding.substr(0, embedding.find('.') + 1));
   if (shortened && weights.Contains(name)) return std::string(name);
   return std::nullopt;
 }
 
-// Either of two tied tensors stands for the other. A missing tensor keeps its name.
+// Of two tied tensors, whichever is stored serves for both. A missing tensor keeps its name.
 std::string StoredName(const SafetensorsReader& weights, const ModelConfig& config,
                        std::string_view name) {
-  const std::string_view embedding = EmbeddingName(config);
-  if (config.tied_embeddings && (name == kHeadName || name == embedding)) {
-    const std::string_view otherwise = weights.Contains(kHeadName) ? kHeadName : embedding;
-    return FindSpelling(weights, embedding).value_or(std::string(otherwise));
-  }
-  return FindSpelling(weights, name).value_or(std::string(name));
+  const std::string embedding = EmbeddingName(config);
+  const std::string head = HeadName(config);
+  if (config.tied_embeddings && (name == head || name == embedding))
+    return FindSpelling(weights, config, embedding)
+        .value_or(weights.Contains(head) ? head : embedding);
+  return FindSpelling(weights, config, name).value_or(std::string(name));
 }
 
 // `transformers` unties copies that differ, so using just one would train another model.
 absl::Status CheckTiedCopiesAgree(const SafetensorsReader& weights, const ModelConfig& config,
                                   std::string_view path) {
-  const std::optional<std::string> embedding = FindSpelling(weights, EmbeddingName(config));
-  if (!embedding || !weights.Contains(kHeadName)) return absl::OkStatus();
+  const std::string head = HeadName(config);
+  const std::optional<std::string> embedding = FindSpelling(weights, config, EmbeddingName(config));
+  if (!embedding || !weights.Contains(head)) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(const Shape shape, weights.ShapeOf(*embedding));
-  WEFT_ASSIGN_OR_RETURN(const Shape head_shape, weights.ShapeOf(kHeadName));
+  WEFT_ASSIGN_OR_RETURN(const Shape head_shape, weights.ShapeOf(head));
   if (shape != Shape{config.vocab_size, config.width}) return absl::OkStatus();  // For CheckTensor.
   constexpr int64_t kRows = 64;
   bool agree = shape == head_shape;
@@ -62,12 +60,12 @@ absl::Status CheckTiedCopiesAgree(const SafetensorsReader& weights, const ModelC
     std::vector<float> a(window.size());
     std::vector<float> b(window.size());
     WEFT_RETURN_IF_ERROR(weights.Read(*embedding, window, a));
-    WEFT_RETURN_IF_ERROR(weights.Read(kHeadName, window, b));
+    WEFT_RETURN_IF_ERROR(weights.Read(head, window, b));
     agree = a == b;
   }
   if (agree) return absl::OkStatus();
-  return InvalidArgument(path, ": ", kHeadName, " differs from ", *embedding, ", but ",
-                         files::kConfig, " ties them; set its tie_word_embeddings to false");
+  return InvalidArgument(path, ": ", head, " differs from ", *embedding, ", but ", files::kConfig,
+                         " ties them; set its tie_word_embeddings to false");
 }
 
 // torch.save writes a zip archive or a pickle, and `transformers` keeps its arguments so too.
@@ -173,9 +171,9 @@ std::vector<std::string> ModelFolder::UnusedTensors(std::span<const NamedShape> 
   for (const NamedShape& tensor : used) wanted.emplace(StoredName(*weights_, config_, tensor.name));
   std::vector<std::string> unused = weights_->Names();
   std::erase_if(unused, [&](const std::string& name) {
-    return wanted.contains(name) || name.ends_with(".attn.bias") ||
-           name.ends_with(".masked_bias") || name.ends_with(".inv_freq") ||
-           (config_.tied_embeddings && name == "lm_head.weight");
+    const auto ends_name = [&](const std::string& end) { return name.ends_with(end); };
+    return wanted.contains(name) || std::ranges::any_of(config_.names.buffers, ends_name) ||
+           (config_.tied_embeddings && name == HeadName(config_));
   });
   return unused;
 }

@@ -34,8 +34,6 @@ class ModelFolder {
   const std::string& path() const { return path_; }
   const ModelConfig& config() const { return config_; }
   const Json& config_json() const { return config_json_; }
-  // The same for any two folders whose models compute alike: see Fingerprint.
-  Json fingerprint() const { return Fingerprint(config_); }
   bool has_weights() const { return weights_ != nullptr; }
   bool has_tokenizer() const { return has_tokenizer_; }
 

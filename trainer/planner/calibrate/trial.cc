@@ -47,7 +47,7 @@ absl::StatusOr<Trial> Trial::Create(const Workload& workload, EngineOptions opti
                                     const ModelLayout& layout, int64_t pp) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ParseJson(workload.config));
   WEFT_ASSIGN_OR_RETURN(ModelConfig config, ParseModelConfig(json));
-  config.attention_dropout = workload.attention_dropout;
+  for (LayerSpec& layer : config.layers) layer.attention_dropout = workload.attention_dropout;
   WEFT_ASSIGN_OR_RETURN(
       const LanguageModel model,
       BuildTrainingModel(config, workload.batch, workload.seq_len, layout, workload.packed));

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "trainer/engine/engine.h"
-#include "trainer/models/transformer.h"
+#include "trainer/models/decoder.h"
 
 namespace weft::selftest {
 

@@ -25,7 +25,6 @@ weft_library(
         "//trainer/io",
         "//trainer/machine",
         "//trainer/models",
-        "//trainer/models/folder",
         "//trainer/planner",
     ],
 )

@@ -46,7 +46,7 @@ std::vector<int> DivisorsOf(int64_t number) {
 
 class Enumerator {
  public:
-  Enumerator(const RunConfig& config, const ModelConfig& model, ScheduleChoice schedule)
+  Enumerator(const RunConfig& config, const TaskShape& model, ScheduleChoice schedule)
       : config_(config),
         parallel_(config.parallel),
         model_(model),
@@ -57,8 +57,7 @@ class Enumerator {
     std::vector<Choice> choices;
     const int ranks = parallel_.auto_ranks;
     for (const int tp : Sizes("tp", parallel_.tp, ranks, std::min(widest, model_.heads))) {
-      for (const int cp :
-           Sizes("cp", parallel_.cp, ranks / tp, std::min(widest, config_.train.seq_len))) {
+      for (const int cp : Sizes("cp", parallel_.cp, ranks / tp, std::min(widest, model_.tokens))) {
         for (const int pp : Sizes("pp", parallel_.pp, ranks / tp / cp, model_.layers)) {
           const int dp = ranks / tp / cp / pp;
           if (parallel_.dp ? dp != *parallel_.dp : dp > config_.train.batch) continue;
@@ -152,7 +151,7 @@ class Enumerator {
 
   const RunConfig& config_;
   const RunConfig::Parallel& parallel_;
-  const ModelConfig& model_;
+  const TaskShape& model_;
   ScheduleChoice schedule_;
 };
 
@@ -217,7 +216,7 @@ Choice ChoiceOf(const RunConfig& config, const CompileOptions& compiled) {
           .recompute = config.engine.recompute};
 }
 
-absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const ModelConfig& model,
+absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const TaskShape& model,
                                                const Machine& machine) {
   WEFT_ASSIGN_OR_RETURN(ScheduleChoice schedule, ScheduleNamed(config.parallel.schedule));
   if (const auto* name = std::get_if<std::string>(&schedule.schedule))

@@ -8,7 +8,7 @@
 #include "trainer/compiler/compile.h"
 #include "trainer/config/run_config.h"
 #include "trainer/machine/machine.h"
-#include "trainer/models/folder/model_config.h"
+#include "trainer/models/task.h"
 
 namespace weft {
 
@@ -35,7 +35,7 @@ Choice ChoiceOf(const RunConfig& config, const CompileOptions& compiled);
 
 // The choices for `config.parallel.auto_ranks` ranks that keep every key which the user gave. Sizes
 // that could not be fast are left out unless nothing else fills the ranks.
-absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const ModelConfig& model,
+absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const TaskShape& model,
                                                const Machine& machine);
 
 // Those keys, as "parallel.tp = 2".

@@ -47,10 +47,11 @@ Outlook Blend(const Outlook& fast, Outlook lean) {
 
 }  // namespace
 
-Estimator::Estimator(const RunConfig& config, const ModelConfig& model, const Machine& machine,
+Estimator::Estimator(const RunConfig& config, const TrainingTask& task, const Machine& machine,
                      double trained_share)
     : config_(config),
-      model_(model),
+      task_(task),
+      model_(task.shape()),
       options_(OptionsOf(config, machine)),
       costs_(CostsOf(options_, *options_.mesh)),
       limit_(MemoryLimit(options_, *options_.mesh)),
@@ -107,7 +108,7 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
                      .limit_bytes = limit_,
                      .recomputes = recompute > 0};
   if (choice.pp > 1) {
-    const double values = static_cast<double>(rows * config_.train.seq_len * model_.width) /
+    const double values = static_cast<double>(rows * model_.tokens * model_.width) /
                           (choice.cp * (choice.sequence_parallel ? choice.tp : 1));
     const double send_s = costs_.SendSeconds(std::llround(values * sizeof(float) * narrowing_));
     outlook.exposed_s += 2 * (choice.pp * choice.chunks - 1) * send_s +
@@ -168,8 +169,7 @@ absl::StatusOr<const Probe*> Estimator::ProbeOf(const Choice& choice, double rec
   if (const auto found = probes_.find(key); found != probes_.end()) return &found->second;
   const ModelLayout layout = {
       .cp = choice.cp, .tp = choice.tp, .sequence_parallel = choice.sequence_parallel};
-  WEFT_ASSIGN_OR_RETURN(const Probe probe,
-                        Probe::Take(config_, model_, options_, layout, recompute));
+  WEFT_ASSIGN_OR_RETURN(const Probe probe, Probe::Take(task_, options_, layout, recompute));
   return &probes_.emplace(key, probe).first->second;
 }
 

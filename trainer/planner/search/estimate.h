@@ -25,7 +25,7 @@ struct Estimate {
 class Estimator {
  public:
   // The arguments must outlive it.
-  Estimator(const RunConfig& config, const ModelConfig& model, const Machine& machine,
+  Estimator(const RunConfig& config, const TrainingTask& task, const Machine& machine,
             double trained_share);
 
   absl::StatusOr<Estimate> Of(const Choice& choice);
@@ -45,7 +45,8 @@ class Estimator {
   absl::StatusOr<const Rhythm*> RhythmOf(const Choice& choice);
 
   const RunConfig& config_;
-  const ModelConfig& model_;
+  const TrainingTask& task_;
+  TaskShape model_;
   EngineOptions options_;
   MachineCosts costs_;
   int64_t limit_;

@@ -61,26 +61,23 @@ Footprint Footprint::Plus(const Footprint& other, double times) const {
   return sum;
 }
 
-absl::StatusOr<Probe> Probe::Take(const RunConfig& config, const ModelConfig& model,
-                                  EngineOptions options, ModelLayout layout, double recompute) {
+absl::StatusOr<Probe> Probe::Take(const TrainingTask& task, EngineOptions options,
+                                  ModelLayout layout, double recompute) {
   layout.dp = 1;
   const MachineCosts costs = CostsOf(options, *options.mesh);
   options.overlap = Overlap::kNone;
-  options.training = {.loss = std::string(LanguageModel::kLoss), .optimizer = AdamW()};
+  options.training = {.loss = std::string(Model::kLoss), .optimizer = AdamW()};
   options.mesh.reset();
 
   Probe probe;
-  ModelConfig shallow = model;
-  for (shallow.layers = 1; shallow.layers <= 2; ++shallow.layers) {
+  for (const int layers : {1, 2}) {
     for (const int rows : {1, 2}) {
-      WEFT_ASSIGN_OR_RETURN(
-          const LanguageModel built,
-          BuildTrainingModel(shallow, rows, config.train.seq_len, layout, config.data.pack));
+      WEFT_ASSIGN_OR_RETURN(const Model built, task.Build(rows, layout, layers));
       WEFT_ASSIGN_OR_RETURN(StagedModel staged, StageModel(*built.graph, options));
       WEFT_RETURN_IF_ERROR(AddTrainingStep(*staged.graph, *options.training));
       if (recompute > 0) staged.options.recompute = {recompute};
       WEFT_RETURN_IF_ERROR(RunPasses(LoweringPasses(staged.options), *staged.graph).status());
-      probe.measured_[shallow.layers - 1][rows - 1] = FootprintOf(*staged.graph, costs);
+      probe.measured_[layers - 1][rows - 1] = FootprintOf(*staged.graph, costs);
     }
   }
   return probe;

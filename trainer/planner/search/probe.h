@@ -4,10 +4,8 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "trainer/config/run_config.h"
 #include "trainer/engine/options.h"
-#include "trainer/models/folder/model_config.h"
-#include "trainer/models/transformer.h"
+#include "trainer/models/task.h"
 
 namespace weft {
 
@@ -32,8 +30,8 @@ class Probe {
  public:
   // `options` give the device, the machine and the mesh of the whole job. `recompute` is an amount,
   // as in RecomputePass. The layout's dp is ignored.
-  static absl::StatusOr<Probe> Take(const RunConfig& config, const ModelConfig& model,
-                                    EngineOptions options, ModelLayout layout, double recompute);
+  static absl::StatusOr<Probe> Take(const TrainingTask& task, EngineOptions options,
+                                    ModelLayout layout, double recompute);
 
   Footprint Layer(int64_t rows) const { return At(2, rows).Plus(At(1, rows), -1); }
   // The embedding, the head and the loss.

@@ -40,13 +40,14 @@ struct Contender {
 };
 
 absl::StatusOr<std::vector<Contender>> EstimateAll(const RunConfig& config,
-                                                   const ModelConfig& model,
+                                                   const TrainingTask& task,
                                                    const Machine& machine) {
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Choice> choices, AllChoices(config, model, machine));
-  WEFT_ASSIGN_OR_RETURN(const LanguageModel whole, BuildTrainingModel(model, 1, 1));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Choice> choices,
+                        AllChoices(config, task.shape(), machine));
+  WEFT_ASSIGN_OR_RETURN(const Model whole, task.Build(/*batch=*/1, {}, std::nullopt));
   const absl::StatusOr<ParameterFilter> frozen = MatchWeights(whole, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
-  Estimator estimator(config, model, machine, TrainedShare(whole, *frozen));
+  Estimator estimator(config, task, machine, TrainedShare(whole, *frozen));
   std::vector<Contender> contenders;
   for (const Choice& choice : choices) {
     WEFT_ASSIGN_OR_RETURN(const Estimate estimate, estimator.Of(choice));
@@ -121,13 +122,14 @@ auto Merit(const Choice& choice, const Outlook& outlook) {
 }
 
 absl::Status Compile(const std::vector<Choice>& choices, const RunConfig& config,
-                     const ModelFolder& folder, const Machine& machine, Search& search) {
+                     const std::shared_ptr<const TrainingTask>& task, const Machine& machine,
+                     Search& search) {
   std::atomic<size_t> next = 0;
   std::mutex mutex;
   absl::Status failure;
   const auto work = [&] {
     for (size_t i = next++; i < choices.size(); i = next++) {
-      auto prediction = Predict(choices[i].AppliedTo(config), folder, machine);
+      auto prediction = Predict(choices[i].AppliedTo(config), task, machine);
       const std::lock_guard lock(mutex);
       failure.Update(WithContext(prediction.status(), choices[i].ToString()));
       if (!prediction.ok()) continue;
@@ -161,23 +163,23 @@ std::string VerdictOn(const Outlook& loser, const Outlook& winner) {
 }
 
 // By estimates, doubling.
-std::optional<int> RanksThatWouldDo(RunConfig config, const ModelConfig& model,
+std::optional<int> RanksThatWouldDo(RunConfig config, const TrainingTask& task,
                                     const Machine& machine) {
   if (!machine.gpu && machine.ranks_per_host == 0 && !config.engine.memory_limit)
     return std::nullopt;
   for (int doublings = 0; doublings < 6 && (config.parallel.auto_ranks *= 2) <= 1 << 16;
        ++doublings) {
-    const auto contenders = EstimateAll(config, model, machine);
+    const auto contenders = EstimateAll(config, task, machine);
     if (contenders.ok() && std::ranges::any_of(*contenders, Fits))
       return config.parallel.auto_ranks;
   }
   return std::nullopt;
 }
 
-absl::Status Refusal(const RunConfig& config, const ModelConfig& model, const Machine& machine,
+absl::Status Refusal(const RunConfig& config, const TrainingTask& task, const Machine& machine,
                      const Finalist& leanest) {
   std::vector<std::string> ways;
-  if (const std::optional<int> ranks = RanksThatWouldDo(config, model, machine))
+  if (const std::optional<int> ranks = RanksThatWouldDo(config, task, machine))
     ways.push_back(absl::StrCat("more ranks (about ", *ranks, ")"));
   if (const std::vector<std::string> fixed = FixedKeys(config); !fixed.empty())
     ways.push_back(absl::StrCat("leaving these to the search: ", absl::StrJoin(fixed, ", ")));
@@ -195,18 +197,18 @@ absl::Status Refusal(const RunConfig& config, const ModelConfig& model, const Ma
 
 }  // namespace
 
-absl::StatusOr<Search> SearchLayouts(const RunConfig& config, const ModelFolder& folder,
+absl::StatusOr<Search> SearchLayouts(const RunConfig& config,
+                                     const std::shared_ptr<const TrainingTask>& task,
                                      const Machine& machine) {
-  WEFT_ASSIGN_OR_RETURN(std::vector<Contender> contenders,
-                        EstimateAll(config, folder.config(), machine));
+  WEFT_ASSIGN_OR_RETURN(std::vector<Contender> contenders, EstimateAll(config, *task, machine));
   Search search = {.ranks = config.parallel.auto_ranks};
   const auto has_winner = [&] { return search.winner && search.winner->outlook.fits(); };
   for (const auto take : {TakeFastest, TakeLeanest}) {
     if (!has_winner())
-      WEFT_RETURN_IF_ERROR(Compile(take(contenders), config, folder, machine, search));
+      WEFT_RETURN_IF_ERROR(Compile(take(contenders), config, task, machine, search));
   }
   if (!has_winner()) {
-    return Refusal(config, folder.config(), machine,
+    return Refusal(config, *task, machine,
                    search.winner
                        ? search.finalists[0]
                        : Finalist{contenders.back().choice, contenders.back().estimate.outlook});

@@ -33,7 +33,8 @@ struct Search {
 };
 
 // The result depends on no timing. If no layout fits, the error is kResourceExhausted.
-absl::StatusOr<Search> SearchLayouts(const RunConfig& config, const ModelFolder& folder,
+absl::StatusOr<Search> SearchLayouts(const RunConfig& config,
+                                     const std::shared_ptr<const TrainingTask>& task,
                                      const Machine& machine);
 
 }  // namespace weft

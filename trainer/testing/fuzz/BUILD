@@ -18,6 +18,7 @@ weft_library(
         "//trainer/data/tokenizer/chat",
         "//trainer/io",
         "//trainer/machine",
+        "//trainer/models/families",
         "//trainer/models/folder",
     ],
     # Targets register themselves.

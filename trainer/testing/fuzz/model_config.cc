@@ -15,7 +15,9 @@ absl::Status FuzzModelConfig(std::string_view input) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ParseJson(input));
   WEFT_ASSIGN_OR_RETURN(const ModelConfig config, ParseModelConfig(json));
   CHECK(config.head_dim > 0 && config.heads % config.kv_heads == 0);
-  for (const double frequency : config.rotary_inverse_frequencies) CHECK(std::isfinite(frequency));
+  for (const Rotation& rotation : config.rotations) {
+    for (const double frequency : rotation.inverse_frequencies) CHECK(std::isfinite(frequency));
+  }
   CHECK(ParseJson(Fingerprint(config).Dump()).ok());
   return absl::OkStatus();
 }

@@ -49,13 +49,13 @@ Sizes DrawSizes(Dice& dice) {
 
 double DrawDropout(Dice& dice) { return OneOf(dice, {0.0, 0.0, 0.2}); }
 
-struct Model {
+struct DrawnModel {
   Json config;
   std::vector<std::string_view> freezable;  // No two of these globs match everything.
 };
 
 // There is no ReLU: rounding decides which side of its kink a value falls on.
-Model DrawGpt2(Dice& dice, const Sizes& sizes) {
+DrawnModel DrawGpt2(Dice& dice, const Sizes& sizes) {
   const int64_t heads = dice.Roll(1, 5);
   return {Json::Object{{"model_type", "gpt2"},
                        {"n_head", heads},
@@ -70,7 +70,7 @@ Model DrawGpt2(Dice& dice, const Sizes& sizes) {
           {"*.w?e.*", "*.wte.*", "*.h.*", "*.h.0.*", "*.attn.*", "*.mlp.*", "*.ln_*", "*.bias"}};
 }
 
-Model DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view family) {
+DrawnModel DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view family) {
   const int64_t key_heads = dice.Roll(1, 3);
   Json config = Json::Object{{"model_type", family},
                              {"num_key_value_heads", key_heads},
@@ -90,9 +90,10 @@ Model DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view family) {
            "*.mlp.*", "*norm.*"}};
 }
 
-Model DrawModel(Dice& dice, const Sizes& sizes) {
+DrawnModel DrawModel(Dice& dice, const Sizes& sizes) {
   const std::string_view family = OneOf(dice, {"gpt2", "llama", "qwen2"});
-  Model model = family == "gpt2" ? DrawGpt2(dice, sizes) : DrawRotaryModel(dice, sizes, family);
+  DrawnModel model =
+      family == "gpt2" ? DrawGpt2(dice, sizes) : DrawRotaryModel(dice, sizes, family);
   const bool tied = dice.OneIn(2);
   if (!tied) model.freezable.emplace_back("lm_head.*");
   model.config.Set("tie_word_embeddings", tied);
@@ -209,7 +210,7 @@ DrawnLaunch DrawLaunch(Dice& dice) {
 DrawnRun DrawRun(uint64_t seed) {
   Dice dice(seed);
   const Sizes sizes = DrawSizes(dice);
-  const Model model = DrawModel(dice, sizes);
+  const DrawnModel model = DrawModel(dice, sizes);
   Json::Array frozen;
   for (int count = OneOf(dice, {0, 0, 0, 1, 2}); count > 0; --count)
     frozen.emplace_back(dice.Pick(model.freezable));

@@ -10,7 +10,6 @@ weft_library(
         "//trainer/checkpoint:storage",
         "//trainer/compiler",
         "//trainer/config",
-        "//trainer/data",
         "//trainer/engine",
         "//trainer/hub:names",
         "//trainer/io",

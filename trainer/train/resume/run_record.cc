@@ -12,7 +12,6 @@
 #include "trainer/config/keys.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
-#include "trainer/models/weights.h"
 
 namespace weft {
 namespace {
@@ -38,8 +37,8 @@ bool DecidesArithmetic(std::string_view key) {
          (key.starts_with("optim.") && key != "optim.max_skipped_steps");
 }
 
-Json::Object SettingsOf(const ModelFolder& model) {
-  Json::Object settings = *model.fingerprint().object();
+Json::Object SettingsOf(const TrainingTask& task) {
+  Json::Object settings = *task.ConfigFingerprint().object();
   for (auto& [name, value] : settings) name.insert(0, kModelPrefix);
   return settings;
 }
@@ -98,13 +97,10 @@ std::string RunRecord::ToText() const {
   return json.Dump(2) + "\n";
 }
 
-absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job,
-                                      const Dataset& data) {
-  RunRecord record = {.origin = OriginOf(config),
-                      .steps = TotalSteps(config.train, data.num_sequences())};
+absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, const Feed& data) {
+  RunRecord record = {.origin = OriginOf(config), .steps = TotalSteps(config.train, data.size())};
   if (config.train.epochs)
-    record.sequences =
-        TotalSteps({.epochs = config.train.epochs, .batch = 1}, data.num_sequences());
+    record.sequences = TotalSteps({.epochs = config.train.epochs, .batch = 1}, data.size());
   RunConfig copy = config;
   std::ranges::sort(copy.model.freeze);
   for (const auto& [name, field] : KeysOf(copy)) {
@@ -114,10 +110,10 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job,
       "train.dtype",
       std::string(InfoOf(PrecisionOf(job.options, *job.options.mesh).compute).long_name));
   record.settings.emplace_back(kDataFingerprint, data.fingerprint());
-  record.settings.emplace_back(kDataSequences, data.num_sequences());  // data.overflow changes it.
+  record.settings.emplace_back(kDataSequences, data.size());  // data.overflow changes it.
   record.data_notes = data.survey().ReadingNotes();
-  std::ranges::move(SettingsOf(job.folder), std::back_inserter(record.settings));
-  WEFT_ASSIGN_OR_RETURN(std::string weights, WeightsFingerprint(job.model, job.folder));
+  std::ranges::move(SettingsOf(*job.task), std::back_inserter(record.settings));
+  WEFT_ASSIGN_OR_RETURN(std::string weights, job.task->WeightsFingerprint(job.model));
   record.settings.emplace_back(kWeightsFingerprint, std::move(weights));
   return record;
 }
@@ -186,8 +182,8 @@ bool BeganWith(const RunRecord& record, std::string_view weights) {
   return SettingOf(record, kWeightsFingerprint) == Json(weights).Dump();
 }
 
-std::vector<std::string> ModelChangesSince(const RunRecord& before, const ModelFolder& model) {
-  return ChangesBetween(before.settings, SettingsOf(model));
+std::vector<std::string> ModelChangesSince(const RunRecord& before, const TrainingTask& task) {
+  return ChangesBetween(before.settings, SettingsOf(task));
 }
 
 std::vector<std::string> ModelChangesSince(const RunRecord& before, const RunRecord& now) {

@@ -10,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/config/run_config.h"
-#include "trainer/data/dataset.h"
 #include "trainer/io/json.h"
 #include "trainer/models/job.h"
 
@@ -40,7 +39,7 @@ struct RunRecord {
 };
 
 // The record of a run that has yet to start.
-absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, const Dataset& data);
+absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, const Feed& data);
 
 absl::StatusOr<RunRecord> ParseRunRecord(std::string_view text);
 absl::StatusOr<RunRecord> RecordIn(const Checkpoint& checkpoint);
@@ -55,7 +54,7 @@ bool ReadSameData(const RunRecord& a, const RunRecord& b);
 bool BeganWith(const RunRecord& record, std::string_view weights);
 
 // Only those to how the model computes from its weights.
-std::vector<std::string> ModelChangesSince(const RunRecord& before, const ModelFolder& model);
+std::vector<std::string> ModelChangesSince(const RunRecord& before, const TrainingTask& task);
 std::vector<std::string> ModelChangesSince(const RunRecord& before, const RunRecord& now);
 
 }  // namespace weft

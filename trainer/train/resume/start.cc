@@ -193,7 +193,7 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const Job& job, const Checkp
   if (checkpoint != nullptr) options.initializer = [](auto&&...) { return absl::OkStatus(); };
   absl::StatusOr<std::unique_ptr<Engine>> engine = Engine::Create(*job.model.graph, options);
   if (absl::IsResourceExhausted(engine.status()))
-    return WithContext(engine.status(), job.folder.path());
+    return WithContext(engine.status(), job.task->path());
   // A different optimizer or model.freeze has been accepted by now.
   if (engine.ok() && checkpoint != nullptr)
     WEFT_RETURN_IF_ERROR((*engine)->Restore(*checkpoint, {.allow_new_state = true}));

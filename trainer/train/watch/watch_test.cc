@@ -5,9 +5,9 @@
 #include "absl/strings/escaping.h"
 #include "gtest/gtest.h"
 #include "trainer/io/json.h"
+#include "trainer/models/decoder.h"
 #include "trainer/models/flops.h"
 #include "trainer/models/folder/model_config.h"
-#include "trainer/models/transformer.h"
 #include "trainer/train/watch/tensorboard.h"
 
 namespace weft {

@@ -1,0 +1,18 @@
+load("//tools:cc.bzl", "weft_library")
+
+package(default_visibility = ["//trainer:__subpackages__"])
+
+weft_library(
+    name = "language",
+    deps = [
+        "//autograd/base",
+        "//third_party:absl",
+        "//trainer/config",
+        "//trainer/data",
+        "//trainer/hub",
+        "//trainer/io",
+        "//trainer/models",
+        "//trainer/models/folder",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,106 @@
+// The causal language model: a Hugging Face folder of a registered family, which learns to predict
+// the next token.
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "autograd/base/status.h"
+#include "trainer/hub/resolve.h"
+#include "trainer/models/decoder.h"
+#include "trainer/models/language/token_feed.h"
+#include "trainer/models/task.h"
+#include "trainer/models/weights.h"
+
+namespace weft {
+namespace {
+
+class LanguageTask : public TrainingTask {
+ public:
+  LanguageTask(RunConfig config, ModelFolder folder)
+      : config_(std::move(config)), folder_(std::move(folder)) {}
+
+  const std::string& path() const override { return folder_.path(); }
+  bool has_weights() const override { return folder_.has_weights(); }
+
+  TaskShape shape() const override {
+    const ModelConfig& model = folder_.config();
+    return {std::ssize(model.layers), model.heads, config_.train.seq_len, model.width};
+  }
+
+  absl::StatusOr<Model> Build(int64_t batch, const ModelLayout& layout,
+                              std::optional<int64_t> layers) const override {
+    ModelConfig config = folder_.config();
+    if (layers) config.layers.resize(*layers, folder_.config().layers.back());
+    absl::StatusOr<LanguageModel> model =
+        BuildTrainingModel(config, batch, config_.train.seq_len, layout, config_.data.pack);
+    WEFT_RETURN_IF_ERROR(WithContext(model.status(), path()));
+    return Model{std::move(model->graph), std::move(model->weights)};
+  }
+
+  absl::StatusOr<Initializer> InitializerOf(const Model& model, uint64_t seed) const override {
+    return WeightInitializer(model, folder_, seed);
+  }
+
+  absl::StatusOr<std::unique_ptr<Feed>> OpenFeed(DataSplit split,
+                                                 std::vector<std::string> not_data) const override {
+    return TokenFeed::Open(config_, folder_, split, std::move(not_data));
+  }
+
+  absl::StatusOr<ModelFiles> FilesToExport(const DataSurvey& data,
+                                           const std::string& earlier) const override {
+    LearnedSettings learned = {data.stop_tokens, data.reads_bytes};
+    if (earlier.empty()) return ExportedFiles(folder_, learned);
+    // What earlier steps taught still holds, even if the data has changed since.
+    if (const auto before = ModelFolder::Open(earlier, /*ignore_weights=*/true); before.ok()) {
+      for (const int32_t token : StopTokensOf(*before).value_or(std::vector<int32_t>()))
+        learned.stop_tokens.insert(token);
+      learned.reads_bytes |= before->config_json().Find(kByteTokensField) != nullptr;
+    }
+    for (const int32_t token : StopTokensOf(folder_).value_or(std::vector<int32_t>())) {
+      if (!data.stop_tokens.contains(token)) learned.stop_tokens.erase(token);
+    }
+    return ExportedFiles(folder_, learned);
+  }
+
+  Json ConfigFingerprint() const override { return Fingerprint(folder_.config()); }
+
+  absl::StatusOr<std::string> WeightsFingerprint(const Model& model) const override {
+    return FingerprintWeights(model, folder_);
+  }
+
+  std::string DescribeDropout() const override {
+    const double embedding = folder_.config().embedding_dropout;
+    const LayerSpec& layer = folder_.config().layers[0];
+    if (layer.attention_dropout == embedding && layer.residual_dropout == embedding)
+      return absl::StrCat("dropout ", embedding);
+    return absl::StrCat("dropout ", layer.attention_dropout, " on attention, ",
+                        layer.residual_dropout, " on blocks and ", embedding, " on embeddings");
+  }
+
+  std::vector<std::string> Warnings(const Model& model) const override {
+    const std::vector<std::string> unused = folder_.UnusedTensors(StoredTensors(model));
+    if (unused.empty()) return {};
+    return {absl::StrCat("config.json has no place for ", unused.size(),
+                         " stored tensors, such as ", absl::CHexEscape(unused[0]),
+                         "; the trained model will lack them")};
+  }
+
+ private:
+  RunConfig config_;
+  ModelFolder folder_;
+};
+
+absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunConfig& config,
+                                                                     Weights weights) {
+  const ModelParts parts =
+      weights == Weights::kRead ? ModelParts::kAll : ModelParts::kAllButWeights;
+  WEFT_ASSIGN_OR_RETURN(ModelFolder folder, OpenModel(config.model.path, parts, config.model.base));
+  return std::make_shared<LanguageTask>(config, std::move(folder));
+}
+
+const TaskRegistration kLanguage({.name = "language", .open = OpenLanguageTask});
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,95 @@
+#include "trainer/models/language/token_feed.h"
+
+#include <algorithm>
+#include <iostream>
+#include <span>
+#include <string>
+
+#include "autograd/base/status.h"
+#include "trainer/io/path.h"
+#include "trainer/models/decoder.h"
+#include "trainer/models/folder/model_export.h"
+
+namespace weft {
+namespace {
+
+DatasetOptions DatasetOptionsOf(const RunConfig& config, const ModelFolder& model, bool trains,
+                                std::vector<std::string> not_data) {
+  std::ranges::move(ModelPaths(model.path()), std::back_inserter(not_data));
+  const std::vector<int32_t>& eos = model.config().eos_tokens;
+  return {.files = trains ? config.data.train : config.data.valid,
+          .held_out = trains ? config.data.valid : std::vector<std::string>(),
+          .not_data = std::move(not_data),
+          .format = config.data.format,
+          .seq_len = config.train.seq_len,
+          .vocab_size = model.config().vocab_size,
+          .shuffle = trains && config.data.shuffle,
+          .seed = static_cast<uint64_t>(config.train.seed),
+          .overflow = config.data.overflow,
+          .pack = config.data.pack,
+          .tokenizer_folder = model.has_tokenizer() ? model.path() : "",
+          .takes_bytes = model.CheckTakesText(),
+          .eos_token = eos.empty() ? std::nullopt : std::optional(eos.front()),
+          .cache_folder = CacheFolder("tokens"),
+          .note = [](std::string_view line) { std::cerr << line << '\n'; }};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Feed>> TokenFeed::Open(const RunConfig& config,
+                                                      const ModelFolder& model, DataSplit split,
+                                                      std::vector<std::string> not_data) {
+  if (split == DataSplit::kValid && config.data.valid.empty())
+    return InvalidArgument("data.valid names no files");
+  const DatasetOptions options =
+      DatasetOptionsOf(config, model, split == DataSplit::kTrain, std::move(not_data));
+  WEFT_ASSIGN_OR_RETURN(Dataset data, Dataset::Open(options));
+  auto feed = std::make_unique<TokenFeed>(std::move(data), options, config.train.batch);
+  // Counting reads every row, so it is done only if the first sequence scores nothing.
+  if (feed->BatchAt(0, 1).ok() && feed->scored() == 0 && feed->data().Count().scored == 0) {
+    return InvalidArgument(
+        split == DataSplit::kValid ? "data.valid" : "data.train", " scores no token",
+        feed->data().survey().long_rows > 0 ? "; rows were cut to train.seq_len" : "");
+  }
+  return feed;
+}
+
+absl::StatusOr<Batch> TokenFeed::BatchAt(int64_t first, int64_t count) {
+  if (count < 0 || count > batch_) {
+    return InvalidArgument("a batch of ", batch_, " cannot hold ", count, " sequences");
+  }
+  tokens_.assign(batch_ * options_.seq_len, 0);
+  targets_.assign(tokens_.size(), kUnscoredTarget);
+  const size_t size = count * options_.seq_len;
+  WEFT_RETURN_IF_ERROR(
+      data_.Fill(first, count, std::span(tokens_).first(size), std::span(targets_).first(size)));
+  Batch batch = {{std::string(LanguageModel::kTokens), tokens_},
+                 {std::string(LanguageModel::kTargets), targets_}};
+  if (options_.pack) {
+    MarkRows(first, count);
+    batch.emplace(LanguageModel::kRowStarts, row_starts_);
+  }
+  return batch;
+}
+
+// Padding counts as part of the last row. That is harmless, since attention is causal.
+void TokenFeed::MarkRows(int64_t first, int64_t count) {
+  row_starts_.assign(tokens_.size(), 0);
+  for (int64_t i = 0; i < count; ++i) {
+    const std::span<int32_t> starts =
+        std::span(row_starts_).subspan(i * options_.seq_len, options_.seq_len);
+    const std::vector<int64_t> lengths = data_.LengthsAt(first + i);
+    int64_t start = 0;
+    for (const int64_t& length : lengths) {
+      const int64_t extent = &length == &lengths.back() ? options_.seq_len - start : length;
+      std::ranges::fill(starts.subspan(start, extent), start);
+      start += length;
+    }
+  }
+}
+
+int64_t TokenFeed::scored() const {
+  return std::ssize(targets_) - std::ranges::count(targets_, kUnscoredTarget);
+}
+
+}  // namespace weft

@@ -1,0 +1,51 @@
+// Turns a run's text, rows or token files into the batches that a language model takes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "trainer/config/run_config.h"
+#include "trainer/data/dataset.h"
+#include "trainer/models/folder/model_folder.h"
+#include "trainer/models/task.h"
+
+namespace weft {
+
+class TokenFeed : public Feed {
+ public:
+  // Validation data is never shuffled.
+  static absl::StatusOr<std::unique_ptr<Feed>> Open(const RunConfig& config,
+                                                    const ModelFolder& model, DataSplit split,
+                                                    std::vector<std::string> not_data);
+
+  TokenFeed(Dataset data, DatasetOptions options, int64_t batch)
+      : data_(std::move(data)), options_(std::move(options)), batch_(batch) {}
+
+  const Dataset& data() const { return data_; }
+  const DatasetOptions& options() const { return options_; }
+
+  int64_t size() const override { return data_.num_sequences(); }
+  std::string fingerprint() const override { return data_.fingerprint(); }
+  const DataSurvey& survey() const override { return data_.survey(); }
+  absl::Status Check(int64_t first, int64_t count) const override {
+    return data_.Check(first, count);
+  }
+  absl::StatusOr<Batch> BatchAt(int64_t first, int64_t count) override;
+  int64_t scored() const override;
+
+ private:
+  void MarkRows(int64_t first, int64_t count);
+
+  Dataset data_;
+  DatasetOptions options_;
+  int64_t batch_;
+  std::vector<int32_t> tokens_;
+  std::vector<int32_t> targets_;
+  std::vector<int32_t> row_starts_;
+};
+
+}  // namespace weft

@@ -1,0 +1,44 @@
+// A graph that `weft train` can train, with what the trainer needs to know about its weights.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "autograd/base/types.h"
+#include "autograd/ir/graph.h"
+
+namespace weft {
+
+// In the graph a weight may have more axes than in its file, such as [key head, group, channel,
+// width], so that an uneven split falls between heads. Its elements are in the same order.
+struct WeightInfo {
+  Shape stored_shape;
+  // Random first values are normal around `mean`, except that `zero_row` is all zeros.
+  float mean = 0;
+  double stddev = 0;
+  std::optional<int64_t> zero_row;
+  bool is_hidden_matrix = false;  // A matrix inside a layer: not an embedding, nor the head.
+};
+
+struct Model {
+  static constexpr std::string_view kLoss = "loss";
+
+  std::unique_ptr<Graph> graph;
+  // By the parameters' names, which are those of the files that they are read from and exported to.
+  std::map<std::string, WeightInfo, std::less<>> weights;
+};
+
+// How many ranks share the batch, the sequence, and each layer's heads and hidden units.
+struct ModelLayout {
+  int64_t dp = 1;
+  int64_t cp = 1;
+  int64_t tp = 1;
+  // Between a layer's blocks, split the sequence over tp too.
+  bool sequence_parallel = false;
+};
+
+}  // namespace weft
