@@ -1,5 +1,4 @@
-// "complete-stages": where some nodes are marked with a pipeline stage, gives one to all the
-// others.
+// "complete-stages": where some nodes are marked with a pipeline stage, gives one to the rest.
 //
 //   %h = matmul %x, %a stage 0
 //   %g = gelu %h                     stage 0, that of the last of its producers

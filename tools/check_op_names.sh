@@ -7,9 +7,9 @@ cd "$(dirname "$0")/.."
 
 limit=30
 name='op(\(\))?(\.|->)name'
-pattern="\\bIs\\(|$name *[=!]=|$name\\.(starts|ends)_with|(count|find)\\(k\\w+, [^,]*$name"
+pattern="(\\.|->)Is\\(|$name *[=!]=|$name\\.(starts|ends)_with|(count|find)\\(k\\w+, [^,]*$name"
 # Ops, rules and kernels are about one op each, and tests may look for one.
-exempt=(autograd/ops autograd/ir/graph.h sharding/rules runtime/cpu/kernels
+exempt=(autograd/ops sharding/rules runtime/cpu/kernels
   runtime/cuda/{attention,general,layers,nccl,products} examples '*_test.cc' '*/testing/*')
 
 tests=$(git grep --untracked -noE "$pattern" -- '*.cc' '*.h' '*.cu' "${exempt[@]/#/:!}")

@@ -17,8 +17,7 @@ namespace {
 
 using NodeSet = absl::flat_hash_set<const Node*>;
 
-// Bounds the size of the graph. With more chunks, the saving would be small next to the
-// activations.
+// Bounds the size of the graph. More chunks would save little next to the activations.
 constexpr int64_t kMaxChunks = 256;
 
 // Of the ops that read logits, a loss gives a value for each row, and its gradient one per logit.
@@ -229,8 +228,7 @@ bool ChunkLoss(Graph& graph, const Node& loss, const LossChunking& limits) {
 
 Pass ChunkLossPass(LossChunking limits) {
   const auto run = [limits](Graph& graph) {
-    // Results outlive their nodes, and chunking one head may erase a second loss that is part of
-    // it.
+    // Results outlive their nodes, and chunking one head may erase another loss within it.
     std::vector<const Value*> losses;
     for (const Node& node : graph.nodes()) {
       if (IsLoss(node)) losses.push_back(node.result());

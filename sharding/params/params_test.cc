@@ -276,6 +276,8 @@ TEST(ParameterTable, HasEveryFieldAndGoesByIdentity) {
   EXPECT_TRUE(v.backward[0].release->attr<bool>("transpose_b"));
   EXPECT_EQ(table.Find(v.backward[0].gather->result()), &v);
   EXPECT_EQ(table.Find(v.gradient), &v);
+  EXPECT_EQ(table.RoleOf(v.gradient), ValueRole::kGradient);
+  EXPECT_EQ(table.RoleOf(v.backward[0].gather->result()), ValueRole::kParameterCopy);
   EXPECT_EQ(v.gradient->layout(), v.input->layout());
   EXPECT_EQ(table.Find(v.forward[0].release->result()), nullptr);
   EXPECT_THAT(table.FindByName("w")->backward, IsEmpty());  // Nothing wants the gradient of x.

@@ -130,6 +130,15 @@ output y = %y
               HasSubstr("needs complete to run first"));
 }
 
+TEST(Opt, SaysWhyAPassDeclined) {
+  const ScratchFolder folder;
+  const std::string path =
+      folder.Write("g.weft", "%x = input : f32[4]\n%y = exp %x\noutput y = %y");
+  const Outcome outcome = RunWeft({"opt", path, "--passes=bfloat16"});
+  EXPECT_EQ(outcome.exit_status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("bfloat16: Everything stays in float32"));
+}
+
 TEST(Opt, AnImpossibleMarkNamesTheLineTheOpAndTheLayout) {
   const ScratchFolder folder;
   const Outcome outcome = RunWeft(

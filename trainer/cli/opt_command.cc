@@ -132,6 +132,8 @@ absl::Status OptCommand(CommandLine command_line) {
     checked.already_run = {"complete", "partition", "split-backward",
                            "schedule", "bucket",    "overlap"};
   WEFT_RETURN_IF_ERROR(WithContext(RunPasses(passes, **graph, checked).status(), path));
+  for (const auto& [pass, message] : (*graph)->remarks())
+    std::cerr << pass << ": " << message << '\n';
 
   std::string result;
   if (explained) {

@@ -115,6 +115,13 @@ TEST_F(Planner, ItSaysWhatItPricesAndHowFarThatIsChecked) {
   EXPECT_THAT(Run({"--train.device=cpu"}).err, HasSubstr("which train.device rules out"));
 }
 
+TEST_F(Planner, NoPassDeclinesForABuiltInModel) {
+  const Json plan =
+      Plan({"--parallel.dp=2", "--parallel.tp=2", "--parallel.sequence_parallel", "--parallel.pp=2",
+            "--parallel.zero=3", "--train.recompute=full", "--machine=cpu"});
+  EXPECT_EQ(plan.Find("declined")->Dump(), "[]");
+}
+
 TEST_F(Planner, TrafficGoesByMeshAxis) {
   const Json plan = Plan({"--parallel.dp=2", "--parallel.tp=2", "--parallel.pp=2"});
   const Json& axes = *plan.Find("collectives")->Find("all_reduce")->Find("axes");

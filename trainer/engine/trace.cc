@@ -21,7 +21,8 @@ std::string StreamName(const TimedSpan& span, int rank) {
   if (span.stream == kComputeStream) return "compute";
   if (IsLocalCopy(*span.node)) return span.node->op().name;
   const std::vector<int64_t> group = GroupOf(*span.node, rank);
-  if (!span.node->Is("send")) return absl::StrCat("collectives among ", group.size(), " ranks");
+  if (!IsPointToPoint(*span.node))
+    return absl::StrCat("collectives among ", group.size(), " ranks");
   return group[0] == rank ? absl::StrCat("sends to rank ", group[1])
                           : absl::StrCat("receives from rank ", group[0]);
 }

@@ -67,11 +67,11 @@ double TrainingFlops(const Graph& model, const ParameterFilter& frozen) {
     const bool differentiated = std::ranges::any_of(node.operands(), needs_gradient);
     for (const Value* result : node.results()) has_gradient[result->id()] = differentiated;
     // The gradient of each factor is one more product of the same size.
-    if (node.Is("matmul") || node.Is("matmul_add")) {
+    if (node.op().product) {
       const auto gradients = std::ranges::count_if(node.operands().first(2), needs_gradient);
       flops += Flops(node) * static_cast<double>(1 + gradients);
     }
-    if (node.Is("attention")) flops += Flops(node) * (differentiated ? 3 : 1);
+    if (node.op().causal_axis) flops += Flops(node) * (differentiated ? 3 : 1);
   }
   return flops;
 }

@@ -27,7 +27,7 @@ std::string PricedAttention::ToString() const {
 std::vector<PricedAttention> AttentionKernelsOf(const Graph& step, const MachineCosts& costs) {
   std::vector<PricedAttention> kernels;
   for (const Node& node : step.nodes()) {
-    if (!node.Is("attention") && !node.Is("attention_grad")) continue;
+    if (!node.op().causal_axis) continue;
     const cuda::KernelChoice kernel = costs.KernelOf(node);
     const PricedAttention priced = {node.Is("attention") ? "forward" : "backward", kernel.name,
                                     kernel.why_slow, costs.FlopsPerSecond(node, kernel)};

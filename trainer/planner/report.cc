@@ -51,10 +51,8 @@ int64_t ResidentGradientBytes(const Programs& programs, int rank) {
   for (const ParameterRecord& record : table.records()) {
     const Value* gradient = record.gradient;
     if (gradient == nullptr) continue;
-    while (whole && gradient->producer() != nullptr && gradient->producer()->Is("wait")) {
-      const Value& started = *gradient->producer()->operand(0);
-      gradient = started.producer()->operand(started.index());
-    }
+    while (whole && gradient->producer() != nullptr && IsWait(*gradient->producer()))
+      gradient = CopiedFrom(*gradient->producer()->operand(0));
     bytes += BytesOn(*gradient, rank);
   }
   return bytes;
@@ -62,7 +60,7 @@ int64_t ResidentGradientBytes(const Programs& programs, int rank) {
 
 std::string AxesOf(const Node& collective) {
   if (IsLocalCopy(collective)) return "host";
-  if (collective.Is("send") || collective.Is("transfer")) return std::string(kPipelineAxis);
+  if (CrossesMeshes(collective)) return std::string(kPipelineAxis);
   std::set<int> axes;
   for (const Cut& cut : MovedCuts(collective)) axes.insert(cut.axis);
   return absl::StrJoin(axes, "+", [&](std::string* out, int axis) {
@@ -74,7 +72,7 @@ void AddTraffic(const Prediction& prediction, PlanReport& report) {
   for (const Node& node : prediction.programs.step->nodes()) {
     if (!node.op().collective || !node.operand(0)->WindowOn(0)) continue;
     PlanReport::Traffic& traffic =
-        report.traffic[{node.Is("transfer") ? "send" : node.op().name, AxesOf(node)}];
+        report.traffic[{CrossesMeshes(node) ? "send" : node.op().name, AxesOf(node)}];
     ++traffic.count;
     traffic.seconds += prediction.costs.Seconds(node);
     for (int i = 0; i < node.num_operands(); ++i)
@@ -110,12 +108,14 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
   const Mesh& mesh = prediction.main().mesh();
   const RunConfig::Train& train = prediction.config.train;
   const Plan& largest = LargestPlan(prediction.plans);
+  const absl::Span<const Remark> remarks = prediction.programs.step->remarks();
   PlanReport report = {.layout = LayoutOf(prediction),
                        .mesh = mesh.ToString(),
                        .machine = prediction.costs.machine().name,
                        .outlook = prediction.outlook,
                        .attention = AttentionKernelsOf(prediction.main(), prediction.costs),
                        .evidence = EvidenceFor(prediction.costs.machine()),
+                       .remarks = {remarks.begin(), remarks.end()},
                        .offloaded_bytes = largest.memory.offloaded};
   report.tokens_per_s = static_cast<double>(train.batch * prediction.job->task->shape().tokens) /
                         report.outlook.step_s();
@@ -141,6 +141,9 @@ Json PlanReport::ToJson() const {
     kinds.emplace_back(kMemoryKindNames[kind], peak[kind]);
   Json::Array kernels;
   for (const PricedAttention& each : attention) kernels.push_back(each.ToJson());
+  Json::Array declined;
+  for (const auto& [pass, message] : remarks)
+    declined.emplace_back(Json::Object{{"pass", pass}, {"message", message}});
   const Json::Object checked = {{"level", evidence.level}, {"summary", evidence.summary}};
   return Json::Object{{"layout", layout},
                       {"machine", machine},
@@ -158,6 +161,7 @@ Json PlanReport::ToJson() const {
                       {"mfu", mfu},
                       {"attention", kernels},
                       {"checked", checked},
+                      {"declined", declined},
                       {"collectives", TrafficAsJson(*this)}};
 }
 
@@ -187,6 +191,10 @@ std::string PlanReport::ToString() const {
   absl::StrAppend(&text, "  It ", outlook.fits() ? "fits" : "does not fit", " the limit of ",
                   BytesToString(outlook.limit_bytes), " a rank.\n");
   if (!refusal.empty()) absl::StrAppend(&text, "  weft train would say: ", refusal, "\n");
+
+  if (!remarks.empty()) text += "\nPasses that declined\n";
+  for (const auto& [pass, message] : remarks)
+    absl::StrAppend(&text, "  ", pass, ": ", message, "\n");
 
   if (!traffic.empty()) text += "\nTraffic of rank 0 in one step, hidden or not\n";
   for (const auto& [key, each] : traffic) {

@@ -30,6 +30,7 @@ struct PlanReport {
   double mfu = 0;
   std::vector<PricedAttention> attention;
   Evidence evidence;
+  std::vector<Remark> remarks;  // What passes declined to do to the step.
   // On the largest rank.
   BytesByKind peak = {};
   int64_t state_bytes = 0;

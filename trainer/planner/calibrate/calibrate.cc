@@ -142,8 +142,9 @@ void AddToTransfers(const OpDef& op, const Observation& observation, Observation
   total.weight = observation.weight;
   (op.collective ? total.seconds : compute_s) += observation.seconds;
   if (!op.collective) return;
-  hops += op.name == "all_reduce" ? 2 * calls : calls;
-  sent += op.name == "all_reduce" ? bytes / 2 : bytes / 3;
+  const bool two_passes = op.communication.reduces && !op.communication.splits;
+  hops += two_passes ? 2 * calls : calls;
+  sent += two_passes ? bytes / 2 : bytes / 3;
 }
 
 void FitMachine(const std::vector<TimedRun>& runs, double threads, Machine& machine) {

@@ -1,4 +1,4 @@
-load("//tools:cc.bzl", "weft_library")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//trainer:__subpackages__"])
 
@@ -23,9 +23,21 @@ weft_library(
     deps = [
         "//autograd/analysis",
         "//autograd/base",
+        "//autograd/ir",
         "//pipeline/schedule",
         "//third_party:absl",
         "//trainer/planner",
         "//trainer/planner/search",
+    ],
+)
+
+weft_test(
+    name = "page_test",
+    deps = [
+        ":page",
+        "//autograd/ops",
+        "//trainer/machine",
+        "//trainer/models/language",
+        "//trainer/testing:scratch_files",
     ],
 )

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "autograd/analysis/slices.h"
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 #include "pipeline/schedule/named.h"
 #include "trainer/planner/memory_kinds.h"
 #include "trainer/planner/units.h"
@@ -48,8 +49,7 @@ bool SplitsBackward(const CompileOptions& choices) {
 Bar BarOf(const SimulatedSpan& span, bool splits_backward) {
   const Node& node = *span.node;
   if (node.op().collective) {
-    const bool named = node.Is("all_reduce") || node.Is("all_gather") ||
-                       node.Is("reduce_scatter") || node.Is("send");
+    const bool named = Reduces(node) || Gathers(node) || IsPointToPoint(node);
     return {named ? node.op().name : "other", node.op().name, "", span.start, span.end};
   }
   const auto [stage, microbatch, line, part] = node.origin();

@@ -56,6 +56,14 @@ Html Overview(const PlanReport& report) {
   return overview + StepBar(outlook, outlook.step_s()) + PartsLegend(&outlook);
 }
 
+Html Declined(const PlanReport& report) {
+  if (report.remarks.empty()) return {};
+  Html section = Heading("Passes that declined");
+  for (const auto& [pass, message] : report.remarks)
+    section += Html::Element("p", {}, Html::Element("b", {}, pass) + (": " + message));
+  return section;
+}
+
 Html Candidates(const Search& search) {
   double slowest_s = 0;
   for (const Finalist& each : search.finalists)
@@ -129,7 +137,7 @@ absl::StatusOr<std::string> PlanPage(const Prediction& prediction, const PlanRep
                        config.train.batch, " × ", config.train.seq_len, " tokens a step; machine ",
                        report.machine,
                        ". Memory is that of the compiled programs. Times are predictions.")) +
-      Overview(report) + (search != nullptr ? Candidates(*search) : Html()) +
+      Overview(report) + Declined(report) + (search != nullptr ? Candidates(*search) : Html()) +
       Heading(
           "Timeline",
           "Ranks that run the same program share a row: compute above, with its microbatch, and "

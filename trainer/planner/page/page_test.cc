@@ -1,0 +1,55 @@
+#include "trainer/planner/page/page.h"
+
+#include <string>
+#include <utility>
+
+#include "autograd/ops/ops.h"
+#include "autograd/testing/status_matchers.h"
+#include "trainer/machine/known.h"
+#include "trainer/testing/scratch_files.h"
+
+namespace weft {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+// Puts a soft cap between the head and the loss.
+void CapLogits(Graph& model) {
+  Builder builder(&model);
+  for (Node* loss : model.NodeList()) {
+    if (!loss->op().reads_logits) continue;
+    builder.InsertBefore(loss);
+    model.SetUse({loss, 0}, Tanh(builder.Wrap(loss->operand(0))).value());
+  }
+}
+
+TEST(PlanReport, NamesThePassesThatDeclinedInEveryForm) {
+  const ScratchFolder folder;
+  folder.Write("model/config.json", R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 64,
+      "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2})");
+  ASSERT_OK_AND_ASSIGN(const RunConfig config, LoadRunConfig(folder.Write("run.toml", R"(
+      model.path = "model"
+      train = {batch = 16, seq_len = 512, microbatches = 2}
+      parallel = {dp = 2, pp = 2, zero = 1})")));
+  ASSERT_OK_AND_ASSIGN(const auto task, OpenTask(config, Weights::kIgnore));
+  ASSERT_OK_AND_ASSIGN(const auto prediction, Predict(config, task, *FindMachine("cpu")));
+  EXPECT_THAT(ReportOn(*prediction)->remarks, ::testing::IsEmpty());
+
+  const Job& job = *prediction->job;
+  CapLogits(*job.model.graph);
+  ASSERT_OK_AND_ASSIGN(Programs capped,
+                       CompilePrograms(*job.model.graph, job.options, int64_t{1} << 32));
+  std::swap(prediction->programs.step, capped.step);  // The plans still point into the old step.
+  ASSERT_OK_AND_ASSIGN(const PlanReport report, ReportOn(*prediction));
+  ASSERT_OK_AND_ASSIGN(const std::string page, PlanPage(*prediction, report, nullptr, "run"));
+  for (const std::string& text :
+       {report.ToString(), report.ToJson().Find("declined")->Dump(), page}) {
+    EXPECT_THAT(text, AllOf(HasSubstr("chunk-loss"),
+                            HasSubstr("(2.0 MiB a rank) are held whole instead of in 4 chunks, "
+                                      "because they come from tanh")));
+  }
+}
+
+}  // namespace
+}  // namespace weft
