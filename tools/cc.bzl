@@ -36,6 +36,8 @@ _joined_sources = rule(
 
 def _joined(name, srcs):
     """Returns what to give target `name` in place of `srcs`."""
+    if not srcs:
+        return []
     _joined_sources(name = name + "_sources", srcs = srcs, visibility = ["//visibility:private"])
     return [name + "_sources"]
 
