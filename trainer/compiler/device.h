@@ -1,4 +1,4 @@
-// Which device an engine's options mean on this host.
+// Which device, kernels, costs and memory an engine's options come to on this host.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ namespace weft {
 // The most ranks that are threads of one process.
 inline constexpr int kMaxLocalRanks = 1024;
 
-// The GPUs of this process's ranks, or what is missing, as GpuBackend::Survey says it.
+// The GPUs of this process's ranks. If there are none, the error says what is missing.
 absl::StatusOr<GpuOffer> FindGpus(const EngineOptions& options, const Mesh& mesh);
 
 // Whether the options or their machine ask for GPUs, or the host has one. They need not be usable,
@@ -38,7 +38,7 @@ PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh);
 
 MachineCosts CostsOf(const EngineOptions& options, const Mesh& mesh);
 
-// For each rank, as the options give them or as the device affords.
+// For each rank: what the options give, or else its share of what the device has.
 int ThreadsOf(const EngineOptions& options, const Mesh& mesh);
 int64_t MemoryLimit(const EngineOptions& options, const Mesh& mesh);
 // What the device has free for each rank now.

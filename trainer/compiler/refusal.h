@@ -10,10 +10,11 @@
 
 namespace weft {
 
-// Compiling a large model takes a while, and its weights alone may show that it is no use.
+// A quick check before compiling, which takes a while for a large model: the weights and the
+// optimizer's state alone may be too large.
 absl::Status CheckWeightsFit(const Graph& model, const EngineOptions& options, int64_t limit);
 
-// `memory` is that of the leanest plan, if it is over the limit.
+// Fails if `memory` is over the limit. It should then be that of the plan that needs the least.
 absl::Status CheckPlanFits(const MemoryUse& memory, const Mesh& mesh, const EngineOptions& options,
                            int64_t limit);
 

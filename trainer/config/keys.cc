@@ -85,7 +85,7 @@ Field Betas(std::array<double, 2>& field) {
           .is_list = true};
 }
 
-// A zero would end the string early where the system reads it as a path.
+// A NUL character would cut the string short where the system reads it as a path.
 bool IsText(const Json& json) {
   return json.string() != nullptr && json.string()->find('\0') == std::string::npos;
 }

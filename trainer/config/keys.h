@@ -31,7 +31,7 @@ struct Key {
   absl::Status Set(const Json& value) const;
 };
 
-// Every key, bound to the fields of `config`.
+// Every key, bound to the fields of `config`, which must outlive the result.
 std::vector<Key> KeysOf(RunConfig& config);
 
 }  // namespace weft

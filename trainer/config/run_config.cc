@@ -30,7 +30,7 @@ namespace {
 
 std::string_view SectionOf(std::string_view name) { return name.substr(0, name.find('.')); }
 
-// Applies the settings of one origin, the file or the flags, to a config.
+// Applies the settings from one source, the file or the flags, to a config.
 class Settings {
  public:
   // Paths are relative to `base`.

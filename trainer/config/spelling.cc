@@ -45,13 +45,13 @@ std::optional<double> ParseBytes(std::string_view text) {
   return count * std::pow(base, power);
 }
 
-// How far apart two words are. Absent if `typed` is hardly a slip for `known`.
+// How far apart two words are. Absent if `typed` is too far to be a mistake for `known`.
 std::optional<int> SlipDistance(std::string_view typed, std::string_view known) {
   const int distance = EditDistance(typed, known);
   const size_t shorter = std::min(typed.size(), known.size());
   if (std::cmp_less_equal(distance, shorter < 3 ? 0 : shorter < 7 ? 1 : 2)) return distance;
   const bool is_swap = distance == 1 && std::ranges::is_permutation(typed, known);
-  // A word that goes on, such as "optimizer" or "batch_size", or that was cut short.
+  // A word with more added to it, such as "optimizer" or "batch_size", or one that was cut short.
   const bool starts_alike = shorter >= 4 && (typed.starts_with(known) || known.starts_with(typed));
   if (is_swap || starts_alike) return std::min(distance, 3);
   return std::nullopt;
@@ -69,7 +69,7 @@ std::optional<std::string_view> ClosestName(std::string_view typed,
   for (const std::string_view name : known) {
     const std::optional<int> distance = SlipDistance(leaf(lower), leaf(name));
     const bool moved = !section(lower).empty() && !SlipDistance(section(lower), section(name));
-    // Another section and another word besides would be a guess.
+    // If both the section and the word differ, a suggestion would be only a guess.
     if (!distance || (moved && distance > 1)) continue;
     const int cost = (2 * *distance) + (moved ? 1 : 0);
     if (cost >= least) continue;

@@ -11,9 +11,9 @@
 
 namespace weft {
 
-// The one of `known` that `typed` is a slip for: a letter or two apart, with a word more or less
-// ("batch_size" for "batch"), or in the wrong section. Names are "key" or "section.key". Absent if
-// none is that close.
+// The name in `known` that `typed` is probably a mistake for: a letter or two apart, with a word
+// more or less ("batch_size" for "batch"), or in the wrong section. Names are "key" or
+// "section.key". Absent if none is that close.
 std::optional<std::string_view> ClosestName(std::string_view typed,
                                             std::span<const std::string_view> known);
 

@@ -11,8 +11,9 @@
 #define TOML_ENABLE_FORMATTERS 0
 #define TOML_MAX_NESTED_VALUES 16
 
-// toml++ 3.3 tells the compiler that some things cannot happen which a typing mistake brings about:
-// a section such as "[=", or an accented letter outside quotes. Without the hints it reports them.
+// toml++ 3.3 tells the compiler to assume that some inputs never occur, but typing mistakes produce
+// them: a section such as "[=", or an accented letter outside quotes. With those assumptions turned
+// off, it reports them as errors.
 // clang-format off
 #include "toml++/impl/preprocessor.h"
 #undef TOML_ASSERT_ASSUME

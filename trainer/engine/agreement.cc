@@ -23,7 +23,7 @@ absl::StatusOr<int64_t> LeastOverProcesses(Communicator* communicator, int64_t o
 }
 
 // Leaves `options` with kCpu or kCuda, and returns the choice in words.
-absl::StatusOr<std::string> SettleDevice(EngineOptions& options, const Mesh& mesh) {
+absl::StatusOr<std::string> AgreeOnDevice(EngineOptions& options, const Mesh& mesh) {
   if (absl::Status refusal = CheckGpusUsable(options, mesh); !refusal.ok()) {
     if (options.communicator != nullptr) options.communicator->Abort(refusal);
     return refusal;
@@ -47,7 +47,7 @@ absl::StatusOr<std::string> SettleDevice(EngineOptions& options, const Mesh& mes
 }  // namespace
 
 absl::StatusOr<Agreement> AgreeOnResources(EngineOptions options, const Mesh& mesh) {
-  WEFT_ASSIGN_OR_RETURN(std::string device, SettleDevice(options, mesh));
+  WEFT_ASSIGN_OR_RETURN(std::string device, AgreeOnDevice(options, mesh));
   WEFT_ASSIGN_OR_RETURN(const int64_t threads,
                         LeastOverProcesses(options.communicator, ThreadsOf(options, mesh)));
   options.threads = static_cast<int>(threads);

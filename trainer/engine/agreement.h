@@ -1,4 +1,5 @@
-// Every process must compile the same programs, so what each finds on its host is agreed on first.
+// Every process must compile the same programs, but their hosts may differ. So the processes first
+// agree on the device, the number of threads and the memory limit.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +18,7 @@ struct Agreement {
   int64_t memory_limit = 0;
 };
 
-// All processes call this. Each gets the least that any of them has.
+// All processes call this. Each gets the fewest threads and the least memory that any of them has.
 absl::StatusOr<Agreement> AgreeOnResources(EngineOptions options, const Mesh& mesh);
 
 // The channel of all ranks.

@@ -34,8 +34,8 @@ struct ArrayRef {
 // By the names of the graph's inputs.
 using Batch = std::map<std::string, ArrayRef, std::less<>>;
 
-// Fails unless `batch` holds only inputs of `graph`, each of the right type and size, and with no
-// index that an op which reads it directly would find out of range.
+// Fails unless `batch` holds only inputs of `graph`, each of the right type and size. Where an op
+// reads an input directly as indices, as an embedding does, they must also be in range.
 absl::Status CheckBatch(const Graph& graph, const Batch& batch);
 
 }  // namespace weft

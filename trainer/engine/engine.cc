@@ -40,7 +40,7 @@ HostTensor ToHost(const TensorType& type, const void* elements) {
   return tensor;
 }
 
-// All ranks call this, and those that want the elements give a place for them.
+// Gathers `part` of a tensor. All ranks call this. Those that do not want the result pass null.
 absl::Status Fetch(Executor& executor, const Shard& shard, const Window& part, HostTensor* tensor) {
   // A replicated tensor needs no help from the other ranks.
   if (!shard.value->layout() && tensor == nullptr) return absl::OkStatus();
@@ -49,7 +49,7 @@ absl::Status Fetch(Executor& executor, const Shard& shard, const Window& part, H
   return absl::OkStatus();
 }
 
-// The caller's filter may refer to things that end before the engine does.
+// The caller's filter may refer to objects that die before the engine does, so keep its answers.
 ParameterFilter Snapshot(const ParameterFilter& filter, const Graph& model) {
   if (!filter) return nullptr;
   std::set<std::string> names;
@@ -214,15 +214,15 @@ class Engine::Impl {
     WEFT_RETURN_IF_ERROR(runner_.Flush());
     WEFT_RETURN_IF_ERROR(saver_->Restore(checkpoint, options, *threads_));
     steps_ = checkpoint.manifest().steps;
-    // Moments that all start as zeros need the corrections of a first update.
+    // If all optimizer state starts as zeros, bias correction must start from the first update too.
     updates_ = saver_->AllStateIsNew(checkpoint) ? 0 : checkpoint.manifest().updates;
     grad_norm_ = 0;
     return absl::OkStatus();
   }
 
-  // After Restore. A parameter whose moments began late has its own count of updates, which is
-  // part of the step's graph. Gives an engine with that graph, yet to be started, or null if this
-  // one has it already.
+  // Called after Restore. A parameter whose optimizer state began late has its own count of
+  // updates, which is compiled into the step. If this engine's step has other counts, returns a new
+  // engine that has yet to be started. Otherwise returns null.
   absl::StatusOr<std::unique_ptr<Impl>> WithCountsOf(const Manifest& manifest) const {
     if (!options_.training) return nullptr;
     std::map<std::string, int64_t> missed;
@@ -256,7 +256,7 @@ class Engine::Impl {
   absl::Status SetTracing(bool on) {
     tracing_ = on;
     if (!on || !traces_.empty()) return absl::OkStatus();
-    // Hosts' clocks differ, so they count from one meeting.
+    // Hosts' clocks differ, so each process counts time from the end of one barrier.
     if (joined_ != nullptr) WEFT_RETURN_IF_ERROR(first_executor().Barrier());
     const RankTrace::TimePoint origin = std::chrono::steady_clock::now();
     for (const auto& executor : executors_) traces_.emplace_back(executor->plan().rank, origin);
@@ -305,7 +305,7 @@ class Engine::Impl {
   }
 
   absl::Status RunPhase(Phase phase) {
-    // Here a flush is all that cleanup adds to a step.
+    // The engine has no cleanup program, so a trace shows the flush under that name.
     WEFT_RETURN_IF_ERROR(Run(Programs::NumberOf(phase),
                              PhaseName(phase == Phase::kFlush ? Phase::kCleanup : phase)));
     const auto late = outputs_.extract(absl::StrCat(kLatePrefix, kGradNormOutput));
@@ -333,7 +333,7 @@ class Engine::Impl {
     });
   }
 
-  // A stream of transfers is named after what it carries, so its fence is left out.
+  // A trace names a transfer stream after the ops on it, so the fence is left out of those streams.
   std::vector<TimedSpan> TimelineOf(const Executor& executor, int program) const {
     std::vector<TimedSpan> spans = executor.Timeline(program);
     std::erase_if(spans, [&](const TimedSpan& span) {

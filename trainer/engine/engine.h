@@ -42,14 +42,14 @@ using Outputs = std::map<std::string, HostTensor, std::less<>>;
 
 struct StepResult {
   double loss = 0;
-  // Before clipping. If no update needs it, it may be summed during the next step. It is then NaN
-  // here, and comes as the next step's `previous_grad_norm`, or from `Flush`.
+  // Before clipping. If no update needs the norm, its sum may be left to the next step. It is then
+  // NaN here, and arrives as the next step's `previous_grad_norm`, or from `Flush`.
   double grad_norm = 0;
   bool grad_norm_is_late = false;
   double previous_grad_norm = 0;
   // The gradients were not finite, so no rank updated its parameters or moments.
   bool skipped = false;
-  // How long compute stood still for transfers; the largest over the ranks. GPUs measure it only
+  // How long compute waited for transfers, on the rank that waited longest. GPUs measure it only
   // while profiling or tracing, and otherwise give 0.
   double stall_seconds = 0;
   Outputs outputs;
@@ -62,7 +62,7 @@ class Engine {
   // with kResourceExhausted before anything is allocated.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const Graph& model,
                                                         const EngineOptions& options = {});
-  // The same, unless building the graph failed.
+  // The same, but returns the builder's error if building the graph failed.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(const Builder& model,
                                                         const EngineOptions& options = {});
   ~Engine();
@@ -77,19 +77,20 @@ class Engine {
 
   // A parameter or state, whole, whatever its layout.
   absl::StatusOr<HostTensor> Read(std::string_view name);
-  // A part of it, in no more memory than that takes.
+  // One window of it. This needs no more memory than the window takes.
   absl::StatusOr<HostTensor> Read(std::string_view name, const Window& part);
   absl::Status Write(std::string_view name, ArrayRef values);
 
-  // Writes the parameters, the state and the count of steps as the folder `path`, which appears
-  // only once it is whole and on the disk. It replaces a checkpoint there, and nothing else.
+  // Writes the parameters, the state and the count of steps to the folder `path`, which appears
+  // only once it is complete and on the disk. It replaces a checkpoint at that path, and refuses to
+  // replace anything else.
   absl::Status Save(const std::string& path, Attachments attachments = {});
   // The same in the background, while steps go on. It first finishes any earlier save.
   absl::Status StartSave(const std::string& path, SaveOptions options = {});
   // Waits for that, and gives its result.
   absl::Status FinishSave();
-  // Goes on from a checkpoint of the same graph, saved under any layout, and gives its attachments.
-  // One that is damaged or does not fit changes nothing.
+  // Resumes from a checkpoint of the same graph, saved under any layout, and returns its
+  // attachments. If the checkpoint is damaged or is of another graph, nothing changes.
   absl::StatusOr<Attachments> Restore(const std::string& path);
   absl::Status Restore(const Checkpoint& checkpoint, const RestoreOptions& options = {});
 
@@ -97,9 +98,9 @@ class Engine {
   const std::string& device() const;
   int64_t steps() const;
   int64_t ranks() const;
-  // The arena of the largest rank.
+  // The size of the largest rank's arena, which holds all of its tensors.
   int64_t planned_bytes() const;
-  // The largest of a figure that each process gives.
+  // Every process gives a value, and each gets the largest.
   absl::StatusOr<double> MaxOverProcesses(double value);
 
   // From now on, times each op on this process's first rank.

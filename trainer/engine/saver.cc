@@ -17,7 +17,8 @@
 namespace weft {
 namespace {
 
-// A state that is a pending sum means nothing under another layout, so it is stored as the total.
+// A partial state holds one term of a sum on each rank. The terms would mean nothing under another
+// layout, so their total is stored.
 bool IsPartial(const Value& value) {
   return value.graph().partitioned() && value.layout() && !value.layout()->partial.empty();
 }
@@ -43,7 +44,7 @@ Manifest ShareOut(const Plan& plan, int ranks) {
 // The pieces that one rank writes, as they follow each other in its file.
 class RankPieces {
  public:
-  // Collective.
+  // All ranks call this together.
   absl::Status Find(Executor& executor, const Manifest& manifest) {
     memory_ = &executor.loaded();
     for (const auto& [name, tensor] : manifest.tensors) {
@@ -202,7 +203,8 @@ absl::Status Saver::Start(const std::string& path, const Manifest& counts, SaveO
   WEFT_RETURN_IF_ERROR(
       threads.Run([&](int index) { return pieces[index].Find(*ranks_[index], manifest); }));
 
-  // A GPU's memory cannot be read during a run. Its pieces wait in the host's, if there is room.
+  // A GPU's memory cannot be read while a step runs, so the pieces are first copied to the host's
+  // memory, if there is room.
   const int64_t largest = std::ranges::max_element(pieces, {}, &RankPieces::bytes)->bytes();
   const bool copied = !on_cpu_ && largest <= AvailableMemoryBytes() / ranks_on_host_ / 2;
   if (copied) {

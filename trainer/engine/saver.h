@@ -1,4 +1,4 @@
-// Takes the parameters and state of an engine's ranks to checkpoints, and back.
+// Saves the parameters and state of an engine's ranks as checkpoints, and restores them.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ class Saver {
   Saver(Communicator* processes, int ranks, DeviceKind device);
   ~Saver();
 
-  // As Executor::Create, for one that can be saved. Each rank's thread calls this once.
+  // As Executor::Create, but the executor can be saved. Each rank's thread calls this once.
   absl::StatusOr<std::unique_ptr<Executor>> CreateExecutor(int index, Plan plan,
                                                            Communicator* communicator,
                                                            const Backend& backend);
@@ -33,7 +33,7 @@ class Saver {
   absl::Status Start(const std::string& path, const Manifest& counts, SaveOptions options,
                      RankThreads& threads);
   absl::Status Finish();
-  // Returns once the ranks' memory may be written between runs.
+  // Waits until a background save has read the ranks' memory, so that the caller may write to it.
   void AwaitReads() const { fence_.Await(); }
 
   // Changes nothing unless the checkpoint fits the graph.

@@ -30,7 +30,8 @@ bool OutlastsFlush(std::string_view name) { return !name.starts_with(kCarriedPre
 StateFence::StateFence() : Node(FenceOp()) {}
 
 void StateFence::InsertInto(Plan& plan) const {
-  // The planner gives a value all of an input's memory or none of it, so starts are enough.
+  // The planner gives a value all of an input's memory or none of it, so it is enough to compare
+  // the offsets at which they start.
   std::set<int64_t> starts;
   for (const auto& [name, persistent] : plan.persistent) {
     if (OutlastsFlush(name) && persistent.offset != kNotHeld) starts.insert(persistent.offset);

@@ -1,5 +1,5 @@
-// Lets another thread read parameters and state where they lie, while the next step runs on the
-// CPU. A step changes them only in its update, so that is all that has to wait.
+// Lets a background save read parameters and state in place, while the next step runs on the CPU. A
+// step changes them only in its update, so only the update has to wait for the save.
 #pragma once
 
 #include <condition_variable>
@@ -11,16 +11,18 @@
 
 namespace weft {
 
-// Whether a parameter or state of this name means anything between steps.
+// Whether a parameter or state of this name still holds a value after a flush. State that only
+// carries work from one step into the next does not.
 bool OutlastsFlush(std::string_view name);
 
-// To a plan it is an op with no operands, whose kernel waits while the fence is closed.
+// A plan sees the fence as an op with no operands, whose kernel waits while the fence is closed.
 // Thread-safe.
 class StateFence : public Node {
  public:
   StateFence();
 
-  // Puts it before the first write to such a value on each stream. It must outlive the plan.
+  // Puts the fence before the first write to such a value on each stream. The fence must outlive
+  // the plan.
   void InsertInto(Plan& plan) const;
 
   void Close();

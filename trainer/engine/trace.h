@@ -23,7 +23,7 @@ class RankTrace {
   RankTrace(int rank, TimePoint origin);
 
   void AddRun(std::string_view label, int64_t step, absl::Span<const TimedSpan> spans);
-  // Each is followed by a comma.
+  // The events as JSON objects, each followed by a comma.
   const std::string& events() const { return events_; }
 
  private:

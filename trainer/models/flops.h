@@ -1,4 +1,5 @@
-// The two sides of MFU: the arithmetic that a model needs, and the most that its devices can do.
+// The two terms of MFU (model FLOP utilisation): the arithmetic that a model needs, and the most
+// that its devices can do.
 #pragma once
 
 #include <optional>
@@ -9,15 +10,15 @@
 
 namespace weft {
 
-// Of one training step of `model`, a forward graph that is not yet partitioned: its matrix products
-// and causal attention, and those of their gradients that some trained weight needs. Recomputation
-// does not count.
+// The FLOPs of one training step. `model` is a forward graph that is not yet partitioned. This
+// counts its matrix products and causal attention, and those of their gradients that a trained
+// weight needs. Recomputation does not count.
 double TrainingFlops(const Graph& model, const ParameterFilter& frozen);
 
 // One core's float32 rate, from about two milliseconds of multiply-adds.
 double CorePeakFlops();
 
-// The maker's dense figure for one GPU with this in its name, if it is known.
+// The maker's peak rate for dense products on one GPU, if the name is a known one.
 std::optional<double> GpuPeakFlops(std::string_view name, DType compute);
 
 }  // namespace weft

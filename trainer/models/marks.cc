@@ -7,8 +7,9 @@
 namespace weft {
 namespace {
 
-// Among how many of the tp ranks the key heads are split; the others share the queries of each.
-// The busiest rank's count of heads decides, and then the fewest copies of keys.
+// Into how many pieces tp splits the key heads. The ranks that share a piece divide its query
+// heads. The best choice gives the busiest rank the fewest heads, and then makes the fewest copies
+// of the keys.
 int64_t KeyHeadPieces(const ModelConfig& config, int64_t tp) {
   const auto busiest = [&](int64_t pieces) {
     const auto largest = [](int64_t count, int64_t parts) { return (count + parts - 1) / parts; };

@@ -1,4 +1,5 @@
-// The marks that lay a transformer out on dp, cp and tp. Sharding works out everything else.
+// The layouts that the decoder marks on its tensors, for dp, cp and Megatron-style tp. Sharding
+// works out all the others.
 #pragma once
 
 #include "autograd/ir/builder.h"
@@ -14,8 +15,8 @@ class Marks {
 
   const Mesh& mesh() const { return mesh_; }
 
-  // What tp divides: rows of the vocabulary or hidden units, and attention's key heads and the
-  // query heads of each.
+  // How tp divides the vocabulary's rows or an MLP's hidden units, attention's key heads, and the
+  // query heads of each key head.
   Cuts units() const { return {tp_}; }
   Cuts key_heads() const { return {key_heads_}; }
   Cuts query_heads() const { return {key_heads_, groups_}; }
@@ -24,7 +25,7 @@ class Marks {
   Tensor Batch(Tensor ids) const;
   // A weight whose axes from `first` on each take one of `cuts`.
   Tensor Weight(Tensor weight, int first, const Cuts& cuts) const;
-  // The stream that the blocks add to.
+  // The residual stream. Sequence parallelism splits its positions over tp.
   Tensor Residual(Tensor x) const;
   // What a block reads: all of its positions on every tp rank.
   Tensor BlockInput(Tensor x) const;

@@ -19,7 +19,7 @@ struct SamplingOptions {
   int64_t top_k = 0;         // 0: all tokens.
   uint64_t seed = 0;
   DeviceKind device = DeviceKind::kAuto;
-  // Leaves out the tokens from this one on, which stand for no text, unless they end it.
+  // Tokens from this one on stand for no text, so they are never picked, except for end tokens.
   int32_t first_unused_token = std::numeric_limits<int32_t>::max();
   std::vector<int32_t> end_tokens;  // Besides those of config.json.
 };

@@ -27,7 +27,7 @@ void Draw(const WeightInfo& info, uint64_t seed, const Value& parameter, const W
   });
 }
 
-// A few rows from element `first` on, so that exporting needs no memory beyond the plan's.
+// The next few rows from element `first` on. Exporting reads this much at a time, to save memory.
 Window RowsFrom(const Model& model, std::string_view name, int64_t first) {
   constexpr int64_t kValuesAtOnce = 1 << 20;
   Window rows = Window::Whole(model.graph->FindInput(name)->shape());
@@ -61,7 +61,7 @@ absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFol
   };
 }
 
-// It covers both ends of each tensor.
+// A checksum of the first and last values of each tensor.
 absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFolder& folder) {
   if (!folder.has_weights()) return "random";
   absl::crc32c_t crc{0};

@@ -33,10 +33,10 @@ absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFo
 absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
                                              std::span<const std::string> globs);
 
-// Those that Hugging Face stores with two or more axes. The model must outlive the result.
+// The weights that are stored with two or more axes. The model must outlive the result.
 ParameterFilter Matrices(const Model& model);
 
-// Every process calls this. The one that `writes` makes `target` a model with these weights.
+// Every process calls this. Only the one for which `writes` is true writes the folder.
 absl::Status ExportWeights(const Model& model, Engine& engine, const ModelFiles& files,
                            const ExportTarget& target, bool writes);
 // The same from a checkpoint, in one process.

@@ -7,7 +7,7 @@
 namespace weft {
 namespace {
 
-// Of the whole run, with the steps that it has taken already.
+// The epochs of the whole run, including the steps that it has taken already.
 std::string EpochsOf(const RunRecord& run, int64_t batch, const Feed& data) {
   const int64_t sequences = run.position - run.first_position + ((run.steps - run.step) * batch);
   const double epochs = static_cast<double>(sequences) / static_cast<double>(data.size());

@@ -1,4 +1,5 @@
-// From a checkpoint to a Hugging Face folder, with no need of the folder that the run began with.
+// Writes a checkpoint's weights as a Hugging Face folder, without the folder that the run began
+// with.
 #pragma once
 
 #include <string>

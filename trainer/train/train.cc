@@ -27,8 +27,8 @@ namespace {
 // A trace has these first steps of a launch, and the last one.
 constexpr int64_t kStepsTraced = 3;
 
-// What a process may ask of all between two steps. The highest wins.
-enum Wish { kGoOn, kSave, kStopInTime, kStopForSignal /* and its number */ };
+// What a process may ask all processes to do between two steps. The highest request wins.
+enum Request { kContinue, kSave, kStopInTime, kStopForSignal /* and its number */ };
 
 class Trainer {
  public:
@@ -120,8 +120,8 @@ class Trainer {
       WEFT_RETURN_IF_ERROR(Record(*std::exchange(awaiting_norm_, std::nullopt)));
     }
 
-    WEFT_ASSIGN_OR_RETURN(const int64_t wish, step == last_step_ ? kSave : AgreeOnWish());
-    const bool saves = wish != kGoOn || checkpointer_->IsDueAt(step);
+    WEFT_ASSIGN_OR_RETURN(const int64_t request, step == last_step_ ? kSave : AgreeOnRequest());
+    const bool saves = request != kContinue || checkpointer_->IsDueAt(step);
     const bool flushes = saves || IsValidationDue();
     WEFT_ASSIGN_OR_RETURN(const double grad_norm, flushes ? engine_->Flush() : result.grad_norm);
     const Clock::time_point last_end = std::exchange(last_step_end_, Clock::now());
@@ -155,24 +155,25 @@ class Trainer {
     return static_cast<int64_t>(largest);
   }
 
-  int64_t OwnWish() const {
+  int64_t OwnRequest() const {
     if (StopSignal() != 0) return kStopForSignal + StopSignal();
-    // Every launch gets somewhere, however short its time. Both estimates may be off by half.
+    // Every launch takes at least one step, however short its time. The time needed is doubled,
+    // since both estimates may be off.
     const double needed_s = 2 * (engine_step_s_ + checkpointer_->SecondsToSave());
     if (config_.train.max_minutes > 0 && run_.step > resumed_from_ &&
         SecondsSinceLaunch() + needed_s >= 60 * config_.train.max_minutes) {
       return kStopInTime;
     }
-    // The next save is what reports a failed one.
-    return checkpointer_->IsOverdue() || checkpointer_->has_failed() ? kSave : kGoOn;
+    // If a background save has failed, ask for another, because starting one reports the failure.
+    return checkpointer_->IsOverdue() || checkpointer_->has_failed() ? kSave : kContinue;
   }
 
-  absl::StatusOr<int64_t> AgreeOnWish() {
-    WEFT_ASSIGN_OR_RETURN(wish_, LargestOfAll(OwnWish()));
-    return wish_;
+  absl::StatusOr<int64_t> AgreeOnRequest() {
+    WEFT_ASSIGN_OR_RETURN(request_, LargestOfAll(OwnRequest()));
+    return request_;
   }
 
-  bool interrupted() const { return wish_ >= kStopInTime; }
+  bool interrupted() const { return request_ >= kStopInTime; }
 
   // Fails if the save before it did.
   absl::Status StartSave() {
@@ -209,13 +210,13 @@ class Trainer {
            (run_.step >= last_step_ || (every > 0 && run_.step % every == 0));
   }
 
-  // One that is cut short is made up for when the run resumes.
+  // A validation that is interrupted runs again when the run resumes.
   absl::Status ValidateIfDue() {
     if (!IsValidationDue() || interrupted()) return absl::OkStatus();
     WEFT_RETURN_IF_ERROR(engine_->SetTracing(false));
     WEFT_ASSIGN_OR_RETURN(const std::optional<ValidationLoss> result,
                           validation_->Run(*engine_, [&]() -> absl::StatusOr<bool> {
-                            WEFT_RETURN_IF_ERROR(AgreeOnWish().status());
+                            WEFT_RETURN_IF_ERROR(AgreeOnRequest().status());
                             return interrupted();
                           }));
     if (!result) return absl::OkStatus();
@@ -270,14 +271,14 @@ class Trainer {
                                 .peak_rss_bytes = peak,
                                 .skipped_steps = run_.skipped_steps,
                                 .best = best};
-    // A process that left with a failure could end the others before this is written.
+    // Wait for this to be written, since a process that exits with a failure may end the others.
     WEFT_RETURN_IF_ERROR(
         peers_.Agree(peers_.leads() ? folder_.WriteSummary(summary) : absl::OkStatus()));
     if (!interrupted()) return absl::OkStatus();
     return absl::CancelledError(absl::StrCat(
         "interrupted by ",
-        wish_ == kStopInTime ? "train.max_minutes"
-                             : StopSignalName(static_cast<int>(wish_ - kStopForSignal)),
+        request_ == kStopInTime ? "train.max_minutes"
+                                : StopSignalName(static_cast<int>(request_ - kStopForSignal)),
         " and saved as ", folder_.checkpoints().PathOf(run_.step), "; run it again to go on"));
   }
 
@@ -311,7 +312,7 @@ class Trainer {
   int64_t resumed_from_ = 0;
   int64_t last_step_ = 0;
   int64_t validated_step_ = 0;
-  int64_t wish_ = kGoOn;  // The latest that was agreed on.
+  int64_t request_ = kContinue;  // The latest that was agreed on.
   Clock::time_point last_step_end_;
   double engine_step_s_ = 0;
   double first_step_s_ = 0;

@@ -36,7 +36,8 @@ class Validation {
   // Losses can be compared only if this is the same.
   const std::string& fingerprint() const { return fingerprint_; }
 
-  // Every process calls this. Gives nothing if `gives_up`, which it asks between batches.
+  // Every process calls this. It calls `gives_up` between batches, and returns nothing if that is
+  // true.
   absl::StatusOr<std::optional<ValidationLoss>> Run(
       Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> gives_up);
 

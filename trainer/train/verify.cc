@@ -47,7 +47,7 @@ absl::StatusOr<Literals> FirstStepInputs(const RunConfig& config, const Job& job
   return inputs;
 }
 
-// Every rank's values and the one device's, all as doubles.
+// The interpreter holds every rank's values and the single device's, all as doubles.
 absl::Status CheckFits(const Graph& plain, const Graph& compiled) {
   const auto bytes_of = [](const Graph& graph) {
     auto bytes = static_cast<double>(Liveness(graph).PeakResultBytes());
@@ -80,7 +80,7 @@ absl::StatusOr<Evaluation> InterpretInTurn(const std::vector<const Graph*>& grap
   return all;
 }
 
-// Work that has moved into the next step shows only over two of them.
+// Work that has moved into the next step can be checked only by running two steps.
 absl::Status CheckMoves(const Graph& plain, const IterGraph& moved, const Literals& inputs) {
   WEFT_ASSIGN_OR_RETURN(const Evaluation expected, InterpretInTurn({&plain, &plain}, inputs));
   WEFT_ASSIGN_OR_RETURN(

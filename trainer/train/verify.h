@@ -1,4 +1,4 @@
-// `weft verify`: a layout against one device, in float64.
+// `weft verify`: checks a layout against one device, in float64.
 #pragma once
 
 #include <ostream>

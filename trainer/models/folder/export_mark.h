@@ -15,7 +15,7 @@ namespace weft {
 
 inline constexpr std::string_view kExportMarkFile = "weft-export.json";
 
-// Tells a file as Weft wrote it from one that was changed or put there since.
+// Tells whether a file is still as Weft wrote it, or has been changed or replaced since.
 struct FileStamp {
   int64_t bytes = 0;
   int64_t crc32c = 0;

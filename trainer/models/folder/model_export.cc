@@ -44,7 +44,7 @@ absl::Status AddStopTokens(const ModelFolder& source, const std::set<int32_t>& t
   const bool is_silent = files.contains(kGenerationConfig) && !settings.Find("eos_token_id");
   if (all.size() == known.size() && !is_silent) return absl::OkStatus();
   settings.Set("eos_token_id", all);
-  // With this, `transformers` may put config.json's values back.
+  // If this field stayed, `transformers` might put config.json's values back.
   if (settings.Find("_from_model_config") != nullptr) settings.Set("_from_model_config", false);
   files[kGenerationConfig] = settings.Dump(2) + "\n";
   return absl::OkStatus();
@@ -70,7 +70,7 @@ absl::Status CreateFolderOf(const std::string& path) {
   return CreateFolder(std::string(FolderOf(path)));
 }
 
-// File by file, since the folder may hold other things, or be a link or a mount point.
+// Moves the files one by one, since the folder may hold other things, or be a link or mount point.
 absl::Status ReplaceModel(const std::string& staging, std::span<const std::string> new_names,
                           const std::string& folder) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> old_names, ModelFileNames(folder));

@@ -29,7 +29,7 @@ struct LearnedSettings {
 absl::StatusOr<ModelFiles> ExportedFiles(const ModelFolder& source,
                                          const LearnedSettings& learned = {});
 
-// Those at which `generate` stops: generation_config.json's, or else config.json's.
+// The tokens at which `generate` stops: generation_config.json's, or else config.json's.
 absl::StatusOr<std::vector<int32_t>> StopTokensOf(const ModelFolder& model);
 
 // The paths in `folder` of the files that make up its model, with the weights.
@@ -47,9 +47,9 @@ struct ExportTarget {
   int64_t step = 0;  // For the folder's ExportMark.
 };
 
-// Writes `files`, and `tensors` in float32. Asks `values` for each value once, in order. The caller
-// has decided that a model already there may go; it does so only once the new one is complete.
-// Files that are no part of a model stay, and so do those that were added to an earlier export.
+// Writes `files`, and `tensors` in float32. Asks `values` for each value once, in order. A model
+// that is already there is replaced, but only once the new one is complete. Files that are not part
+// of a model stay, and so do files that a user added to an earlier export.
 absl::Status WriteModelFolder(const ModelFiles& files, const ExportTarget& target,
                               std::span<const NamedShape> tensors, TensorSource values);
 

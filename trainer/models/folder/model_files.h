@@ -21,7 +21,7 @@ inline constexpr const char* kMoreChatTemplates = "additional_chat_templates";  
 // Any of these means that the model's tokens are not bytes.
 inline constexpr std::array kVocabularies = {kTokenizer, "tokenizer.model", "vocab.json"};
 
-// What else travels with a model.
+// The other files that are downloaded and exported with a model.
 inline constexpr std::array kSettings = {
     "added_tokens.json",      kChatTemplate, "chat_template.json",
     "generation_config.json", "merges.txt",  "special_tokens_map.json",

@@ -44,7 +44,8 @@ std::string StoredName(const SafetensorsReader& weights, const ModelConfig& conf
   return FindSpelling(weights, config, name).value_or(std::string(name));
 }
 
-// `transformers` unties copies that differ, so using just one would train another model.
+// If the two stored copies differ, `transformers` unties them. Using only one would then train a
+// different model.
 absl::Status CheckTiedCopiesAgree(const SafetensorsReader& weights, const ModelConfig& config,
                                   std::string_view path) {
   const std::string head = HeadName(config);
@@ -68,7 +69,8 @@ absl::Status CheckTiedCopiesAgree(const SafetensorsReader& weights, const ModelC
                          " ties them; set its tie_word_embeddings to false");
 }
 
-// torch.save writes a zip archive or a pickle, and `transformers` keeps its arguments so too.
+// torch.save writes a zip archive or a pickle. `transformers` saves its training arguments the same
+// way, and those are not weights.
 bool IsSavedByTorch(const std::string& path) {
   if (ExtensionOf(path) != ".bin" || FileNameOf(path) == "training_args.bin") return false;
   const absl::StatusOr<InputFile> file = InputFile::Open(path);

@@ -17,9 +17,10 @@
 
 namespace weft {
 
-// The bytes, and room for special tokens and padding.
+// A vocabulary up to this size is taken to be the 256 bytes, with special tokens and padding.
 inline constexpr int64_t kLargestByteVocabulary = 384;
-// In config.json, true says that a larger vocabulary is of bytes too.
+// A field of config.json. If it is true, the model's tokens are bytes even with a larger
+// vocabulary.
 inline constexpr std::string_view kByteTokensField = "byte_tokens";
 
 // Tensors go by the names that `transformers` gives the parameters of the causal language model,
@@ -37,7 +38,7 @@ class ModelFolder {
   bool has_weights() const { return weights_ != nullptr; }
   bool has_tokenizer() const { return has_tokenizer_; }
 
-  // Fails for weights that lack their tokenizer, to which the bytes of a text would mean nothing.
+  // Fails if the folder has trained weights but no tokenizer, unless its tokens are bytes.
   absl::Status CheckTakesText() const;
 
   // Fails unless the weights hold this tensor, readable and of this shape.

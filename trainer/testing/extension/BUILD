@@ -4,4 +4,18 @@ load("//tools:cc.bzl", "weft_test")
 weft_test(
     name = "extension_test",
     srcs = glob(["*.cc"]),
+    deps = [
+        "//autograd/gradient",
+        "//autograd/ir",
+        "//autograd/ops",
+        "//runtime/cpu:kernel",
+        "//sharding/params",
+        "//trainer/compiler",
+        "//trainer/engine",
+        "//trainer/io",
+        "//trainer/models",
+        "//trainer/models/families",
+        "//trainer/testing:scratch_files",
+        "//trainer/train",
+    ],
 )

@@ -42,7 +42,8 @@ TEST(NewOptimizer, ComputesItsUpdateInItsGroupAndSkipsWithTheOthers) {
     ASSERT_OK(engine->Step({{"x", gradient}}, 0.1));
   // The velocities are (2, 14) and (3, -3), whose root mean squares are 10 and 3.
   EXPECT_THAT(engine->Read("w.velocity")->floats, ElementsAre(3, -3));
-  EXPECT_THAT(engine->Read("w")->floats, ElementsAre(FloatNear(-0.12, 1e-6), FloatNear(-0.04, 1e-6)));
+  EXPECT_THAT(engine->Read("w")->floats,
+              ElementsAre(FloatNear(-0.12, 1e-6), FloatNear(-0.04, 1e-6)));
   EXPECT_THAT(engine->Read("v")->floats, ElementsAre(FloatNear(-0.4, 1e-6), FloatNear(-0.4, 1e-6)));
 
   const auto with = [&](const NamedOptimizer& optimizer) {
@@ -107,7 +108,8 @@ class Extension : public ::testing::Test {
       const std::vector<double> expected = Figures("alone", name);
       const std::vector<double> actual = Figures(output, name);
       ASSERT_EQ(actual.size(), 4);
-      for (int i = 0; i < 4; ++i) EXPECT_NEAR(actual[i], expected[i], tolerance * expected[i]) << name;
+      for (int i = 0; i < 4; ++i)
+        EXPECT_NEAR(actual[i], expected[i], tolerance * expected[i]) << name;
     }
     for (const char* name : {"model.blocks.0.self_attn.q_proj.weight",
                              "model.blocks.3.mlp.down_proj.weight", "lm_head.weight"}) {
@@ -166,7 +168,7 @@ TEST_F(Extension, OptimizerStateIsShardedAndOffloadedLikeAdamWs) {
 
 TEST_F(Extension, RepackedShardsAreGatheredAheadOfTheirUse) {
   ASSERT_OK_AND_ASSIGN(const Programs programs, Compile({"--parallel.dp=2", "--parallel.zero=3"}));
-  const Graph& step = *programs.step;
+  Graph& step = *programs.step;
   const ParameterTable table(step);
   int prefetched = 0;
   for (const Node& gather : step.nodes()) {

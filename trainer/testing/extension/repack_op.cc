@@ -6,7 +6,6 @@
 #include "autograd/ir/builder.h"
 #include "autograd/ir/op.h"
 #include "autograd/ir/op_calls.h"
-#include "autograd/ops/element.h"
 #include "autograd/ops/ops.h"
 #include "runtime/cpu/kernel.h"
 
@@ -24,8 +23,8 @@ const OpRegistration kRepack({
         [](GradientCall& call) {
           call.Give(0, [&] { return call.incoming().builder().Op("repack", {call.incoming()}); });
         },
-    .copies = true,
     .elementwise = true,
+    .copies = true,
 });
 
 Kernel PrepareRepack(const KernelSetup& setup) {
@@ -41,8 +40,9 @@ Kernel PrepareRepack(const KernelSetup& setup) {
   });
 }
 
-const KernelRegistration kRepackKernel(
-    {.op = "repack", .prepare = PrepareRepack, .handles_bf16 = true});
+const KernelRegistration kRepackKernel({.op = "repack",
+                                        .prepare = PrepareRepack,
+                                        .handles_bf16 = true});
 
 }  // namespace
 }  // namespace weft

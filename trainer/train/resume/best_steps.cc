@@ -39,7 +39,8 @@ absl::StatusOr<BestSteps> BestSteps::Open(const std::string& folder, CheckpointS
   if (has_list) {
     WEFT_ASSIGN_OR_RETURN(best.steps_, ReadSteps(best.path_));
   } else {
-    // The run has kept no list so far. Its metrics do not say which data they were on.
+    // The run has no list yet, so one is made from its metrics. They do not say which data they
+    // were measured on.
     for (const auto& [at, loss] : MetricsLog::ValidationLosses(folder, step))
       best.steps_.push_back({at, loss, "unknown"});
   }
@@ -53,7 +54,7 @@ absl::StatusOr<BestSteps> BestSteps::Open(const std::string& folder, CheckpointS
 absl::StatusOr<bool> BestSteps::Offer(const ValidatedStep& validated) {
   const std::optional<ValidatedStep> best = BestOn(validated.data);
   if (!std::isfinite(validated.loss) || (best && best->loss <= validated.loss)) return false;
-  // The best until now stays in any case, since it may still be on its way to the disk.
+  // The previous best always stays on the list, since its checkpoint may still be being written.
   std::erase_if(steps_, [&](const ValidatedStep& each) {
     return !IsSaved(each) && !(best && each.step == best->step);
   });

@@ -32,7 +32,7 @@ class BestSteps {
   absl::StatusOr<bool> Offer(const ValidatedStep& validated);
 
   std::optional<ValidatedStep> BestOn(const std::string& data) const;
-  // The best step on each data that the run has been validated on.
+  // The best step for each validation set that the run has used.
   std::set<int64_t> Steps() const;
 
  private:

@@ -9,7 +9,7 @@
 namespace weft {
 namespace {
 
-// Until a save has been timed: a slow disk, which takes all of a rank's arena.
+// Until a save has been timed, assume that it writes a rank's whole arena to a slow disk.
 constexpr double kAssumedBytesPerSecond = 200e6;
 
 bool Divides(int64_t every, int64_t step) { return every > 0 && step % every == 0; }

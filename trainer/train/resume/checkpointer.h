@@ -23,18 +23,19 @@ class Checkpointer {
 
   // The same on all processes.
   bool IsDueAt(int64_t step) const;
-  // These three are this process's own view, so they must be agreed on before anything is done.
+  // These three may differ between processes, which must agree before they act on them.
   bool IsOverdue() const;
   bool has_failed() const { return has_failed_; }
   // How long a save is likely to take, with one that may be under way before it.
   double SecondsToSave() const;
 
-  // Every process calls these. A step is saved only once. Once it is, old checkpoints go, but for
-  // those of the `best` steps.
+  // Every process calls these. A step is saved only once. After each save, old checkpoints are
+  // deleted, except those of the `best` steps.
   absl::Status Start(const RunRecord& record, const std::set<int64_t>& best);
   absl::Status Finish();
 
-  // After the last Finish, by when the best step may have changed. A failure need not stop a run.
+  // Deletes old checkpoints once more after the last Finish, since the best step may have changed
+  // by then. A failure need not stop a run.
   absl::Status Prune(const std::set<int64_t>& best) const;
 
  private:

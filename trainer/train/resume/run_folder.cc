@@ -41,7 +41,7 @@ constexpr std::string_view kLock = ".lock";
 
 constexpr std::array<std::string_view, 3> kEndings = {"finished", "stopped", "interrupted"};
 
-// A process that was killed a moment ago may still be giving back its memory.
+// A process that was killed a moment ago keeps its lock while the system frees its memory.
 constexpr absl::Duration kTimeToDie = absl::Seconds(2);
 
 std::string ThisProcess() {
@@ -50,7 +50,7 @@ std::string ThisProcess() {
   return absl::StrCat("process ", getpid(), " on ", host.data());
 }
 
-// What a kill left of the files that are written under another name first.
+// Files are written under a temporary name first. A kill may have left some of those behind.
 absl::Status RemoveLeftovers(const std::string& folder) {
   if (!IsFolder(folder)) return absl::OkStatus();
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
@@ -61,7 +61,7 @@ absl::Status RemoveLeftovers(const std::string& folder) {
   return absl::OkStatus();
 }
 
-// A link moves without what it points to, and a mount point gives up its contents.
+// A link is moved without its target. A mount point cannot move, so its contents are moved instead.
 absl::Status Move(const std::string& from, const std::string& to) {
   std::error_code error;
   if (fs::is_symlink(from, error)) {
@@ -130,7 +130,7 @@ absl::Status RunFolder::Lock() {
     }
     absl::SleepFor(absl::Milliseconds(20));
   }
-  // The name is only for that message, so a full disk may lose it.
+  // The holder's name only serves that message, so failing to write it is not an error.
   const std::string holder = ThisProcess();
   if (ftruncate(lock.get(), 0) == 0) std::ignore = write(lock.get(), holder.data(), holder.size());
   lock_ = std::move(lock);
@@ -203,7 +203,8 @@ absl::StatusOr<std::string> RunFolder::SetAside() const {
   for (int number = 1; aside.empty() || PathExists(aside); ++number)
     aside = PathOf(absl::StrCat("earlier-", number));
   WEFT_RETURN_IF_ERROR(CreateFolder(aside));
-  // The record is last in kAll, so that a kill leaves what is left marked as a run's.
+  // The record is last in kAll, so after a kill here the remaining files are still marked as a
+  // run's.
   for (const std::string& name : names) {
     if (IsOwnEventFile(name)) WEFT_RETURN_IF_ERROR(Move(PathOf(name), JoinPath(aside, name)));
   }

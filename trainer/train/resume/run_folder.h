@@ -44,8 +44,8 @@ class RunFolder {
   // Fails if the run's outputs could replace the model that it starts from, or a downloaded one.
   absl::Status CheckSpares(const std::string& base_model) const;
 
-  // Makes the folder this process's, until the process or the object ends. Fails if a live run has
-  // it. Only the holder makes the calls below that change anything.
+  // Locks the folder until the process or this object ends. Fails if a live run holds the lock.
+  // Only the holder may make the calls below that change anything.
   absl::Status Lock();
   bool locked() const { return lock_.get() >= 0; }
 
@@ -53,16 +53,16 @@ class RunFolder {
   std::optional<std::string_view> FindOutput() const;
   // Absent if no run has started here, or only one that kept no record.
   absl::StatusOr<std::optional<RunRecord>> ReadRecord() const;
-  // Only its ending and its step. Absent unless the latest launch came to an orderly end.
+  // Reads only the ending and the step. Absent unless the latest launch ended in good order.
   std::optional<RunSummary> ReadSummary() const;
 
-  // The step that model/ holds, if there is one and it says.
+  // The step whose weights model/ holds, if it exists and records that.
   std::optional<int64_t> ModelStep() const;
   bool HasWholeModelOf(int64_t step) const;
 
   // Moves the run that is here into a new folder inside, and returns that.
   absl::StatusOr<std::string> SetAside() const;
-  // Says whose folder this is, and that the run has not ended.
+  // Writes the run's record, and marks the run as not ended.
   absl::Status Begin(const RunRecord& record) const;
   absl::Status WriteTrace(std::string_view trace) const;
   absl::Status WriteSummary(const RunSummary& summary) const;

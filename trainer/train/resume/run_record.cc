@@ -43,7 +43,8 @@ Json::Object SettingsOf(const TrainingTask& task) {
   return settings;
 }
 
-// The same however the path was spelled, and wherever the two folders are moved together.
+// checkpoint.from relative to output.dir. This is the same however the path was spelled, and
+// wherever the two folders are moved together.
 std::string OriginOf(const RunConfig& config) {
   if (config.checkpoint.from.empty()) return "";
   const auto normal = [](const std::string& path) {
@@ -56,7 +57,8 @@ std::string Change(std::string_view name, const Json& before, const Json& now) {
   return absl::StrCat(name, " was ", before.Brief(), " and is now ", now.Brief());
 }
 
-// A setting that only one of them has comes from another version of Weft, or another model type.
+// A setting that only one side has is ignored: it comes from another version of Weft, or from
+// another model type.
 std::vector<std::string> ChangesBetween(const Json::Object& before, const Json::Object& now) {
   std::vector<std::string> changes;
   for (const auto& [name, value] : now) {
@@ -67,7 +69,8 @@ std::vector<std::string> ChangesBetween(const Json::Object& before, const Json::
   return changes;
 }
 
-// For a run that an earlier Weft began, whose files may not have changed at all.
+// Explains a changed data fingerprint in a run that an earlier Weft began. The files themselves may
+// not have changed.
 std::string WhyDataReadsOtherwise(const RunRecord& now) {
   return absl::StrCat(
       " (this Weft tokenizes some data otherwise than the one that began the run: ",

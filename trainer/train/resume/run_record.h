@@ -1,4 +1,4 @@
-// What makes a run the run that it is, and how far it has come.
+// The settings that identify a run, and how far it has come.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,8 @@ inline constexpr int64_t kDataRules = 2;
 
 // weft-run.json. Each checkpoint has one, and output.dir has that of step 0.
 struct RunRecord {
-  // Everything that decides the arithmetic, by name. Nothing here depends on a layout or a path.
+  // Every setting that changes the results, by name. A resume is refused if one of them differs.
+  // Nothing here depends on a layout or a path.
   Json::Object settings;
   std::string origin;  // checkpoint.from, relative to output.dir.
   int64_t steps = 0;
@@ -44,7 +45,8 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, c
 absl::StatusOr<RunRecord> ParseRunRecord(std::string_view text);
 absl::StatusOr<RunRecord> RecordIn(const Checkpoint& checkpoint);
 
-// Why going on from `before` as `now` would not be the same run, each as "name was 1 and is now 2".
+// The reasons why resuming `before` as `now` would give a different run, each in the form "name was
+// 1 and is now 2".
 std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord& now,
                                         const RunConfig::Optim& optim);
 
@@ -53,7 +55,7 @@ bool ReadSameData(const RunRecord& a, const RunRecord& b);
 // Whether the run's first weights had this WeightsFingerprint.
 bool BeganWith(const RunRecord& record, std::string_view weights);
 
-// Only those to how the model computes from its weights.
+// Only the changes to how the model computes from its weights.
 std::vector<std::string> ModelChangesSince(const RunRecord& before, const TrainingTask& task);
 std::vector<std::string> ModelChangesSince(const RunRecord& before, const RunRecord& now);
 

@@ -25,7 +25,7 @@ void OnStopSignal(int signal) {
   int none = 0;
   first_signal.compare_exchange_strong(none, signal);
   if (signal != SIGINT) return;
-  // Launchers and `timeout` may deliver one signal twice, but at once.
+  // Launchers and `timeout` may deliver one signal twice in quick succession. That counts as once.
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
   const int64_t now_ms = (now.tv_sec * 1000) + (now.tv_nsec / 1'000'000);

@@ -5,14 +5,15 @@
 
 namespace weft {
 
-// From now on they end the process with exit status 1, since there is nothing to save yet. A file
-// that passes its size limit becomes an error to report, like a full disk.
+// From now on these signals end the process with exit status 1, since there is nothing to save yet.
+// Also, a file that exceeds its size limit becomes an error to report, like a full disk.
 void HandleStopSignals();
 
-// From now on they are only noted. A second SIGINT, a second or more later, still ends the process.
+// From now on they are only recorded. A second SIGINT, a second or more later, still ends the
+// process.
 void DeferStopSignals();
 
-// The first that came since, or 0.
+// The first signal that was recorded, or 0.
 int StopSignal();
 
 std::string_view StopSignalName(int signal);

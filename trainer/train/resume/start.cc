@@ -19,17 +19,19 @@ void WarnOf(const std::vector<DamagedCheckpoint>& damaged, std::ostream& out) {
   for (const DamagedCheckpoint& each : damaged) out << "warning: " << each.ToString() << '\n';
 }
 
-// The steps so far may have had another batch size.
+// The run's total number of steps. Under train.epochs, it allows for earlier steps that had another
+// batch size.
 int64_t StepsInAll(const RunRecord& before, const RunRecord& fresh, int64_t batch) {
   const int64_t read = before.position - before.first_position;
   if (!fresh.sequences || read == before.step * batch) return fresh.steps;
   return before.step + CeilDiv(std::max<int64_t>(*fresh.sequences - read, 0), batch);
 }
 
-// Decides for the first process, which alone reads the folder beyond its checkpoints.
-class Judge {
+// Checks what output.dir holds against this run. Only the first process uses it, since the others
+// read nothing there but checkpoints.
+class FolderCheck {
  public:
-  Judge(const RunConfig& config, OtherRun other_run, RunFolder& folder)
+  FolderCheck(const RunConfig& config, OtherRun other_run, RunFolder& folder)
       : config_(config), other_run_(other_run), folder_(folder) {}
 
   absl::Status Claim() {
@@ -109,8 +111,8 @@ Ending EndingAt(const RunRecord& record) {
 
 absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh, OtherRun other_run,
                                 RunFolder& folder, const Peers& peers, std::ostream& out) {
-  Judge judge(config, other_run, folder);
-  WEFT_RETURN_IF_ERROR(peers.Agree(peers.leads() ? judge.Claim() : absl::OkStatus()));
+  FolderCheck check(config, other_run, folder);
+  WEFT_RETURN_IF_ERROR(peers.Agree(peers.leads() ? check.Claim() : absl::OkStatus()));
   Start start = {.record = fresh};
   std::optional<RunRecord> before;
   if (other_run != OtherRun::kStartOver) {
@@ -129,8 +131,8 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh,
   }
   WEFT_ASSIGN_OR_RETURN(const std::string verdict,
                         peers.AskLeader([&]() -> absl::StatusOr<std::string> {
-                          WEFT_RETURN_IF_ERROR(before ? judge.Resume(*before, fresh, start)
-                                                      : judge.StartAfresh(start));
+                          WEFT_RETURN_IF_ERROR(before ? check.Resume(*before, fresh, start)
+                                                      : check.StartAfresh(start));
                           return start.is_done ? "done" : "";
                         }));
   start.is_done = !verdict.empty();

@@ -42,16 +42,16 @@ struct Start {
 int64_t LastStep(const RunConfig& config, const RunRecord& record);
 Ending EndingAt(const RunRecord& record);
 
-// Every process calls this, with the record of the run as if it were new. The first locks the
-// folder if it exists, and changes nothing else.
+// Every process calls this. `fresh` is the record that the run would have if it were new. The first
+// process locks the folder if it exists, and changes nothing else.
 absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh, OtherRun other_run,
                                 RunFolder& folder, const Peers& peers, std::ostream& out);
 
 // The first process calls this once nothing more can be refused, and then owns the folder.
 absl::Status BeginRun(const Start& start, RunFolder& folder, std::ostream& out);
 
-// The checkpoint that a user names: by its own folder, or the newest by that of its run. Warns of
-// damaged ones that it passes over. Every process calls this.
+// The checkpoint that a user names. The path is its own folder, or a run's folder, which means the
+// newest checkpoint there. Warns of damaged ones that it skips. Every process calls this.
 absl::StatusOr<Checkpoint> OpenNamedCheckpoint(const std::string& path, const Peers& peers,
                                                std::ostream& warnings);
 

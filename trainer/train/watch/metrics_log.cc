@@ -59,7 +59,7 @@ absl::Status MetricsLog::File::Append(std::string_view bytes) {
 }
 
 absl::StatusOr<MetricsLog> MetricsLog::Open(const std::string& folder, int64_t step) {
-  // The events are made anew from the lines, so that the two cannot disagree after a kill.
+  // The event file is rebuilt from the lines, so that the two cannot disagree after a kill.
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
   for (const std::string& name : names) {
     if (IsOwnEventFile(name)) WEFT_RETURN_IF_ERROR(RemovePath(JoinPath(folder, name)));

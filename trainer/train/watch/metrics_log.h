@@ -37,7 +37,7 @@ class MetricsLog {
   // Each line is written out at once.
   absl::Status Record(const StepMetrics& metrics);
   absl::Status RecordValidation(int64_t step, double loss);
-  // Puts the lines on the disk, so that no checkpoint can be ahead of them.
+  // Flushes the lines to the disk, so that no checkpoint can be ahead of them.
   absl::Status Sync() const;
 
   // The latest step that has a validation loss.
