@@ -1,4 +1,10 @@
-// The passes from a model written for one device to the program that every rank runs.
+// The order of the passes that turn a model written for one device into the program that every
+// rank runs. docs/architecture.md follows one graph through them.
+//
+//   StagePasses     cut the model into pipeline stages
+//   (AddTrainingStep adds the backward pass and the update)
+//   LayoutPasses    decompose ops, narrow them to bf16, and give every value a layout
+//   ProgramPasses   shard state, add collectives, schedule microbatches, and overlap transfers
 #pragma once
 
 #include <functional>
@@ -35,9 +41,9 @@ struct CompileOptions {
   Homes homes;
   bool whole_accumulators = false;  // As in ZeroOptions.
   int64_t offloaded_update_bytes = 4 << 20;
-  // The amount on each pipeline rank. Empty: none.
+  // How much each pipeline rank recomputes, as in RecomputePass. Empty: nothing.
   std::vector<double> recompute;
-  // Its `overlap` holds for all collectives.
+  // `transfers.overlap` applies to all collectives, and not only to the ones that it places.
   PlacementOptions transfers;
   LossChunking loss_chunking;
   int64_t least_overlapped_bytes = kLeastOverlappedBytes;
@@ -51,16 +57,15 @@ struct CompileOptions {
   int pipeline_ranks() const;
 };
 
-// Replaces the sizes that suit a CPU.
+// Replaces the default sizes of chunks and buckets, which suit a CPU.
 void TuneForGpu(CompileOptions& options);
 
-// Before differentiation: gives the model its stages.
+// These run before differentiation.
 std::vector<Pass> StagePasses(const CompileOptions& options);
-// After it: gives every value a layout. Nothing here depends on the memory limit.
+// These run after it. They do not depend on the memory limit, so fitting runs them only once.
 std::vector<Pass> LayoutPasses(const CompileOptions& options);
-// The first of the rest, which leave one microbatch's nodes as they will run.
+// The first few of ProgramPasses. After them, the nodes of one microbatch are as they will run.
 std::vector<Pass> BodyPasses(const CompileOptions& options);
-// All of the rest.
 std::vector<Pass> ProgramPasses(const CompileOptions& options);
 // The layout and program passes together.
 std::vector<Pass> LoweringPasses(const CompileOptions& options);

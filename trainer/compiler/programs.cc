@@ -35,8 +35,8 @@ absl::Status CheckModel(const Graph& model, const EngineOptions& options) {
   return absl::OkStatus();
 }
 
-// Stages know nothing of the pipeline axis. Microbatches divide the data axis, so every mesh gets
-// one.
+// The mesh without its pipeline axis, which sharding never sees. It always has a data axis, since
+// microbatches divide that.
 absl::StatusOr<Mesh> MeshOfOneStage(const Mesh& mesh) {
   WEFT_RETURN_IF_ERROR(mesh.Validate());
   if (mesh.FindAxis(kMicrobatchAxis))
@@ -48,8 +48,8 @@ absl::StatusOr<Mesh> MeshOfOneStage(const Mesh& mesh) {
   return Mesh(std::move(axes));
 }
 
-// With uneven shards, packing may by chance give a later rank of a stage a little more than its
-// first. So all are planned if that is quick.
+// A stage's first rank holds its largest shards, but packing may by chance give a later rank a
+// slightly larger arena. So all ranks are planned if that is quick.
 std::vector<int> RanksToPlan(const Graph& step_graph, absl::Span<const int> also = {}) {
   constexpr int64_t kMostNodesPlanned = 200'000;
   const Mesh& mesh = step_graph.mesh();
@@ -61,11 +61,12 @@ std::vector<int> RanksToPlan(const Graph& step_graph, absl::Span<const int> also
   return {ranks.begin(), ranks.end()};
 }
 
-// Whether any work could hide under the next step. Finding out for certain takes a while.
+// Whether the end of a step might overlap the next. This is a quick test before the slow search.
 bool MayMove(const EngineOptions& options, const Mesh& mesh) {
   if (options.overlap != Overlap::kFull || !options.training) return false;
   const bool needs_norm = options.training->clip_norm > 0 || options.training->skip_non_finite;
-  // Carried gradients would take back what offloading saves, unless a limit says that they may.
+  // Gradients kept for the next step use the memory that offloading saves. Allow that only if
+  // the user has set a limit to stay within.
   if (options.offload.optimizer || options.offload.parameters)
     return options.memory_limit.has_value();
   // At zero 3 no gather follows the update.
@@ -85,7 +86,8 @@ absl::Status MoveTail(Programs& programs, const PassOptions& passes) {
   return absl::OkStatus();
 }
 
-// Holds both programs up to their layouts, and finishes them under any choices.
+// Compiles the training and evaluation graphs as far as their layouts once. It can then finish
+// them under each set of choices that the fitter tries.
 class Compiler {
  public:
   explicit Compiler(const EngineOptions& options) : options_(options) {}

@@ -1,4 +1,5 @@
-// The programs of an engine, which share their parameters and state.
+// Compiles a model into the programs of an engine: the training step and the evaluation, which
+// share their parameters and state.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +26,8 @@ struct Programs {
   // What the step was compiled with, after fitting it to the memory limit.
   CompileOptions choices;
 
-  // Plans and executors number the programs in this order. There is no cleanup: main and then flush
-  // do the same in less memory.
+  // Plans and executors number the programs in this order. There is no cleanup program, since
+  // running main and then flush does the same in less memory.
   std::vector<const Graph*> Graphs() const;
   static constexpr int kEvaluate = 0;
   static int NumberOf(Phase phase);
