@@ -136,7 +136,7 @@ class StateSharder {
     if (stored == working) return;
     parameter.set_layout(stored);
     const auto narrows = [&](const Use& use) {
-      return use.user->Is("cast") &&
+      return use.user->op().copies && use.user->op().elementwise &&
              SizeOf(use.user->result()->dtype()) < SizeOf(parameter.dtype());
     };
     const auto needs_whole = [&](const Use& use) { return !InUpdate(use) && !narrows(use); };
