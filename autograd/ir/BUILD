@@ -6,6 +6,7 @@ weft_library(
     name = "ir",
     deps = [
         "//autograd/base",
+        "//autograd/base:registry",
         "//third_party:absl",
         "//third_party:glog",
     ],

@@ -1,9 +1,8 @@
 #include "autograd/ir/op.h"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 
+#include "autograd/base/registry.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ir/graph.h"
@@ -11,16 +10,6 @@
 
 namespace weft {
 namespace {
-
-struct Registry {
-  std::mutex mutex;
-  std::map<std::string, OpDef, std::less<>> ops;
-};
-
-Registry& GlobalRegistry() {
-  static auto* const kRegistry = new Registry;
-  return *kRegistry;
-}
 
 ResultTypes InferFromDecomposition(const Node& node) {
   std::vector<TensorType> types;
@@ -41,27 +30,12 @@ OpRegistration::OpRegistration(OpDef op) {
                            std::ranges::count(op.attributes, kWideResult, &AttributeSpec::name) > 0;
   if (op.narrowing == Narrowing::kNever && (op.view || mixes_types))
     op.narrowing = Narrowing::kWithOperands;
-  Registry& registry = GlobalRegistry();
-  const std::scoped_lock lock(registry.mutex);
-  const std::string name = op.name;
-  CHECK(registry.ops.emplace(name, std::move(op)).second) << "two ops are named " << name;
+  Registry<OpDef>::Global().Add(std::move(op));
 }
 
-const OpDef* FindOp(std::string_view name) {
-  Registry& registry = GlobalRegistry();
-  const std::scoped_lock lock(registry.mutex);
-  const auto found = registry.ops.find(name);
-  return found == registry.ops.end() ? nullptr : &found->second;
-}
+const OpDef* FindOp(std::string_view name) { return Registry<OpDef>::Global().Find(name); }
 
-std::vector<const OpDef*> AllOps() {
-  Registry& registry = GlobalRegistry();
-  const std::scoped_lock lock(registry.mutex);
-  std::vector<const OpDef*> ops;
-  ops.reserve(registry.ops.size());
-  for (const auto& [name, op] : registry.ops) ops.push_back(&op);
-  return ops;
-}
+std::vector<const OpDef*> AllOps() { return Registry<OpDef>::Global().All(); }
 
 std::function<std::vector<int>(const Node&, int)> Overwrites(std::vector<int> operands) {
   return [operands = std::move(operands)](const Node&, int result) {

@@ -6,6 +6,7 @@ weft_library(
     visibility = ["//visibility:public"],
     deps = [
         "//autograd/base",
+        "//autograd/base:registry",
         "//autograd/ir",
         "//autograd/ops",
         "//third_party:absl",

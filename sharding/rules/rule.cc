@@ -1,36 +1,23 @@
 #include "sharding/rules/rule.h"
 
-#include <mutex>
 #include <numeric>
 
-#include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "autograd/base/registry.h"
 #include "glog/logging.h"
 #include "sharding/rules/support.h"
 
 namespace weft {
 namespace {
 
-using RuleFunction = std::function<Rule(const Node&)>;
-
-struct Registry {
-  std::mutex mutex;
-  absl::node_hash_map<std::string, RuleFunction> rules;
+struct RuleDef {
+  std::string name;  // Of the op.
+  std::function<Rule(const Node&)> rule;
 };
 
-Registry& GlobalRegistry() {
-  static auto* const kRegistry = new Registry;
-  return *kRegistry;
-}
-
-const RuleFunction* FindRule(const std::string& op) {
-  Registry& registry = GlobalRegistry();
-  const std::scoped_lock lock(registry.mutex);
-  const auto found = registry.rules.find(op);
-  return found == registry.rules.end() ? nullptr : &found->second;
-}
+const RuleDef* FindRule(std::string_view op) { return Registry<RuleDef>::Global().Find(op); }
 
 // The addend is split like the result's trailing axes, and must count once in a partial sum.
 Rule WithAddend(Rule rule, const Node& node) {
@@ -84,11 +71,9 @@ std::string Letters(int count, int first) {
   return std::string(kLetters.substr(first, count));
 }
 
-RuleRegistration::RuleRegistration(const std::vector<std::string>& ops, const RuleFunction& rule) {
-  Registry& registry = GlobalRegistry();
-  const std::scoped_lock lock(registry.mutex);
-  for (const std::string& op : ops)
-    CHECK(registry.rules.emplace(op, rule).second) << op << " has two rules";
+RuleRegistration::RuleRegistration(const std::vector<std::string>& ops,
+                                   const std::function<Rule(const Node&)>& rule) {
+  for (const std::string& op : ops) Registry<RuleDef>::Global().Add({op, rule});
 }
 
 bool HasShardingRule(const OpDef& op) {
@@ -96,9 +81,8 @@ bool HasShardingRule(const OpDef& op) {
 }
 
 Rule RuleFor(const Node& node) {
-  if (const RuleFunction* rule = FindRule(node.op().name)) return (*rule)(node);
-  if (const RuleFunction* rule = FindRule(node.op().adds_to))
-    return WithAddend((*rule)(node), node);
+  if (const RuleDef* def = FindRule(node.op().name)) return def->rule(node);
+  if (const RuleDef* def = FindRule(node.op().adds_to)) return WithAddend(def->rule(node), node);
   CHECK(node.op().elementwise) << node.op().name << " has no sharding rule";
   return {ElementwiseClause(node)};
 }
