@@ -45,7 +45,7 @@ absl::Status Evaluate(const RunConfig& config, const EvalFlags& flags, Job& job)
         OpenNamedCheckpoint(flags.checkpoint ? ResolvePath(*flags.checkpoint) : config.output.dir,
                             peers, peers.leads() ? std::cerr : nowhere));
     WEFT_ASSIGN_OR_RETURN(record, RecordIn(*checkpoint));
-    if (const auto changes = ModelChangesSince(record, *job.task); !changes.empty())
+    if (const auto changes = ModelChangesSince(*checkpoint, record, *job.task); !changes.empty())
       return InvalidArgument(checkpoint->path(), ": is of a different model: ", changes[0]);
   }
   // It takes no step, so it needs no optimizer state.

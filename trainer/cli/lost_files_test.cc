@@ -65,7 +65,26 @@ TEST_F(LostFiles, AnExportSparesItsBaseEvenIfWeftWroteThat) {
   const std::string base = Weights("first");
   ASSERT_THAT(Train({"--model.path=" + Path("first/model")}), Succeeds());
   EXPECT_THAT(Export("first/model"), IsRefused("the model that the run began with"));
+  ASSERT_THAT(Train({"--model.path=" + Path("first/model"), "--model.init=random", "--start_over"}),
+              Succeeds());
+  EXPECT_THAT(Export("first/model"), IsRefused("the model that the run began with"));
   EXPECT_TRUE(Weights("first") == base);
+}
+
+TEST_F(LostFiles, GoingBackToAnEarlierCheckpointIsNeverAResume) {
+  ASSERT_THAT(Train({"--checkpoint.every=1"}), Succeeds());
+  const Words back = {"--checkpoint.from=" + Path("out/checkpoints/step-10"), "--train.steps=20"};
+  EXPECT_THAT(Train(back + Words{"--accept_changes"}), IsRefused("--start_over"));
+  EXPECT_THAT(Train(back + Words{"--start_over"}), Succeeds());
+  EXPECT_TRUE(PathExists(Path("out/earlier-1/checkpoints/step-10")));
+}
+
+TEST_F(LostFiles, ADumpReplacesOnlyAnEarlierDump) {
+  const Words flags = {"--dump=" + Path("dump"), "--start_over"};
+  for (int time = 0; time < 2; ++time) ASSERT_THAT(Train(flags), Succeeds());
+  const std::string mine = folder_.Write("dump/" + ListFolder(Path("dump"))->back(), "my own");
+  EXPECT_THAT(Train(flags), IsRefused("cannot tell that it wrote it"));
+  EXPECT_EQ(ContentsOf(mine), "my own");
 }
 
 TEST_F(LostFiles, NothingIsWrittenIntoTheHubsCache) {

@@ -85,7 +85,7 @@ auto Prints(const std::string& words) { return Exits(0, HasSubstr(words)); }
 
 TEST_F(MeantData, ATurnMarkedAsNotToBeLearnedIsOnlyContext) {
   for (const char* mark : {R"("weight": 0)", R"("train": false)", R"("Weight": 0.0)",
-                           R"("loss": false)", R"("masked": true)"}) {
+                           R"("loss": false)", R"("masked": true)", R"("sampleWeight": 0)"}) {
     EXPECT_THAT(ShowRows(Chat(absl::StrCat(R"("content": "Five.", )", mark))),
                 Exits(0, AllOf(HasSubstr("\n  Five.<|im_end|>"), HasSubstr("«Yes.<|im_end|>»"))))
         << mark;
@@ -101,7 +101,7 @@ TEST_F(MeantData, ATurnMarkedAsNotToBeLearnedIsOnlyContext) {
 }
 
 TEST_F(MeantData, EveryMaskApplies) {
-  for (const char* name : {"completion_mask", "assistant_masks", "loss_mask"}) {
+  for (const char* name : {"completion_mask", "assistant_masks", "loss_mask", "lossMask"}) {
     EXPECT_EQ(Labels(absl::StrCat(R"({"input_ids": [5,6,7,8], ")", name, R"(": [0,0,1,1]})")),
               "[-100, -100, 7, 8]");
   }
@@ -120,12 +120,27 @@ TEST_F(MeantData, WhatCannotBeHonouredIsRefusedByLine) {
            {R"({"input_ids": [5,6], "position_ids": [3,4]})", "position_ids[0] is 3"},
            {R"({"input_ids": [5,6], "seq_lengths": [1,2]})", "seq_lengths: [1, 2] does not divide"},
            {R"({"text": "a", "loss_mask": [0,1]})", R"("loss_mask" seems to say)"},
+           {R"({"input_ids": [5,6], "y": [-100,6]})", R"("y" seems to say)"},
+           {R"({"input_ids": [5,6], "action_mask": [[0,1]]})", R"("action_mask" seems to say)"},
+           {R"({"input_ids": [5,6], "seq_idx": [0,1]})", R"("seq_idx" seems to say)"},
+           {R"({"text": "a", "loss_mask": 0})", R"("loss_mask" seems to say)"},
+           {R"({"text": "a", "completion": "b"})", "the field completion"},
+           {R"({"response": "Lost",)" + Chat(R"("content": "a")").substr(1), "the field response"},
+           {R"({"mask": "User",)" + Chat(R"("content": "a")").substr(1), R"("mask" seems to say)"},
+           {R"({"label": false,)" + Chat(R"("content": "a")").substr(1), R"("label" seems to say)"},
+           {Chat(R"("content": "a", "learn": false)"), "messages: message 2: learn is not"},
+           {Chat(R"("content": "a", "ignore": true)"), "messages: message 2: ignore is not"},
+           {Chat(R"("content": "", "toolCalls": [{"name": "f"}])"),
+            "messages: the chat template leaves out the tool_calls"},
            {R"({"text": "a", "weight": 2})", "weight = 2"},
            {R"({"prompt": "a", "completion": "b", "label": false})", R"("label" seems to say)"},
            {R"({"prompt": "a", "completion": "b", "system": "Be brief"})", "the field system"}}) {
     EXPECT_THAT(ShowRows("\n" + row), IsRefused("line 2: " + words));
   }
   EXPECT_THAT(ShowRows(R"({"text": "a", "label": 0, "loss": 2.5, "masked_text": "b"})"),
+              Succeeds());
+  EXPECT_THAT(ShowRows(R"({"completion": [{"role": "assistant", "content": "Yes."}],)" +
+                       Chat(R"("content": "a", "label": "good", "ignore": false)").substr(1)),
               Succeeds());
 }
 
@@ -197,6 +212,10 @@ TEST_F(MeantData, TheEndOfATurnJoinsTheStopTokens) {
   EXPECT_EQ(stops("second/model"), "[420, 422]");
   ASSERT_THAT(Train({Into("plain")}), Succeeds());
   EXPECT_FALSE(PathExists(Path("plain/model/generation_config.json")));
+
+  folder_.Write("chat.txt", "<|im_start|>assistant\nOver and under.<|im_end|>");
+  ASSERT_THAT(Train({Into("rendered"), On("chat.txt"), "--train.seq_len=4"}), Succeeds());
+  EXPECT_EQ(stops("rendered/model"), "[420, 422]");
 }
 
 // The ids are AutoTokenizer's.
@@ -216,12 +235,18 @@ TEST_F(MeantData, RowsAndTablesAreNotLearnedAsProse) {
                                        {"a.jsonl.01", "prose"},
                                        {"a.csv", "1,2\n3,4\n"},
                                        {"a.tsv.txt", "1\t2\n"},
+                                       {"a.csv_00", "1,2\n3,4\n"},
+                                       {"a.txt", "prompt, completion\na, b\n"},
+                                       {"a.txt", "id,title,body\n1,a,b\n"},
+                                       {"a.txt", "[1, 2, 3, 4]\n[5, 6, 7, 8]\n"},
                                        {"a.txt", "\"Prompt\";\"Completion\"\na;b\n"}}) {
     EXPECT_THAT(Show(name, contents), IsRefused("data.kind")) << contents;
     EXPECT_THAT(Show(name, contents, {"--data.kind=text", "--train.seq_len=2"}), Succeeds());
   }
   EXPECT_THAT(Show("a.txt", rows, {"--data.kind=rows"}), Prints("2 rows"));
   EXPECT_THAT(Show("a.txt", "Text, answer me!\n{ he said }", {"--train.seq_len=2"}), Succeeds());
+  for (const char* name : {"y.tab.c", "jquery.csv.js"})
+    EXPECT_THAT(Show(name, "Friends, Romans, countrymen\n", {"--train.seq_len=2"}), Succeeds());
   EXPECT_THAT(Show("a.bin", rows + rows + rows + rows), IsRefused("seems to hold text"));
 }
 
@@ -294,6 +319,7 @@ TEST_F(MeantData, WildcardsSkipTheModelAndRuns) {
   folder_.Write("model/merges.txt", "a b");
   const Words flags = {On("**/*.txt"), "--train.seq_len=8"};
   ASSERT_THAT(Train(flags + Words{"--train.stop_after=1"}), Succeeds());
+  ASSERT_THAT(RunWeft({"export", Path("out"), "--out=" + Path("exported")}), Succeeds());
   EXPECT_THAT(Train(flags), Prints("resuming from"));
   EXPECT_THAT(RunWeft(Command("data", flags + Words{Into("other")})), Prints("train: 2 files"));
 
@@ -307,6 +333,8 @@ TEST_F(MeantData, WeightsThatCannotBeLoadedAreNoRandomStart) {
   folder_.Write("rows.jsonl", R"({"text": "a"})");
   for (const auto& [name, contents] : {std::pair{"model/final/model.safetensors", "x"},
                                        {"model/weights.bin", "x"},
+                                       {"model/model.tar.gz", "x"},
+                                       {"model/last", "PK\x03\x04"},
                                        {"model/final.bin", "PK\x03\x04"}}) {
     folder_.Write(name, contents);
     EXPECT_THAT(Train(), IsRefused("cannot load these weights")) << name;
@@ -335,6 +363,27 @@ TEST_F(MeantData, PretrainedWeightsTakeNoTextWithoutTheirTokenizer) {
   ASSERT_OK(RemovePath(Path("model/tokenizer.json")));
   ASSERT_THAT(Train({Into("bytes")}), Succeeds());
   EXPECT_THAT(Train({"--model.path=" + Path("bytes/model"), "--start_over"}), Succeeds());
+}
+
+TEST_F(MeantData, WeightsKeepTheMeaningsOfTheirIds) {
+  const std::string from = "--checkpoint.from=" + Path("first");
+  ASSERT_THAT(Train({Into("first"), On("text.txt")}), Succeeds());
+  ASSERT_THAT(
+      RunWeft({"tokenize", "--model=" + Path("model"), Path("text.txt"), "--out=" + Path("a.bin")}),
+      Succeeds());
+  folder_.Write("model/tokenizer.json",
+                absl::StrReplaceAll(ReadJsonObject(Path("model/tokenizer.json"))->Dump(),
+                                    {{R"("!": 0)", R"("!": 2)"}, {R"("#": 2)", R"("#": 0)"}}));
+  EXPECT_THAT(Train({from, On("text.txt")}), IsRefused("gives its ids other meanings"));
+  ASSERT_OK(RemovePath(Path("model/tokenizer.json")));
+  EXPECT_THAT(Train({from, On("text.txt")}), IsRefused("model.path has none"));
+
+  ASSERT_THAT(Train({Into("bytes"), On("text.txt")}), Succeeds());
+  EXPECT_THAT(Train({"--model.path=" + Path("bytes/model"), On("a.bin")}),
+              IsRefused("trained on bytes"));
+  EXPECT_THAT(Train({"--model.path=" + Path("first/model"), "--checkpoint.from=" + Path("bytes"),
+                     On("text.txt")}),
+              IsRefused("trained on bytes"));
 }
 
 TEST_F(MeantData, NewDataAfterACheckpointStartsAtItsBeginning) {

@@ -32,7 +32,7 @@ TEST_F(RunFolderTest, ChangesAreRefusedWithBothValuesUnlessAccepted) {
            {"--train.steps=20", "train.steps was 12 and is now 20, which makes the rate jump"},
            {"--train.steps=3", "the run is at step 4"},
            {"--data.train=" + Path("valid.txt"), "data.train.fingerprint was"},
-           {"--checkpoint.from=" + Path("out"), "checkpoint.from was \"\""},
+           {"--checkpoint.from=" + Path("out"), "did not begin at this checkpoint.from"},
            {"--model.path=" + Path("trained"), "model.weights.fingerprint was \"random\""},
            {"--model.path=" + Path("wider"), "model.config.width was 16 and is now 32"}}) {
     EXPECT_THAT(Train({flag}), IsRefused(words));

@@ -53,6 +53,11 @@ TEST_F(StoredRuns, OneWhoseRowsNowTokenizeOtherwiseSaysWhyAndMayGoOn) {
   EXPECT_EQ(NumberIn("v1/other_tokens/out/checkpoints/step-6/weft-run.json", "position"), 12);
 }
 
+TEST_F(StoredRuns, AnEarlierValidationMayStayTheBest) {
+  ASSERT_THAT(Resume("same_tokens", {"--optim.lr=3", "--accept_changes"}), Succeeds());
+  EXPECT_EQ(NumberIn("v1/same_tokens/out/summary.json", "best_step"), 3);
+}
+
 TEST_F(StoredRuns, ItsModelIsWeftsAndIsMarkedWithItsStep) {
   const std::string out = Path("v1/same_tokens/out");
   EXPECT_THAT(Resume("same_tokens", {"--train.max_minutes=1e-9"}),

@@ -33,13 +33,17 @@ absl::StatusOr<RunConfig> Parse(CommandLine command_line, TrainFlags& flags) {
   return arguments.FinishWithRunFile();
 }
 
+constexpr std::string_view kDumpMark = "# Written by weft train --dump.\n";
+
 // Writes the graph after each pass as a numbered file.
 PassOptions DumpingTo(const std::string& folder) {
   return {.verify = true,
           .observer = [folder, count = 0](std::string_view pass, const Graph& graph) mutable {
             WEFT_RETURN_IF_ERROR(CreateFolder(folder));
-            return WriteFile(absl::StrFormat("%s/%02d-%s.weft", folder, count++, pass),
-                             ToText(graph));
+            const std::string path = absl::StrFormat("%s/%02d-%s.weft", folder, count++, pass);
+            WEFT_RETURN_IF_ERROR(CheckReplaceable(
+                path, [](std::string_view text) { return text.starts_with(kDumpMark); }));
+            return WriteFile(path, absl::StrCat(kDumpMark, ToText(graph)));
           }};
 }
 

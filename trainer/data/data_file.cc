@@ -16,19 +16,28 @@ bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> word
   return std::ranges::count(words, word) > 0;
 }
 
-// Any ending counts, as in "rows.jsonl.00" or "table.csv.txt".
+// Looks past what splitting or saving adds to a name, as in "rows.jsonl.00", "a.csv_00" and
+// "table.csv.txt", but not past another type's ending, as in "jquery.csv.js".
 bool HasEnding(std::string_view path, std::initializer_list<std::string_view> endings) {
   for (; !ExtensionOf(path).empty(); path = WithoutExtension(path)) {
-    if (IsOneOf(ExtensionOf(path), endings)) return true;
+    const std::string ending = ExtensionOf(path);
+    if (IsOneOf(ending.substr(0, ending.find_first_of("_-0123456789")), endings)) return true;
+    if (IsOneOf(ending, {".c", ".cc", ".cpp", ".h", ".js", ".ts", ".py", ".go", ".rs", ".md"}))
+      break;
   }
   return false;
 }
 
-// With Python's quotes too, since rows are often written with print().
+// With Python's quotes too, since rows are often written with print(). A list of ids counts as one.
 bool StartsAsObject(std::string_view text) {
   std::string start(text.substr(0, 256));
   std::erase_if(start, absl::ascii_isspace);
-  if (start.starts_with('[')) start.erase(0, 1);
+  if (start.starts_with('[')) {
+    start.erase(0, 1);
+    const std::string_view ids =
+        std::string_view(start).substr(0, start.find_first_not_of("0123456789,"));
+    if (std::ranges::count(ids, ',') > 2) return true;
+  }
   return start.starts_with("{\"") || start.starts_with("{'");
 }
 
@@ -39,11 +48,13 @@ bool LooksLikeRows(std::string_view text) {
          (!lines.empty() && 2 * std::ranges::count_if(lines, StartsAsObject) >= std::ssize(lines));
 }
 
-// A first line of bare column names, among them one that training data usually has.
+// A first line of bare column names. Prose may start so too, and therefore either one name must be
+// usual in training data, or there must be three with no space between them.
 bool LooksLikeTable(std::string_view text) {
   const std::string line = absl::AsciiStrToLower(text.substr(0, text.find('\n')));
-  const std::vector<std::string_view> names =
-      absl::StrSplit(line, absl::ByAnyChar(",;\t\""), absl::SkipEmpty());
+  std::vector<std::string_view> names =
+      absl::StrSplit(line, absl::ByAnyChar(",;\t\""), absl::SkipWhitespace());
+  for (std::string_view& name : names) name = absl::StripAsciiWhitespace(name);
   const auto is_bare = [](std::string_view name) {
     return std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
   };
@@ -52,7 +63,8 @@ bool LooksLikeTable(std::string_view text) {
                           "output", "question", "answer", "response", "content", "input_ids"});
   };
   return names.size() > 1 && std::ranges::all_of(names, is_bare) &&
-         std::ranges::any_of(names, is_usual);
+         (std::ranges::any_of(names, is_usual) ||
+          (names.size() > 2 && line.find(' ') == line.npos));
 }
 
 absl::StatusOr<DataKind> KindOf(const std::string& path, const DataFormat& format) {

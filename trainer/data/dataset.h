@@ -32,6 +32,7 @@ struct DatasetOptions {
   bool pack = false;
   std::string tokenizer_folder;  // If empty, each byte of a text is a token.
   absl::Status takes_bytes;      // An error if, without a tokenizer, text may not be read as bytes.
+  bool is_byte_model = false;    // Its ids are known to stand for bytes.
   std::optional<int32_t> eos_token;  // Unless the tokenizer names one.
   // Tokenized files are kept here, or in memory if this is empty or they are small.
   std::string cache_folder;

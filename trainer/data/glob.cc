@@ -74,8 +74,9 @@ class WildcardFilter {
     const auto [answer, is_new] = answers_.try_emplace(path);
     if (is_new) {
       const std::optional<FileId> id = IdOf(path);
-      answer->second =
-          (id && not_data_.contains(*id)) || PathExists(JoinPath(path, run_files::kRecord));
+      answer->second = (id && not_data_.contains(*id)) ||
+                       PathExists(JoinPath(path, run_files::kRecord)) ||
+                       PathExists(JoinPath(path, run_files::kExportMark));
     }
     return answer->second;
   }

@@ -19,8 +19,8 @@ struct GlobMatches {
 // `**` matches any depth of folders, without following links. Wildcards skip hidden names, and a
 // name that exists as written is never a pattern. A pattern that matches nothing is an error.
 //
-// Wildcards also skip the files and folders in `not_data`, and the folders of runs. A pattern that
-// spells out such a folder before its first wildcard does look inside it.
+// Wildcards also skip the files and folders in `not_data`, and the folders of runs and exports. A
+// pattern that spells out such a folder before its first wildcard does look inside it.
 absl::StatusOr<GlobMatches> ExpandGlobs(std::span<const std::string> patterns,
                                         std::span<const std::string> not_data);
 

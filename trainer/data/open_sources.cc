@@ -1,5 +1,6 @@
 #include "trainer/data/open_sources.h"
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -93,9 +94,13 @@ class Opener {
     // A model with no tokenizer takes any ids. But a file of byte tokens is text, which it may
     // refuse.
     if (folder.empty()) {
-      if (!is_of(Tokenizer::Bytes())) return absl::OkStatus();
-      survey_.reads_bytes = true;
-      return options_.takes_bytes;
+      if (is_of(Tokenizer::Bytes())) {
+        survey_.reads_bytes = true;
+        return options_.takes_bytes;
+      }
+      if (!options_.is_byte_model) return absl::OkStatus();
+      return InvalidArgument("was written with a tokenizer, but the model was trained on bytes; ",
+                             "write it again with `weft tokenize` and this model");
     }
     if (!Format().tokenizer.ok() && PathExists(JoinPath(folder, "vocab.json")))
       return absl::OkStatus();
@@ -104,8 +109,22 @@ class Opener {
                            "; write it again with `weft tokenize` and this model");
   }
 
+  // Chats may come already rendered, as text or tokens. The start of such a file ends a turn.
+  void NoteEndOfTurn() {
+    if (options_.tokenizer_folder.empty() || !ChatTemplate::Open(options_.tokenizer_folder).ok())
+      return;
+    const std::optional<int32_t> end = Format().end_of_turn;
+    for (const TokenFile& file : stream_) {
+      std::vector<int32_t> start(std::min<int64_t>(file.size(), 1 << 16));
+      if (end && file.Read(0, options_.vocab_size, start).ok() &&
+          std::ranges::count(start, *end) > 0)
+        survey_.stop_tokens.insert(*end);
+    }
+  }
+
   void EndStream() {
     if (stream_.empty()) return;
+    NoteEndOfTurn();
     const auto stream = std::make_shared<TokenStream>(std::exchange(stream_, {}), options_.seq_len,
                                                       options_.vocab_size);
     survey_.stream_tokens += stream->num_tokens();
@@ -161,7 +180,7 @@ class Opener {
     return CacheKey{name.value(), stamp.value()};
   }
 
-  // Only read if something must be tokenized.
+  // Read on first use, which a run on cached tokens may never make.
   const TextFormat& Format() {
     if (!format_) {
       format_ =

@@ -15,7 +15,13 @@ inline constexpr std::string_view kModel = "model";
 inline constexpr std::string_view kSummary = "summary.json";
 inline constexpr std::string_view kTrace = "trace.json";
 
-// All but the events for TensorBoard, whose names vary.
+// It marks a folder as a model that Weft exported.
+inline constexpr std::string_view kExportMark = "weft-export.json";
+// The folder in a checkpoint that holds the model's files. It is not called "model", since a user
+// might then train from it, and it has no weights.
+inline constexpr std::string_view kModelFiles = "model_files";
+
+// What output.dir holds, all but the events for TensorBoard, whose names vary.
 inline constexpr std::array kAll = {kBest,    kCheckpoints, kMetrics, kModel,
                                     kSummary, kTrace,       kRecord};
 

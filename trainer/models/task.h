@@ -83,6 +83,9 @@ class TrainingTask {
   virtual Json ConfigFingerprint() const = 0;
   virtual absl::StatusOr<std::string> WeightsFingerprint(const Model& model) const = 0;
 
+  // Says how its inputs differ in meaning from those of the task whose files are in `earlier`.
+  virtual std::optional<std::string> InputChangeSince(const std::string& earlier) const = 0;
+
   // For the lines that a run prints before its first step.
   virtual std::string DescribeDropout() const = 0;
   virtual std::vector<std::string> Warnings(const Model& model) const = 0;

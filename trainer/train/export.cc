@@ -1,6 +1,7 @@
 #include "trainer/train/export.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <optional>
 #include <vector>
 
@@ -15,10 +16,6 @@
 
 namespace weft {
 namespace {
-
-// The folder in a checkpoint that holds the model's files. It is not called "model", since a user
-// might then train from it, and it has no weights.
-constexpr std::string_view kModelFiles = "model_files";
 
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenFolder(const std::string& path,
                                                                Weights weights) {
@@ -70,12 +67,14 @@ absl::Status CheckHoldsOnlyOwnFiles(const std::string& path, const ModelFiles& f
 }
 
 // Refuses the run's base model, which may itself be an earlier export. It is recognised by its
-// weights, since it may have been moved.
+// place, and also by its weights, since it may have been moved.
 absl::Status CheckIsNotTheBase(const std::string& path, const Model& model,
-                               const RunRecord& record) {
+                               const Checkpoint& checkpoint, const RunRecord& record) {
+  const std::filesystem::path base = JoinPath(checkpoint.path() + "/../..", record.base);
+  const bool is_there = !record.base.empty() && IdOf(base.lexically_normal()) == IdOf(path);
   const auto there = OpenFolder(path, Weights::kRead);
-  if (!there.ok() || !(*there)->has_weights() ||
-      !BeganWith(record, (*there)->WeightsFingerprint(model).value_or(""))) {
+  if (!is_there && (!there.ok() || !(*there)->has_weights() ||
+                    !BeganWith(record, (*there)->WeightsFingerprint(model).value_or("")))) {
     return absl::OkStatus();
   }
   return InvalidArgument(path, ": holds the model that the run began with");
@@ -85,20 +84,22 @@ absl::Status CheckIsNotTheBase(const std::string& path, const Model& model,
 
 absl::StatusOr<ModelFiles> FilesOfTrainedModel(const TrainingTask& task, const DataSurvey& data,
                                                const Checkpoint* start) {
-  return task.FilesToExport(data, start == nullptr ? "" : JoinPath(start->path(), kModelFiles));
+  return task.FilesToExport(
+      data, start == nullptr ? "" : JoinPath(start->path(), run_files::kModelFiles));
 }
 
 Attachments AsAttachments(const ModelFiles& files) {
   Attachments attachments;
-  for (const auto& [name, contents] : files) attachments[JoinPath(kModelFiles, name)] = contents;
+  for (const auto& [name, contents] : files)
+    attachments[JoinPath(run_files::kModelFiles, name)] = contents;
   return attachments;
 }
 
 absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& path, bool force) {
   WEFT_RETURN_IF_ERROR(CheckMayHoldAModel(path));
-  const std::string saved = JoinPath(checkpoint.path(), kModelFiles);
+  const std::string saved = JoinPath(checkpoint.path(), run_files::kModelFiles);
   if (!IsFolder(saved)) {
-    return InvalidArgument(checkpoint.path(), ": has no ", kModelFiles,
+    return InvalidArgument(checkpoint.path(), ": has no ", run_files::kModelFiles,
                            ", so `weft train` did not save it");
   }
   WEFT_ASSIGN_OR_RETURN(const auto task, OpenFolder(saved, Weights::kIgnore));
@@ -106,7 +107,7 @@ absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& p
   WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(checkpoint));
   WEFT_ASSIGN_OR_RETURN(const Model model, task->Build(/*batch=*/1, {}, std::nullopt));
   if (!force && IsFolder(path)) {
-    absl::Status status = CheckIsNotTheBase(path, model, record);
+    absl::Status status = CheckIsNotTheBase(path, model, checkpoint, record);
     if (status.ok()) status = CheckHoldsOnlyOwnFiles(path, files);
     if (!status.ok()) {
       return InvalidArgument(status.message(),

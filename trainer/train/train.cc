@@ -45,8 +45,8 @@ class Trainer {
     WEFT_RETURN_IF_ERROR(
         peers_.Agree(peers_.leads() ? folder_.CheckSpares(job_.task->path()) : absl::OkStatus()));
     WEFT_ASSIGN_OR_RETURN(const RunRecord fresh, DescribeRun(config_, job_, feed_));
-    WEFT_ASSIGN_OR_RETURN(
-        Start start, FindStart(config_, fresh, other_run, folder_, peers_, progress_.Message()));
+    WEFT_ASSIGN_OR_RETURN(Start start, FindStart(config_, *job_.task, fresh, other_run, folder_,
+                                                 peers_, progress_.Message()));
     run_ = start.record;
     resumed_from_ = run_.step;
     last_step_ = LastStep(config_, run_);
@@ -248,7 +248,7 @@ class Trainer {
     if (const absl::Status pruned = checkpointer_->Prune(BestStepsToKeep()); !pruned.ok())
       progress_.Message() << "warning: " << pruned.message() << '\n';
     const std::optional<ValidatedStep> best =
-        best_ && validation_ ? best_->BestOn(validation_->fingerprint()) : std::nullopt;
+        best_ && validation_ ? best_->Best(validation_->fingerprint()) : std::nullopt;
     if (best) {
       progress_.Message() << "the least valid_loss, " << best->loss << ", is that of "
                           << folder_.checkpoints().PathOf(best->step) << '\n';

@@ -10,13 +10,14 @@
 #include <string>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
 #include "trainer/config/spelling.h"
 #include "trainer/data/source.h"
+#include "trainer/data/tokenizer/fields.h"
 
 namespace weft {
 namespace {
@@ -31,8 +32,8 @@ constexpr auto Names(const Name&... names) {
 constexpr auto kRowSwitches =
     Names("weight", "loss_weight", "sample_weight", "loss_scale", "train", "trainable");
 constexpr auto kTurnSwitches =
-    Names("weight", "loss_weight", "loss_scale", "train", "trainable", "training", "loss",
-          "compute_loss", "loss_mask", "step_loss_mask");
+    Names("weight", "loss_weight", "sample_weight", "loss_scale", "train", "trainable", "training",
+          "loss", "compute_loss", "loss_mask", "step_loss_mask");
 // Refused on a turn: trainers disagree on whether `mask` means skip or learn, and the others score
 // only parts of a turn.
 constexpr auto kUnreadOnTurns = Names("mask", "train_detail", "train_details", "loss_spans");
@@ -78,9 +79,35 @@ absl::StatusOr<std::optional<bool>> ReadSwitches(const Json& object,
   return learned;
 }
 
+// Whether `test` holds for a number or a truth value anywhere in `value` and its lists.
+bool AnyNumber(const Json& value, absl::FunctionRef<bool(const Json&)> test) {
+  if (value.array() == nullptr) return (value.number() || value.boolean()) && test(value);
+  return std::ranges::any_of(*value.array(),
+                             [&](const Json& item) { return AnyNumber(item, test); });
+}
+
+// Whether ignoring this could change the loss. A mask of all ones, for example, could not.
+bool IsNotAllOnes(const Json& value) {
+  return AnyNumber(value, [](const Json& item) { return AsSwitch(item) != true; });
+}
+
+bool HasWord(std::string_view name, std::span<const std::string_view> words) {
+  const std::vector<std::string_view> parts = absl::StrSplit(name, '_');
+  return std::ranges::any_of(parts, [&](std::string_view part) { return IsOneOf(part, words); });
+}
+
+bool IsOtherMarkOnTurn(const std::string& name, const Json& value) {
+  if (value.is_null() || name == "masked" || IsOneOf(name, kTurnSwitches)) return false;
+  if (IsOneOf(name, kUnreadOnTurns)) return true;
+  if (HasWord(name, Names("ignore", "ignored", "skip", "exclude"))) return AsSwitch(value) == true;
+  if (name == "label") return value.boolean() == false;
+  return IsNotAllOnes(value) &&
+         HasWord(name, Names("weight", "weights", "mask", "loss", "train", "trainable", "learn"));
+}
+
 absl::StatusOr<bool> IsTurnLearned(const Json& message, const std::string& role) {
-  for (const std::string_view name : kUnreadOnTurns) {
-    if (Column(message, name) != nullptr)
+  for (const auto& [name, value] : *message.object()) {
+    if (IsOtherMarkOnTurn(SnakeCase(name), value))
       return InvalidArgument(name, R"( is not supported; use "weight": 0 or 1, and remove it)");
   }
   WEFT_ASSIGN_OR_RETURN(std::optional<bool> learned, ReadSwitches(message, kTurnSwitches));
@@ -135,37 +162,26 @@ absl::Status AddStarts(std::string_view name, const Json& field, int64_t size, i
   return absl::OkStatus();
 }
 
-// Whether ignoring this list could change the loss. A mask of all ones, for example, could not.
-bool IsTellingList(const Json& value) {
-  const auto is_number = [](const Json& item) { return item.number() || item.boolean(); };
-  const auto is_on = [](const Json& item) { return AsSwitch(item) == true; };
-  return value.array() != nullptr && std::ranges::all_of(*value.array(), is_number) &&
-         !std::ranges::all_of(*value.array(), is_on);
-}
-
-bool HasWord(std::string_view name, std::span<const std::string_view> words) {
-  const std::vector<std::string_view> parts = absl::StrSplit(name, '_');
-  return std::ranges::any_of(parts, [&](std::string_view part) { return IsOneOf(part, words); });
-}
-
 bool IsOtherMark(const std::string& name, const Json& value, const Json& row) {
   if (IsOneOf(name, Names("attention_mask", "special_tokens_mask"))) return false;
-  if (IsOneOf(name, Names("roles_to_train", "loss_spans", "train_detail"))) return true;
-  if (name.starts_with("train_on_")) return AsSwitch(value) != false;
-  // In preference data, this marks a completion as one to avoid.
-  if (name == "label" && value.boolean() == false) return Column(row, "completion") != nullptr;
-  if (Column(row, "input_ids") == nullptr) {
-    if (name == "labels" && value.array() != nullptr) {
-      return std::ranges::any_of(
-          *value.array(), [](const Json& item) { return item.integer() == kUnscoredTarget; });
-    }
-    return IsTellingList(value) && HasWord(name, Names("mask", "masks", "weight", "weights"));
-  }
-  if (name == "labels" || IsOneOf(name, kLossMasks) || IsOneOf(name, kRowStarts)) return false;
-  return IsTellingList(value) &&
-         HasWord(name, Names("mask", "masks", "weight", "weights", "labels", "target", "targets",
-                             "position", "positions", "segment", "sequence", "document", "cu",
-                             "seqlens", "lens", "lengths"));
+  const bool has_ids = Column(row, "input_ids") != nullptr;
+  if (has_ids && (name == "labels" || IsOneOf(name, kLossMasks) || IsOneOf(name, kRowStarts)))
+    return false;
+  if (IsOneOf(name, Names("roles_to_train", "loss_spans", "train_detail", "trainable_turns")))
+    return true;
+  if (name.starts_with("train_on_") || name == "masked" || name == "mask")
+    return AsSwitch(value) != false;
+  // In preference data, this marks an answer as one to avoid.
+  if (name == "label" && value.boolean() == false)
+    return Column(row, "completion") != nullptr || Column(row, "messages") != nullptr;
+  if (value.array() == nullptr) return IsOneOf(name, kLossMasks) && IsNotAllOnes(value);
+  if (AnyNumber(value, [](const Json& item) { return item.integer() == kUnscoredTarget; }))
+    return true;
+  return IsNotAllOnes(value) &&
+         (HasWord(name, Names("mask", "masks", "weight", "weights")) ||
+          (has_ids && HasWord(name, Names("label", "labels", "target", "targets", "position",
+                                          "positions", "segment", "seq", "sequence", "doc",
+                                          "document", "cu", "seqlens", "lens", "lengths"))));
 }
 
 }  // namespace
@@ -174,7 +190,7 @@ const Json* Column(const Json& object, std::string_view name) {
   if (const Json* exact = object.Find(name); exact != nullptr && !exact->is_null()) return exact;
   if (object.object() == nullptr) return nullptr;
   for (const auto& [key, value] : *object.object()) {
-    if (!value.is_null() && absl::EqualsIgnoreCase(key, name)) return &value;
+    if (!value.is_null() && SnakeCase(key) == name) return &value;
   }
   return nullptr;
 }
@@ -249,7 +265,7 @@ absl::StatusOr<std::vector<Row>> Unpack(const Json& json, Row row) {
 
 absl::Status CheckNoOtherMarks(const Json& row) {
   for (const auto& [name, value] : *row.object()) {
-    if (value.is_null() || !IsOtherMark(absl::AsciiStrToLower(name), value, row)) continue;
+    if (value.is_null() || !IsOtherMark(SnakeCase(name), value, row)) continue;
     return InvalidArgument(Json(name).Brief(),
                            " seems to say what to learn, in a way that Weft does not read; say it ",
                            "with labels or loss_mask beside input_ids, or with a turn's weight, "

@@ -12,7 +12,8 @@
 
 namespace weft {
 
-// A field in any letter case. Null counts as absent: exporters write it for what a row lacks.
+// A field in any letter case, or in camelCase. Null counts as absent: exporters write it for what a
+// row lacks.
 const Json* Column(const Json& object, std::string_view name);
 
 // False if a field such as `"weight": 0` says that none of the row is scored.

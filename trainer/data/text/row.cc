@@ -1,7 +1,9 @@
 #include "trainer/data/text/row.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -106,17 +108,31 @@ absl::StatusOr<std::vector<int32_t>> EncodeField(const Json& json, std::string_v
   return tokens;
 }
 
+// Whether every string in `value`, roles apart, stands in `text`.
+bool IsWrittenIn(const Json& value, std::string_view text) {
+  const auto is_written = [&](const Json& item) { return IsWrittenIn(item, text); };
+  if (value.array() != nullptr) return std::ranges::all_of(*value.array(), is_written);
+  if (value.object() != nullptr) {
+    return std::ranges::all_of(*value.object(), [&](const auto& member) {
+      return member.first == "role" || is_written(member.second);
+    });
+  }
+  const std::string spelled = value.string() != nullptr ? *value.string() : value.Dump();
+  return value.is_null() || spelled == "[]" || spelled == "{}" ||
+         absl::StrContains(text, absl::StripAsciiWhitespace(spelled));
+}
+
 // Other trainers put these fields into the text, so leaving them out would train on another one.
-absl::Status CheckNoContextIsLost(const Json& json, const Row& row, const Tokenizer& tokenizer) {
-  for (const char* name : {"tools", "functions", "tool_calls", "documents", "chat_template_kwargs",
-                           "system", "system_prompt", "history"}) {
+constexpr auto kContextFields =
+    std::to_array<std::string_view>({"tools", "functions", "tool_calls", "documents",
+                                     "chat_template_kwargs", "system", "system_prompt", "history"});
+constexpr auto kAnswerFields = std::to_array<std::string_view>({"completion", "response"});
+
+absl::Status CheckNotLost(std::span<const std::string_view> fields, const Json& json,
+                          const Row& row, const Tokenizer& tokenizer) {
+  for (const std::string_view name : fields) {
     const Json* column = Column(json, name);
-    if (column == nullptr) continue;
-    const std::string text = column->string() != nullptr ? *column->string() : column->Dump();
-    if (text == "[]" || text == "{}" ||
-        absl::StrContains(tokenizer.Decode(row.tokens), absl::StripAsciiWhitespace(text))) {
-      continue;
-    }
+    if (column == nullptr || IsWrittenIn(*column, tokenizer.Decode(row.tokens))) continue;
     return InvalidArgument("the field ", name, " would not reach the tokens; write it into the ",
                            "messages or the prompt, or remove it");
   }
@@ -151,9 +167,12 @@ absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat&
   }
   WEFT_RETURN_IF_ERROR(format.CheckTokens(row.tokens));
   row.labels = row.tokens;
-  if (!has_prompt) return row;
-  std::fill_n(row.labels.begin(), start, kUnscoredTarget);
-  WEFT_RETURN_IF_ERROR(CheckNoContextIsLost(json, row, *format.tokenizer));
+  if (has_prompt) {
+    std::fill_n(row.labels.begin(), start, kUnscoredTarget);
+    WEFT_RETURN_IF_ERROR(CheckNotLost(kContextFields, json, row, *format.tokenizer));
+  } else {
+    WEFT_RETURN_IF_ERROR(CheckNotLost(kAnswerFields, json, row, *format.tokenizer));
+  }
   return row;
 }
 
@@ -186,7 +205,8 @@ absl::StatusOr<std::vector<Row>> RowsByShape(const Json& json, const TextFormat&
   if (has("messages") && (format.chat.ok() || !has_text)) {
     absl::StatusOr<Row> row = ChatRow(*Column(json, "messages"), format, encoder);
     WEFT_RETURN_IF_ERROR(WithContext(row.status(), "messages"));
-    WEFT_RETURN_IF_ERROR(CheckNoContextIsLost(json, *row, *format.tokenizer));
+    WEFT_RETURN_IF_ERROR(CheckNotLost(kContextFields, json, *row, *format.tokenizer));
+    WEFT_RETURN_IF_ERROR(CheckNotLost(kAnswerFields, json, *row, *format.tokenizer));
     return std::vector{*std::move(row)};
   }
   if (!has_text) {

@@ -1,9 +1,11 @@
 // Reads the objects of a tokenizer's files, in which a null field is the same as an absent one.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/strings/ascii.h"
 #include "autograd/base/status.h"
 #include "trainer/io/json.h"
 
@@ -33,6 +35,16 @@ inline const Json::Array& ListField(const Json& object, std::string_view name) {
 
 inline absl::Status UnsupportedField(const Json& object, std::string_view name) {
   return InvalidArgument(name, " ", FieldOf(object, name).Brief(), " is not supported");
+}
+
+// "toolCalls", "Tool-Calls" and "TOOL_CALLS" all give "tool_calls".
+inline std::string SnakeCase(std::string_view name) {
+  std::string snake;
+  for (size_t i = 0; i < name.size(); ++i) {
+    if (i > 0 && absl::ascii_islower(name[i - 1]) && absl::ascii_isupper(name[i])) snake += '_';
+    snake += name[i] == '-' ? '_' : absl::ascii_tolower(name[i]);
+  }
+  return snake;
 }
 
 }  // namespace weft

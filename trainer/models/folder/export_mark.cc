@@ -5,6 +5,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 
 namespace weft {
 
@@ -17,7 +18,7 @@ std::optional<ExportMark> ExportMark::In(const std::string& folder) {
   const auto number = [](const Json& object, std::string_view name) {
     return object.Find(name) == nullptr ? std::nullopt : object.Find(name)->integer();
   };
-  const Json json = ReadJsonObject(JoinPath(folder, kExportMarkFile)).value_or(Json());
+  const Json json = ReadJsonObject(JoinPath(folder, run_files::kExportMark)).value_or(Json());
   const Json* files = json.Find("files");
   if (files == nullptr || files->object() == nullptr) return std::nullopt;
   ExportMark mark = {.step = number(json, "step")};
@@ -34,7 +35,7 @@ absl::Status WriteExportMark(const std::string& folder, std::span<const std::str
     files.emplace_back(name, Json::Object{{"bytes", stamp.bytes}, {"crc32c", stamp.crc32c}});
   }
   const Json json = Json::Object{{"step", step ? Json(*step) : Json()}, {"files", files}};
-  return WriteFile(JoinPath(folder, kExportMarkFile), json.Dump(2) + "\n");
+  return WriteFile(JoinPath(folder, run_files::kExportMark), json.Dump(2) + "\n");
 }
 
 }  // namespace weft

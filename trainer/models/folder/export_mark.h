@@ -13,8 +13,6 @@
 
 namespace weft {
 
-inline constexpr std::string_view kExportMarkFile = "weft-export.json";
-
 // Tells whether a file is still as Weft wrote it, or has been changed or replaced since.
 struct FileStamp {
   int64_t bytes = 0;

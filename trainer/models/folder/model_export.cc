@@ -8,6 +8,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 #include "trainer/models/folder/export_mark.h"
 #include "trainer/models/folder/model_files.h"
 
@@ -84,7 +85,8 @@ absl::Status ReplaceModel(const std::string& staging, std::span<const std::strin
     if (!was_added && std::ranges::count(new_names, name) == 0)
       WEFT_RETURN_IF_ERROR(RemovePath(JoinPath(folder, name)));
   }
-  return Rename(JoinPath(staging, kExportMarkFile), JoinPath(folder, kExportMarkFile));
+  return Rename(JoinPath(staging, run_files::kExportMark),
+                JoinPath(folder, run_files::kExportMark));
 }
 
 }  // namespace
@@ -139,7 +141,7 @@ absl::StatusOr<std::vector<std::string>> ModelFileNames(const std::string& folde
 }
 
 std::vector<std::string> ModelPaths(const std::string& folder) {
-  std::vector<std::string> paths = {folder, JoinPath(folder, kExportMarkFile)};
+  std::vector<std::string> paths = {folder, JoinPath(folder, run_files::kExportMark)};
   for (const std::string& name : ModelFileNames(folder).value_or(std::vector<std::string>()))
     paths.push_back(JoinPath(folder, name));
   return paths;

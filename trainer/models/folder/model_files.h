@@ -30,10 +30,14 @@ inline constexpr std::array kSettings = {
 
 // Signs of weights that cannot be loaded: other formats, shards with no index, partial downloads.
 inline constexpr std::array kOtherWeights = {
-    "*.safetensors*",   "*model*.bin*", "*weight*.bin*", "*.pt",         "*.pth",     "*.ckpt*",
-    "*.gguf",           "*.h5",         "*.npz",         "*.onnx",       "*.msgpack", "*.distcp",
-    "*.keras",          "*.pdparams",   "*.nemo",        "*.ggml",       "*.tflite",  "*ckpt*.bin",
-    "*checkpoint*.bin", "*param*.bin",  "*model*.pkl",   "*weight*.pkl", "*.pth.tar",
+    "*.safetensor*", "*model*.bin*", "*weight*.bin*",    "*.pt",
+    "*.pth",         "*.ckpt*",      "*.gguf",           "*.h5",
+    "*.npz",         "*.onnx",       "*.msgpack",        "*.distcp",
+    "*.keras",       "*.pdparams",   "*.nemo",           "*.ggml",
+    "*.tflite",      "*ckpt*.bin",   "*checkpoint*.bin", "*param*.bin",
+    "*model*.pkl",   "*weight*.pkl", "*.pth.tar",        "*param*.pkl",
+    "*model*.zip",   "*model*.tar*", "*model*.tgz",      "*weight*.zip",
+    "*weight*.tar*",
 };
 
 inline bool MatchesAny(const std::string& name, std::span<const char* const> patterns) {

@@ -69,13 +69,17 @@ absl::Status CheckTiedCopiesAgree(const SafetensorsReader& weights, const ModelC
                          " ties them; set its tie_word_embeddings to false");
 }
 
-// torch.save writes a zip archive or a pickle. `transformers` saves its training arguments the same
-// way, and those are not weights.
-bool IsSavedByTorch(const std::string& path) {
-  if (ExtensionOf(path) != ".bin" || FileNameOf(path) == "training_args.bin") return false;
+// Recognises safetensors and torch.save's old format under any name. Its new format is a zip
+// archive, as data may be too, and `transformers` saves its training arguments with it.
+bool StartsAsWeights(const std::string& path) {
+  if (FileNameOf(path) == "training_args.bin") return false;
   const absl::StatusOr<InputFile> file = InputFile::Open(path);
-  const std::string start = file.ok() ? file->Read(0, 4).value_or("") : "";
-  return start == "PK\x03\x04" || start == "\x80\x02\x8A\x0A";
+  const std::string start =
+      file.ok() ? file->Read(0, std::min<int64_t>(file->size(), 10)).value_or("") : "";
+  if (start.starts_with("PK\x03\x04"))
+    return ExtensionOf(path) == ".bin" || ExtensionOf(path).empty();
+  return start.starts_with("\x80\x02\x8A\x0A") ||
+         start.ends_with(std::string_view("\0\0\0\0{\"", 6));
 }
 
 // A file of weights in `folder` or up to `depth` folders below. The outputs of runs do not count.
@@ -85,7 +89,7 @@ std::optional<std::string> FindAnyWeights(const std::string& folder, int depth) 
     std::string path = JoinPath(folder, name);
     if (name.starts_with('.') || name.starts_with("model.partial-")) continue;
     if (files::MatchesAny(absl::AsciiStrToLower(name), files::kOtherWeights) ||
-        IsSavedByTorch(path)) {
+        StartsAsWeights(path)) {
       return path;
     }
     if (depth > 0 && IsFolder(path) && !PathExists(JoinPath(path, run_files::kRecord)))
@@ -140,15 +144,19 @@ absl::Status ModelFolder::OpenWeights() {
                          files::kConfig, "; move or convert them", kOrRandom);
 }
 
+bool ModelFolder::reads_bytes() const {
+  const Json* mark = config_json_.Find(kByteTokensField);
+  return !has_tokenizer_ && mark != nullptr && mark->boolean() == true;
+}
+
 absl::Status ModelFolder::CheckTakesText() const {
   if (!has_tokenizer_ && config_.vocab_size > kLargestByteVocabulary &&
       MayAwaitDownload(path_, files::kTokenizer)) {
     return InvalidArgument(path_, ": its tokenizer has not been downloaded, so it cannot take ",
                            "text; run `weft download` on it where there is a network");
   }
-  const Json* mark = config_json_.Find(kByteTokensField);
   if (has_tokenizer_ || !has_weights() || config_.vocab_size <= kLargestByteVocabulary ||
-      (mark != nullptr && mark->boolean() == true)) {
+      reads_bytes()) {
     return absl::OkStatus();
   }
   return InvalidArgument(

@@ -37,6 +37,8 @@ class ModelFolder {
   const Json& config_json() const { return config_json_; }
   bool has_weights() const { return weights_ != nullptr; }
   bool has_tokenizer() const { return has_tokenizer_; }
+  // Whether its config says that each byte of a text is a token.
+  bool reads_bytes() const;
 
   // Fails if the folder has trained weights but no tokenizer, unless its tokens are bytes.
   absl::Status CheckTakesText() const;

@@ -9,6 +9,7 @@ weft_library(
         "//third_party:absl",
         "//trainer/config",
         "//trainer/data",
+        "//trainer/data/tokenizer",
         "//trainer/hub",
         "//trainer/io",
         "//trainer/models",

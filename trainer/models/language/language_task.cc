@@ -7,6 +7,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/models/decoder.h"
 #include "trainer/models/language/token_feed.h"
@@ -56,7 +57,7 @@ class LanguageTask : public TrainingTask {
     if (const auto before = ModelFolder::Open(earlier, /*ignore_weights=*/true); before.ok()) {
       for (const int32_t token : StopTokensOf(*before).value_or(std::vector<int32_t>()))
         learned.stop_tokens.insert(token);
-      learned.reads_bytes |= before->config_json().Find(kByteTokensField) != nullptr;
+      learned.reads_bytes |= before->reads_bytes();
     }
     for (const int32_t token : StopTokensOf(folder_).value_or(std::vector<int32_t>())) {
       if (!data.stop_tokens.contains(token)) learned.stop_tokens.erase(token);
@@ -68,6 +69,19 @@ class LanguageTask : public TrainingTask {
 
   absl::StatusOr<std::string> WeightsFingerprint(const Model& model) const override {
     return FingerprintWeights(model, folder_);
+  }
+
+  std::optional<std::string> InputChangeSince(const std::string& earlier) const override {
+    const absl::StatusOr<ModelFolder> before = ModelFolder::Open(earlier, /*ignore_weights=*/true);
+    if (before.ok() && before->reads_bytes() && folder_.has_tokenizer())
+      return "it was trained on bytes, and model.path has a tokenizer";
+    const absl::StatusOr<Tokenizer> old = Tokenizer::Open(earlier);
+    if (!old.ok()) return std::nullopt;
+    if (!folder_.has_tokenizer()) return "it has a tokenizer, and model.path has none";
+    const absl::StatusOr<Tokenizer> now = Tokenizer::Open(path());
+    if (now.ok() && now->VocabularyDigest(old->size()) == old->VocabularyDigest(old->size()))
+      return std::nullopt;
+    return "the tokenizer of model.path gives its ids other meanings";
   }
 
   std::string DescribeDropout() const override {

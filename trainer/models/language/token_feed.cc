@@ -29,6 +29,7 @@ DatasetOptions DatasetOptionsOf(const RunConfig& config, const ModelFolder& mode
           .pack = config.data.pack,
           .tokenizer_folder = model.has_tokenizer() ? model.path() : "",
           .takes_bytes = model.CheckTakesText(),
+          .is_byte_model = model.has_weights() && model.reads_bytes(),
           .eos_token = eos.empty() ? std::nullopt : std::optional(eos.front()),
           .cache_folder = CacheFolder("tokens"),
           .note = [](std::string_view line) { std::cerr << line << '\n'; }};

@@ -12,6 +12,8 @@
 namespace weft {
 namespace {
 
+constexpr char kUnknownData[] = "unknown";
+
 absl::StatusOr<std::vector<ValidatedStep>> ReadSteps(const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(path));
   const Json* list = json.Find("steps");
@@ -42,7 +44,7 @@ absl::StatusOr<BestSteps> BestSteps::Open(const std::string& folder, CheckpointS
     // The run has no list yet, so one is made from its metrics. They do not say which data they
     // were measured on.
     for (const auto& [at, loss] : MetricsLog::ValidationLosses(folder, step))
-      best.steps_.push_back({at, loss, "unknown"});
+      best.steps_.push_back({at, loss, kUnknownData});
   }
   std::erase_if(best.steps_, [&](const ValidatedStep& each) {
     return each.step > step || !std::isfinite(each.loss) || !best.IsSaved(each);
@@ -61,6 +63,12 @@ absl::StatusOr<bool> BestSteps::Offer(const ValidatedStep& validated) {
   steps_.push_back(validated);
   WEFT_RETURN_IF_ERROR(Write());
   return true;
+}
+
+std::optional<ValidatedStep> BestSteps::Best(const std::string& data) const {
+  const std::optional<ValidatedStep> best = BestOn(data);
+  const std::optional<ValidatedStep> earlier = BestOn(kUnknownData);
+  return earlier && (!best || earlier->loss <= best->loss) ? earlier : best;
 }
 
 std::optional<ValidatedStep> BestSteps::BestOn(const std::string& data) const {

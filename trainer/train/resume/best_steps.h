@@ -31,7 +31,8 @@ class BestSteps {
   // Whether this is a new best. If so it is on the list, and the caller must save that step.
   absl::StatusOr<bool> Offer(const ValidatedStep& validated);
 
-  std::optional<ValidatedStep> BestOn(const std::string& data) const;
+  // Steps from before the run kept a list count as validated on `data`.
+  std::optional<ValidatedStep> Best(const std::string& data) const;
   // The best step for each validation set that the run has used.
   std::set<int64_t> Steps() const;
 
@@ -39,6 +40,7 @@ class BestSteps {
   BestSteps(std::string path, CheckpointSeries series)
       : path_(std::move(path)), series_(std::move(series)) {}
 
+  std::optional<ValidatedStep> BestOn(const std::string& data) const;
   bool IsSaved(const ValidatedStep& validated) const;
   absl::Status Write() const;
 

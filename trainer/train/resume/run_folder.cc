@@ -219,7 +219,7 @@ absl::Status RunFolder::Begin(const RunRecord& record) const {
   WEFT_RETURN_IF_ERROR(RemoveLeftovers(path_));
   WEFT_RETURN_IF_ERROR(RemoveLeftovers(model_path()));
   WEFT_RETURN_IF_ERROR(MarkModel());
-  const RunRecord at_start = {record.settings, record.origin, record.steps};
+  const RunRecord at_start = {record.settings, record.origin, record.base, record.steps};
   WEFT_RETURN_IF_ERROR(WriteFile(PathOf(kRecord), at_start.ToText()));
   WEFT_RETURN_IF_ERROR(RemovePath(PathOf(kSummary)));
   WEFT_RETURN_IF_ERROR(CreateFolder(PathOf(kCheckpoints)));

@@ -43,14 +43,13 @@ Json::Object SettingsOf(const TrainingTask& task) {
   return settings;
 }
 
-// checkpoint.from relative to output.dir. This is the same however the path was spelled, and
-// wherever the two folders are moved together.
-std::string OriginOf(const RunConfig& config) {
-  if (config.checkpoint.from.empty()) return "";
-  const auto normal = [](const std::string& path) {
-    return (std::filesystem::path(path) / "").lexically_normal().parent_path();
+// The result is the same however `path` was spelled, and wherever the two are moved together.
+std::string RelativeToRun(const std::string& path, const RunConfig& config) {
+  if (path.empty()) return "";
+  const auto normal = [](const std::string& folder) {
+    return (std::filesystem::path(folder) / "").lexically_normal().parent_path();
   };
-  return normal(config.checkpoint.from).lexically_proximate(normal(config.output.dir));
+  return normal(path).lexically_proximate(normal(config.output.dir));
 }
 
 std::string Change(std::string_view name, const Json& before, const Json& now) {
@@ -92,7 +91,7 @@ std::string SettingOf(const RunRecord& record, std::string_view name) {
 }  // namespace
 
 std::string RunRecord::ToText() const {
-  Json json = Json::Object{{"version", kVersion}, {"from", origin}};
+  Json json = Json::Object{{"version", kVersion}, {"from", origin}, {"base", base}};
   for (const auto& [name, counter] : kCounters) json.Set(name, this->*counter);
   if (first_position > 0) json.Set("first_position", first_position);
   json.Set("data_rules", data_rules);
@@ -101,7 +100,9 @@ std::string RunRecord::ToText() const {
 }
 
 absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, const Feed& data) {
-  RunRecord record = {.origin = OriginOf(config), .steps = TotalSteps(config.train, data.size())};
+  RunRecord record = {.origin = RelativeToRun(config.checkpoint.from, config),
+                      .base = RelativeToRun(job.task->path(), config),
+                      .steps = TotalSteps(config.train, data.size())};
   if (config.train.epochs)
     record.sequences = TotalSteps({.epochs = config.train.epochs, .batch = 1}, data.size());
   RunConfig copy = config;
@@ -137,6 +138,7 @@ absl::StatusOr<RunRecord> ParseRunRecord(std::string_view text) {
     record.*counter = member(name).integer().value_or(-1);
     if (record.*counter < 0) return InvalidArgument("has no count named ", name);
   }
+  if (const Json base = member("base"); base.string() != nullptr) record.base = *base.string();
   record.first_position = member("first_position").integer().value_or(0);
   record.data_rules = member("data_rules").integer().value_or(1);
   return record;
@@ -158,7 +160,7 @@ std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord
       change += WhyDataReadsOtherwise(now);
   }
   // Once there is a checkpoint, the run no longer needs the one that it came from.
-  if (before.origin != now.origin && (before.step == 0 || !now.origin.empty()))
+  if (before.origin != now.origin && before.step == 0)
     changes.push_back(Change("checkpoint.from", before.origin, now.origin));
   if (before.step == 0) return changes;
   const std::string steps = Change("train.steps", before.steps, now.steps);
@@ -185,15 +187,12 @@ bool BeganWith(const RunRecord& record, std::string_view weights) {
   return SettingOf(record, kWeightsFingerprint) == Json(weights).Dump();
 }
 
-std::vector<std::string> ModelChangesSince(const RunRecord& before, const TrainingTask& task) {
-  return ChangesBetween(before.settings, SettingsOf(task));
-}
-
-std::vector<std::string> ModelChangesSince(const RunRecord& before, const RunRecord& now) {
-  Json::Object settings = now.settings;
-  std::erase_if(settings,
-                [](const auto& setting) { return !setting.first.starts_with(kModelPrefix); });
-  return ChangesBetween(before.settings, settings);
+std::vector<std::string> ModelChangesSince(const Checkpoint& checkpoint, const RunRecord& record,
+                                           const TrainingTask& task) {
+  std::vector<std::string> changes = ChangesBetween(record.settings, SettingsOf(task));
+  if (auto change = task.InputChangeSince(JoinPath(checkpoint.path(), run_files::kModelFiles)))
+    changes.push_back(*std::move(change));
+  return changes;
 }
 
 }  // namespace weft

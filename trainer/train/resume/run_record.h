@@ -24,6 +24,7 @@ struct RunRecord {
   // Nothing here depends on a layout or a path.
   Json::Object settings;
   std::string origin;  // checkpoint.from, relative to output.dir.
+  std::string base;    // The folder of model.path, likewise.
   int64_t steps = 0;
   int64_t step = 0;
   int64_t position = 0;  // Sequences read.
@@ -55,8 +56,8 @@ bool ReadSameData(const RunRecord& a, const RunRecord& b);
 // Whether the run's first weights had this WeightsFingerprint.
 bool BeganWith(const RunRecord& record, std::string_view weights);
 
-// Only the changes to how the model computes from its weights.
-std::vector<std::string> ModelChangesSince(const RunRecord& before, const TrainingTask& task);
-std::vector<std::string> ModelChangesSince(const RunRecord& before, const RunRecord& now);
+// How `task` would use the weights of a checkpoint, which has this record, otherwise than its run.
+std::vector<std::string> ModelChangesSince(const Checkpoint& checkpoint, const RunRecord& record,
+                                           const TrainingTask& task);
 
 }  // namespace weft

@@ -48,6 +48,11 @@ class FolderCheck {
   }
 
   absl::Status Resume(const RunRecord& before, RunRecord fresh, Start& start) const {
+    if (!fresh.origin.empty() && fresh.origin != before.origin) {
+      return InvalidArgument(
+          folder_.path(), ": holds a run at step ", before.step, " that did not ",
+          "begin at this checkpoint.from; remove that key to resume it, or ", kWaysOut);
+    }
     fresh.steps = start.record.steps;
     WEFT_RETURN_IF_ERROR(Compare(before, fresh, start));
     start.is_done = HasEndedAt(start.record);
@@ -109,8 +114,9 @@ Ending EndingAt(const RunRecord& record) {
   return record.step >= record.steps ? Ending::kFinished : Ending::kStopped;
 }
 
-absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh, OtherRun other_run,
-                                RunFolder& folder, const Peers& peers, std::ostream& out) {
+absl::StatusOr<Start> FindStart(const RunConfig& config, const TrainingTask& task,
+                                const RunRecord& fresh, OtherRun other_run, RunFolder& folder,
+                                const Peers& peers, std::ostream& out) {
   FolderCheck check(config, other_run, folder);
   WEFT_RETURN_IF_ERROR(peers.Agree(peers.leads() ? check.Claim() : absl::OkStatus()));
   Start start = {.record = fresh};
@@ -127,7 +133,7 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh,
     start.record.settings = fresh.settings;
     start.record.data_rules = fresh.data_rules;
     start.record.steps = StepsInAll(*before, fresh, config.train.batch);
-    if (!fresh.origin.empty()) start.record.origin = fresh.origin;
+    start.record.base = fresh.base;
   }
   WEFT_ASSIGN_OR_RETURN(const std::string verdict,
                         peers.AskLeader([&]() -> absl::StatusOr<std::string> {
@@ -141,7 +147,7 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh,
   absl::StatusOr<Checkpoint> origin = OpenNamedCheckpoint(config.checkpoint.from, peers, out);
   WEFT_RETURN_IF_ERROR(WithContext(origin.status(), "checkpoint.from"));
   WEFT_ASSIGN_OR_RETURN(const RunRecord earlier, RecordIn(*origin));
-  const std::vector<std::string> changes = ModelChangesSince(earlier, fresh);
+  const std::vector<std::string> changes = ModelChangesSince(*origin, earlier, task);
   if (!changes.empty() && other_run != OtherRun::kAcceptChanges) {
     return InvalidArgument("checkpoint.from: ", origin->path(),
                            ": is of a different model: ", absl::StrJoin(changes, "; "),

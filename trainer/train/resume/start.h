@@ -44,8 +44,9 @@ Ending EndingAt(const RunRecord& record);
 
 // Every process calls this. `fresh` is the record that the run would have if it were new. The first
 // process locks the folder if it exists, and changes nothing else.
-absl::StatusOr<Start> FindStart(const RunConfig& config, const RunRecord& fresh, OtherRun other_run,
-                                RunFolder& folder, const Peers& peers, std::ostream& out);
+absl::StatusOr<Start> FindStart(const RunConfig& config, const TrainingTask& task,
+                                const RunRecord& fresh, OtherRun other_run, RunFolder& folder,
+                                const Peers& peers, std::ostream& out);
 
 // The first process calls this once nothing more can be refused, and then owns the folder.
 absl::Status BeginRun(const Start& start, RunFolder& folder, std::ostream& out);

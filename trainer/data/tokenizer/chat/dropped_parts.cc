@@ -63,7 +63,7 @@ absl::StatusOr<int64_t> CheckNothingIsDropped(const Json::Array& messages, Rende
   for (const Json& message : messages) {
     Json::Object fields = *message.object();
     for (auto& [name, value] : fields) {
-      const std::string lower = absl::AsciiStrToLower(name);
+      const std::string lower = SnakeCase(name);
       for (const std::string_view field : kSpokenFields) {
         if (field == lower) value = Marked(value, {marked.size(), field, false}, parts);
       }
