@@ -12,7 +12,7 @@ Tensor Rounded(Tensor matrix) {
 
 ModelConfig ReadTapered(const ConfigFields& fields) {
   ModelConfig config =
-      ReadLlamaLike(fields, {.vocab_size = 256, .mlp_width = 512, .max_positions = 64});
+      ReadLlamaLike(fields, {.vocab_size = 256, .mlp_width = 384, .max_positions = 64});
   for (int64_t i = 0; i < std::ssize(config.layers); ++i) {
     LayerSpec& layer = config.layers[i];
     layer.mlp_width = CeilDiv(layer.mlp_width, i + 1);
