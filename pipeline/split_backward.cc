@@ -6,6 +6,7 @@
 #include "autograd/analysis/roles.h"
 #include "autograd/analysis/waists.h"
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 #include "pipeline/backward/defer.h"
 #include "pipeline/body.h"
 #include "pipeline/pipeline.h"
@@ -13,16 +14,19 @@
 namespace weft {
 namespace {
 
-// Adds the nodes that copy a parameter or state, as a gather or a cast does. Each stage that reads
-// one should make its own, since a stored shard is smaller to send than the whole.
+// Adds the nodes that gather or convert a parameter or state. Each stage that reads such a copy
+// should make its own, since the stored shard is smaller to send than the whole.
 void AddCopiesOfStoredValues(const Graph& graph, absl::flat_hash_set<const Node*>& local) {
+  absl::flat_hash_set<const Node*> copies;
   for (const Node& node : graph.nodes()) {
-    if (StoredSource(*node.result()) == nullptr || node.num_operands() > 1) continue;
+    const bool converts = node.op().elementwise && !node.op().view;
+    if (!(Gathers(node) || IsWait(node) || converts) || node.num_operands() > 1) continue;
     if (!node.runs_after().empty() || !node.runs_before().empty()) continue;
-    // A wait can be repeated only together with its collective.
-    if (node.operand(0)->persistent() || local.contains(node.operand(0)->producer()))
-      local.insert(&node);
+    const Value* from = CopiedFrom(*node.result());
+    if (from != nullptr && (from->persistent() || copies.contains(from->producer())))
+      copies.insert(&node);
   }
+  local.insert(copies.begin(), copies.end());
 }
 
 // Gives each stage that reads the results of `node` a copy of its own.
