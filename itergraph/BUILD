@@ -6,14 +6,12 @@ weft_library(
         "cut_step.cc",
         "edits.cc",
         "iter_graph.cc",
-        "landing.cc",
-        "landing.h",
-        "mirror.cc",
-        "mirror.h",
+        "move_placement.cc",
+        "move_placement.h",
         "move_tail.cc",
+        "phase_graphs.cc",
+        "phase_graphs.h",
         "runner.cc",
-        "timeline.cc",
-        "timeline.h",
     ],
     hdrs = [
         "cut_step.h",
@@ -62,12 +60,12 @@ weft_library(
 weft_library(
     name = "order",
     srcs = [
-        "anatomy.cc",
         "reorder.cc",
+        "step_analysis.cc",
     ],
     hdrs = [
-        "anatomy.h",
         "reorder.h",
+        "step_analysis.h",
     ],
     deps = [
         "//autograd/ir",

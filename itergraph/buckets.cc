@@ -10,14 +10,15 @@
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
 #include "autograd/passes/regroup.h"
-#include "itergraph/anatomy.h"
 #include "itergraph/reorder.h"
+#include "itergraph/step_analysis.h"
 
 namespace weft {
 namespace {
 
-// Members only ever start later, at the last one's place, and all of them before any is needed. So
-// buckets that are valid one by one are valid together.
+// A bucket starts where its last member did, which must be before any member's result is needed.
+// No member ever starts earlier than it did, so buckets that are valid one by one are valid
+// together.
 struct Bucket {
   std::vector<Node*> members;
   int64_t bytes = 0;
@@ -32,27 +33,28 @@ struct Kind {
   Bucket open;
 };
 
-bool IsBucketed(const Anatomy& anatomy, const Node* node) {
-  return anatomy.IsGradientReduction(node) || anatomy.IsUpdateGather(node);
+bool IsBucketed(const StepAnalysis& analysis, const Node* node) {
+  return analysis.IsGradientReduction(node) || analysis.IsUpdateGather(node);
 }
 
 // The collective as a bucket of one, if it may join others.
-std::optional<Bucket> AsBucket(const Anatomy& anatomy, Node* node, const BucketOptions& options) {
+std::optional<Bucket> AsBucket(const StepAnalysis& analysis, Node* node,
+                               const BucketOptions& options) {
   if (node->num_results() > 1 || node->pinned()) return std::nullopt;
   const Node* wait = WaitFor(*node->result());
   const int64_t bytes =
       std::max(node->operand(0)->LargestShardBytes(), node->result()->LargestShardBytes());
   if (bytes >= options.alone_bytes || !wait->runs_after().empty() || !wait->runs_before().empty())
     return std::nullopt;
-  int64_t needed = anatomy.end();
-  const auto need = [&](const Node* then) { needed = std::min(needed, anatomy.PositionOf(then)); };
+  int64_t needed = analysis.end();
+  const auto need = [&](const Node* then) { needed = std::min(needed, analysis.PositionOf(then)); };
   ForEachSuccessor(*wait, need);
   std::ranges::for_each(node->runs_before(), need);
-  return Bucket{{node}, bytes, anatomy.PositionOf(node), needed};
+  return Bucket{{node}, bytes, analysis.PositionOf(node), needed};
 }
 
 // Collectives that are buckets already take no more.
-std::vector<Bucket> FillBuckets(const Anatomy& anatomy, absl::Span<Node* const> collectives,
+std::vector<Bucket> FillBuckets(const StepAnalysis& analysis, absl::Span<Node* const> collectives,
                                 const BucketOptions& options) {
   std::vector<Bucket> closed;
   std::map<std::pair<std::optional<int>, std::optional<int>>, std::vector<Kind>> kinds;
@@ -61,7 +63,7 @@ std::vector<Bucket> FillBuckets(const Anatomy& anatomy, absl::Span<Node* const> 
     kind.limit = options.bucket_bytes;
   };
   for (Node* node : collectives) {
-    const std::optional<Bucket> single = AsBucket(anatomy, node, options);
+    const std::optional<Bucket> single = AsBucket(analysis, node, options);
     if (!single) continue;
     std::vector<Kind>& near = kinds[{node->origin().stage, node->origin().microbatch}];
     auto kind = std::ranges::find_if(
@@ -84,17 +86,17 @@ std::vector<Bucket> FillBuckets(const Anatomy& anatomy, absl::Span<Node* const> 
 }
 
 bool MergeBuckets(Graph& graph, const BucketOptions& options) {
-  const Anatomy anatomy(graph);
+  const StepAnalysis analysis(graph);
   std::vector<Node*> reductions;
   std::vector<Node*> gathers;
-  for (Node* node : anatomy.nodes()) {
-    if (IsBucketed(anatomy, node)) (Reduces(*node) ? reductions : gathers).push_back(node);
+  for (Node* node : analysis.nodes()) {
+    if (IsBucketed(analysis, node)) (Reduces(*node) ? reductions : gathers).push_back(node);
   }
-  std::ranges::stable_sort(gathers, {}, [&](const Node* node) { return anatomy.NextUse(node); });
-  std::vector<Bucket> buckets = FillBuckets(anatomy, reductions, options);
-  std::ranges::move(FillBuckets(anatomy, gathers, options), std::back_inserter(buckets));
+  std::ranges::stable_sort(gathers, {}, [&](const Node* node) { return analysis.NextUse(node); });
+  std::vector<Bucket> buckets = FillBuckets(analysis, reductions, options);
+  std::ranges::move(FillBuckets(analysis, gathers, options), std::back_inserter(buckets));
   for (const Bucket& bucket : buckets) {
-    Node* last = anatomy.nodes()[bucket.start];
+    Node* last = analysis.nodes()[bucket.start];
     MergeCollectives(graph, bucket.members, last, last);
   }
   return !buckets.empty();
@@ -102,13 +104,13 @@ bool MergeBuckets(Graph& graph, const BucketOptions& options) {
 
 // Returns the collectives that it stretched.
 std::vector<Node*> StretchBucketed(Graph& graph) {
-  const Anatomy anatomy(graph);
+  const StepAnalysis analysis(graph);
   StretchCollectives(graph, [&](const Node& node) {
-    const bool bucketed = IsBucketed(anatomy, &node);
+    const bool bucketed = IsBucketed(analysis, &node);
     return Stretch{bucketed, bucketed};
   });
-  std::vector<Node*> stretched = anatomy.nodes();
-  std::erase_if(stretched, [&](const Node* node) { return !IsBucketed(anatomy, node); });
+  std::vector<Node*> stretched = analysis.nodes();
+  std::erase_if(stretched, [&](const Node* node) { return !IsBucketed(analysis, node); });
   return stretched;
 }
 
@@ -116,7 +118,7 @@ void StartAtWaits(Graph& graph, Node* collective) {
   const std::vector<Node*> waits = WaitsOf(*collective);
   const auto ordered = [](const Node* node) { return !node->runs_before().empty(); };
   const auto held = [](const Node* node) { return !node->runs_after().empty(); };
-  // With a control edge its waits did not sink, and may be in any order.
+  // Waits with control edges were not moved together, and so may be in any order.
   if (ordered(collective) || std::ranges::any_of(waits, ordered) ||
       std::ranges::any_of(waits, held)) {
     return;

@@ -1,4 +1,7 @@
-// Sends small tensors together, so that they pay for one transfer's latency.
+// Sends small tensors together, so that they pay for one transfer's latency:
+//
+//   %a = all_reduce %ga
+//   %b = all_reduce %gb     ->     %a, %b = all_reduce %ga, %gb
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Takes out copies that change nothing.
+// Takes out copies that change nothing, such as `%y = identity %x` or `update %w = %w`.
 #pragma once
 
 #include "autograd/passes/pass.h"

@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "autograd/ir/verifier.h"
 #include "autograd/text/text.h"
-#include "itergraph/mirror.h"
+#include "itergraph/phase_graphs.h"
 
 namespace weft {
 
@@ -29,9 +29,9 @@ absl::StatusOr<IterGraph> IterGraph::Create(std::unique_ptr<Graph> step,
 
 const Graph& IterGraph::graph(Phase phase) const {
   if (phase == Phase::kMain) return main();
-  std::unique_ptr<Graph>& mirror = mirrors_[static_cast<int>(phase)];
-  if (mirror == nullptr) mirror = Mirror(step_, phase);
-  return *mirror;
+  std::unique_ptr<Graph>& made = phase_graphs_[static_cast<int>(phase)];
+  if (made == nullptr) made = MakePhaseGraph(step_, phase);
+  return *made;
 }
 
 Node* IterGraph::FindNode(std::string_view name) const {
@@ -127,7 +127,7 @@ absl::Status IterGraph::Edit(absl::FunctionRef<absl::Status()> change,
   }
   if (frozen_) return status;
   step_.Part();
-  if (status.ok()) mirrors_ = {};
+  if (status.ok()) phase_graphs_ = {};
   return status;
 }
 

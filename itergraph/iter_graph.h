@@ -71,12 +71,13 @@ class IterGraph {
   // Runs `block` one step later, just before `target`. Only moved nodes, updates and late outputs
   // may read its results, and `target` must not come after any read of what it updates.
   absl::Status MoveToNextIterationBefore(absl::Span<Node* const> block, Node* target);
-  // All or none, and checked only as a whole. Blocks with one target land in the order given.
+  // All or none, and checked only as a whole. Blocks with one target run in the order given.
   absl::Status MoveToNextIteration(absl::Span<const BlockMove> moves);
 
-  // A value that an edit gives to a node means what it does in the plain step: a parameter is its
-  // value as that node's step starts. Main's stand-ins are accepted too: a carried state for the
-  // value that it carries and, for a staying node, a moved update for what it updates.
+  // An operand that an edit gives to a node has the meaning that it has in the plain step. So a
+  // parameter means its value at the start of that node's own step. Main's stand-ins are accepted
+  // too: a carried state means the value that it carries, and for a node that has not moved, the
+  // result of a moved update means the parameter that it updates.
   absl::StatusOr<Node*> AddNode(InsertionPoint point, std::string_view op,
                                 absl::Span<Value* const> operands,
                                 const Attributes& attributes = {});
@@ -118,7 +119,7 @@ class IterGraph {
 
   // Verifies all four graphs.
   absl::Status Lint() const;
-  // Mirrors what was changed through a Node or a Value, rather than through this class.
+  // Remakes the other three graphs, after main was changed directly through a Node or a Value.
   absl::Status Recompile();
 
   // In main, comments mark the moved nodes and say what each carried state holds.
@@ -143,9 +144,9 @@ class IterGraph {
 
   CutStep step_;
   bool frozen_ = false;
-  mutable std::array<std::unique_ptr<Graph>, kPhases.size()>
-      mirrors_;                                           // Made when first asked for.
-  std::vector<std::pair<Node*, Node*>> optimizer_edges_;  // To null for a pin.
+  // Each is made when it is first asked for.
+  mutable std::array<std::unique_ptr<Graph>, kPhases.size()> phase_graphs_;
+  std::vector<std::pair<Node*, Node*>> optimizer_edges_;  // A null second node means a pin.
 };
 
 }  // namespace weft

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "autograd/analysis/slices.h"
+#include "autograd/analysis/timeline.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/verifier.h"
-#include "itergraph/anatomy.h"
-#include "itergraph/landing.h"
-#include "itergraph/timeline.h"
+#include "itergraph/move_placement.h"
+#include "itergraph/step_analysis.h"
 
 namespace weft {
 namespace {
@@ -15,15 +16,15 @@ namespace {
 using Neighbours = void (*)(const Node&, absl::FunctionRef<void(Node*)>);
 
 // Marks all that `nodes` reach through `neighbours`. A collective and its waits go together.
-std::vector<bool> Closure(const Anatomy& anatomy, std::vector<const Node*> nodes,
+std::vector<bool> Closure(const StepAnalysis& analysis, std::vector<const Node*> nodes,
                           Neighbours neighbours) {
-  std::vector<bool> reached(anatomy.end());
+  std::vector<bool> reached(analysis.end());
   const auto add = [&](const Node* node) { nodes.push_back(node); };
   while (!nodes.empty()) {
     const Node* node = nodes.back();
     nodes.pop_back();
-    if (reached[anatomy.PositionOf(node)]) continue;
-    reached[anatomy.PositionOf(node)] = true;
+    if (reached[analysis.PositionOf(node)]) continue;
+    reached[analysis.PositionOf(node)] = true;
     neighbours(*node, add);
     if (node->Is("wait")) add(node->operand(0)->producer());
     if (!node->op().collective) continue;
@@ -32,16 +33,16 @@ std::vector<bool> Closure(const Anatomy& anatomy, std::vector<const Node*> nodes
   return reached;
 }
 
-// The updates' scalars that are made from tensors, as a scale is from the gradients' norm.
-std::vector<const Node*> GlobalScalars(const Anatomy& anatomy) {
-  std::vector<bool> from_tensors(anatomy.end());
+// The nodes that compute an update's scalars from tensors, such as the scale that clips gradients.
+std::vector<const Node*> GlobalScalars(const StepAnalysis& analysis) {
+  std::vector<bool> from_tensors(analysis.end());
   const auto is_global = [&](const Value* value) {
     return value->rank() > 0 ||
-           (value->producer() != nullptr && from_tensors[anatomy.PositionOf(value->producer())]);
+           (value->producer() != nullptr && from_tensors[analysis.PositionOf(value->producer())]);
   };
   std::vector<const Node*> scalars;
-  for (const Node* node : anatomy.nodes()) {
-    from_tensors[anatomy.PositionOf(node)] = std::ranges::any_of(node->operands(), is_global);
+  for (const Node* node : analysis.nodes()) {
+    from_tensors[analysis.PositionOf(node)] = std::ranges::any_of(node->operands(), is_global);
     if (!node->op().update_form) continue;
     for (const Value* scalar : node->operands().first(node->op().update_form(*node).scalars)) {
       if (is_global(scalar)) scalars.push_back(scalar->producer());
@@ -50,8 +51,8 @@ std::vector<const Node*> GlobalScalars(const Anatomy& anatomy) {
   return scalars;
 }
 
-// What the caller needs from a step before the next one runs.
-std::vector<const Node*> PromptOutputs(const IterGraph& graph) {
+// The nodes whose results the caller needs before the next step runs.
+std::vector<const Node*> OutputsThatCannotWait(const IterGraph& graph) {
   std::vector<const Node*> nodes;
   for (int i = 0; i < std::ssize(graph.main().outputs()); ++i) {
     const OutputRole& role = graph.main().output_role(i);
@@ -63,24 +64,23 @@ std::vector<const Node*> PromptOutputs(const IterGraph& graph) {
 }
 
 // The work on gradients that is predicted to end after the first pipeline rank's backward.
-std::vector<const Node*> TrailingNodes(const Anatomy& anatomy, const CostModel& costs) {
-  const std::vector<Timing> timings =
-      PredictTimeline(anatomy, costs, std::vector<bool>(anatomy.end()));
+std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& analysis,
+                                       const CostModel& costs) {
+  const Timeline timeline(step, costs);
   double backward_ends = 0;
-  for (int64_t i = 0; i < anatomy.end(); ++i) {
-    const Node& node = *anatomy.nodes()[i];
-    if (timings[i].pipeline_rank == 0 && node.origin().part != StepPart::kUpdate &&
-        !anatomy.InOptimizer(&node) && !node.op().collective && !node.op().view) {
-      backward_ends = timings[i].finish;
+  for (const Timeline::Span& span : timeline.ranks()[0].spans) {
+    const Node& node = *span.node;
+    if (node.origin().part != StepPart::kUpdate && !analysis.InOptimizer(&node) &&
+        !node.op().collective && !node.op().view) {
+      backward_ends = span.end;
     }
   }
   std::vector<const Node*> trailing;
-  for (int64_t i = 0; i < anatomy.end(); ++i) {
-    const Node* node = anatomy.nodes()[i];
-    if (timings[i].finish <= backward_ends || node->Is("wait")) continue;
-    const bool fills_bubble = timings[i].pipeline_rank > 0 &&
+  for (const Node* node : analysis.nodes()) {
+    if (timeline.SpanOf(*node).end <= backward_ends || node->Is("wait")) continue;
+    const bool fills_bubble = PipelineRankOf(*node->result()) > 0 &&
                               (node->origin().part == StepPart::kWeights || node->op().update_form);
-    if (fills_bubble || anatomy.IsGradientReduction(node)) trailing.push_back(node);
+    if (fills_bubble || analysis.IsGradientReduction(node)) trailing.push_back(node);
   }
   return trailing;
 }
@@ -91,26 +91,26 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
   if (graph.frozen()) return absl::FailedPreconditionError("nothing can move in a frozen graph");
   if (graph.has_moves()) return false;
   WEFT_RETURN_IF_ERROR(Verify(graph.main()));
-  const Anatomy anatomy(graph.main(), graph.nodes());
-  std::vector<const Node*> needed = GlobalScalars(anatomy);
+  const StepAnalysis analysis(graph.main(), graph.nodes());
+  std::vector<const Node*> needed = GlobalScalars(analysis);
   const bool waits_for_norm = !needed.empty();
-  std::ranges::copy(PromptOutputs(graph), std::back_inserter(needed));
-  const std::vector<bool> stays = Closure(anatomy, std::move(needed), ForEachPredecessor);
-  const auto must_stay = [&](const Node* node) -> bool { return stays[anatomy.PositionOf(node)]; };
+  std::ranges::copy(OutputsThatCannotWait(graph), std::back_inserter(needed));
+  const std::vector<bool> stays = Closure(analysis, std::move(needed), ForEachPredecessor);
+  const auto must_stay = [&](const Node* node) -> bool { return stays[analysis.PositionOf(node)]; };
 
   std::vector<const Node*> seeds;
-  if (!waits_for_norm) seeds = TrailingNodes(anatomy, costs);
+  if (!waits_for_norm) seeds = TrailingNodes(graph.main(), analysis, costs);
   std::erase_if(seeds, must_stay);
   bool hides_something = !seeds.empty();
-  for (const Node* node : anatomy.nodes()) {
-    if (!anatomy.InOptimizer(node) || must_stay(node)) continue;
+  for (const Node* node : analysis.nodes()) {
+    if (!analysis.InOptimizer(node) || must_stay(node)) continue;
     seeds.push_back(node);
     if (node->op().collective && !node->Is("send")) hides_something = true;
   }
   if (!hides_something) return false;
-  const std::vector<bool> moved = Closure(anatomy, std::move(seeds), ForEachSuccessor);
+  const std::vector<bool> moved = Closure(analysis, std::move(seeds), ForEachSuccessor);
   WEFT_RETURN_IF_ERROR(
-      graph.MoveToNextIteration(PlanLandings(graph.main(), anatomy, moved, costs)));
+      graph.MoveToNextIteration(PlaceMovedNodes(graph.main(), analysis, moved, costs)));
   return true;
 }
 

@@ -68,7 +68,7 @@ double Stall(const Graph& graph, const CostModel& costs) {
   return clock - busy;
 }
 
-TEST(MoveTail, LandsLayersInTheOrderInWhichTheyRun) {
+TEST(MoveTail, PlacesUpdatesInTheOrderInWhichTheyRun) {
   const auto plain = Build({.layers = {3, 1, 2}});
   EXPECT_THAT(Order(Overlapped(*plain, /*link=*/0.01).main()),
               StartsWith("s3 n3 a3 s1 n1 a1 whole3 h3 s2 n2 a2 whole1 h1 whole2 h2 loss"));

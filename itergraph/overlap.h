@@ -1,4 +1,9 @@
-// Hides transfers under computation. A collective is a start and a wait, so this is only order.
+// Hides transfers under computation. A collective is a start and a wait, so this only reorders:
+//
+//   %g = matmul %x, %d             %g = matmul %x, %d
+//   %h = matmul %d, %w             %s = all_reduce %g
+//   %s = all_reduce %g      ->     %h = matmul %d, %w
+//   %r = wait %s                   %r = wait %s
 #pragma once
 
 #include <cstdint>
@@ -14,8 +19,8 @@ inline constexpr int64_t kLeastOverlappedBytes = 1 << 20;
 // its result for longer. One that sends fewer than `least_bytes` is left alone: handing it to
 // another stream would cost more than it hides.
 //
-// What was placed under a schedule or a memory budget keeps its place: sends, offloads, reloads,
-// and the starts of parameters' gathers outside the update.
+// Some transfers keep their places, because a pipeline schedule or a memory budget decides those:
+// sends, offloads, reloads, and the starts of parameters' gathers outside the update.
 Pass OverlapPass(int64_t least_bytes = kLeastOverlappedBytes);
 
 }  // namespace weft

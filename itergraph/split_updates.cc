@@ -8,8 +8,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "autograd/base/status.h"
 #include "autograd/passes/regroup.h"
-#include "itergraph/anatomy.h"
 #include "itergraph/reorder.h"
+#include "itergraph/step_analysis.h"
 
 namespace weft {
 namespace {
@@ -32,12 +32,12 @@ const Node* GatherOf(const Value* shard) {
   return nullptr;
 }
 
-std::vector<std::vector<int>> GroupByBucket(const Anatomy& anatomy, const Node& update) {
+std::vector<std::vector<int>> GroupByBucket(const StepAnalysis& analysis, const Node& update) {
   std::vector<std::vector<int>> groups;
   absl::flat_hash_map<const Node*, size_t> indices;
   for (int i = 0; i < CountUpdated(update); ++i) {
     const Node* bucket = GatherOf(update.result(i));
-    if (bucket == nullptr) bucket = anatomy.ReductionOf(UpdateOperand(update, 1, i));
+    if (bucket == nullptr) bucket = analysis.ReductionOf(UpdateOperand(update, 1, i));
     const auto [entry, is_new] = indices.emplace(bucket, groups.size());
     if (is_new) groups.emplace_back();
     groups[entry->second].push_back(i);
@@ -46,11 +46,11 @@ std::vector<std::vector<int>> GroupByBucket(const Anatomy& anatomy, const Node& 
 }
 
 absl::StatusOr<bool> Split(Graph& graph) {
-  const Anatomy anatomy(graph);
+  const StepAnalysis analysis(graph);
   std::vector<std::pair<Node*, std::vector<std::vector<int>>>> splits;
-  for (Node* node : anatomy.nodes()) {
+  for (Node* node : analysis.nodes()) {
     if (!IsDivisible(*node)) continue;
-    std::vector<std::vector<int>> groups = GroupByBucket(anatomy, *node);
+    std::vector<std::vector<int>> groups = GroupByBucket(analysis, *node);
     if (groups.size() > 1) splits.emplace_back(node, std::move(groups));
   }
   for (const auto& [update, groups] : splits)
@@ -61,42 +61,43 @@ absl::StatusOr<bool> Split(Graph& graph) {
 // Moves the parts, and all that depends on them, to the end of the graph in their new order.
 class PartOrderer {
  public:
-  explicit PartOrderer(Graph& graph) : graph_(graph), anatomy_(graph), unplaced_(anatomy_.end()) {}
+  explicit PartOrderer(Graph& graph)
+      : graph_(graph), analysis_(graph), unplaced_(analysis_.end()) {}
 
   bool Run() {
-    std::vector<Node*> parts = anatomy_.nodes();
+    std::vector<Node*> parts = analysis_.nodes();
     std::erase_if(parts, [](const Node* node) { return !IsDivisible(*node); });
     FindTail();
-    std::ranges::stable_sort(parts, {}, [&](const Node* part) { return anatomy_.NextUse(part); });
+    std::ranges::stable_sort(parts, {}, [&](const Node* part) { return analysis_.NextUse(part); });
     for (Node* part : parts) {
       Place(part);
       PlaceFollowers(*part);
     }
-    for (Node* node : anatomy_.nodes()) Place(node);
-    return graph_.NodeList() != anatomy_.nodes();
+    for (Node* node : analysis_.nodes()) Place(node);
+    return graph_.NodeList() != analysis_.nodes();
   }
 
  private:
-  bool IsUnplaced(const Node* node) const { return unplaced_[anatomy_.PositionOf(node)]; }
+  bool IsUnplaced(const Node* node) const { return unplaced_[analysis_.PositionOf(node)]; }
 
   // The parts, what follows them, and the slices that only they read.
   void FindTail() {
-    for (const Node* node : anatomy_.nodes()) {
+    for (const Node* node : analysis_.nodes()) {
       bool in_tail = IsDivisible(*node);
       ForEachPredecessor(*node, [&](const Node* first) { in_tail = in_tail || IsUnplaced(first); });
-      unplaced_[anatomy_.PositionOf(node)] = in_tail;
+      unplaced_[analysis_.PositionOf(node)] = in_tail;
     }
-    for (const Node* node : anatomy_.nodes() | std::views::reverse) {
-      if (!node->Is("assemble") || !anatomy_.InOptimizer(node) || IsUnplaced(node)) continue;
+    for (const Node* node : analysis_.nodes() | std::views::reverse) {
+      if (!node->Is("assemble") || !analysis_.InOptimizer(node) || IsUnplaced(node)) continue;
       bool in_tail = true;
       ForEachSuccessor(*node, [&](const Node* then) { in_tail = in_tail && IsUnplaced(then); });
-      unplaced_[anatomy_.PositionOf(node)] = in_tail;
+      unplaced_[analysis_.PositionOf(node)] = in_tail;
     }
   }
 
   void Place(Node* node) {
     if (!IsUnplaced(node)) return;
-    unplaced_[anatomy_.PositionOf(node)] = false;
+    unplaced_[analysis_.PositionOf(node)] = false;
     ForEachPredecessor(*node, [&](Node* first) { Place(first); });
     graph_.MoveBefore(node, nullptr);
     if (!node->Is("wait")) return;
@@ -121,7 +122,7 @@ class PartOrderer {
   }
 
   Graph& graph_;
-  const Anatomy anatomy_;
+  const StepAnalysis analysis_;
   std::vector<bool> unplaced_;  // By position.
   bool placing_waits_ = false;
 };

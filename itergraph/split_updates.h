@@ -1,4 +1,7 @@
-// Divides the optimizer, so that its parts can overlap with transfers and move one by one.
+// Divides the optimizer, so that its parts can overlap with transfers and move one by one:
+//
+//   update a and b, gather a, gather b     ->     update a, start gather a, update b, start gather
+//   b
 #pragma once
 
 #include "autograd/passes/pass.h"

@@ -1,4 +1,4 @@
-load("//tools:cc.bzl", "weft_library")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//:__subpackages__"])
 
@@ -7,5 +7,13 @@ weft_library(
     deps = [
         "//autograd/ir",
         "//third_party:absl",
+    ],
+)
+
+weft_test(
+    name = "analysis_test",
+    deps = [
+        ":analysis",
+        "//autograd/testing",
     ],
 )

@@ -1,7 +1,8 @@
 #include "autograd/analysis/liveness.h"
 
 #include <algorithm>
-#include <numeric>
+
+#include "autograd/analysis/memory_profile.h"
 
 namespace weft {
 
@@ -28,16 +29,13 @@ Liveness::Liveness(const Graph& graph)
 }
 
 int64_t Liveness::PeakResultBytes() const {
-  std::vector<int64_t> change(end_ + 2);
+  MemoryProfile memory(end_ + 1);
   for (int64_t id = 0; id < std::ssize(owners_); ++id) {
     const Value* value = owners_[id];
     if (value == nullptr || value->id() != id || value->producer() == nullptr) continue;
-    const int64_t bytes = value->offloaded() ? 0 : value->LargestShardBytes();
-    change[born_[id]] += bytes;
-    change[last_use_[id] + 1] -= bytes;
+    if (!value->offloaded()) memory.Add(born_[id], last_use_[id] + 1, value->LargestShardBytes());
   }
-  std::partial_sum(change.begin(), change.end(), change.begin());
-  return std::ranges::max(change);
+  return memory.Peak();
 }
 
 }  // namespace weft

@@ -15,10 +15,16 @@ inline int FirstRankOf(const Mesh& mesh, int pipeline_rank) {
   return static_cast<int>(mesh.size() / PipelineRanks(mesh)) * pipeline_rank;
 }
 
+// The first rank that holds the value.
+inline int64_t FirstRankOf(const Value& value) {
+  return (value.layout() ? value.layout()->mesh : value.graph().mesh()).RankAt(0);
+}
+
 // The first slice that holds the value.
 inline int PipelineRankOf(const Value& value) {
-  if (!value.layout()) return 0;
-  return static_cast<int>(value.layout()->mesh.RankAt(0) / FirstRankOf(value.graph().mesh(), 1));
+  const Mesh& mesh = value.graph().mesh();
+  if (!value.layout() || PipelineRanks(mesh) == 1) return 0;
+  return static_cast<int>(FirstRankOf(value) / FirstRankOf(mesh, 1));
 }
 
 }  // namespace weft

@@ -3,22 +3,22 @@
 #include <tuple>
 #include <vector>
 
+#include "autograd/analysis/timeline.h"
 #include "autograd/ir/collectives.h"
-#include "sharding/params/timeline.h"
+#include "sharding/params/transfer_schedule.h"
 
 namespace weft {
 namespace {
 
-// Transfers are allowed this many times what the cost model says.
-constexpr double kSlack = 2;
-// With memory to spare, a drain gets this share of the step on top, for slow links and late peers.
-constexpr double kSpareDrainTime = 0.1;
+// With memory to spare, the wait for an outgoing transfer is put off by this share of the step
+// more, in case a link is slow or a peer is late.
+constexpr double kSpareOutgoingTime = 0.1;
 constexpr int64_t kGathersInBucket = 4;
 
-class Spender {
+class BudgetSpender {
  public:
-  Spender(Timeline& timeline, int64_t budget, const PlacementOptions& options)
-      : timeline_(timeline), memory_(timeline.memory), budget_(budget), options_(options) {}
+  BudgetSpender(TransferSchedule& schedule, int64_t budget, const PlacementOptions& options)
+      : schedule_(schedule), memory_(schedule.memory), budget_(budget), options_(options) {}
 
   void Run() {
     if (options_.overlap) {
@@ -28,7 +28,7 @@ class Spender {
     }
     Keep();
     if (options_.overlap) {
-      WaitLate(kSpareDrainTime * timeline_.times.back());
+      WaitLate(kSpareOutgoingTime * schedule_.times.back());
       StartEarliest();
     }
     FillBuckets();
@@ -36,34 +36,36 @@ class Spender {
 
  private:
   int64_t PositionAt(double time) const {
-    return std::ranges::lower_bound(timeline_.times, time) - timeline_.times.begin();
+    return std::ranges::lower_bound(schedule_.times, time) - schedule_.times.begin();
   }
 
-  static int64_t EarliestBegin(const Fetch& fetch, size_t stay) {
-    return stay == 0 ? fetch.earliest : fetch.stays[stay - 1].end;
+  static int64_t EarliestBegin(const Fetch& fetch, size_t range) {
+    return range == 0 ? fetch.earliest : fetch.ranges[range - 1].end;
   }
 
   // Gathers and reloads each have a stream, on which they must start in the order of need.
   static int StreamOf(const Fetch& fetch) { return fetch.offloaded ? 1 : 0; }
 
+  // Moves the start of a fetch towards `wanted` as far as memory allows, and returns where it is.
   int64_t Hoist(Fetch& fetch, size_t index, int64_t wanted) {
-    Stay& stay = fetch.stays[index];
-    const int64_t bytes = fetch.bytes + fetch.bytes_on_the_way;
+    LiveRange& range = fetch.ranges[index];
+    const int64_t bytes = fetch.bytes + fetch.temporary_bytes;
     const int64_t begin = memory_.FirstWithin(std::max(wanted, EarliestBegin(fetch, index)),
-                                              stay.begin, budget_ - bytes);
-    memory_.Add(begin, stay.begin, bytes);
-    return stay.begin = begin;
+                                              range.begin, budget_ - bytes);
+    memory_.Add(begin, range.begin, bytes);
+    return range.begin = begin;
   }
 
+  // Starts each fetch just early enough that it, and those after it on its stream, are hidden.
   void StartInTime() {
-    const auto order = FetchesInOrder(timeline_);
+    const auto order = FetchesInOrder(schedule_);
     std::vector<int64_t> wanted(order.size());
-    std::array<double, 2> next_start = {timeline_.times.back(), timeline_.times.back()};
+    std::array<double, 2> next_start = {schedule_.times.back(), schedule_.times.back()};
     for (size_t i = order.size(); i-- > 0;) {
-      const auto [fetch, stay] = order[i];
+      const auto [fetch, range] = order[i];
       double& start = next_start[StreamOf(*fetch)];
-      start =
-          std::min(start, timeline_.times[fetch->stays[stay].first_use]) - kSlack * fetch->seconds;
+      start = std::min(start, schedule_.times[fetch->ranges[range].first_use]) -
+              kTransferMargin * fetch->seconds;
       wanted[i] = PositionAt(start) - 1;
     }
     std::array<int64_t, 2> previous = {0, 0};
@@ -75,9 +77,9 @@ class Spender {
 
   void StartEarliest() {
     int64_t previous = 0;
-    for (const auto& [fetch, stay] : FetchesInOrder(timeline_)) {
-      // What was offloaded was meant to stay out.
-      if (!fetch->offloaded) previous = Hoist(*fetch, stay, previous);
+    for (const auto& [fetch, range] : FetchesInOrder(schedule_)) {
+      // Reloading any earlier than is needed would defeat offloading.
+      if (!fetch->offloaded) previous = Hoist(*fetch, range, previous);
     }
   }
 
@@ -88,74 +90,80 @@ class Spender {
     return later;
   }
 
+  // Waits for each outgoing transfer once it should have ended, plus `spare_seconds`.
   void WaitLate(double spare_seconds) {
     double link_free = 0;
-    for (Drain& drain : timeline_.drains) {
-      link_free = std::max(link_free, timeline_.times[drain.started]) + kSlack * drain.seconds;
-      drain.end =
-          Extend(drain.end, std::min(PositionAt(link_free + spare_seconds), drain.latest_end),
-                 drain.bytes);
+    for (OutgoingTransfer& transfer : schedule_.outgoing) {
+      link_free = std::max(link_free, schedule_.times[transfer.started]) +
+                  kTransferMargin * transfer.seconds;
+      transfer.end =
+          Extend(transfer.end, std::min(PositionAt(link_free + spare_seconds), transfer.latest_end),
+                 transfer.bytes);
     }
   }
 
+  // Holds each offloaded activation until its copy should have ended.
   void LetOffloadsFinish() {
     double link_free = 0;
-    for (Fetch& fetch : timeline_.fetches) {
-      if (!fetch.is_activation || fetch.stays.size() < 2) continue;
-      Stay& own = fetch.stays[0];
-      link_free = std::max(link_free, timeline_.times[own.end]) + kSlack * fetch.seconds;
-      own.end = Extend(own.end, std::min(PositionAt(link_free), fetch.stays[1].begin), fetch.bytes);
+    for (Fetch& fetch : schedule_.fetches) {
+      if (!fetch.is_activation || fetch.ranges.size() < 2) continue;
+      LiveRange& own = fetch.ranges[0];
+      link_free = std::max(link_free, schedule_.times[own.end]) + kTransferMargin * fetch.seconds;
+      own.end =
+          Extend(own.end, std::min(PositionAt(link_free), fetch.ranges[1].begin), fetch.bytes);
     }
   }
 
+  // Keeps values between their uses, starting with those that save the most time for each byte.
   void Keep() {
-    auto gaps = FetchesInOrder(timeline_);
+    auto gaps = FetchesInOrder(schedule_);
     std::erase_if(gaps, [&](const auto& gap) {
       return gap.second == 0 || (gap.first->offloaded && !options_.retain_offloaded);
     });
     std::ranges::stable_sort(gaps, {}, [](const auto& gap) {
-      const auto& [fetch, stay] = gap;
+      const auto& [fetch, range] = gap;
       return std::pair(static_cast<double>(fetch->bytes) / fetch->seconds,
-                       fetch->stays[stay].begin - fetch->stays[stay - 1].end);
+                       fetch->ranges[range].begin - fetch->ranges[range - 1].end);
     });
     for (const auto& [fetch, index] : gaps) {
-      Stay& stay = fetch->stays[index];
-      const int64_t released = fetch->stays[index - 1].end;
-      if (!memory_.StaysWithin(released, stay.begin, budget_ - fetch->bytes)) continue;
-      memory_.Add(released, stay.begin, fetch->bytes);
-      memory_.Add(stay.begin, stay.first_use + 1, -fetch->bytes_on_the_way);
-      stay.kept = true;
+      LiveRange& range = fetch->ranges[index];
+      const int64_t released = fetch->ranges[index - 1].end;
+      if (!memory_.StaysWithin(released, range.begin, budget_ - fetch->bytes)) continue;
+      memory_.Add(released, range.begin, fetch->bytes);
+      memory_.Add(range.begin, range.first_use + 1, -fetch->temporary_bytes);
+      range.kept = true;
     }
   }
 
+  // Gives neighbouring small gathers one start, so that they can be merged.
   void FillBuckets() {
     const Fetch* leader = nullptr;
     int64_t begin = 0;
     int64_t room = 0;
     int bucket = 0;
-    for (const auto& [fetch, index] : FetchesInOrder(timeline_)) {
+    for (const auto& [fetch, index] : FetchesInOrder(schedule_)) {
       if (fetch->offloaded || fetch->bytes >= options_.least_lone_gather_bytes ||
           !fetch->value->producer()->operand(0)->persistent()) {
         continue;
       }
-      Stay& stay = fetch->stays[index];
-      const bool joins = leader != nullptr && fetch->bytes <= room && begin <= stay.begin &&
+      LiveRange& range = fetch->ranges[index];
+      const bool joins = leader != nullptr && fetch->bytes <= room && begin <= range.begin &&
                          begin >= EarliestBegin(*fetch, index) &&
                          CanShareBucket(*leader->value->producer(), *fetch->value->producer()) &&
-                         memory_.StaysWithin(begin, stay.begin, budget_ - fetch->bytes);
+                         memory_.StaysWithin(begin, range.begin, budget_ - fetch->bytes);
       if (joins) {
         Hoist(*fetch, index, begin);
       } else {
         std::tie(leader, begin, room) =
-            std::tuple(fetch, stay.begin, kGathersInBucket * options_.least_lone_gather_bytes);
+            std::tuple(fetch, range.begin, kGathersInBucket * options_.least_lone_gather_bytes);
         ++bucket;
       }
       room -= fetch->bytes;
-      stay.bucket = bucket;
+      range.bucket = bucket;
     }
   }
 
-  Timeline& timeline_;
+  TransferSchedule& schedule_;
   MemoryProfile& memory_;
   int64_t budget_;
   const PlacementOptions& options_;
@@ -163,8 +171,8 @@ class Spender {
 
 }  // namespace
 
-void SpendBudget(Timeline& timeline, int64_t budget, const PlacementOptions& options) {
-  Spender(timeline, budget, options).Run();
+void SpendBudget(TransferSchedule& schedule, int64_t budget, const PlacementOptions& options) {
+  BudgetSpender(schedule, budget, options).Run();
 }
 
 }  // namespace weft

@@ -1,4 +1,5 @@
-// Finds the nodes that bring a stored value into use, and that could do so again at any time.
+// Finds the nodes that gather or reload a parameter or state. They can be repeated at any time, so
+// their results need not be kept.
 #pragma once
 
 #include "absl/container/flat_hash_set.h"

@@ -1,3 +1,8 @@
+// Reorders nodes to lower the peak of memory. Here `%s` frees the large `%a`, so it moves up:
+//
+//   %a = exp %x                %a = exp %x
+//   %b = exp %y         ->     %s = sum_squares %a
+//   %s = sum_squares %a        %b = exp %y
 #pragma once
 
 #include "autograd/passes/pass.h"

@@ -13,45 +13,46 @@
 #include "autograd/passes/regroup.h"
 #include "sharding/params/fetches.h"
 #include "sharding/params/offload.h"
-#include "sharding/params/timeline.h"
+#include "sharding/params/transfer_schedule.h"
 
 namespace weft {
 namespace {
 
-// Makes the graph do what a timeline says. The fetches that it had are left as dead code.
+// Makes the graph do what a schedule says. The fetches that it had are left as dead code.
 class Rewriter {
  public:
-  Rewriter(Graph& graph, Timeline& timeline, const absl::flat_hash_set<const Node*>& fetching,
-           bool overlap)
+  Rewriter(Graph& graph, TransferSchedule& schedule,
+           const absl::flat_hash_set<const Node*>& fetching, bool overlap)
       : graph_(graph),
         builder_(&graph),
-        timeline_(timeline),
+        schedule_(schedule),
         fetching_(fetching),
         overlap_(overlap) {}
 
   void Run() {
-    for (Fetch& fetch : timeline_.fetches) {
+    for (Fetch& fetch : schedule_.fetches) {
       if (fetch.is_activation) Offload(fetch);
     }
-    // A fetch may be counting on the memory that a drain frees at the same position.
-    for (const Drain& drain : timeline_.drains) {
-      // With no time to gain, it runs on the compute stream.
-      Node* place = drain.end == drain.started + 1 ? graph_.Next(At(drain.started)) : At(drain.end);
-      for (Node* node : drain.finish | std::views::reverse) {
+    // A fetch may be counting on the memory that an outgoing transfer frees at the same position.
+    for (const OutgoingTransfer& transfer : schedule_.outgoing) {
+      // If nothing would overlap it, a wait right after the start keeps it on the compute stream.
+      Node* place = transfer.end == transfer.started + 1 ? graph_.Next(At(transfer.started))
+                                                         : At(transfer.end);
+      for (Node* node : transfer.finish | std::views::reverse) {
         if (node != place) graph_.MoveBefore(node, place);
         place = node;
       }
     }
-    // Before the waits of other fetches there, so that no start is held up by one.
-    const auto order = FetchesInOrder(timeline_);
+    // All starts are added before any wait, so that no start is held up by a wait at its position.
+    const auto order = FetchesInOrder(schedule_);
     std::vector<std::vector<Node*>> chains;
     chains.reserve(order.size());
-    for (const auto& [fetch, stay] : order) chains.push_back(Start(*fetch, stay));
+    for (const auto& [fetch, range] : order) chains.push_back(Start(*fetch, range));
     std::map<int, std::vector<Node*>> buckets;
     for (size_t i = 0; i < order.size(); ++i) {
-      const auto [fetch, stay] = order[i];
-      Finish(*fetch, stay, chains[i]);
-      if (const std::optional<int> bucket = fetch->stays[stay].bucket)
+      const auto [fetch, range] = order[i];
+      Finish(*fetch, range, chains[i]);
+      if (const std::optional<int> bucket = fetch->ranges[range].bucket)
         buckets[*bucket].push_back(chains[i][0]);
     }
     for (const auto& [bucket, gathers] : buckets) {
@@ -62,15 +63,15 @@ class Rewriter {
 
  private:
   Node* At(int64_t position) const {
-    return position < timeline_.end() ? timeline_.nodes[position] : nullptr;
+    return position < schedule_.end() ? schedule_.nodes[position] : nullptr;
   }
 
   void Offload(Fetch& fetch) {
-    if (std::ranges::all_of(fetch.stays | std::views::drop(1), &Stay::kept)) return;
+    if (std::ranges::all_of(fetch.ranges | std::views::drop(1), &LiveRange::kept)) return;
     const Node* maker = fetch.value->producer();
     Value* whole = maker->op().collective ? WaitFor(*fetch.value)->result() : fetch.value;
     builder_.origin() = maker->origin();
-    builder_.InsertBefore(At(fetch.stays[0].end));
+    builder_.InsertBefore(At(fetch.ranges[0].end));
     Value* stored = stored_[&fetch] = AddLocalCopy(builder_, "offload", whole);
     Node* start = stored->producer()->operand(0)->producer();
     if (Node* ready = graph_.Next(whole->producer()); overlap_ && ready != start)
@@ -79,9 +80,9 @@ class Rewriter {
 
   // Adds the nodes of one fetch where it starts, and returns them.
   std::vector<Node*> Start(const Fetch& fetch, size_t index) {
-    const Stay& stay = fetch.stays[index];
-    Node* place = At(stay.begin);
-    const Node* reader = stay.uses[0].user;
+    const LiveRange& range = fetch.ranges[index];
+    Node* place = At(range.begin);
+    const Node* reader = range.uses[0].user;
     builder_.origin() = (reader != nullptr ? reader : fetch.value->producer())->origin();
     builder_.InsertBefore(place);
     if (fetch.is_activation) {
@@ -102,13 +103,13 @@ class Rewriter {
   }
 
   void Finish(const Fetch& fetch, size_t index, absl::Span<Node* const> chain) {
-    const Stay& stay = fetch.stays[index];
-    Node* first_reader = At(stay.first_use);
-    if (stay.begin < stay.first_use) {
+    const LiveRange& range = fetch.ranges[index];
+    Node* first_reader = At(range.first_use);
+    if (range.begin < range.first_use) {
       // A reload and the gather that follows it share the head start.
       if (fetch.offloaded) {
         for (Node* node : chain.subspan(1))
-          graph_.MoveBefore(node, At((stay.begin + stay.first_use) / 2));
+          graph_.MoveBefore(node, At((range.begin + range.first_use) / 2));
       }
       graph_.MoveBefore(chain.back(), first_reader);
     }
@@ -116,8 +117,8 @@ class Rewriter {
     if (fetch.value->producer()->op().collective)
       copies[WaitFor(*fetch.value)->result()] = chain.back()->result();
     for (size_t next = index;
-         next == index || (next < fetch.stays.size() && fetch.stays[next].kept); ++next) {
-      for (const Use& use : fetch.stays[next].uses) {
+         next == index || (next < fetch.ranges.size() && fetch.ranges[next].kept); ++next) {
+      for (const Use& use : fetch.ranges[next].uses) {
         const Value* read =
             use.user == nullptr ? graph_.outputs()[use.index] : use.user->operand(use.index);
         graph_.SetUse(use, CopyOfView(read, copies, first_reader));
@@ -134,7 +135,7 @@ class Rewriter {
 
   Graph& graph_;
   Builder builder_;
-  Timeline& timeline_;
+  TransferSchedule& schedule_;
   const absl::flat_hash_set<const Node*>& fetching_;
   bool overlap_;
   absl::flat_hash_map<const Fetch*, Value*> stored_;
@@ -143,19 +144,16 @@ class Rewriter {
 absl::StatusOr<bool> PlaceTransfers(Graph& graph, const PlacementOptions& options,
                                     const CostModel& costs) {
   const absl::flat_hash_set<const Node*> fetching = FetchingNodes(graph);
-  const auto drains = [](const Node& node) {
-    return node.Is("reduce_scatter") || node.Is("offload");
-  };
   if (fetching.empty() && !options.offload_activations &&
-      std::ranges::none_of(graph.nodes(), drains))
+      std::ranges::none_of(graph.nodes(), IsOutgoing))
     return false;
-  std::vector<Timeline> timelines = LeanTimelines(graph, options, costs);
-  if (options.budgets.size() != 1 && options.budgets.size() != timelines.size())
-    return InvalidArgument("there are ", options.budgets.size(), " budgets for ", timelines.size(),
+  std::vector<TransferSchedule> schedules = LeanestSchedules(graph, options, costs);
+  if (options.budgets.size() != 1 && options.budgets.size() != schedules.size())
+    return InvalidArgument("there are ", options.budgets.size(), " budgets for ", schedules.size(),
                            " pipeline ranks");
-  for (size_t rank = 0; rank < timelines.size(); ++rank) {
-    SpendBudget(timelines[rank], options.budgets[rank % options.budgets.size()], options);
-    Rewriter(graph, timelines[rank], fetching, options.overlap).Run();
+  for (size_t rank = 0; rank < schedules.size(); ++rank) {
+    SpendBudget(schedules[rank], options.budgets[rank % options.budgets.size()], options);
+    Rewriter(graph, schedules[rank], fetching, options.overlap).Run();
   }
   WEFT_RETURN_IF_ERROR(DeadCodePass().run(graph).status());
   return true;

@@ -1,4 +1,4 @@
-#include "itergraph/mirror.h"
+#include "itergraph/phase_graphs.h"
 
 #include <utility>
 #include <vector>
@@ -6,15 +6,15 @@
 namespace weft {
 namespace {
 
-class Mirrorer {
+class PhaseGraphBuilder {
  public:
-  explicit Mirrorer(const CutStep& step)
+  explicit PhaseGraphBuilder(const CutStep& step)
       : step_(step),
         main_(step.graph()),
         graph_(std::make_unique<Graph>(main_.mesh())),
-        twins_(main_.value_id_limit()) {
+        copies_(main_.value_id_limit()) {
     graph_->set_partitioned(main_.partitioned());
-    for (const Value* input : main_.inputs()) Twin(input) = graph_->AddInputLike(*input);
+    for (const Value* input : main_.inputs()) CopyOf(input) = graph_->AddInputLike(*input);
   }
 
   std::unique_ptr<Graph> Setup() && {
@@ -46,7 +46,7 @@ class Mirrorer {
       if (role.updates == nullptr) {
         AddOutput(value, main_.output_role(i));
       } else {
-        Twin(role.updates) = Twin(value);
+        CopyOf(role.updates) = CopyOf(value);
       }
     }
     CopyFromStep(/*moved=*/true);
@@ -55,7 +55,7 @@ class Mirrorer {
   }
 
  private:
-  Value*& Twin(const Value* value) { return twins_[value->id()]; }
+  Value*& CopyOf(const Value* value) { return copies_[value->id()]; }
 
   // Copies one side of the cut, on the operands that it has in the plain step.
   void CopyFromStep(bool moved) {
@@ -70,31 +70,31 @@ class Mirrorer {
 
   void Copy(const Node& node, absl::Span<Value* const> operands) {
     operands_.resize(operands.size());
-    for (size_t i = 0; i < operands.size(); ++i) operands_[i] = Twin(operands[i]);
+    for (size_t i = 0; i < operands.size(); ++i) operands_[i] = CopyOf(operands[i]);
     Node* copy = graph_->AddCopy(node, operands_);
     for (const Node* first : node.runs_after())
-      graph_->AddControlEdge(Twin(first->result())->producer(), copy);
-    for (const Value* result : node.results()) Twin(result) = copy->result(result->index());
+      graph_->AddControlEdge(CopyOf(first->result())->producer(), copy);
+    for (const Value* result : node.results()) CopyOf(result) = copy->result(result->index());
   }
 
   void AddOutput(const Value* value, OutputRole role) {
     if (role.updates != nullptr) role.updates = graph_->inputs()[role.updates->index()];
-    graph_->AddOutput(Twin(value), std::move(role));
+    graph_->AddOutput(CopyOf(value), std::move(role));
   }
 
   const CutStep& step_;
   const Graph& main_;
   std::unique_ptr<Graph> graph_;
-  std::vector<Value*> twins_;  // The latest copy of each value of main, by id.
+  std::vector<Value*> copies_;  // The latest copy of each value of main, by id.
   std::vector<Value*> operands_;
 };
 
 }  // namespace
 
-std::unique_ptr<Graph> Mirror(const CutStep& step, Phase phase) {
-  if (phase == Phase::kSetup) return Mirrorer(step).Setup();
-  if (phase == Phase::kCleanup) return Mirrorer(step).Cleanup();
-  if (phase == Phase::kFlush) return Mirrorer(step).Flush();
+std::unique_ptr<Graph> MakePhaseGraph(const CutStep& step, Phase phase) {
+  if (phase == Phase::kSetup) return PhaseGraphBuilder(step).Setup();
+  if (phase == Phase::kCleanup) return PhaseGraphBuilder(step).Cleanup();
+  if (phase == Phase::kFlush) return PhaseGraphBuilder(step).Flush();
   return step.graph().Clone();
 }
 

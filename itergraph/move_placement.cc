@@ -1,6 +1,7 @@
-// Each rule below asks for some nodes at some place. The requests are then served from the front of
-// the step to its end, each with all that it depends on, so the earliest request for a node wins.
-#include "itergraph/landing.h"
+// Each rule below requests that a node run before some position of the next step. The requests are
+// then served in order of position. Serving one also places all that the node depends on, so the
+// earliest request for a node wins.
+#include "itergraph/move_placement.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -8,31 +9,27 @@
 #include <utility>
 
 #include "autograd/analysis/slices.h"
+#include "autograd/analysis/timeline.h"
 #include "autograd/ir/collectives.h"
 #include "itergraph/reorder.h"
-#include "itergraph/timeline.h"
 
 namespace weft {
 namespace {
 
-// Transfers start as if they took this many times as long as predicted. Starting one too early
-// costs next to nothing, and too late a stall.
-constexpr double kMargin = 2;
-
 constexpr int64_t kFront = 0;
 
-class LandingPlanner {
+class MovePlacer {
  public:
-  LandingPlanner(const Graph& step, const Anatomy& anatomy, const std::vector<bool>& moved,
-                 const CostModel& costs)
+  MovePlacer(const Graph& step, const StepAnalysis& analysis, const std::vector<bool>& moved,
+             const CostModel& costs)
       : step_(step),
-        anatomy_(anatomy),
+        analysis_(analysis),
         costs_(costs),
+        timeline_(step, costs, [&](const Node& node) { return moved[analysis.PositionOf(&node)]; }),
         moved_(moved),
         unplaced_(moved),
-        timings_(PredictTimeline(anatomy, costs, moved)),
-        deadlines_(anatomy.end(), anatomy.end()),
-        after_transfer_(anatomy.end()),
+        deadlines_(analysis.end(), analysis.end()),
+        after_transfer_(analysis.end()),
         ranks_(PipelineRanks(step.mesh())) {}
 
   std::vector<BlockMove> Plan() && {
@@ -48,7 +45,7 @@ class LandingPlanner {
     for (const auto& [position, node] : requests_) Serve(position, node);
     for (const Rank& rank : ranks_) FinishOffloads(rank);
     // What nothing in the step needs, such as the late norm's global sum.
-    for (Node* node : anatomy_.nodes()) Serve(anatomy_.end(), node);
+    for (Node* node : analysis_.nodes()) Serve(analysis_.end(), node);
     return std::move(moves_);
   }
 
@@ -60,7 +57,7 @@ class LandingPlanner {
 
   // One pipeline rank's share.
   struct Rank {
-    std::vector<int64_t> targets;  // Staying nodes that others may land before, by position.
+    std::vector<int64_t> targets;  // Positions of the nodes that moved ones may go before.
     std::vector<Node*> transfers;  // These two are in the order of need.
     std::vector<Node*> updates;
     size_t next_update = 0;       // The first whose reloads may not have started.
@@ -68,11 +65,14 @@ class LandingPlanner {
     int64_t last_update_at = 0;
   };
 
-  int64_t At(const Node* node) const { return anatomy_.PositionOf(node); }
+  int64_t At(const Node* node) const { return analysis_.PositionOf(node); }
   bool IsMoved(const Node* node) const { return moved_[At(node)]; }
   int64_t DeadlineOf(const Node* node) const { return deadlines_[At(node)]; }
-  double TimeOfDeadline(const Node* node) const { return timings_[DeadlineOf(node)].start; }
-  Rank& RankOf(const Node* node) { return ranks_[timings_[At(node)].pipeline_rank]; }
+  double TimeAt(int64_t position) const {
+    return timeline_.SpanOf(*analysis_.nodes()[position]).reached;
+  }
+  double TimeOfDeadline(const Node* node) const { return TimeAt(DeadlineOf(node)); }
+  Rank& RankOf(const Node* node) { return ranks_[PipelineRankOf(*node->result())]; }
 
   // Returns a request for each new value of a parameter or state, at its first read.
   std::vector<Request> FindDeadlines() {
@@ -85,9 +85,9 @@ class LandingPlanner {
       for (const Use& use : target->uses()) {
         if (use.user != nullptr && !IsMoved(use.user)) deadline = std::min(deadline, At(use.user));
       }
-      if (deadline < anatomy_.end()) first_reads.push_back({deadline, producer});
+      if (deadline < analysis_.end()) first_reads.push_back({deadline, producer});
     }
-    for (const Node* node : anatomy_.nodes() | std::views::reverse) {
+    for (const Node* node : analysis_.nodes() | std::views::reverse) {
       if (!IsMoved(node)) continue;
       int64_t& deadline = deadlines_[At(node)];
       ForEachSuccessor(*node,
@@ -97,7 +97,7 @@ class LandingPlanner {
   }
 
   void SortByRank() {
-    for (Node* node : anatomy_.nodes()) {
+    for (Node* node : analysis_.nodes()) {
       Rank& rank = RankOf(node);
       if (!IsMoved(node)) {
         // A node before a wait could part it from its start, or from the rest of its bucket.
@@ -108,7 +108,7 @@ class LandingPlanner {
         const bool transfers = IsMoved(first) && first->op().collective && !first->Is("send");
         if (transfers || after_transfer_[At(first)]) after_transfer_[At(node)] = true;
       });
-      if (DeadlineOf(node) == anatomy_.end()) continue;
+      if (DeadlineOf(node) == analysis_.end()) continue;
       if (node->op().update_form) rank.updates.push_back(node);
       if (node->op().collective && !node->Is("send") && !IsLocalCopy(*node))
         rank.transfers.push_back(node);
@@ -119,32 +119,32 @@ class LandingPlanner {
     }
   }
 
-  // First the scalars that pipeline ranks send each other, so that no receiver is busy yet. Then
-  // the weight gradients that were left over, each followed by its reduction.
+  // The step opens with the scalars that pipeline ranks send each other, while no receiver is busy.
+  // Then come the weight gradients that were left over, each followed by its reduction.
   void StartAtOnce() {
-    for (Node* node : anatomy_.nodes()) {
-      if (IsMoved(node) && node->Is("send") && !anatomy_.FollowsUpdate(node) &&
-          anatomy_.InOptimizer(node)) {
+    for (Node* node : analysis_.nodes()) {
+      if (IsMoved(node) && node->Is("send") && !analysis_.FollowsUpdate(node) &&
+          analysis_.InOptimizer(node)) {
         requests_.push_back({kFront, node});
       }
     }
-    for (Node* node : anatomy_.nodes()) {
-      if (!IsMoved(node) || timings_[At(node)].pipeline_rank == 0 || node->Is("wait")) continue;
-      if (node->origin().part == StepPart::kWeights || anatomy_.IsGradientReduction(node))
+    for (Node* node : analysis_.nodes()) {
+      if (!IsMoved(node) || PipelineRankOf(*node->result()) == 0 || node->Is("wait")) continue;
+      if (node->origin().part == StepPart::kWeights || analysis_.IsGradientReduction(node))
         requests_.push_back({kFront, node});
     }
   }
 
-  // The last place that the rank reaches by `time`.
+  // The last position that the rank reaches by `time`.
   int64_t PositionAt(const Rank& rank, double time) const {
     if (time <= 0) return kFront;
-    const auto after = std::ranges::upper_bound(
-        rank.targets, time, {}, [&](int64_t position) { return timings_[position].start; });
+    const auto after = std::ranges::upper_bound(rank.targets, time, {},
+                                                [&](int64_t position) { return TimeAt(position); });
     return after == rank.targets.begin() ? kFront : *(after - 1);
   }
 
-  // The link serves the transfers in the order of need, each as late as lets all the later ones be
-  // on time. Returns how long the rank will wait for the first.
+  // Requests the transfers in the order in which they are needed. Each starts as late as it can
+  // without making itself or a later one late. Returns how long the rank will wait for the first.
   double StartTransfers(const Rank& rank) {
     if (rank.transfers.empty()) return 0;
     std::vector<double> starts(rank.transfers.size());
@@ -152,7 +152,7 @@ class LandingPlanner {
     for (int64_t i = std::ssize(starts) - 1; i >= 0; --i) {
       const Node* transfer = rank.transfers[i];
       starts[i] = next =
-          std::min(next, TimeOfDeadline(transfer)) - kMargin * costs_.Seconds(*transfer);
+          std::min(next, TimeOfDeadline(transfer)) - kTransferMargin * costs_.Seconds(*transfer);
     }
     double link_free = 0;
     double stalled = 0;
@@ -160,7 +160,8 @@ class LandingPlanner {
     for (size_t i = 0; i < starts.size(); ++i) {
       Node* transfer = rank.transfers[i];
       time = std::max(time, starts[i]);
-      // A gather whose reduction has moved too blocks compute until that ends, so it holds back.
+      // If the reduction before this gather has moved too, starting the gather means waiting for
+      // that reduction. So it starts no sooner than the link is free.
       if (after_transfer_[At(transfer)])
         time = std::min(std::max(time, link_free - stalled), TimeOfDeadline(transfer));
       requests_.push_back({std::min(PositionAt(rank, time), DeadlineOf(transfer)), transfer});
@@ -168,10 +169,10 @@ class LandingPlanner {
       stalled = std::max(stalled, link_free - TimeOfDeadline(transfer));
     }
     const Node* first = rank.transfers.front();
-    return kMargin * costs_.Seconds(*first) - TimeOfDeadline(first);
+    return kTransferMargin * costs_.Seconds(*first) - TimeOfDeadline(first);
   }
 
-  // Updates are free while the rank waits for its first parameter, or for the pipeline to fill.
+  // Runs updates while the rank would be idle: until its first parameter, or microbatch, arrives.
   void FillIdleStart(const Rank& rank, double idle, bool in_bubble) {
     for (Node* update : rank.updates) {
       if (!in_bubble && (idle <= 0 || after_transfer_[At(update)])) continue;
@@ -182,10 +183,10 @@ class LandingPlanner {
 
   void Serve(int64_t position, Node* node) {
     if (!unplaced_[At(node)]) return;
-    Node* target = position == anatomy_.end() ? nullptr : anatomy_.nodes()[position];
-    // Only the front can be a node that is itself moving.
+    Node* target = position == analysis_.end() ? nullptr : analysis_.nodes()[position];
+    // A moved node cannot be a target. Only requests for the front can name one.
     while (target != nullptr && IsMoved(target))
-      target = ++position == anatomy_.end() ? nullptr : anatomy_.nodes()[position];
+      target = ++position == analysis_.end() ? nullptr : analysis_.nodes()[position];
     if (moves_.empty() || moves_.back().target != target) moves_.push_back({{}, target});
     position_ = position;
     Place(node);
@@ -199,7 +200,7 @@ class LandingPlanner {
       stack.pop_back();
       if (!unplaced_[At(node)]) continue;
       if (expanded) {
-        Land(node);
+        PlaceReady(node);
         continue;
       }
       stack.emplace_back(node, true);
@@ -220,33 +221,33 @@ class LandingPlanner {
     moves_.back().block.push_back(node);
   }
 
-  void Land(Node* node) {
-    std::vector<Node*> landed = {node};
+  void PlaceReady(Node* node) {
+    std::vector<Node*> placed = {node};
     if (node->Is("wait")) {
-      landed = WaitsOf(*node->operand(0)->producer());
-      std::erase_if(landed,
+      placed = WaitsOf(*node->operand(0)->producer());
+      std::erase_if(placed,
                     [&](const Node* wait) { return !unplaced_[At(wait)] || !IsReady(*wait); });
     }
-    for (Node* each : landed) Append(each);
+    for (Node* each : placed) Append(each);
     if (node->Is("offload")) RankOf(node).offloads.push_back(node);
-    if (node->op().update_form) KeepCopiesGoing(node);
-    for (const Node* each : landed) LandLooseEnds(*each);
+    if (node->op().update_form) AdvanceOffloading(node);
+    for (const Node* each : placed) PlaceUnneededReaders(*each);
   }
 
-  // Readers that nothing in the step waits for run at once, so that their operands' memory is free
-  // for this step's values: a gradient's squares, the start of an offload.
-  void LandLooseEnds(const Node& node) {
+  // Some readers have no deadline, such as the sum of a gradient's squares or the start of an
+  // offload. They run at once, so that their operands' memory is free for this step's values.
+  void PlaceUnneededReaders(const Node& node) {
     ForEachSuccessor(node, [&](Node* then) {
       const bool waits = then->Is("wait") || (then->op().collective && !then->Is("offload"));
-      if (unplaced_[At(then)] && DeadlineOf(then) == anatomy_.end() && !waits && IsReady(*then))
-        Land(then);
+      if (unplaced_[At(then)] && DeadlineOf(then) == analysis_.end() && !waits && IsReady(*then))
+        PlaceReady(then);
     });
   }
 
-  // After an update of offloaded state, the one before it has left the device and the next one is
-  // fetched. So the copies run under the layers in between, and few parts are on the device at
-  // once.
-  void KeepCopiesGoing(const Node* update) {
+  // After an update of offloaded state, waits for the previous update's offloads and starts the
+  // next one's reloads. So the copies overlap the layers in between, and little state is on the
+  // device at once.
+  void AdvanceOffloading(const Node* update) {
     Rank& rank = RankOf(update);
     rank.last_update_at = position_;
     for (const Node* offload : std::exchange(rank.offloads, {})) {
@@ -264,35 +265,35 @@ class LandingPlanner {
   }
 
   void FinishOffloads(const Rank& rank) {
-    if (rank.offloads.empty() || rank.last_update_at == anatomy_.end()) return;
-    double time = timings_[rank.last_update_at].start;
-    for (const Node* offload : rank.offloads) time += kMargin * costs_.Seconds(*offload);
+    if (rank.offloads.empty() || rank.last_update_at == analysis_.end()) return;
+    double time = TimeAt(rank.last_update_at);
+    for (const Node* offload : rank.offloads) time += kTransferMargin * costs_.Seconds(*offload);
     const int64_t position = std::max(PositionAt(rank, time), position_);
     for (const Node* offload : std::vector(rank.offloads))
       Serve(position, WaitFor(*offload->result()));
   }
 
   const Graph& step_;
-  const Anatomy& anatomy_;
+  const StepAnalysis& analysis_;
   const CostModel& costs_;
-  // These five are by position.
+  const Timeline timeline_;  // Of the nodes that stay.
+  // These four are by position.
   const std::vector<bool>& moved_;
   std::vector<bool> unplaced_;
-  std::vector<Timing> timings_;
-  std::vector<int64_t> deadlines_;  // The first staying node that needs it done.
-  std::vector<bool> after_transfer_;
+  std::vector<int64_t> deadlines_;    // The first staying node that needs it done.
+  std::vector<bool> after_transfer_;  // Whether it depends on a moved collective.
 
   std::vector<Rank> ranks_;
   std::vector<Request> requests_;
-  int64_t position_ = kFront;  // Where nodes are landing.
+  int64_t position_ = kFront;  // Where nodes are now being placed.
   std::vector<BlockMove> moves_;
 };
 
 }  // namespace
 
-std::vector<BlockMove> PlanLandings(const Graph& step, const Anatomy& anatomy,
-                                    const std::vector<bool>& moved, const CostModel& costs) {
-  return LandingPlanner(step, anatomy, moved, costs).Plan();
+std::vector<BlockMove> PlaceMovedNodes(const Graph& step, const StepAnalysis& analysis,
+                                       const std::vector<bool>& moved, const CostModel& costs) {
+  return MovePlacer(step, analysis, moved, costs).Plan();
 }
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-#include "sharding/params/timeline.h"
+#include "sharding/params/transfer_schedule.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "autograd/analysis/liveness.h"
 #include "autograd/analysis/slices.h"
+#include "autograd/analysis/timeline.h"
 #include "autograd/ir/collectives.h"
 #include "sharding/params/fetches.h"
 
@@ -16,15 +17,13 @@ namespace {
 // Offloading an activation this much smaller than the largest is not worth a copy.
 constexpr int64_t kNegligibleShare = 64;
 
-bool Drains(const Node& node) { return node.Is("reduce_scatter") || node.Is("offload"); }
-
 struct Read {
   int64_t position;
   int64_t until;  // A collective reads its operand until its wait.
   Use use;
 };
 
-// What all pipeline ranks' timelines are made from.
+// The analyses that all pipeline ranks share.
 struct GraphFacts {
   explicit GraphFacts(const Graph& graph) : liveness(graph), fetching(FetchingNodes(graph)) {
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
@@ -38,42 +37,47 @@ struct GraphFacts {
   absl::flat_hash_set<const Value*> in_place;
 };
 
-class TimelineMaker {
+class ScheduleBuilder {
  public:
-  TimelineMaker(const GraphFacts& facts, const PlacementOptions& options, const CostModel& costs)
+  ScheduleBuilder(const GraphFacts& facts, const PlacementOptions& options, const CostModel& costs)
       : facts_(facts), options_(options), costs_(costs) {}
 
   void AddState(const Value& input) {
     resident_ += input.offloaded() ? 0 : input.LargestShardBytes();
   }
 
-  // In order. `own` is false for the other end of a send.
+  // Nodes must be added in order. `own` is false at the sending end of a send.
   void AddNode(Node& node, bool own) {
     if (facts_.fetching.contains(&node)) return;
-    if (Node* drain = DrainFinishedBy(node)) {
-      finishes_[drain].push_back(&node);
-      drain_of_[&node] = drain;
-      positions_[&node] = positions_[drain];
+    if (Node* transfer = TransferFinishedBy(node)) {
+      finishes_[transfer].push_back(&node);
+      finished_transfer_[&node] = transfer;
+      positions_[&node] = positions_[transfer];
       return;
     }
     positions_[&node] = std::ssize(nodes_);
     nodes_.push_back(&node);
-    if (!own) foreign_.insert(&node);
+    if (!own) sent_.insert(&node);
   }
 
-  Timeline Finish(const Graph& graph, int rank) && {
-    Timeline timeline = {
-        .nodes = nodes_, .times = {0}, .memory = MemoryProfile(std::ssize(nodes_) + 1)};
-    timeline.memory.Add(0, end() + 1, resident_);
+  // Whether the node is a fixed one that keeps the compute stream busy.
+  bool Computes(const Node& node) const {
+    return !node.op().collective && !facts_.fetching.contains(&node) &&
+           !finished_transfer_.contains(&node);
+  }
+
+  TransferSchedule Finish(const Graph& graph, const Timeline& timeline, int rank) && {
+    TransferSchedule schedule = {.nodes = nodes_, .memory = MemoryProfile(std::ssize(nodes_) + 1)};
+    schedule.memory.Add(0, end() + 1, resident_);
     for (Node* node : nodes_) {
-      timeline.times.push_back(timeline.times.back() +
-                               (node->op().collective ? 0 : costs_.Seconds(*node)));
+      schedule.times.push_back(timeline.SpanOf(*node, rank).reached);
       const int64_t position = PositionOf(node);
-      timeline.memory.Add(position, position + 1, costs_.WorkspaceBytes(*node));
+      schedule.memory.Add(position, position + 1, costs_.WorkspaceBytes(*node));
       NoteReads(*node, rank);
-      if (!Drains(*node)) continue;
+      if (!IsOutgoing(*node)) continue;
       for (Node* finish : finishes_[node]) NoteReads(*finish, rank);
     }
+    schedule.times.push_back(timeline.ranks()[rank].end);
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
       if (PipelineRankOf(*graph.outputs()[i]) == rank)
         NoteRead(graph.outputs()[i], {end(), end(), {nullptr, i}});
@@ -84,22 +88,23 @@ class TimelineMaker {
     }
     for (Value* value : values_) {
       if (facts_.fetching.contains(value->producer())) {
-        AddFetch(timeline, ParameterFetch(value));
+        AddFetch(schedule, ParameterFetch(value));
       } else if (IsSavedActivation(*value) &&
                  value->LargestShardBytes() > largest / kNegligibleShare) {
-        AddFetch(timeline, {.value = value,
+        AddFetch(schedule, {.value = value,
                             .is_activation = true,
                             .offloaded = true,
                             .bytes = value->LargestShardBytes(),
                             .seconds = costs_.OffloadSeconds(value->LargestShardBytes())});
       } else if (!value->offloaded() && !facts_.in_place.contains(value)) {
-        timeline.memory.Add(Birth(*value), LastRead(*value) + 1, value->LargestShardBytes());
+        schedule.memory.Add(FirstCounted(*value), LastRead(*value) + 1, value->LargestShardBytes());
       }
     }
     for (Node* node : nodes_) {
-      if (Drains(*node) && finishes_.contains(node)) timeline.drains.push_back(DrainOf(*node));
+      if (IsOutgoing(*node) && finishes_.contains(node))
+        schedule.outgoing.push_back(OutgoingTransferOf(*node));
     }
-    return timeline;
+    return schedule;
   }
 
  private:
@@ -110,21 +115,22 @@ class TimelineMaker {
     return found == positions_.end() ? end() : found->second;
   }
 
-  // A total whose other term is ready by the time that the drain starts can slide with the wait.
-  Node* DrainFinishedBy(const Node& node) const {
+  // The outgoing transfer that the node can move with, or null. That holds for its wait, and for
+  // the `add` of its result to a running total that is ready before the transfer starts.
+  Node* TransferFinishedBy(const Node& node) const {
     if (!node.runs_after().empty() || !node.runs_before().empty()) return nullptr;
     if (node.Is("wait"))
-      return Drains(*node.operand(0)->producer()) ? node.operand(0)->producer() : nullptr;
+      return IsOutgoing(*node.operand(0)->producer()) ? node.operand(0)->producer() : nullptr;
     if (!node.Is("add")) return nullptr;
-    const auto drain = drain_of_.find(node.operand(1)->producer());
+    const auto transfer = finished_transfer_.find(node.operand(1)->producer());
     const Node* other = node.operand(0)->producer();
-    if (drain == drain_of_.end() || !positions_.contains(other)) return nullptr;
-    return PositionOf(other) < PositionOf(drain->second) ? drain->second : nullptr;
+    if (transfer == finished_transfer_.end() || !positions_.contains(other)) return nullptr;
+    return PositionOf(other) < PositionOf(transfer->second) ? transfer->second : nullptr;
   }
 
   void NoteReads(Node& node, int rank) {
     const int64_t position = PositionOf(&node);
-    const bool waits_here = node.op().collective && !foreign_.contains(&node);
+    const bool waits_here = node.op().collective && !sent_.contains(&node);
     const int64_t until = waits_here ? PositionOf(WaitFor(*node.result())) : position;
     for (int i = 0; i < node.num_operands(); ++i) {
       if (PipelineRankOf(*node.operand(i)) == rank)
@@ -144,8 +150,9 @@ class TimelineMaker {
     return std::ranges::max(reads_.at(&value), {}, &Read::until).until;
   }
 
-  // A result that takes over an operand needs nothing new until that one is gone.
-  int64_t Birth(const Value& value) const {
+  // Where the value starts to count. One that overwrites its operand counts once that operand no
+  // longer does.
+  int64_t FirstCounted(const Value& value) const {
     const Node& node = *value.producer();
     const int64_t position = PositionOf(&node);
     if (!node.op().overwrites) return position;
@@ -162,7 +169,8 @@ class TimelineMaker {
   bool IsSavedActivation(const Value& value) const {
     if (!options_.offload_activations || !IsFloat(value.dtype()) || value.offloaded() ||
         value.producer()->origin().part != StepPart::kForward ||
-        facts_.fetching.contains(value.producer()) || drain_of_.contains(value.producer())) {
+        facts_.fetching.contains(value.producer()) ||
+        finished_transfer_.contains(value.producer())) {
       return false;
     }
     const std::vector<Read>& reads = reads_.at(&value);
@@ -171,7 +179,7 @@ class TimelineMaker {
            (last->origin().part == StepPart::kBackward ||
             last->origin().part == StepPart::kWeights) &&
            std::ranges::none_of(
-               reads, [&](const Read& read) { return drain_of_.contains(read.use.user); });
+               reads, [&](const Read& read) { return finished_transfer_.contains(read.use.user); });
   }
 
   Fetch ParameterFetch(Value* value) const {
@@ -180,52 +188,53 @@ class TimelineMaker {
     for (; facts_.fetching.contains(on->producer()); on = on->producer()->operand(0)) {
       fetch.offloaded |= on->producer()->Is("reload");
       fetch.seconds += costs_.Seconds(*on->producer());
-      fetch.bytes_on_the_way += costs_.WorkspaceBytes(*on->producer());
+      fetch.temporary_bytes += costs_.WorkspaceBytes(*on->producer());
       if (on != value && !on->producer()->op().view)
-        fetch.bytes_on_the_way += on->LargestShardBytes();
+        fetch.temporary_bytes += on->LargestShardBytes();
     }
     if (on->producer() != nullptr) fetch.earliest = PositionOf(on->producer()) + 1;
     return fetch;
   }
 
-  void AddFetch(Timeline& timeline, Fetch fetch) const {
+  void AddFetch(TransferSchedule& schedule, Fetch fetch) const {
     if (fetch.is_activation) {
       const int64_t made = PositionOf(fetch.value->producer());
-      fetch.stays.push_back({made, made, made + 1});
+      fetch.ranges.push_back({made, made, made + 1});
     }
     for (const auto& [position, until, use] : reads_.at(fetch.value)) {
       const bool arrives = use.user != nullptr && use.user->Is("wait");
-      if (fetch.stays.empty() ||
-          (!arrives && position >= fetch.stays.back().end + options_.shortest_release))
-        fetch.stays.push_back({position, position, position});
-      fetch.stays.back().end = std::max(fetch.stays.back().end, until + 1);
-      fetch.stays.back().uses.push_back(use);
+      if (fetch.ranges.empty() ||
+          (!arrives && position >= fetch.ranges.back().end + options_.shortest_release))
+        fetch.ranges.push_back({position, position, position});
+      fetch.ranges.back().end = std::max(fetch.ranges.back().end, until + 1);
+      fetch.ranges.back().uses.push_back(use);
     }
-    for (const Stay& stay : fetch.stays) {
-      timeline.memory.Add(stay.begin, stay.end, fetch.bytes);
-      timeline.memory.Add(stay.begin, stay.begin + 1, fetch.bytes_on_the_way);
+    for (const LiveRange& range : fetch.ranges) {
+      schedule.memory.Add(range.begin, range.end, fetch.bytes);
+      schedule.memory.Add(range.begin, range.begin + 1, fetch.temporary_bytes);
     }
-    timeline.fetches.push_back(std::move(fetch));
+    schedule.fetches.push_back(std::move(fetch));
   }
 
-  Drain DrainOf(const Node& start) const {
-    Drain drain = {.finish = finishes_.at(&start),
-                   .started = PositionOf(&start),
-                   .end = PositionOf(&start) + 1,
-                   .latest_end = end(),
-                   .bytes = costs_.WorkspaceBytes(start),
-                   .seconds = costs_.Seconds(start)};
-    for (const Value* operand : start.operands()) drain.bytes += operand->LargestShardBytes();
-    for (const Node* finish : drain.finish) {
+  OutgoingTransfer OutgoingTransferOf(const Node& start) const {
+    OutgoingTransfer transfer = {.finish = finishes_.at(&start),
+                                 .started = PositionOf(&start),
+                                 .end = PositionOf(&start) + 1,
+                                 .latest_end = end(),
+                                 .bytes = costs_.WorkspaceBytes(start),
+                                 .seconds = costs_.Seconds(start)};
+    for (const Value* operand : start.operands()) transfer.bytes += operand->LargestShardBytes();
+    for (const Node* finish : transfer.finish) {
       for (const Use& use : finish->result()->uses()) {
-        const auto other = drain_of_.find(use.user);
-        if (other != drain_of_.end() && other->second == &start) continue;
-        // A reader that is on no timeline is a fetch, which may start anywhere.
+        const auto other = finished_transfer_.find(use.user);
+        if (other != finished_transfer_.end() && other->second == &start) continue;
+        // A reader without a position is a fetch, which may start anywhere.
         const bool known = use.user == nullptr || positions_.contains(use.user);
-        drain.latest_end = std::min(drain.latest_end, known ? PositionOf(use.user) : drain.end);
+        transfer.latest_end =
+            std::min(transfer.latest_end, known ? PositionOf(use.user) : transfer.end);
       }
     }
-    return drain;
+    return transfer;
   }
 
   const GraphFacts& facts_;
@@ -234,42 +243,47 @@ class TimelineMaker {
   int64_t resident_ = 0;
   std::vector<Node*> nodes_;
   absl::flat_hash_map<const Node*, int64_t> positions_;
-  absl::flat_hash_set<const Node*> foreign_;
+  absl::flat_hash_set<const Node*> sent_;
   absl::flat_hash_map<const Node*, std::vector<Node*>> finishes_;
-  absl::flat_hash_map<const Node*, Node*> drain_of_;
+  absl::flat_hash_map<const Node*, Node*> finished_transfer_;
   std::vector<Value*> values_;  // Those that own memory, in the order of their first reads.
   absl::flat_hash_map<const Value*, std::vector<Read>> reads_;
 };
 
 }  // namespace
 
-std::vector<Timeline> LeanTimelines(Graph& graph, const PlacementOptions& options,
-                                    const CostModel& costs) {
+bool IsOutgoing(const Node& node) { return node.Is("reduce_scatter") || node.Is("offload"); }
+
+std::vector<TransferSchedule> LeanestSchedules(Graph& graph, const PlacementOptions& options,
+                                               const CostModel& costs) {
   const GraphFacts facts(graph);
-  std::vector makers(PipelineRanks(graph.mesh()), TimelineMaker(facts, options, costs));
-  for (const Value* input : graph.inputs()) makers[PipelineRankOf(*input)].AddState(*input);
+  std::vector builders(PipelineRanks(graph.mesh()), ScheduleBuilder(facts, options, costs));
+  for (const Value* input : graph.inputs()) builders[PipelineRankOf(*input)].AddState(*input);
   for (Node& node : graph.nodes()) {
     const int rank = PipelineRankOf(*node.result());
-    makers[rank].AddNode(node, /*own=*/true);
+    builders[rank].AddNode(node, /*own=*/true);
     if (node.Is("send") && PipelineRankOf(*node.operand(0)) != rank)
-      makers[PipelineRankOf(*node.operand(0))].AddNode(node, /*own=*/false);
+      builders[PipelineRankOf(*node.operand(0))].AddNode(node, /*own=*/false);
   }
-  std::vector<Timeline> timelines;
-  timelines.reserve(makers.size());
-  for (TimelineMaker& maker : makers)
-    timelines.push_back(std::move(maker).Finish(graph, static_cast<int>(timelines.size())));
-  return timelines;
+  const Timeline timeline(graph, costs, [&](const Node& node) {
+    return !builders[PipelineRankOf(*node.result())].Computes(node);
+  });
+  std::vector<TransferSchedule> schedules;
+  schedules.reserve(builders.size());
+  for (int rank = 0; rank < std::ssize(builders); ++rank)
+    schedules.push_back(ScheduleBuilder(std::move(builders[rank])).Finish(graph, timeline, rank));
+  return schedules;
 }
 
-std::vector<std::pair<Fetch*, size_t>> FetchesInOrder(Timeline& timeline) {
+std::vector<std::pair<Fetch*, size_t>> FetchesInOrder(TransferSchedule& schedule) {
   std::vector<std::pair<Fetch*, size_t>> order;
-  for (Fetch& fetch : timeline.fetches) {
-    for (size_t stay = fetch.is_activation ? 1 : 0; stay < fetch.stays.size(); ++stay) {
-      if (!fetch.stays[stay].kept) order.emplace_back(&fetch, stay);
+  for (Fetch& fetch : schedule.fetches) {
+    for (size_t range = fetch.is_activation ? 1 : 0; range < fetch.ranges.size(); ++range) {
+      if (!fetch.ranges[range].kept) order.emplace_back(&fetch, range);
     }
   }
   std::ranges::stable_sort(
-      order, {}, [](const auto& each) { return each.first->stays[each.second].first_use; });
+      order, {}, [](const auto& each) { return each.first->ranges[each.second].first_use; });
   return order;
 }
 

@@ -10,11 +10,11 @@
 namespace weft {
 
 // Positions count nodes from 0. Editing the graph invalidates the result.
-class Anatomy {
+class StepAnalysis {
  public:
   // `nodes` are those of `graph`, in order.
-  Anatomy(const Graph& graph, std::vector<Node*> nodes);
-  explicit Anatomy(Graph& graph) : Anatomy(graph, graph.NodeList()) {}
+  StepAnalysis(const Graph& graph, std::vector<Node*> nodes);
+  explicit StepAnalysis(Graph& graph) : StepAnalysis(graph, graph.NodeList()) {}
 
   const std::vector<Node*>& nodes() const { return nodes_; }
   int64_t end() const { return std::ssize(nodes_); }

@@ -1,4 +1,4 @@
-#include "sharding/params/memory_profile.h"
+#include "autograd/analysis/memory_profile.h"
 
 #include <algorithm>
 #include <bit>
@@ -13,6 +13,12 @@ MemoryProfile::MemoryProfile(int64_t positions)
 
 void MemoryProfile::Add(int64_t begin, int64_t end, int64_t bytes) {
   if (begin < end) Add(root_, begin, end, bytes);
+}
+
+int64_t MemoryProfile::At(int64_t position) const {
+  int64_t bytes = 0;
+  for (int64_t index = root_.end + position; index > 0; index /= 2) bytes += added_[index];
+  return bytes;
 }
 
 bool MemoryProfile::StaysWithin(int64_t begin, int64_t end, int64_t limit) const {

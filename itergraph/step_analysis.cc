@@ -1,4 +1,4 @@
-#include "itergraph/anatomy.h"
+#include "itergraph/step_analysis.h"
 
 #include <algorithm>
 #include <ranges>
@@ -52,7 +52,7 @@ void ForEachSuccessor(const Node& node, absl::FunctionRef<void(Node*)> visit) {
   for (Node* then : node.runs_before()) visit(then);
 }
 
-Anatomy::Anatomy(const Graph& graph, std::vector<Node*> nodes)
+StepAnalysis::StepAnalysis(const Graph& graph, std::vector<Node*> nodes)
     : nodes_(std::move(nodes)),
       follows_update_(nodes_.size()),
       positions_(graph.value_id_limit()),
@@ -65,19 +65,19 @@ Anatomy::Anatomy(const Graph& graph, std::vector<Node*> nodes)
   FindNextUses(graph);
 }
 
-bool Anatomy::IsGradientReduction(const Node* node) const {
+bool StepAnalysis::IsGradientReduction(const Node* node) const {
   return Reduces(*node) && std::ranges::all_of(node->results(), [&](const Value* result) {
            return static_cast<bool>(gradients_[result->id()]);
          });
 }
 
-int64_t Anatomy::NextUse(const Node* node) const {
+int64_t StepAnalysis::NextUse(const Node* node) const {
   int64_t first = end();
   for (const Value* result : node->results()) first = std::min(first, NextUse(result));
   return first;
 }
 
-void Anatomy::FindOptimizer() {
+void StepAnalysis::FindOptimizer() {
   std::vector<bool> needs_no_batch(nodes_.size());
   for (int64_t i = 0; i < end(); ++i) {
     const Node& node = *nodes_[i];
@@ -108,7 +108,7 @@ void Anatomy::FindOptimizer() {
   }
 }
 
-void Anatomy::FindGradients() {
+void StepAnalysis::FindGradients() {
   for (const Node* node : nodes_ | std::views::reverse) {
     for (const Value* result : node->results()) {
       bool reaches_update = false;
@@ -138,7 +138,7 @@ void Anatomy::FindGradients() {
   }
 }
 
-void Anatomy::FindNextUses(const Graph& graph) {
+void StepAnalysis::FindNextUses(const Graph& graph) {
   for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
     const Value* target = graph.output_role(i).updates;
     if (target == nullptr) continue;

@@ -1,4 +1,4 @@
-// Makes setup, cleanup and flush from main, so that they cannot fall out of step with it.
+// Makes setup, cleanup and flush from main, so that they always agree with it.
 #pragma once
 
 #include <memory>
@@ -10,6 +10,6 @@
 namespace weft {
 
 // `step` must be parted.
-std::unique_ptr<Graph> Mirror(const CutStep& step, Phase phase);
+std::unique_ptr<Graph> MakePhaseGraph(const CutStep& step, Phase phase);
 
 }  // namespace weft
