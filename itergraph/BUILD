@@ -68,6 +68,7 @@ weft_library(
         "step_analysis.h",
     ],
     deps = [
+        "//autograd/analysis",
         "//autograd/ir",
         "//autograd/passes",
         "//third_party:absl",

@@ -4,6 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 #include "itergraph/phase.h"
 
 namespace weft {
@@ -73,7 +74,7 @@ void CutStep::SetMoved(const Node* node, bool moved) {
 absl::Status CutStep::Check() const {
   WEFT_RETURN_IF_ERROR(CheckEdges(*graph_, [&](const Node& first, const Node& then, bool in_order) {
     if (IsMoved(&first) == IsMoved(&then)) return CheckInOrder(first, then, in_order);
-    if (then.Is("wait") && then.operand(0)->producer() == &first) {
+    if (AwaitedBy(then) == &first) {
       return InvalidArgument(NameOf(first), " and its wait ", NameOf(then),
                              " would run in different steps");
     }

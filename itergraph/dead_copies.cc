@@ -19,8 +19,8 @@ bool ChangesNothing(const Node& node) {
 
 // What `value` is a copy of, after any trips in and out of the device's memory.
 const Value* BeforeOffloading(const Value* value) {
-  while (value->producer() != nullptr && value->producer()->Is("wait")) {
-    const Node& start = *value->producer()->operand(0)->producer();
+  while (value->producer() != nullptr && IsWait(*value->producer())) {
+    const Node& start = *AwaitedBy(*value->producer());
     if (!IsLocalCopy(start)) break;
     value = start.operand(0);
   }

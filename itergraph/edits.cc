@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 #include "itergraph/iter_graph.h"
 
 namespace weft {
@@ -111,7 +112,7 @@ absl::Status IterGraph::EraseDeadNodes() {
   };
   // A collective and its waits go together or not at all.
   const auto is_needed_wait = [](const Node* node) {
-    const Node* start = node->Is("wait") ? node->operand(0)->producer() : nullptr;
+    const Node* start = AwaitedBy(*node);
     return start != nullptr &&
            (start->num_results() > 1 || start->pinned() || !start->runs_before().empty());
   };

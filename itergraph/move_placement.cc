@@ -101,16 +101,16 @@ class MovePlacer {
       Rank& rank = RankOf(node);
       if (!IsMoved(node)) {
         // A node before a wait could part it from its start, or from the rest of its bucket.
-        if (!node->Is("wait")) rank.targets.push_back(At(node));
+        if (!IsWait(*node)) rank.targets.push_back(At(node));
         continue;
       }
       ForEachPredecessor(*node, [&](const Node* first) {
-        const bool transfers = IsMoved(first) && first->op().collective && !first->Is("send");
+        const bool transfers = IsMoved(first) && first->op().collective && !IsPointToPoint(*first);
         if (transfers || after_transfer_[At(first)]) after_transfer_[At(node)] = true;
       });
       if (DeadlineOf(node) == analysis_.end()) continue;
       if (node->op().update_form) rank.updates.push_back(node);
-      if (node->op().collective && !node->Is("send") && !IsLocalCopy(*node))
+      if (node->op().collective && !IsPointToPoint(*node) && !IsLocalCopy(*node))
         rank.transfers.push_back(node);
     }
     for (Rank& rank : ranks_) {
@@ -123,13 +123,13 @@ class MovePlacer {
   // Then come the weight gradients that were left over, each followed by its reduction.
   void StartAtOnce() {
     for (Node* node : analysis_.nodes()) {
-      if (IsMoved(node) && node->Is("send") && !analysis_.FollowsUpdate(node) &&
+      if (IsMoved(node) && IsPointToPoint(*node) && !analysis_.FollowsUpdate(node) &&
           analysis_.InOptimizer(node)) {
         requests_.push_back({kFront, node});
       }
     }
     for (Node* node : analysis_.nodes()) {
-      if (!IsMoved(node) || PipelineRankOf(*node->result()) == 0 || node->Is("wait")) continue;
+      if (!IsMoved(node) || PipelineRankOf(*node->result()) == 0 || IsWait(*node)) continue;
       if (node->origin().part == StepPart::kWeights || analysis_.IsGradientReduction(node))
         requests_.push_back({kFront, node});
     }
@@ -223,13 +223,13 @@ class MovePlacer {
 
   void PlaceReady(Node* node) {
     std::vector<Node*> placed = {node};
-    if (node->Is("wait")) {
-      placed = WaitsOf(*node->operand(0)->producer());
+    if (IsWait(*node)) {
+      placed = WaitsOf(*AwaitedBy(*node));
       std::erase_if(placed,
                     [&](const Node* wait) { return !unplaced_[At(wait)] || !IsReady(*wait); });
     }
     for (Node* each : placed) Append(each);
-    if (node->Is("offload")) RankOf(node).offloads.push_back(node);
+    if (CopiesToHost(*node)) RankOf(node).offloads.push_back(node);
     if (node->op().update_form) AdvanceOffloading(node);
     for (const Node* each : placed) PlaceUnneededReaders(*each);
   }
@@ -238,7 +238,7 @@ class MovePlacer {
   // offload. They run at once, so that their operands' memory is free for this step's values.
   void PlaceUnneededReaders(const Node& node) {
     ForEachSuccessor(node, [&](Node* then) {
-      const bool waits = then->Is("wait") || (then->op().collective && !then->Is("offload"));
+      const bool waits = IsWait(*then) || (then->op().collective && !CopiesToHost(*then));
       if (unplaced_[At(then)] && DeadlineOf(then) == analysis_.end() && !waits && IsReady(*then))
         PlaceReady(then);
     });
@@ -258,8 +258,8 @@ class MovePlacer {
       ++rank.next_update;
     if (rank.next_update == rank.updates.size()) return;
     ForEachPredecessor(*rank.updates[rank.next_update], [&](const Node* first) {
-      Node* start = first->Is("wait") ? first->operand(0)->producer() : nullptr;
-      if (start != nullptr && start->Is("reload") && unplaced_[At(start)] && IsReady(*start))
+      Node* start = AwaitedBy(*first);
+      if (start != nullptr && CopiesFromHost(*start) && unplaced_[At(start)] && IsReady(*start))
         Append(start);
     });
   }

@@ -6,6 +6,7 @@
 #include "autograd/analysis/slices.h"
 #include "autograd/analysis/timeline.h"
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 #include "autograd/ir/verifier.h"
 #include "itergraph/move_placement.h"
 #include "itergraph/step_analysis.h"
@@ -26,7 +27,7 @@ std::vector<bool> Closure(const StepAnalysis& analysis, std::vector<const Node*>
     if (reached[analysis.PositionOf(node)]) continue;
     reached[analysis.PositionOf(node)] = true;
     neighbours(*node, add);
-    if (node->Is("wait")) add(node->operand(0)->producer());
+    if (IsWait(*node)) add(AwaitedBy(*node));
     if (!node->op().collective) continue;
     for (const Value* result : node->results()) add(result->uses().front().user);
   }
@@ -77,7 +78,7 @@ std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& an
   }
   std::vector<const Node*> trailing;
   for (const Node* node : analysis.nodes()) {
-    if (timeline.SpanOf(*node).end <= backward_ends || node->Is("wait")) continue;
+    if (timeline.SpanOf(*node).end <= backward_ends || IsWait(*node)) continue;
     const bool fills_bubble = PipelineRankOf(*node->result()) > 0 &&
                               (node->origin().part == StepPart::kWeights || node->op().update_form);
     if (fills_bubble || analysis.IsGradientReduction(node)) trailing.push_back(node);
@@ -105,7 +106,7 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
   for (const Node* node : analysis.nodes()) {
     if (!analysis.InOptimizer(node) || must_stay(node)) continue;
     seeds.push_back(node);
-    if (node->op().collective && !node->Is("send")) hides_something = true;
+    if (node->op().collective && !IsPointToPoint(*node)) hides_something = true;
   }
   if (!hides_something) return false;
   const std::vector<bool> moved = Closure(analysis, std::move(seeds), ForEachSuccessor);

@@ -46,7 +46,7 @@ class Reorderer {
   void Place(Node* node) {
     if (IsPlaced(node)) return;
     if (StateOf(node).late) {
-      const std::vector<Node*> waits = WaitsOf(*node->operand(0)->producer());
+      const std::vector<Node*> waits = WaitsOf(*AwaitedBy(*node));
       for (Node* wait : waits) Append(wait);
       for (const Node* wait : waits) StartReaders(*wait);
       return;
@@ -56,7 +56,7 @@ class Reorderer {
     if (IsPlaced(node)) return;
     Append(node);
     // Nothing may come between the waits of a bucket.
-    if (!node->Is("wait") || node->operand(0)->producer()->num_results() == 1) StartReaders(*node);
+    if (!IsWait(*node) || AwaitedBy(*node)->num_results() == 1) StartReaders(*node);
   }
 
   void Append(Node* node) {

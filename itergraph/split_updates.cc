@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 #include "autograd/passes/regroup.h"
 #include "itergraph/reorder.h"
 #include "itergraph/step_analysis.h"
@@ -17,7 +18,7 @@ namespace {
 bool IsDivisible(const Node& node) {
   if (!node.op().update_form || node.pinned()) return false;
   bool offloads = false;
-  ForEachSuccessor(node, [&](const Node* then) { offloads = offloads || then->Is("offload"); });
+  ForEachSuccessor(node, [&](const Node* then) { offloads = offloads || CopiesToHost(*then); });
   return !offloads;
 }
 
@@ -25,7 +26,7 @@ bool IsDivisible(const Node& node) {
 const Node* GatherOf(const Value* shard) {
   for (const Use& use : shard->uses()) {
     if (use.user == nullptr) continue;
-    if (use.user->Is("all_gather")) return use.user;
+    if (Gathers(*use.user)) return use.user;
     if (use.user->num_operands() != 1) continue;
     if (const Node* gather = GatherOf(use.user->result())) return gather;
   }
@@ -100,10 +101,10 @@ class PartOrderer {
     unplaced_[analysis_.PositionOf(node)] = false;
     ForEachPredecessor(*node, [&](Node* first) { Place(first); });
     graph_.MoveBefore(node, nullptr);
-    if (!node->Is("wait")) return;
+    if (!IsWait(*node)) return;
     // The bucket's first wait to be placed brings the others.
     if (std::exchange(placing_waits_, true)) return;
-    for (Node* wait : WaitsOf(*node->operand(0)->producer())) {
+    for (Node* wait : WaitsOf(*AwaitedBy(*node))) {
       if (wait->runs_after().empty()) Place(wait);
     }
     placing_waits_ = false;
@@ -112,7 +113,7 @@ class PartOrderer {
   // Whatever can run now without waiting.
   void PlaceFollowers(const Node& node) {
     ForEachSuccessor(node, [&](Node* then) {
-      if (!IsUnplaced(then) || then->Is("wait") || then->op().update_form) return;
+      if (!IsUnplaced(then) || IsWait(*then) || then->op().update_form) return;
       bool ready = true;
       ForEachPredecessor(*then, [&](const Node* first) { ready = ready && !IsUnplaced(first); });
       if (!ready) return;

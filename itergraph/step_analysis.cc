@@ -5,28 +5,9 @@
 #include <utility>
 
 #include "autograd/ir/collectives.h"
-#include "autograd/passes/regroup.h"
 
 namespace weft {
 namespace {
-
-// The result that is the operand of `use` in another form or with more added to it, or else null.
-const Value* PassedOnAs(const Use& use) {
-  const Node& node = *use.user;
-  if (node.op().collective) return node.result(use.index);
-  const bool rearranges = node.op().view || node.Is("assemble") || node.Is("to_partial") ||
-                          node.Is("reshape") || node.Is("transpose");
-  const bool combines =
-      node.op().elementwise && node.operand(use.index)->shape() == node.result()->shape();
-  return rearranges || combines ? node.result() : nullptr;
-}
-
-bool IsGradientOperand(const Use& use) {
-  const Node& node = *use.user;
-  if (!node.op().update_form) return false;
-  const int index = use.index - node.op().update_form(node).scalars;
-  return index >= 0 && index / CountUpdated(node) == 1;
-}
 
 bool HasOutput(const Node& node) {
   return std::ranges::any_of(node.results(), [](const Value* result) {
@@ -54,20 +35,20 @@ void ForEachSuccessor(const Node& node, absl::FunctionRef<void(Node*)> visit) {
 
 StepAnalysis::StepAnalysis(const Graph& graph, std::vector<Node*> nodes)
     : nodes_(std::move(nodes)),
+      roles_(graph),
       follows_update_(nodes_.size()),
       positions_(graph.value_id_limit()),
-      gradients_(graph.value_id_limit()),
       reductions_(graph.value_id_limit()),
       next_uses_(graph.value_id_limit(), end()) {
   for (int64_t i = 0; i < end(); ++i) positions_[nodes_[i]->result()->id()] = i;
   FindOptimizer();
-  FindGradients();
+  FindReductions();
   FindNextUses(graph);
 }
 
 bool StepAnalysis::IsGradientReduction(const Node* node) const {
   return Reduces(*node) && std::ranges::all_of(node->results(), [&](const Value* result) {
-           return static_cast<bool>(gradients_[result->id()]);
+           return roles_.IsGradient(result);
          });
 }
 
@@ -94,8 +75,8 @@ void StepAnalysis::FindOptimizer() {
   for (int64_t i = end() - 1; i >= 0; --i) {
     const Node& node = *nodes_[i];
     if (in_optimizer_[i] || !needs_no_batch[i] || HasOutput(node)) continue;
-    if (node.Is("wait")) {
-      const Node& start = *node.operand(0)->producer();
+    if (IsWait(node)) {
+      const Node& start = *AwaitedBy(node);
       if (start.num_results() > 1 || !std::ranges::all_of(start.runs_before(), inside)) continue;
     }
     bool any = false;
@@ -108,23 +89,7 @@ void StepAnalysis::FindOptimizer() {
   }
 }
 
-void StepAnalysis::FindGradients() {
-  for (const Node* node : nodes_ | std::views::reverse) {
-    for (const Value* result : node->results()) {
-      bool reaches_update = false;
-      bool goes_elsewhere = false;
-      for (const Use& use : result->uses()) {
-        if (use.user == nullptr) continue;
-        const Value* next = PassedOnAs(use);
-        if (IsGradientOperand(use) || (next != nullptr && gradients_[next->id()])) {
-          reaches_update = true;
-        } else if (use.user->origin().part != StepPart::kUpdate && !use.user->Is("sum_squares")) {
-          goes_elsewhere = true;
-        }
-      }
-      gradients_[result->id()] = reaches_update && !goes_elsewhere;
-    }
-  }
+void StepAnalysis::FindReductions() {
   for (const Node* node : nodes_) {
     const Node* last = IsGradientReduction(node) ? node : nullptr;
     for (const Value* operand : node->operands()) {
@@ -133,7 +98,7 @@ void StepAnalysis::FindGradients() {
         last = earlier;
     }
     for (const Value* result : node->results()) {
-      if (gradients_[result->id()]) reductions_[result->id()] = last;
+      if (roles_.IsGradient(result)) reductions_[result->id()] = last;
     }
   }
 }

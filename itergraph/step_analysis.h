@@ -1,10 +1,12 @@
-// Finds the parts of a training step from its data flow, whatever its nodes are named.
+// Finds the optimizer and the gradients' reductions in a training step, from its data flow alone.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "autograd/analysis/roles.h"
+#include "autograd/ir/collectives.h"
 #include "autograd/ir/graph.h"
 
 namespace weft {
@@ -24,9 +26,7 @@ class StepAnalysis {
   bool FollowsUpdate(const Node* node) const { return follows_update_[PositionOf(node)]; }
   // Those, and the nodes that only prepare stored values for them: slices, reloads, constants.
   bool InOptimizer(const Node* node) const { return in_optimizer_[PositionOf(node)]; }
-  bool IsUpdateGather(const Node* node) const {
-    return node->Is("all_gather") && FollowsUpdate(node);
-  }
+  bool IsUpdateGather(const Node* node) const { return Gathers(*node) && FollowsUpdate(node); }
   // A reduction of parameters' gradients, as opposed to activations'.
   bool IsGradientReduction(const Node* node) const;
   // The last of those that went into a gradient, or null.
@@ -39,15 +39,15 @@ class StepAnalysis {
 
  private:
   void FindOptimizer();
-  void FindGradients();
+  void FindReductions();
   void FindNextUses(const Graph& graph);
 
   std::vector<Node*> nodes_;
+  ValueRoles roles_;
   // These two are by position, and the rest by value id.
   std::vector<bool> follows_update_;
   std::vector<bool> in_optimizer_;
   std::vector<int64_t> positions_;
-  std::vector<bool> gradients_;
   std::vector<const Node*> reductions_;
   std::vector<int64_t> next_uses_;
 };

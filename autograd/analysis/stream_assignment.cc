@@ -17,9 +17,8 @@ StreamAssignment::StreamAssignment(const Graph& graph) {
   std::map<Route, int> routes;
   for (auto node = graph.nodes().begin(); node != graph.nodes().end(); ++node) {
     if (!node->op().collective) continue;
-    const Node& next = *std::next(node);
-    const bool awaited_at_once = next.Is("wait") && next.operand(0)->producer() == &*node;
-    if (awaited_at_once && !node->Is("send")) continue;
+    const bool awaited_at_once = AwaitedBy(*std::next(node)) == &*node;
+    if (awaited_at_once && !IsPointToPoint(*node)) continue;
     std::vector<int> axes;
     for (const Cut& cut : MovedCuts(*node)) axes.push_back(cut.axis);
     std::ranges::sort(axes);

@@ -10,6 +10,7 @@
 
 #include "autograd/analysis/slices.h"
 #include "autograd/analysis/stream_assignment.h"
+#include "autograd/ir/collectives.h"
 
 namespace weft {
 
@@ -60,8 +61,8 @@ class Timeline::Simulator {
     Span& span = result.spans[state.next_span];
     const Node& node = *span.node;
     span.reached = span.start = span.end = result.end;
-    if (node.Is("wait")) {
-      const auto transfer = state.transfers.find(node.operand(0)->producer());
+    if (IsWait(node)) {
+      const auto transfer = state.transfers.find(AwaitedBy(node));
       if (transfer != state.transfers.end()) {
         state.stalled = transfer->second.status != Transfer::kDone;
         if (state.stalled) return;
@@ -185,8 +186,8 @@ void Timeline::ListSpans(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     const int rank = PipelineRankOf(*node.result());
     indices_[node.result()->id()] = add(rank, node);
-    const Node& start = node.Is("wait") ? *node.operand(0)->producer() : node;
-    if (!start.Is("send")) continue;
+    const Node& start = IsWait(node) ? *AwaitedBy(node) : node;
+    if (!IsPointToPoint(start)) continue;
     const int sender = PipelineRankOf(*start.operand(0));
     if (sender == rank) continue;
     if (&node == &start) {

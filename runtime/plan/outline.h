@@ -5,10 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
+#include "autograd/analysis/stream_assignment.h"
 #include "autograd/ir/graph.h"
-#include "runtime/plan/plan.h"
 
 namespace weft {
 
@@ -26,18 +25,15 @@ class Outline {
   // In order: every node of which the rank may hold an operand or a result.
   absl::Span<const Stop> StopsOf(int rank) const;
 
-  Stream StreamOf(const Node& node) const;
-  int streams() const { return streams_; }
+  const StreamAssignment& streams() const { return streams_; }
 
  private:
   void SortBySlice();
-  void ChooseStreams();
 
   const Graph* graph_;
   int64_t slice_size_;
   std::vector<std::vector<Stop>> stops_;  // By pipeline rank.
-  absl::flat_hash_map<const Node*, Stream> aside_;
-  int streams_ = 1;
+  StreamAssignment streams_;
 };
 
 }  // namespace weft

@@ -12,8 +12,9 @@
 #include <iterator>
 #include <limits>
 #include <list>
-#include <numeric>
 #include <utility>
+
+#include "autograd/analysis/memory_profile.h"
 
 namespace weft {
 namespace {
@@ -150,13 +151,9 @@ Packing PackOnSkyline(absl::Span<const Block> blocks, int64_t end, double size_w
 }
 
 int64_t LiveBytes(absl::Span<const Block> blocks, int64_t end) {
-  std::vector<int64_t> change(end + 2);
-  for (const Block& block : blocks) {
-    change[block.first] += block.bytes;
-    change[block.last + 1] -= block.bytes;
-  }
-  std::partial_sum(change.begin(), change.end(), change.begin());
-  return std::ranges::max(change);
+  MemoryProfile memory(end + 1);
+  for (const Block& block : blocks) memory.Add(block.first, block.last + 1, block.bytes);
+  return memory.Peak();
 }
 
 }  // namespace

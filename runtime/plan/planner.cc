@@ -229,11 +229,24 @@ absl::StatusOr<Plan> PlanPrograms(absl::Span<const Graph* const> programs, int r
 absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> programs,
                                                  absl::Span<const int> ranks,
                                                  const Device& device) {
+  return PlanProgramsOn(programs, ranks, device, ranks);
+}
+
+absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> programs,
+                                                 absl::Span<const int> ranks, const Device& device,
+                                                 absl::Span<const int> ranks_to_run) {
   std::vector<Outline> outlines;
   for (const Graph* graph : programs) outlines.emplace_back(*graph);
   std::vector<Plan> plans;
   for (const int rank : ranks) {
     WEFT_ASSIGN_OR_RETURN(plans.emplace_back(), PlanRank(outlines, rank, device));
+    if (std::ranges::count(ranks_to_run, rank) > 0) continue;
+    plans.back().persistent.clear();
+    for (ProgramPlan& program : plans.back().programs) {
+      // Unlike `clear`, these free the memory.
+      program.offsets = std::vector<int64_t>();
+      program.output_offsets = std::vector<int64_t>();
+    }
   }
   return plans;
 }

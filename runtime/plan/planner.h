@@ -27,6 +27,12 @@ absl::StatusOr<Plan> PlanPrograms(absl::Span<const Graph* const> programs, int r
 // The same for several ranks. It is faster than planning them one by one.
 absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> programs,
                                                  absl::Span<const int> ranks, const Device& device);
+// A plan's offsets cover the values of all pipeline stages, so many plans of a pipeline take much
+// memory. Here only those of `ranks_to_run` can run. The others keep their sizes and streams, but
+// have no `offsets`, `output_offsets` or `persistent`.
+absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> programs,
+                                                 absl::Span<const int> ranks, const Device& device,
+                                                 absl::Span<const int> ranks_to_run);
 
 // A hash that is equal in all processes that compiled the same programs, whatever their ranks.
 uint64_t HashPrograms(const Plan& plan);

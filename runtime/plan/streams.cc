@@ -24,7 +24,7 @@ int FindOrAddChannel(Stream stream, const std::vector<int64_t>& group,
 void PlanStreams(const Outline& outline, absl::Span<const Task> tasks,
                  absl::Span<const Instruction> work, int rank, ProgramPlan& program,
                  std::vector<ChannelPlan>& channels) {
-  program.streams.resize(outline.streams());
+  program.streams.resize(outline.streams().num_streams());
   std::vector<Instruction>& compute = program.streams[kComputeStream];
   std::multimap<int64_t, int> pending;  // The position of each wait to come, and its event.
   const auto await_up_to = [&](int64_t position) {
@@ -37,7 +37,7 @@ void PlanStreams(const Outline& outline, absl::Span<const Task> tasks,
     const Task& task = tasks[i];
     await_up_to(task.start);
     const Stream stream =
-        task.node->op().collective ? outline.StreamOf(*task.node) : kComputeStream;
+        task.node->op().collective ? outline.streams().StreamOf(*task.node) : kComputeStream;
     Instruction instruction = work[i];
     if (auto* launch = std::get_if<LaunchKernel>(&instruction);
         launch != nullptr && task.node->op().collective) {

@@ -2,32 +2,38 @@
 
 #include <algorithm>
 
+#include "autograd/analysis/roles.h"
+#include "autograd/ir/collectives.h"
+
 namespace weft {
 namespace {
 
-// State, or the copy of it that another stage sent.
+// A parameter or state, or a copy of one that a transfer has brought, as from another stage.
 bool IsStored(const Value& value) {
-  const Node* node = value.producer();
-  if (node == nullptr) return value.persistent();
-  if (node->Is("wait") && node->operand(0)->producer()->Is("reload"))
-    return IsStored(*node->operand(0)->producer()->operand(0));
-  return node->Is("wait") && node->operand(0)->producer()->Is("send") &&
-         IsStored(*node->operand(0)->producer()->operand(0));
+  return value.persistent() || (value.producer() != nullptr && IsWait(*value.producer()) &&
+                                StoredSource(value) != nullptr);
+}
+
+// Whether the node converts a value, as a cast does, for nothing but to be gathered.
+bool LeadsOnlyToGathers(const Node& node) {
+  return IsConversion(node) && std::ranges::all_of(node.result()->uses(), [](const Use& use) {
+           return use.user != nullptr && (Gathers(*use.user) || LeadsOnlyToGathers(*use.user));
+         });
 }
 
 }  // namespace
 
+bool IsConversion(const Node& node) {
+  return node.op().copies && node.op().elementwise && !node.op().view && node.num_operands() == 1;
+}
+
 absl::flat_hash_set<const Node*> FetchingNodes(const Graph& graph) {
   absl::flat_hash_set<const Node*> fetching;
-  const auto gathers = [](const Use& use) {
-    return use.user != nullptr && use.user->Is("all_gather");
-  };
   for (const Node& node : graph.nodes()) {
     if (node.num_operands() != 1 || !node.runs_after().empty() || !node.runs_before().empty())
       continue;
     const bool continues = fetching.contains(node.operand(0)->producer());
-    const bool moves = node.Is("reload") || node.Is("all_gather") ||
-                       (node.Is("cast") && std::ranges::all_of(node.result()->uses(), gathers));
+    const bool moves = CopiesFromHost(node) || Gathers(node) || LeadsOnlyToGathers(node);
     if (moves ? continues || IsStored(*node.operand(0)) : continues && node.op().view)
       fetching.insert(&node);
   }

@@ -7,8 +7,11 @@
 
 namespace weft {
 
-// The reloads and gathers of stored values, a cast on the way to such a gather, their waits, and
-// views of what those give.
+// An op like `cast`, which gives each element of its operand in another form.
+bool IsConversion(const Node& node);
+
+// The reloads and gathers of stored values, conversions on the way to such a gather, their waits,
+// and views of what those give.
 absl::flat_hash_set<const Node*> FetchingNodes(const Graph& graph);
 
 }  // namespace weft

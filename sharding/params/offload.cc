@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "autograd/analysis/roles.h"
 #include "autograd/base/status.h"
+#include "autograd/ir/collectives.h"
 #include "autograd/passes/regroup.h"
 
 namespace weft {
@@ -66,7 +67,7 @@ absl::StatusOr<bool> OffloadState(Graph& graph, const Offload& offload) {
     builder.origin() = node->origin();
     for (int i = 0; i < node->num_operands(); ++i) {
       Value* operand = node->operand(i);
-      if (operand->persistent() && operand->offloaded() && !node->Is("reload"))
+      if (operand->persistent() && operand->offloaded() && !CopiesFromHost(*node))
         reload({node, i}, operand);
     }
   }

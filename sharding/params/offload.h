@@ -14,6 +14,8 @@ struct Offload {
   bool optimizer = false;
   bool parameters = false;
   bool activations = false;  // `place-transfers` does these.
+
+  bool any() const { return optimizer || parameters || activations; }
 };
 
 // From the names of the fields.

@@ -119,8 +119,7 @@ class ScheduleBuilder {
   // the `add` of its result to a running total that is ready before the transfer starts.
   Node* TransferFinishedBy(const Node& node) const {
     if (!node.runs_after().empty() || !node.runs_before().empty()) return nullptr;
-    if (node.Is("wait"))
-      return IsOutgoing(*node.operand(0)->producer()) ? node.operand(0)->producer() : nullptr;
+    if (Node* start = AwaitedBy(node)) return IsOutgoing(*start) ? start : nullptr;
     if (!node.Is("add")) return nullptr;
     const auto transfer = finished_transfer_.find(node.operand(1)->producer());
     const Node* other = node.operand(0)->producer();
@@ -186,7 +185,7 @@ class ScheduleBuilder {
     Fetch fetch = {.value = value, .bytes = value->LargestShardBytes()};
     const Value* on = value;
     for (; facts_.fetching.contains(on->producer()); on = on->producer()->operand(0)) {
-      fetch.offloaded |= on->producer()->Is("reload");
+      fetch.offloaded |= CopiesFromHost(*on->producer());
       fetch.seconds += costs_.Seconds(*on->producer());
       fetch.temporary_bytes += costs_.WorkspaceBytes(*on->producer());
       if (on != value && !on->producer()->op().view)
@@ -202,7 +201,7 @@ class ScheduleBuilder {
       fetch.ranges.push_back({made, made, made + 1});
     }
     for (const auto& [position, until, use] : reads_.at(fetch.value)) {
-      const bool arrives = use.user != nullptr && use.user->Is("wait");
+      const bool arrives = use.user != nullptr && IsWait(*use.user);
       if (fetch.ranges.empty() ||
           (!arrives && position >= fetch.ranges.back().end + options_.shortest_release))
         fetch.ranges.push_back({position, position, position});
@@ -252,7 +251,7 @@ class ScheduleBuilder {
 
 }  // namespace
 
-bool IsOutgoing(const Node& node) { return node.Is("reduce_scatter") || node.Is("offload"); }
+bool IsOutgoing(const Node& node) { return Scatters(node) || CopiesToHost(node); }
 
 std::vector<TransferSchedule> LeanestSchedules(Graph& graph, const PlacementOptions& options,
                                                const CostModel& costs) {
@@ -262,7 +261,7 @@ std::vector<TransferSchedule> LeanestSchedules(Graph& graph, const PlacementOpti
   for (Node& node : graph.nodes()) {
     const int rank = PipelineRankOf(*node.result());
     builders[rank].AddNode(node, /*own=*/true);
-    if (node.Is("send") && PipelineRankOf(*node.operand(0)) != rank)
+    if (IsPointToPoint(node) && PipelineRankOf(*node.operand(0)) != rank)
       builders[PipelineRankOf(*node.operand(0))].AddNode(node, /*own=*/false);
   }
   const Timeline timeline(graph, costs, [&](const Node& node) {

@@ -10,12 +10,14 @@
 #include "autograd/ops/ops.h"
 #include "autograd/passes/regroup.h"
 #include "sharding/completion.h"
+#include "sharding/params/fetches.h"
 #include "sharding/reshard.h"
 
 namespace weft {
 namespace {
 
-// An earlier axis gives contiguous shards, which is worth this much unevenness.
+// Cutting an earlier axis gives contiguous shards. A later axis is chosen only if its largest shard
+// is smaller by more than this factor.
 constexpr double kContiguityAllowance = 1.0625;
 
 int64_t AxisSize(const Mesh& mesh, std::string_view name) {
@@ -23,7 +25,7 @@ int64_t AxisSize(const Mesh& mesh, std::string_view name) {
   return axis ? mesh.axes()[*axis].size : 1;
 }
 
-// The working layout, cut further among the ranks that would otherwise hold copies.
+// The layout that the model reads, cut further among the ranks that would otherwise hold copies.
 Layout StoredLayout(const Value& parameter, int64_t group) {
   const Layout working = parameter.LayoutOrReplicated();
   const Mesh& mesh = working.mesh;
@@ -63,7 +65,7 @@ class StateSharder {
 
   absl::Status Run() {
     const std::vector<Node*> nodes = graph_.NodeList();
-    // The norm is completed anew, so that it sums over shards.
+    // Clears the layouts of the gradients' norm, so that completion makes it a sum over shards.
     for (const Node* node : nodes) {
       if (node->origin().part != StepPart::kUpdate || node->op().update_form) continue;
       for (Value* result : node->results()) result->set_layout(std::nullopt);
@@ -136,7 +138,7 @@ class StateSharder {
     if (stored == working) return;
     parameter.set_layout(stored);
     const auto narrows = [&](const Use& use) {
-      return use.user->op().copies && use.user->op().elementwise &&
+      return IsConversion(*use.user) &&
              SizeOf(use.user->result()->dtype()) < SizeOf(parameter.dtype());
     };
     const auto needs_whole = [&](const Use& use) { return !InUpdate(use) && !narrows(use); };

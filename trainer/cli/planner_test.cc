@@ -255,7 +255,7 @@ TEST_F(Planner, ItReadsWhatCalibratePrints) {
   }
 }
 
-// The step is large enough to be fitted by sketches.
+// The step is too large for the fitter to bisect, so it goes by estimates alone.
 TEST_F(Planner, ALargeStepRecomputesCheaplyWhereThatIsEnough) {
   const auto limited = [&](const char* recompute, double bytes) {
     return Plan({"--parallel.tp=4", "--parallel.sequence_parallel", "--parallel.pp=4",

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -12,6 +12,7 @@
 #include <variant>
 
 #include "absl/strings/str_join.h"
+#include "autograd/analysis/timeline.h"
 #include "autograd/base/status.h"
 #include "autograd/passes/recompute.h"
 #include "glog/logging.h"
@@ -19,235 +20,254 @@
 namespace weft {
 namespace {
 
-constexpr int64_t kLargeStepNodes = 5000;
-
 using Bytes = std::vector<int64_t>;  // By pipeline rank.
 
-bool Offloads(const CompileOptions& options) {
-  return options.settings.offload.optimizer || options.settings.offload.parameters ||
-         options.settings.offload.activations;
-}
+// A larger step takes a second or more to compile, which is too slow to search among many sizes.
+constexpr int64_t kMostNodesToCompileOften = 5000;
+// Predicted times that differ by less than this share count as equal.
+constexpr double kEqualTimes = 1e-3;
 
 bool HasTransfersToPlace(const CompileOptions& options) {
-  return options.settings.zero > 0 || Offloads(options);
+  return options.settings.zero > 0 || options.settings.offload.any();
 }
 
-bool Fits(const Bytes& bytes, int64_t limit) { return std::ranges::max(bytes) <= limit; }
+bool AllWithin(const Bytes& bytes, const Bytes& bounds) {
+  return std::ranges::equal(bytes, bounds, std::less_equal());
+}
 
-// Finds the first rung that fits, and then recomputes less where that still fits.
-class Climber {
+class Fitter {
  public:
-  // It tries up to `rounds` amounts between rungs.
-  Climber(const FitRequest& request, int rounds, MeasureMemory measure)
-      : request_(request), rounds_(rounds), measure_(measure) {}
+  Fitter(std::vector<CompileOptions> trade_offs, const FitRequest& request)
+      : trade_offs_(std::move(trade_offs)),
+        request_(request),
+        ranks_(trade_offs_[0].pipeline_ranks()),
+        limits_(ranks_, request.limit),
+        slow_to_compile_(request.nodes > kMostNodesToCompileOften) {}
 
-  // If nothing fits, the leanest rung.
-  absl::StatusOr<CompileOptions> Run(absl::Span<const CompileOptions> ladder) {
-    std::pair<int64_t, const CompileOptions*> leanest = {std::numeric_limits<int64_t>::max(),
-                                                         nullptr};
-    for (const CompileOptions& rung : ladder) {
-      WEFT_ASSIGN_OR_RETURN(const Bytes bytes, measure_(rung));
-      Note(AmountRecomputed(rung), bytes);
-      found_ = Fits(bytes, request_.limit);
-      if (found_)
-        return request_.may_recompute && !rung.recompute.empty() ? RecomputeLess(rung) : rung;
-      leanest = std::min(leanest, {std::ranges::max(bytes), &rung});
-    }
-    return *leanest.second;
+  absl::StatusOr<Programs> Run() && {
+    // The estimate does not know what offloading saves.
+    if (!trade_offs_[0].settings.offload.any()) WEFT_RETURN_IF_ERROR(Guess());
+    // A step that leaves half of the limit unused has nothing to gain from more memory.
+    if (best_ && (slow_to_compile_ || std::ranges::max(best_->bytes) <= request_.limit / 2))
+      return std::move(best_->programs);
+    return Search();
   }
-
-  bool found() const { return found_; }
 
  private:
-  struct Point {
-    double amount = 0;
-    int64_t bytes = 0;
+  struct Fitting {
+    Programs programs;
+    Bytes bytes;
+    double seconds;  // Predicted for a step. A guess is not timed, and counts as infinitely slow.
   };
 
-  // What a rung saves by other means, it saves at every amount.
-  void Note(double amount, const Bytes& bytes) {
-    const Bytes before = needs_.try_emplace(amount, bytes).first->second;
-    for (auto& [other, need] : needs_) {
-      for (size_t rank = 0; rank < need.size(); ++rank) need[rank] += bytes[rank] - before[rank];
+  // The budget starts two margins under the limit, which leaves room for workspaces and for gaps in
+  // the arena. The estimate must be a third margin lower, as it also leaves out short-lived values.
+  absl::Status Guess() {
+    constexpr int kAttempts = 5;
+    const int64_t margin = request_.limit / 32;
+    Bytes budgets(ranks_, request_.limit - 2 * margin);
+    WEFT_ASSIGN_OR_RETURN(const Bytes fastest, Estimate(trade_offs_[0]));
+    for (int attempt = 0; attempt < kAttempts; ++attempt) {
+      Bytes bounds = budgets;
+      for (int64_t& bound : bounds) bound -= margin;
+      // The fastest choices get a try if they have any chance.
+      if (attempt == 0 && AllWithin(fastest, limits_)) bounds = limits_;
+      WEFT_ASSIGN_OR_RETURN(std::optional<CompileOptions> choices, ChooseByEstimate(bounds));
+      if (!choices) break;
+      choices->transfers.budgets = budgets;
+      WEFT_ASSIGN_OR_RETURN(const Bytes bytes, Measure(*choices, /*timed=*/false));
+      if (best_) break;
+      WEFT_ASSIGN_OR_RETURN(budgets, LowerBudgets(*choices, bytes, margin, margin << attempt));
     }
+    return absl::OkStatus();
   }
 
-  // Memory falls about evenly with the amount between two rungs, so each pipeline rank's amount is
-  // found by interpolating between one that fits and one that does not.
-  absl::StatusOr<CompileOptions> RecomputeLess(CompileOptions fitting) const {
-    const int ranks = fitting.pipeline_ranks();
-    std::vector<Point> good(ranks);
-    std::vector<Point> bad(ranks);
-    CompileOptions tried = fitting;
-    for (int rank = 0; rank < ranks; ++rank) {
-      good[rank] = {AmountRecomputed(fitting), needs_.at(AmountRecomputed(fitting))[rank]};
-      for (const auto& [amount, bytes] : needs_) {
-        tried.recompute[rank] = amount;
-        if (bytes[rank] <= request_.limit) {
-          if (amount > 0) tried.recompute[rank] = Between(bad[rank], {amount, bytes[rank]});
-          break;
+  // Scales each rank's budget down by as much as the rank was over the limit, and takes off extra.
+  absl::StatusOr<Bytes> LowerBudgets(const CompileOptions& missed, const Bytes& bytes,
+                                     int64_t margin, int64_t extra) {
+    // Gathered parameters and pending reductions fill whatever budget they get. A step with neither
+    // may have used much less, so its new budget starts from what it was estimated to use.
+    const bool fills = missed.settings.zero == 3 || !missed.whole_accumulators;
+    Bytes budgets = missed.transfers.budgets;
+    WEFT_ASSIGN_OR_RETURN(const Bytes used, fills ? budgets : Estimate(missed));
+    for (int rank = 0; rank < ranks_; ++rank) {
+      if (bytes[rank] <= request_.limit) continue;
+      const auto from = static_cast<double>(std::min(budgets[rank], used[rank] + margin));
+      const double share = static_cast<double>(request_.limit) / static_cast<double>(bytes[rank]);
+      budgets[rank] = std::max<int64_t>(std::llround(share * from) - extra, 0);
+    }
+    return budgets;
+  }
+
+  // The first trade-off whose estimate is within the bounds, if there is one.
+  absl::StatusOr<std::optional<CompileOptions>> ChooseByEstimate(const Bytes& bounds) {
+    for (const CompileOptions& trade_off : trade_offs_) {
+      WEFT_ASSIGN_OR_RETURN(const Bytes bytes, Estimate(trade_off));
+      if (!AllWithin(bytes, bounds)) continue;
+      return request_.may_recompute ? RecomputeOnlyEnough(trade_off, bounds) : trade_off;
+    }
+    return std::nullopt;
+  }
+
+  // Gives each pipeline rank the least recomputation that brings it within its bound. Memory falls
+  // about linearly between two whole amounts, so this interpolates between their estimates.
+  absl::StatusOr<CompileOptions> RecomputeOnlyEnough(CompileOptions choices, const Bytes& bounds) {
+    CompileOptions uniform = choices;
+    WEFT_ASSIGN_OR_RETURN(Bytes with_more, Estimate(uniform));
+    for (int amount = static_cast<int>(AmountRecomputed(choices)) - 1; amount >= 0; --amount) {
+      uniform.recompute.assign(amount > 0 ? ranks_ : 0, amount);
+      WEFT_ASSIGN_OR_RETURN(const Bytes with_less, Estimate(uniform));
+      for (int rank = 0; rank < ranks_; ++rank) {
+        const auto excess = static_cast<double>(with_less[rank] - bounds[rank]);
+        const auto saving = static_cast<double>(with_less[rank] - with_more[rank]);
+        if (excess <= 0 || excess <= saving)
+          choices.recompute[rank] = amount + (excess <= 0 ? 0 : excess / saving);
+      }
+      with_more = with_less;
+    }
+    return choices;
+  }
+
+  absl::StatusOr<Programs> Search() {
+    // The last trade-off is nearly always the smallest, so a slow step is refused on that alone.
+    if (slow_to_compile_) {
+      WEFT_ASSIGN_OR_RETURN(const Bytes least, Measure(trade_offs_.back()));
+      if (!AllWithin(least, limits_)) return request_.compile(trade_offs_.back());
+    }
+    std::pair<int64_t, const CompileOptions*> smallest(std::numeric_limits<int64_t>::max(),
+                                                       nullptr);
+    for (const CompileOptions& trade_off : trade_offs_) {
+      WEFT_ASSIGN_OR_RETURN(const Bytes bytes, Measure(trade_off));
+      smallest = std::min(smallest, {std::ranges::max(bytes), &trade_off});
+      if (AllWithin(bytes, limits_)) break;
+    }
+    if (!best_) return request_.compile(*smallest.second);
+    if (smallest.first > request_.limit) return std::move(best_->programs);
+
+    if (request_.may_recompute && !best_->programs.choices.recompute.empty()) {
+      WEFT_RETURN_IF_ERROR(
+          MoveTowards(0, AmountRecomputed(best_->programs.choices),
+                      [](CompileOptions& choices, const std::vector<double>& amounts) {
+                        choices.recompute = amounts;
+                      }));
+    }
+    if (HasTransfersToPlace(best_->programs.choices)) {
+      WEFT_RETURN_IF_ERROR(
+          MoveTowards(static_cast<double>(request_.limit), 0,
+                      [](CompileOptions& choices, const std::vector<double>& budgets) {
+                        choices.transfers.budgets.assign(budgets.begin(), budgets.end());
+                      }));
+    }
+    return std::move(best_->programs);
+  }
+
+  // Moves one setting of the best choices from `now` towards `ideal`, as far as each pipeline rank
+  // still fits. `set` applies a value for each rank.
+  absl::Status MoveTowards(
+      double ideal, double now,
+      absl::FunctionRef<void(CompileOptions&, const std::vector<double>&)> set) {
+    struct Point {
+      double value = 0;
+      int64_t bytes = 0;
+    };
+    std::vector<Point> fits;
+    for (const int64_t bytes : best_->bytes) fits.push_back({now, bytes});
+    std::vector<Point> misses(ranks_, {ideal});
+    std::vector<double> values(ranks_, ideal);
+    CompileOptions choices = best_->programs.choices;
+    const int rounds = slow_to_compile_ ? 4 : 9;
+    for (int round = 1; round <= rounds; ++round) {
+      set(choices, values);
+      WEFT_ASSIGN_OR_RETURN(const Bytes bytes, Measure(choices));
+      if (round == 1 && AllWithin(bytes, limits_)) break;
+      for (int rank = 0; rank < ranks_; ++rank) {
+        Point& fit = fits[rank];
+        Point& miss = misses[rank];
+        (bytes[rank] <= request_.limit ? fit : miss) = {values[rank], bytes[rank]};
+        // Interpolating is quick where memory changes evenly, and halving where it does not.
+        double share = 0.5;
+        if (round % 2 == 1 && miss.bytes > fit.bytes) {
+          share = static_cast<double>(request_.limit - fit.bytes) /
+                  static_cast<double>(miss.bytes - fit.bytes);
         }
-        bad[rank] = {amount, bytes[rank]};
+        // The ranks may have fitted in different rounds, so the last round combines their results.
+        if (round + 1 == rounds && ranks_ > 1) share = 0;
+        values[rank] = std::lerp(fit.value, miss.value, share);
       }
     }
-    for (int round = 1; round <= rounds_ && tried.recompute != fitting.recompute; ++round) {
-      WEFT_ASSIGN_OR_RETURN(const Bytes bytes, measure_(tried));
-      if (Fits(bytes, request_.limit)) fitting = tried;
-      for (int rank = 0; rank < ranks; ++rank) {
-        double& amount = tried.recompute[rank];
-        (bytes[rank] <= request_.limit ? good : bad)[rank] = {amount, bytes[rank]};
-        // Halving helps where memory is uneven. Ranks affect each other a little, so the last round
-        // tries together what each found alone.
-        amount = round % 2 == 0 ? std::midpoint(bad[rank].amount, good[rank].amount)
-                                : Between(bad[rank], good[rank]);
-        if (round + 1 == rounds_) amount = good[rank].amount;
-      }
-    }
-    return fitting;
+    return absl::OkStatus();
   }
 
-  double Between(const Point& bad, const Point& good) const {
-    if (good.amount <= bad.amount) return good.amount;
-    const double share = static_cast<double>(bad.bytes - request_.limit) /
-                         static_cast<double>(bad.bytes - good.bytes);
-    return std::lerp(bad.amount, good.amount, std::clamp(share, 0.05, 0.95));
+  // Keeps the programs as the best if they fit, and are predicted to be no slower. More memory does
+  // not always mean more speed: less recomputation can leave zb-auto fewer microbatches in flight.
+  absl::StatusOr<Bytes> Measure(const CompileOptions& choices, bool timed = true) {
+    WEFT_ASSIGN_OR_RETURN(Programs programs, request_.compile(choices));
+    WEFT_ASSIGN_OR_RETURN(Bytes bytes, request_.measure(programs));
+    VLOG(1) << "fitter: recomputing [" << absl::StrJoin(choices.recompute, " ")
+            << "] with budgets [" << absl::StrJoin(choices.transfers.budgets, " ") << "] takes ["
+            << absl::StrJoin(bytes, " ") << "]";
+    if (!AllWithin(bytes, limits_)) return bytes;
+    const double seconds = timed ? Timeline(programs.main(), *choices.costs).seconds()
+                                 : std::numeric_limits<double>::infinity();
+    if (!best_ || seconds <= best_->seconds * (1 + kEqualTimes))
+      best_.emplace(std::move(programs), bytes, seconds);
+    return bytes;
   }
 
-  const FitRequest& request_;
-  int rounds_;
-  MeasureMemory measure_;
-  std::map<double, Bytes> needs_;  // By amount of recomputation, on the latest rung.
-  bool found_ = false;
-};
-
-// The passes' estimate of memory misses packing and most workspaces, so budgets shrink until it
-// fits.
-absl::StatusOr<CompileOptions> SpendOnTransfers(const CompileOptions& fitting, int64_t limit,
-                                                int rounds, MeasureMemory measure) {
-  CompileOptions tried = fitting;
-  std::vector<int64_t>& budgets = tried.transfers.budgets;
-  budgets.assign(fitting.pipeline_ranks(), limit);
-  for (int round = 0; round < rounds; ++round) {
-    WEFT_ASSIGN_OR_RETURN(const Bytes bytes, measure(tried));
-    if (Fits(bytes, limit)) return tried;
-    for (size_t rank = 0; rank < budgets.size(); ++rank) {
-      if (bytes[rank] <= limit) continue;
-      const double share = static_cast<double>(limit) / static_cast<double>(bytes[rank]);
-      const auto scaled = static_cast<int64_t>(share * static_cast<double>(budgets[rank]));
-      budgets[rank] = std::max<int64_t>(scaled - (limit >> (rounds - round)), 0);
-    }
-  }
-  return fitting;
-}
-
-// Climbs by sketches, and measures only the outcome. Each rank aims at a level below the limit,
-// which leaves room for packing and for what sketches leave out. A miss lowers it.
-absl::StatusOr<std::optional<CompileOptions>> FitBySketches(absl::Span<const CompileOptions> ladder,
-                                                            const FitRequest& request,
-                                                            MeasureMemory measure,
-                                                            MeasureMemory sketch) {
-  constexpr int kTries = 5;
-  const int64_t margin = request.limit / 32;
-  std::map<std::tuple<std::vector<double>, bool, std::optional<double>>, Bytes> sketches;
-  const auto sketched = [&](const CompileOptions& rung) -> absl::StatusOr<Bytes> {
-    Bytes& bytes =
-        sketches[{rung.recompute, rung.whole_accumulators, rung.settings.schedule.forwards_held}];
+  absl::StatusOr<Bytes> Estimate(const CompileOptions& choices) {
+    Bytes& bytes = estimates_[{choices.recompute, choices.moves, choices.whole_accumulators,
+                               choices.settings.schedule.forwards_held}];
     if (bytes.empty()) {
-      WEFT_ASSIGN_OR_RETURN(bytes, sketch(rung));
+      WEFT_ASSIGN_OR_RETURN(bytes, request_.estimate(choices));
     }
     return bytes;
-  };
-  WEFT_ASSIGN_OR_RETURN(const Bytes fastest, sketched(ladder[0]));
-  Bytes levels(fastest.size(), request.limit - 2 * margin);
-  for (int round = 0; round < kTries; ++round) {
-    const auto with_reserve = [&](const CompileOptions& rung) {
-      absl::StatusOr<Bytes> bytes = sketched(rung);
-      // The fastest choices get a try if they have any chance.
-      if (!bytes.ok() || (round == 0 && Fits(fastest, request.limit))) return bytes;
-      for (size_t rank = 0; rank < levels.size(); ++rank)
-        (*bytes)[rank] += request.limit - levels[rank] + margin;
-      return bytes;
-    };
-    Climber climber(request, /*rounds=*/3, with_reserve);
-    WEFT_ASSIGN_OR_RETURN(CompileOptions tried, climber.Run(ladder));
-    if (!climber.found()) break;
-    WEFT_ASSIGN_OR_RETURN(const Bytes expected, sketched(tried));
-    tried.transfers.budgets = levels;
-    WEFT_ASSIGN_OR_RETURN(const Bytes bytes, measure(tried));
-    VLOG(1) << "recomputing " << absl::StrJoin(tried.recompute, " ") << " was sketched at "
-            << absl::StrJoin(expected, " ") << " bytes, and takes " << absl::StrJoin(bytes, " ");
-    if (Fits(bytes, request.limit)) return tried;
-    for (size_t rank = 0; rank < bytes.size(); ++rank) {
-      if (bytes[rank] <= request.limit) continue;
-      // Gathers and sums fill memory up to the level. Without them, only leaner choices help.
-      const bool fills = tried.settings.zero == 3 || !tried.whole_accumulators;
-      const double share = static_cast<double>(request.limit) / static_cast<double>(bytes[rank]);
-      const int64_t level = fills ? std::llround(share * static_cast<double>(levels[rank]))
-                                  : expected[rank] - (bytes[rank] - request.limit) + margin;
-      levels[rank] = std::max<int64_t>(std::min(level, levels[rank]) - (margin << round), 0);
-    }
   }
-  return std::nullopt;
-}
+
+  const std::vector<CompileOptions> trade_offs_;
+  const FitRequest request_;
+  const int ranks_;     // Of the pipeline.
+  const Bytes limits_;  // The limit, once for each of those.
+  const bool slow_to_compile_;
+  std::optional<Fitting> best_;
+  std::map<std::tuple<std::vector<double>, bool, bool, std::optional<double>>, Bytes> estimates_;
+};
 
 }  // namespace
 
-std::vector<CompileOptions> MemoryLadder(CompileOptions rung, bool may_recompute) {
-  std::vector<CompileOptions> ladder = {rung};
-  const int ranks = rung.pipeline_ranks();
-  const auto* name = std::get_if<std::string>(&rung.settings.schedule.schedule);
-  const bool searches =
-      name != nullptr && *name == "zb-auto" && !rung.settings.schedule.forwards_held;
-  const auto hold = [&](double forwards) {
-    rung.settings.schedule.forwards_held = forwards;
-    ladder.push_back(rung);
+std::vector<CompileOptions> MemoryTradeOffs(CompileOptions fastest, bool may_recompute) {
+  std::vector<CompileOptions> trade_offs = {std::move(fastest)};
+  // Adds a copy of the last trade-off, to be changed.
+  const auto next = [&]() -> CompileOptions& {
+    return trade_offs.emplace_back(CompileOptions(trade_offs.back()));
   };
-  const auto recompute = [&](double amount) {
-    rung.recompute.assign(ranks, amount);
-    ladder.push_back(rung);
-  };
-  if (std::exchange(rung.moves, false)) ladder.push_back(rung);
-  if (searches) hold(1.5 * ranks);
-  if (searches) hold(ranks);
-  if (may_recompute) recompute(kRecomputeCheapOps);
-  if (rung.settings.zero >= 2 && rung.settings.microbatches > 1) {
-    rung.whole_accumulators = false;
-    ladder.push_back(rung);
-  }
-  if (may_recompute) recompute(kRecomputeAll);
-  for (int forwards = ranks / 2; searches && forwards >= 1; forwards /= 2) hold(forwards);
-  if (HasTransfersToPlace(rung) && std::exchange(rung.transfers.overlap, false))
-    ladder.push_back(rung);
-  return ladder;
+  const CompileOptions first = trade_offs[0];
+  const int ranks = first.pipeline_ranks();
+  const ScheduleChoice& schedule = first.settings.schedule;
+  const auto* name = std::get_if<std::string>(&schedule.schedule);
+  const bool zb_auto = name != nullptr && *name == "zb-auto" && !schedule.forwards_held;
+
+  if (first.moves) next().moves = false;
+  if (zb_auto) next().settings.schedule.forwards_held = 1.5 * ranks;
+  if (zb_auto) next().settings.schedule.forwards_held = ranks;
+  if (may_recompute) next().recompute.assign(ranks, kRecomputeCheapOps);
+  if (first.settings.zero >= 2 && first.settings.microbatches > 1)
+    next().whole_accumulators = false;
+  if (may_recompute) next().recompute.assign(ranks, kRecomputeAll);
+  for (int forwards = ranks / 2; zb_auto && forwards >= 1; forwards /= 2)
+    next().settings.schedule.forwards_held = forwards;
+  if (first.transfers.overlap && HasTransfersToPlace(first)) next().transfers.overlap = false;
+  return trade_offs;
 }
 
-double AmountRecomputed(const CompileOptions& rung) {
-  return rung.recompute.empty() ? 0 : rung.recompute[0];
+double AmountRecomputed(const CompileOptions& trade_off) {
+  return trade_off.recompute.empty() ? 0 : trade_off.recompute[0];
 }
 
-absl::StatusOr<CompileOptions> FitToMemory(const CompileOptions& fastest, FitRequest request,
-                                           MeasureMemory measure, MeasureMemory sketch) {
-  const std::vector<CompileOptions> ladder = MemoryLadder(fastest, request.may_recompute);
-  if (ladder.size() == 1 && !HasTransfersToPlace(fastest)) return fastest;
+absl::StatusOr<Programs> FitToMemory(const CompileOptions& fastest, FitRequest request) {
+  std::vector<CompileOptions> trade_offs = MemoryTradeOffs(fastest, request.may_recompute);
+  if (trade_offs.size() == 1 && !HasTransfersToPlace(fastest)) return request.compile(fastest);
   request.limit = std::min(request.limit, int64_t{1} << 62);  // Leaves room for sums.
-  const bool large = request.nodes > kLargeStepNodes;
-  // Sketches know nothing of offloading.
-  if (large && !Offloads(fastest)) {
-    WEFT_ASSIGN_OR_RETURN(const auto fitted, FitBySketches(ladder, request, measure, sketch));
-    if (fitted) return *fitted;
-    // Its last rung is nearly always the leanest, and if that is too large the rest need no try.
-    WEFT_ASSIGN_OR_RETURN(const Bytes least, measure(ladder.back()));
-    if (!Fits(least, request.limit)) return ladder.back();
-  }
-  CompileOptions generous = fastest;
-  generous.transfers.budgets = {request.limit};
-  WEFT_ASSIGN_OR_RETURN(const Bytes most, measure(generous));
-  if (Fits(most, request.limit)) return generous;
-  const int rounds = large ? 4 : 8;
-  Climber climber(request, rounds, measure);
-  WEFT_ASSIGN_OR_RETURN(CompileOptions lean, climber.Run(ladder));
-  if (!climber.found() || !HasTransfersToPlace(lean)) return lean;
-  return SpendOnTransfers(lean, request.limit, rounds, measure);
+  return Fitter(std::move(trade_offs), request).Run();
 }
 
 }  // namespace weft

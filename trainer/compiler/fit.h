@@ -1,5 +1,21 @@
-// Fits a program to the memory limit. Passes only estimate memory, so this compiles and plans it
-// for real, and gives up speed a step at a time until the arena fits.
+// Chooses how to compile a step so that it fits the memory limit, and loses the least speed.
+//
+// There are two kinds of choice. Trade-offs, such as recomputation, lower the memory that the step
+// cannot do without. The transfer budget says how much memory "place-transfers" may then fill with
+// prefetched and kept values. Only a compiled and planned step has an exact size.
+//
+//   1. Guess. Set a budget somewhat under the limit, take the first trade-off that a quick estimate
+//      puts within it, and compile. If the result is too large, lower the budget and repeat.
+//   2. Search, if no guess fitted, or if memory is tight and the step is quick to compile. This
+//      compiles every try: it finds the first trade-off that fits without a budget, then the least
+//      recomputation that does, and then the largest budget. The fastest on the timeline wins.
+//
+// For example, these are the guesses for Llama 3 8B at zero 3, with a limit of 79.5 GB:
+//
+//   budget    trade-off                                   compiled
+//   74.5 GB   recompute cheap ops in 3/4 of the layers    81.7 GB
+//   70.0 GB   reduce the gradients of each microbatch     79.9 GB
+//   64.7 GB   the same                                    75.2 GB, which fits
 #pragma once
 
 #include <cstdint>
@@ -8,30 +24,29 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "trainer/compiler/compile.h"
+#include "trainer/compiler/programs.h"
 
 namespace weft {
 
-// What the fitter gives up, in order, starting with `rung` itself. Each rung is slower than the one
-// before, and should be leaner. None has a budget for transfers.
-std::vector<CompileOptions> MemoryLadder(CompileOptions rung, bool may_recompute);
-// On a rung, all pipeline ranks recompute this much.
-double AmountRecomputed(const CompileOptions& rung);
-
-// The bytes that each pipeline rank needs under some choices.
-using MeasureMemory =
-    absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(const CompileOptions&)>;
+// `fastest`, and then choices that each give up one more thing to save memory. In each, all
+// pipeline ranks recompute alike, and the transfer budget is that of `fastest`.
+std::vector<CompileOptions> MemoryTradeOffs(CompileOptions fastest, bool may_recompute);
+// How much one of those recomputes, as in RecomputePass.
+double AmountRecomputed(const CompileOptions& trade_off);
 
 struct FitRequest {
   int64_t limit = 0;
   bool may_recompute = false;
-  // About how large the step is. A large one may leave some memory unused.
-  int64_t nodes = 0;
+  int64_t nodes = 0;  // Roughly, in the unrolled step. It tells how slow `compile` is.
+  absl::FunctionRef<absl::StatusOr<Programs>(const CompileOptions&)> compile;
+  // These two give the bytes that each pipeline rank needs. The estimate is for no transfer budget,
+  // and may leave some memory out.
+  absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(const Programs&)> measure;
+  absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(const CompileOptions&)> estimate;
 };
 
-// A large step is first fitted by `sketch`, which is quick but leaves some memory out.
-// The result is the last that was measured to fit. If nothing does, it is the leanest that was
-// tried, and with that one's size as the limit, the search succeeds.
-absl::StatusOr<CompileOptions> FitToMemory(const CompileOptions& fastest, FitRequest request,
-                                           MeasureMemory measure, MeasureMemory sketch);
+// If nothing fits, the result is the smallest that was tried without a budget, and asking again
+// with its size as the limit succeeds.
+absl::StatusOr<Programs> FitToMemory(const CompileOptions& fastest, FitRequest request);
 
 }  // namespace weft

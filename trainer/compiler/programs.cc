@@ -137,12 +137,11 @@ class Compiler {
   }
 
   // The largest arena on each pipeline rank.
-  absl::StatusOr<std::vector<int64_t>> Measure(const CompileOptions& choices, int64_t limit) {
-    WEFT_ASSIGN_OR_RETURN(Programs programs, Finish(choices, {}));
+  absl::StatusOr<std::vector<int64_t>> Measure(const Programs& programs) const {
     const Mesh& mesh = programs.step->mesh();
-    WEFT_ASSIGN_OR_RETURN(
-        const std::vector<Plan> plans,
-        PlanProgramsOn(programs.Graphs(), RanksToPlan(*programs.step), *BackendOf(options_, mesh)));
+    WEFT_ASSIGN_OR_RETURN(const std::vector<Plan> plans,
+                          PlanProgramsOn(programs.Graphs(), RanksToPlan(*programs.step),
+                                         *BackendOf(options_, mesh), /*ranks_to_run=*/{}));
     std::vector<int64_t> bytes(PipelineRanks(mesh));
     for (const Plan& plan : plans) {
       for (const ProgramPlan& program : plan.programs)
@@ -151,35 +150,38 @@ class Compiler {
       int64_t& largest = bytes[plan.rank / FirstRankOf(mesh, 1)];
       largest = std::max(largest, plan.memory.total());
     }
-    if (std::ranges::max(bytes) <= limit) last_fitting_ = std::move(programs);
     return bytes;
   }
 
-  // State, running totals and saved activations: most of what `Measure` would find.
-  absl::StatusOr<std::vector<int64_t>> Sketch(const CompileOptions& choices) const {
+  // Most of what `Measure` would find, without unrolling the microbatches: the state, the gradients
+  // and the saved activations.
+  absl::StatusOr<std::vector<int64_t>> Estimate(CompileOptions choices) const {
     const std::unique_ptr<Graph> step = step_->Clone();
+    if (!choices.pipelined()) {
+      choices.settings.schedule = {};
+      for (Node& node : step->nodes()) node.origin().stage = 0;
+    }
     std::vector<Pass> passes = BodyPasses(choices);
     passes.insert(passes.end(),
                   {DeadCodePass(), SplitBackwardPass(static_cast<int>(choices.placement.size()))});
     WEFT_RETURN_IF_ERROR(RunPasses(passes, *step, {.already_run = {"complete"}}).status());
-    WEFT_ASSIGN_OR_RETURN(
-        std::vector<int64_t> bytes,
-        BytesHeldBySchedule(*step,
-                            choices.pipelined() ? choices.settings.schedule : ScheduleChoice(),
-                            choices.pipeline_ranks(), *choices.costs));
-    for (const Value* input : step->inputs()) {
-      const Node* reader = input->uses().empty() ? nullptr : input->uses()[0].user;
+    WEFT_ASSIGN_OR_RETURN(std::vector<int64_t> bytes,
+                          BytesHeldBySchedule(*step, choices.settings.schedule,
+                                              choices.pipeline_ranks(), *choices.costs));
+    const auto hold = [&](const Value& value, const Node* reader) {
       const int stage = reader == nullptr ? 0 : reader->origin().stage.value_or(0);
-      if (input->persistent()) bytes[choices.placement[stage]] += input->LargestShardBytes();
+      bytes[choices.placement[stage]] += value.LargestShardBytes();
+    };
+    for (const Value* input : step->inputs()) {
+      if (input->persistent())
+        hold(*input, input->uses().empty() ? nullptr : input->uses()[0].user);
+    }
+    // An update that moves into the next step carries its gradients there.
+    for (const Node& node : step->nodes()) {
+      if (!choices.moves || !node.op().update_form) continue;
+      for (int i = 0; i < CountUpdated(node); ++i) hold(*UpdateOperand(node, 1, i), &node);
     }
     return bytes;
-  }
-
-  // Of the choices that the fitter ended with.
-  absl::StatusOr<Programs> Take(const CompileOptions& choices) && {
-    const bool watched = options_.passes.verify || options_.passes.observer;
-    if (last_fitting_ && !watched) return *std::move(last_fitting_);
-    return Finish(choices, options_.passes);
   }
 
   int64_t UnrolledNodes() const { return std::ssize(step_->nodes()) * options_.microbatches; }
@@ -188,7 +190,6 @@ class Compiler {
   const EngineOptions& options_;
   std::unique_ptr<Graph> step_;
   std::unique_ptr<Graph> evaluate_;
-  std::optional<Programs> last_fitting_;
 };
 
 }  // namespace
@@ -242,26 +243,30 @@ absl::StatusOr<Programs> CompilePrograms(const Graph& model, const EngineOptions
   const CompileOptions fastest = staged.options;
   Compiler compiler(options);
   WEFT_RETURN_IF_ERROR(compiler.LayOut(std::move(staged)));
-  const FitRequest request = {.limit = limit,
-                              .may_recompute = options.recompute == Recompute::kAuto,
-                              .nodes = compiler.UnrolledNodes()};
   WEFT_ASSIGN_OR_RETURN(
-      const CompileOptions choices,
+      Programs programs,
       FitToMemory(
-          fastest, request,
-          [&](const CompileOptions& tried) { return compiler.Measure(tried, limit); },
-          [&](const CompileOptions& tried) { return compiler.Sketch(tried); }));
-  WEFT_ASSIGN_OR_RETURN(Programs programs, std::move(compiler).Take(choices));
+          fastest,
+          {.limit = limit,
+           .may_recompute = options.recompute == Recompute::kAuto,
+           .nodes = compiler.UnrolledNodes(),
+           .compile = [&](const CompileOptions& choices) { return compiler.Finish(choices, {}); },
+           .measure = [&](const Programs& tried) { return compiler.Measure(tried); },
+           .estimate = [&](const CompileOptions& choices) { return compiler.Estimate(choices); }}));
+  // Only the final choices are verified and observed pass by pass.
+  if (options.passes.verify || options.passes.observer) {
+    WEFT_ASSIGN_OR_RETURN(programs, compiler.Finish(programs.choices, options.passes));
+  }
   for (const Graph* graph : programs.Graphs()) WEFT_RETURN_IF_ERROR(Verify(*graph));
   return programs;
 }
 
 absl::StatusOr<std::vector<Plan>> PlanRanks(const Programs& programs, const EngineOptions& options,
-                                            absl::Span<const int> also) {
+                                            absl::Span<const int> ranks_to_run) {
   const Mesh& mesh = programs.step->mesh();
   WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans,
-                        PlanProgramsOn(programs.Graphs(), RanksToPlan(*programs.step, also),
-                                       *BackendOf(options, mesh)));
+                        PlanProgramsOn(programs.Graphs(), RanksToPlan(*programs.step, ranks_to_run),
+                                       *BackendOf(options, mesh), ranks_to_run));
   WEFT_RETURN_IF_ERROR(CheckCollectivesMatch(plans));
   return plans;
 }

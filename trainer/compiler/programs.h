@@ -29,6 +29,8 @@ struct Programs {
   // Plans and executors number the programs in this order. There is no cleanup program, since
   // running main and then flush does the same in less memory.
   std::vector<const Graph*> Graphs() const;
+  // What runs in every step but the first.
+  const Graph& main() const { return moved ? moved->main() : *step; }
   static constexpr int kEvaluate = 0;
   static int NumberOf(Phase phase);
 };
@@ -45,9 +47,10 @@ struct StagedModel {
 absl::StatusOr<StagedModel> StageModel(const Graph& model, const EngineOptions& options);
 
 // The plans of some ranks, in order, after checking that their collectives match: all ranks of a
-// small mesh, or else each stage's first, which holds the largest shards; and those in `also`.
+// small mesh, or else each stage's first, which holds the largest shards; and those in
+// `ranks_to_run`. Only the plans of the last kind have offsets.
 absl::StatusOr<std::vector<Plan>> PlanRanks(const Programs& programs, const EngineOptions& options,
-                                            absl::Span<const int> also = {});
+                                            absl::Span<const int> ranks_to_run = {});
 
 // The one with the largest arena.
 const Plan& LargestPlan(const std::vector<Plan>& plans);

@@ -80,6 +80,7 @@ weft_test(
         "//trainer/checkpoint:storage",
         "//trainer/compiler",
         "//trainer/io",
+        "//trainer/machine",
         "//trainer/testing:scratch_files",
     ],
 )

@@ -12,6 +12,7 @@
 #include "trainer/compiler/programs.h"
 #include "trainer/engine/engine.h"
 #include "trainer/io/json.h"
+#include "trainer/machine/known.h"
 
 namespace weft {
 namespace {
@@ -43,6 +44,10 @@ class Layers : public ::testing::Test {
     const TrainingSpec clipped = {.clip_norm = 0.01};
     const TrainingSpec free = {.skip_non_finite = false};
     const Mesh dp({{"dp", 2}});
+    // Weight gradients are left over only if they take longer than the sends between the stages.
+    Machine slow_cores = *FindMachine("cpu");
+    slow_cores.ops.clear();
+    slow_cores.compute.float32_flops_per_s = 1e8;
     return {{.training = clipped, .mesh = dp, .zero = 1},
             {.training = free, .mesh = dp},
             {.training = free, .mesh = dp, .microbatches = 2, .zero = 3},
@@ -51,7 +56,11 @@ class Layers : public ::testing::Test {
              .zero = 2,
              .offload = {true, true, true},
              .memory_limit = 1 << 30},
-            {.training = free, .mesh = Mesh({{"pp", 3}}), .microbatches = 8, .schedule = {"zb-h2"}},
+            {.training = free,
+             .mesh = Mesh({{"pp", 3}}),
+             .microbatches = 8,
+             .schedule = {"zb-h2"},
+             .machine = slow_cores},
             {.training = clipped,
              .mesh = Mesh({{"pp", 2}, {"dp", 2}}),
              .microbatches = 2,

@@ -16,18 +16,6 @@ struct Occupancy {
   double emulated_bytes_per_s = 0;  // As in LinkEmulation.
 };
 
-enum class LinkKind : uint8_t { kWithinHost, kBetweenHosts, kOffload };
-
-struct TransferCost {
-  LinkKind link = LinkKind::kWithinHost;
-  double latency_s = 0;
-  double busy_s = 0;      // How long it occupies the rank's link.
-  double compute_s = 0;   // How much it delays the compute that overlaps it.
-  double emulated_s = 0;  // On the emulated link, afterwards.
-
-  double total() const { return latency_s + busy_s + emulated_s; }
-};
-
 // Ranks that make a collective call together.
 struct Group {
   int64_t size = 1;
@@ -39,6 +27,7 @@ class MachineCosts final : public CostModel {
   MachineCosts(Machine machine, const Occupancy& occupancy);
 
   double Seconds(const Node& node) const override;
+  TransferCost CostOf(const Node& collective) const override;
   // Between hosts, if the job has several.
   double SendSeconds(int64_t bytes) const override;
   double OffloadSeconds(int64_t bytes) const override;
@@ -51,7 +40,6 @@ class MachineCosts final : public CostModel {
 
   // Within a rank's memory.
   double CopySeconds(int64_t bytes) const;
-  TransferCost CostOf(const Node& collective) const;
   // One pass round a ring in which each rank sends `bytes` in all.
   TransferCost RingCost(Group group, int64_t bytes) const;
   // Every `step`th rank from the first, `size` of them.

@@ -1,4 +1,4 @@
-load("//tools:cc.bzl", "weft_library", "weft_test")
+load("//tools:cc.bzl", "weft_library")
 
 package(default_visibility = ["//trainer:__subpackages__"])
 
@@ -8,7 +8,6 @@ weft_library(
         "//autograd/analysis",
         "//autograd/base",
         "//autograd/ir",
-        "//autograd/passes",
         "//itergraph",
         "//runtime:backend",
         "//runtime/comm:communicator",
@@ -21,15 +20,5 @@ weft_library(
         "//trainer/io",
         "//trainer/machine",
         "//trainer/models",
-    ],
-)
-
-weft_test(
-    name = "simulate_test",
-    deps = [
-        ":planner",
-        "//autograd/testing",
-        "//runtime/plan",
-        "//trainer/planner/calibrate",
     ],
 )

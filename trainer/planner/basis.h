@@ -1,4 +1,4 @@
-// What a prediction rests on: the kernels that it prices, and how far it has been checked.
+// What a prediction assumes: the kernels that it prices, and how far it has been checked.
 #pragma once
 
 #include <string>

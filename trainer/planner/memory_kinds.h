@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "autograd/analysis/timeline.h"
 #include "runtime/plan/outline.h"
 #include "runtime/plan/plan.h"
-#include "trainer/planner/simulate.h"
 
 namespace weft {
 
@@ -31,13 +31,13 @@ struct MemoryHistory {
   };
 
   std::vector<Sample> samples;  // In order, one for each op of the compute stream.
-  // At the fullest sample. Its buffers take in the rest of the arena, so it adds up to the plan's.
+  // At the fullest sample. The rest of the arena counts as buffers, so the total is the plan's.
   BytesByKind peak = {};
 };
 
-// `kinds` and `simulated` are those of the outline's graph, which is one of the plan's programs.
+// `kinds` and `times` are those of the outline's graph, which is one of the plan's programs.
 absl::StatusOr<MemoryHistory> TraceMemory(const Outline& outline,
                                           const std::vector<MemoryKind>& kinds, const Plan& plan,
-                                          const SimulatedRank& simulated);
+                                          const Timeline::Rank& times);
 
 }  // namespace weft

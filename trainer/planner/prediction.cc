@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "autograd/analysis/slices.h"
 #include "autograd/base/status.h"
@@ -9,24 +10,50 @@
 namespace weft {
 namespace {
 
+// The runtime skips these, as it does for a microbatch without rows.
+bool HasOnlyEmptyResults(const Node& node) {
+  return !node.op().collective && std::ranges::all_of(node.results(), [](const Value* result) {
+    return result->LargestShardBytes() == 0;
+  });
+}
+
+// A plan ends by copying the updates that it could not compute in place. The graph has no nodes for
+// those copies, so they are not on the timeline.
+double FinalCopySeconds(const Plan& plan, const MachineCosts& costs) {
+  double seconds = 0;
+  for (const Instruction& instruction :
+       plan.programs[Programs::NumberOf(Phase::kMain)].streams[kComputeStream]) {
+    const auto* copy = std::get_if<CopyBytes>(&instruction);
+    if (copy != nullptr && copy->node == nullptr) seconds += costs.CopySeconds(copy->bytes);
+  }
+  return seconds;
+}
+
 Outlook OutlookOf(const Prediction& prediction, int64_t limit) {
   const std::vector<double>& amounts = prediction.programs.choices.recompute;
   Outlook outlook = {.host_s = prediction.costs.machine().step_s,
                      .peak_bytes = LargestPlan(prediction.plans).memory.total(),
                      .limit_bytes = limit,
                      .recomputes = std::ranges::any_of(amounts, [](double x) { return x > 0; })};
-  const auto ranks = static_cast<double>(prediction.step.ranks.size());
-  for (const SimulatedRank& rank : prediction.step.ranks) {
-    outlook.compute_s += rank.compute_s / ranks;
-    outlook.exposed_s += rank.exposed_s / ranks;
-    outlook.idle_s += rank.idle_s / ranks;
+  const auto stages = static_cast<double>(prediction.stage_plans.size());
+  double last_end = 0;
+  double mean_end = 0;
+  for (size_t stage = 0; stage < prediction.stage_plans.size(); ++stage) {
+    const Timeline::Rank& rank = prediction.timeline.ranks()[stage];
+    const double copy_s = FinalCopySeconds(*prediction.stage_plans[stage], prediction.costs);
+    outlook.compute_s += (rank.compute_s + copy_s) / stages;
+    outlook.exposed_s += rank.exposed_s / stages;
+    outlook.idle_s += rank.idle_s / stages;
+    last_end = std::max(last_end, rank.end + copy_s);
+    mean_end += (rank.end + copy_s) / stages;
   }
+  outlook.idle_s += std::max(last_end - mean_end, 0.0);
   return outlook;
 }
 
 }  // namespace
 
-void AimAt(const Machine& machine, EngineOptions& options) {
+void SetMachine(const Machine& machine, EngineOptions& options) {
   options.machine = machine;
   options.device = machine.gpu ? DeviceKind::kCuda : DeviceKind::kCpu;
   const int64_t on_host = CostsOf(options, *options.mesh).ranks_per_host();
@@ -39,25 +66,21 @@ absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
                                                     const Machine& machine) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, PrepareJob(config, task, 0));
   EngineOptions& options = job->options;
-  AimAt(machine, options);
+  SetMachine(machine, options);
   const Mesh& mesh = *options.mesh;
   const int64_t limit = MemoryLimit(options, mesh);
   WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(*job->model.graph, options, limit));
   WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs, options));
-  auto prediction = std::make_unique<Prediction>(config, std::move(job), CostsOf(options, mesh),
-                                                 std::move(programs), std::move(plans));
-
-  std::vector<const Plan*> firsts;
+  MachineCosts costs = CostsOf(options, mesh);
+  Timeline timeline(programs.main(), costs, HasOnlyEmptyResults);
+  auto prediction =
+      std::make_unique<Prediction>(config, std::move(job), std::move(costs), std::move(programs),
+                                   std::move(plans), std::move(timeline));
   for (const Plan& plan : prediction->plans) {
-    if (plan.rank % FirstRankOf(mesh, 1) == 0) {
-      firsts.push_back(&plan);
-      prediction->stage_plans.push_back(&plan);
-    }
+    if (plan.rank % FirstRankOf(mesh, 1) == 0) prediction->stage_plans.push_back(&plan);
     const Plan*& largest = prediction->stage_plans.back();
     if (plan.memory.total() > largest->memory.total()) largest = &plan;
   }
-  WEFT_ASSIGN_OR_RETURN(prediction->step,
-                        SimulateStep(firsts, Programs::NumberOf(Phase::kMain), prediction->costs));
   prediction->outlook = OutlookOf(*prediction, limit);
   return prediction;
 }

@@ -6,16 +6,17 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "autograd/analysis/timeline.h"
 #include "runtime/plan/plan.h"
 #include "trainer/compiler/programs.h"
 #include "trainer/config/run_config.h"
 #include "trainer/machine/machine_costs.h"
 #include "trainer/models/job.h"
-#include "trainer/planner/simulate.h"
 
 namespace weft {
 
-// What one layout comes to. The parts of a step are means over the pipeline's ranks.
+// The predicted time and memory of one layout. The parts of a step are means over the pipeline's
+// ranks.
 struct Outlook {
   double compute_s = 0;
   double exposed_s = 0;
@@ -29,23 +30,23 @@ struct Outlook {
   bool fits() const { return peak_bytes <= limit_bytes; }
 };
 
-// Its members point into each other, so it stays where it is made.
+// Its members point into each other, so it must not be moved.
 struct Prediction {
   RunConfig config;
   std::unique_ptr<Job> job;
   MachineCosts costs;
   Programs programs;
-  std::vector<Plan> plans;
+  std::vector<Plan> plans;               // Without their offsets.
+  Timeline timeline;                     // Of `main()`.
   std::vector<const Plan*> stage_plans;  // The largest of each pipeline rank.
-  SimulatedStep step;                    // Of the first of each.
   Outlook outlook;
 
   // What runs in every step but the first.
   const Graph& main() const { return *plans[0].programs[Programs::NumberOf(Phase::kMain)].graph; }
 };
 
-// Makes `options` mean the machine's device and cores, whatever this host has.
-void AimAt(const Machine& machine, EngineOptions& options);
+// Sets the device and the threads in `options` to the machine's, whatever this host has.
+void SetMachine(const Machine& machine, EngineOptions& options);
 
 absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
                                                     const std::shared_ptr<const TrainingTask>& task,

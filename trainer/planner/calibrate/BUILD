@@ -1,4 +1,4 @@
-load("//tools:cc.bzl", "weft_library")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//trainer:__subpackages__"])
 
@@ -15,4 +15,9 @@ weft_library(
         "//trainer/models",
         "//trainer/planner",
     ],
+)
+
+weft_test(
+    name = "calibrate_test",
+    deps = [":calibrate"],
 )

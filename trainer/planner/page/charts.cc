@@ -32,7 +32,8 @@ struct Bar {
   double end;
 };
 
-// If not, the two halves of backward take turns too quickly to be drawn apart.
+// Whether the schedule runs weight gradients apart. If not, the two halves of backward alternate
+// too quickly to be drawn separately.
 bool SplitsBackward(const CompileOptions& choices) {
   absl::StatusOr<Schedule> schedule;
   if (const auto* name = std::get_if<std::string>(&choices.settings.schedule.schedule)) {
@@ -46,7 +47,7 @@ bool SplitsBackward(const CompileOptions& choices) {
          });
 }
 
-Bar BarOf(const SimulatedSpan& span, bool splits_backward) {
+Bar BarOf(const Timeline::Span& span, bool splits_backward) {
   const Node& node = *span.node;
   if (node.op().collective) {
     const bool named = Reduces(node) || Gathers(node) || IsPointToPoint(node);
@@ -61,12 +62,12 @@ Bar BarOf(const SimulatedSpan& span, bool splits_backward) {
   return bar;
 }
 
-std::vector<Bar> BarsOf(const SimulatedRank& rank, bool transfers, bool splits_backward,
+std::vector<Bar> BarsOf(const Timeline::Rank& rank, bool transfers, bool splits_backward,
                         double step_s) {
   std::vector<Bar> bars;
   std::map<std::string, size_t> latest;  // By title.
-  for (const SimulatedSpan& span : rank.spans) {
-    if (span.node->op().collective != transfers) continue;
+  for (const Timeline::Span& span : rank.spans) {
+    if (span.node->op().view || span.node->op().collective != transfers) continue;
     Bar bar = BarOf(span, splits_backward);
     const auto [found, is_new] = latest.try_emplace(bar.title, bars.size());
     if (!is_new && bar.start - bars[found->second].end < kFinestGap * step_s) {
@@ -157,14 +158,14 @@ Html StepBar(const Outlook& outlook, double full_s) {
 }
 
 Html TimelineChart(const Prediction& prediction) {
-  const double step_s = prediction.step.seconds;
+  const double step_s = prediction.timeline.seconds();
   const bool splits = SplitsBackward(prediction.programs.choices);
   std::set<std::string> drawn;
   Html rows;
-  for (int stage = 0; stage < std::ssize(prediction.step.ranks); ++stage) {
+  for (int stage = 0; stage < std::ssize(prediction.timeline.ranks()); ++stage) {
     Html lanes;
     for (const bool transfers : {false, true}) {
-      for (const Bar& bar : BarsOf(prediction.step.ranks[stage], transfers, splits, step_s)) {
+      for (const Bar& bar : BarsOf(prediction.timeline.ranks()[stage], transfers, splits, step_s)) {
         drawn.insert(bar.css_class);
         lanes += Html::Element(
             "i",
@@ -209,14 +210,14 @@ absl::StatusOr<Html> MemoryCharts(const Prediction& prediction) {
   for (int stage = 0; stage < std::ssize(prediction.stage_plans); ++stage) {
     const Plan& plan = *prediction.stage_plans[stage];
     WEFT_ASSIGN_OR_RETURN(const MemoryHistory history,
-                          TraceMemory(outline, kinds, plan, prediction.step.ranks[stage]));
+                          TraceMemory(outline, kinds, plan, prediction.timeline.ranks()[stage]));
     const Html caption = Html::Element("span", {}, RanksOf(prediction.main().mesh(), stage)) +
                          Html::Element("span", {}, "arena " + BytesToString(plan.memory.total()));
-    charts += Html::Element(
-        "figure", {},
-        Html::Element("figcaption", {}, caption) +
-            StackedAreas(Columns(history, prediction.step.seconds), top, outlook.limit_bytes) +
-            TimeAxis(prediction.step.seconds, 2));
+    charts += Html::Element("figure", {},
+                            Html::Element("figcaption", {}, caption) +
+                                StackedAreas(Columns(history, prediction.timeline.seconds()), top,
+                                             outlook.limit_bytes) +
+                                TimeAxis(prediction.timeline.seconds(), 2));
   }
   std::vector<std::pair<std::string, std::string>> legend;
   legend.reserve(kMemoryKindNames.size());

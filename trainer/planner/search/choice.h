@@ -30,7 +30,7 @@ struct Choice {
   std::vector<std::string> ToFlags() const;
 };
 
-// What a config that has been compiled comes to.
+// The choice that a config was compiled with.
 Choice ChoiceOf(const RunConfig& config, const CompileOptions& compiled);
 
 // The choices for `config.parallel.auto_ranks` ranks that keep every key which the user gave. Sizes

@@ -16,28 +16,30 @@
 namespace weft {
 namespace {
 
-// Of a microbatch's time. Sums of gradients hide under backward, and gathers under either pass.
+// Forward's share of a microbatch's time. Gradient reductions can hide only under backward, and
+// gathers under either pass.
 constexpr double kForwardShare = 0.3;
 
 // With the ranks of the whole job, which share its hosts and cores.
 EngineOptions OptionsOf(const RunConfig& config, const Machine& machine) {
   EngineOptions options = DeviceOptionsOf(config);
   options.mesh = Mesh({{"all", config.parallel.auto_ranks}});
-  AimAt(machine, options);
+  SetMachine(machine, options);
   return options;
 }
 
-// The rungs that an estimate can tell apart: those that recompute more, or sum gradients sooner.
-std::vector<CompileOptions> LadderOf(const Choice& choice) {
+// The trade-offs that an estimate can tell apart: those that recompute more, or sum gradients
+// sooner.
+std::vector<CompileOptions> TradeOffsOf(const Choice& choice) {
   CompileOptions fastest = {.settings = {.microbatches = choice.microbatches, .zero = choice.zero},
                             .whole_accumulators = true,
                             .transfers = {.overlap = false}};
   if (choice.recompute == Recompute::kFull) fastest.recompute = {kRecomputeAll};
-  return MemoryLadder(fastest, /*may_recompute=*/choice.recompute == Recompute::kAuto);
+  return MemoryTradeOffs(fastest, /*may_recompute=*/choice.recompute == Recompute::kAuto);
 }
 
-// With as much of `lean` as fits the limit.
-Outlook Blend(const Outlook& fast, Outlook lean) {
+// The times at the point between `fast` and `lean` where memory just meets the limit.
+Outlook Interpolate(const Outlook& fast, Outlook lean) {
   const double share = static_cast<double>(fast.peak_bytes - fast.limit_bytes) /
                        static_cast<double>(fast.peak_bytes - lean.peak_bytes);
   for (const auto part : {&Outlook::compute_s, &Outlook::exposed_s, &Outlook::idle_s})
@@ -60,27 +62,27 @@ Estimator::Estimator(const RunConfig& config, const TrainingTask& task, const Ma
                  sizeof(float)) {}
 
 absl::StatusOr<Estimate> Estimator::Of(const Choice& choice) {
-  const std::vector<CompileOptions> ladder = LadderOf(choice);
+  const std::vector<CompileOptions> trade_offs = TradeOffsOf(choice);
   Estimate estimate;
-  for (size_t i = 0; i < ladder.size(); ++i) {
+  for (size_t i = 0; i < trade_offs.size(); ++i) {
     const Outlook before = estimate.outlook;
-    WEFT_ASSIGN_OR_RETURN(estimate.outlook, At(choice, ladder[i]));
-    // Sharded gradients leave the fitter something to try even where there is no other rung.
+    WEFT_ASSIGN_OR_RETURN(estimate.outlook, At(choice, trade_offs[i]));
+    // With sharded gradients, the fitter lowers the budget even if there is no other trade-off.
     const bool tight = i > 0 || (choice.zero >= 2 && !estimate.outlook.fits());
     estimate.effort =
         model_.layers * choice.microbatches * (tight ? 3 : 1) * (1 + choice.dp * choice.cp / 128);
     if (!estimate.outlook.fits()) continue;
-    if (i > 0 && AmountRecomputed(ladder[i]) > AmountRecomputed(ladder[i - 1]))
-      estimate.outlook = Blend(before, estimate.outlook);
+    if (i > 0 && AmountRecomputed(trade_offs[i]) > AmountRecomputed(trade_offs[i - 1]))
+      estimate.outlook = Interpolate(before, estimate.outlook);
     break;
   }
   return estimate;
 }
 
-absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions& rung) {
-  const double recompute = AmountRecomputed(rung);
+absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions& trade_off) {
+  const double recompute = AmountRecomputed(trade_off);
   WEFT_ASSIGN_OR_RETURN(const Probe* probe, ProbeOf(choice, recompute));
-  WEFT_ASSIGN_OR_RETURN(const Rhythm* rhythm, RhythmOf(choice));
+  WEFT_ASSIGN_OR_RETURN(const ScheduleTraits* traits, ScheduleTraitsOf(choice));
   const int64_t replica_rows = CeilDiv(config_.train.batch, choice.dp);
   const int64_t rows = CeilDiv(replica_rows, choice.microbatches);
   const double passes = static_cast<double>(replica_rows) / static_cast<double>(rows);
@@ -103,7 +105,7 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
                      : std::max(work_s + (layer.compute_s + layer.exposed_s) / 4, ends.compute_s);
   Outlook outlook = {.compute_s = passes * rank.compute_s + rank.update_s * share_at(1),
                      .exposed_s = passes * rank.exposed_s,
-                     .idle_s = passes * (slowest_s * rhythm->stretch - work_s),
+                     .idle_s = passes * (slowest_s * traits->slowdown - work_s),
                      .host_s = costs_.machine().step_s,
                      .limit_bytes = limit_,
                      .recomputes = recompute > 0};
@@ -118,20 +120,20 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   const double weights = rank.parameter_bytes + (choice.pp > 2 ? ends.parameter_bytes / 2 : 0);
   const double moments =
       static_cast<double>(StateSuffixes(OptimizerNamed(config_.optim.name, config_.optim)).size());
-  const bool accumulates = rung.whole_accumulators && choice.microbatches > 1;
+  const bool accumulates = trade_off.whole_accumulators && choice.microbatches > 1;
   double bytes = weights * trained_share_ * (accumulates ? 1 : share_at(2)) + ends.working_bytes +
                  (recompute > kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
   if (!config_.engine.offload.parameters) bytes += weights * share_at(3);
   if (!config_.engine.offload.optimizer) bytes += weights * trained_share_ * moments * share_at(1);
   double activations = 0;
-  for (int deferred = 0; deferred < std::ssize(rhythm->forwards); ++deferred) {
-    activations = std::max(activations, rhythm->forwards[deferred] * rank.saved_bytes +
+  for (int deferred = 0; deferred < std::ssize(traits->forwards); ++deferred) {
+    activations = std::max(activations, traits->forwards[deferred] * rank.saved_bytes +
                                             deferred * rank.deferred_bytes);
   }
   if (!config_.engine.offload.activations) bytes += activations / choice.chunks;
   if (choice.zero < 3 && narrowing_ < 1) bytes += weights * narrowing_;
   outlook.peak_bytes = static_cast<int64_t>(std::min(bytes, 0x1p62));
-  AddReplicaTransfers(choice, rank, rung.whole_accumulators,
+  AddReplicaTransfers(choice, rank, trade_off.whole_accumulators,
                       bytes + weights * narrowing_ <= static_cast<double>(limit_), outlook);
   return outlook;
 }
@@ -143,7 +145,7 @@ void Estimator::AddReplicaTransfers(const Choice& choice, const Footprint& rank,
   if (replicas == 1) return;
   const Group group = costs_.GroupAlong(choice.tp, replicas);
   const double work_s = rank.compute_s + rank.exposed_s;
-  // All the weights, one at a time, once round the ring.
+  // The time to send every weight once round the ring, one weight at a time.
   const auto round_of = [&](double size) {
     const double each = size * rank.parameter_bytes / rank.parameters * (1 - 1.0 / replicas);
     return rank.parameters * costs_.RingCost(group, std::llround(each)).total();
@@ -173,9 +175,9 @@ absl::StatusOr<const Probe*> Estimator::ProbeOf(const Choice& choice, double rec
   return &probes_.emplace(key, probe).first->second;
 }
 
-absl::StatusOr<const Estimator::Rhythm*> Estimator::RhythmOf(const Choice& choice) {
+absl::StatusOr<const Estimator::ScheduleTraits*> Estimator::ScheduleTraitsOf(const Choice& choice) {
   const std::tuple key(choice.schedule, choice.pp, choice.chunks, choice.microbatches);
-  if (const auto found = rhythms_.find(key); found != rhythms_.end()) return &found->second;
+  if (const auto found = schedules_.find(key); found != schedules_.end()) return &found->second;
   const StageCost stage = {.f = 1, .i = 1.2, .w = 0.8};
   const PipelineCosts costs = {std::vector(static_cast<size_t>(choice.pp) * choice.chunks, stage)};
   WEFT_ASSIGN_OR_RETURN(ScheduleChoice named, ScheduleNamed(choice.schedule));
@@ -186,16 +188,16 @@ absl::StatusOr<const Estimator::Rhythm*> Estimator::RhythmOf(const Choice& choic
   }
   const Schedule& schedule = std::get<Schedule>(named.schedule);
   const double work = (stage.f + stage.i + stage.w) * choice.chunks * choice.microbatches;
-  Rhythm& rhythm = rhythms_[key] = {Simulate(schedule, costs).makespan / work};
+  ScheduleTraits& traits = schedules_[key] = {Simulate(schedule, costs).makespan / work};
   for (const std::vector<Action>& row : schedule.rows) {
     InFlight held;
     for (const Action& action : row) {
       held.Advance(action.kind);
-      if (held.before_w == std::ssize(rhythm.forwards)) rhythm.forwards.push_back(0);
-      rhythm.forwards[held.before_w] = std::max(rhythm.forwards[held.before_w], held.before_i);
+      if (held.before_w == std::ssize(traits.forwards)) traits.forwards.push_back(0);
+      traits.forwards[held.before_w] = std::max(traits.forwards[held.before_w], held.before_i);
     }
   }
-  return &rhythm;
+  return &traits;
 }
 
 }  // namespace weft

@@ -32,17 +32,18 @@ class Estimator {
 
  private:
   // Of a schedule whose stages cost the same.
-  struct Rhythm {
-    double stretch = 1;  // The step over the work of one rank.
-    // The most actions that a rank has between F and I, for each number between I and W.
+  struct ScheduleTraits {
+    double slowdown = 1;  // The step's time divided by one rank's busy time.
+    // Entry n is the most microbatches that a rank holds between F and I while it holds n between I
+    // and W.
     std::vector<int> forwards = {1};
   };
 
-  absl::StatusOr<Outlook> At(const Choice& choice, const CompileOptions& rung);
+  absl::StatusOr<Outlook> At(const Choice& choice, const CompileOptions& trade_off);
   void AddReplicaTransfers(const Choice& choice, const Footprint& rank, bool whole_accumulators,
                            bool keeps_weights, Outlook& outlook) const;
   absl::StatusOr<const Probe*> ProbeOf(const Choice& choice, double recompute);
-  absl::StatusOr<const Rhythm*> RhythmOf(const Choice& choice);
+  absl::StatusOr<const ScheduleTraits*> ScheduleTraitsOf(const Choice& choice);
 
   const RunConfig& config_;
   const TrainingTask& task_;
@@ -53,7 +54,7 @@ class Estimator {
   double trained_share_;
   double narrowing_;  // The size of a weight in use over that of a stored one.
   std::map<std::tuple<int, int, bool, double>, Probe> probes_;
-  std::map<std::tuple<std::string, int, int, int>, Rhythm> rhythms_;
+  std::map<std::tuple<std::string, int, int, int>, ScheduleTraits> schedules_;
 };
 
 }  // namespace weft

@@ -21,25 +21,27 @@
 namespace weft {
 namespace {
 
-// How much is compiled: all choices of a small model that could win, and a few of a large one.
+// The total `Estimate::effort` that is compiled. It covers all choices of a small model that could
+// win, and a few of a large one.
 constexpr int64_t kEffortBudget = 7000;
 constexpr size_t kLeanestTried = 2;
 constexpr size_t kMostFinalists = 24;
-// An estimate this many times the best, or the limit, is taken at its word.
+// A choice is not compiled if its estimate is this many times the best time, or the memory limit.
 constexpr double kHopeless = 1.5;
-// Each better choice on the same mesh counts this much against one, so that meshes take turns.
+// A choice's time is raised by this share for each faster one on the same mesh, so that several
+// meshes get compiled.
 constexpr double kSameMeshHandicap = 0.02;
-// And one that would take the whole budget counts this much.
+// And by this share if compiling it would take the whole budget of effort.
 constexpr double kEffortHandicap = 0.08;
 constexpr int kMostThreads = 4;
 constexpr size_t kFinalistsPrinted = 6;
 
-struct Contender {
+struct Candidate {
   Choice choice;
   Estimate estimate;
 };
 
-absl::StatusOr<std::vector<Contender>> EstimateAll(const RunConfig& config,
+absl::StatusOr<std::vector<Candidate>> EstimateAll(const RunConfig& config,
                                                    const TrainingTask& task,
                                                    const Machine& machine) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<Choice> choices,
@@ -48,75 +50,76 @@ absl::StatusOr<std::vector<Contender>> EstimateAll(const RunConfig& config,
   const absl::StatusOr<ParameterFilter> frozen = MatchWeights(whole, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
   Estimator estimator(config, task, machine, TrainedShare(whole, *frozen));
-  std::vector<Contender> contenders;
+  std::vector<Candidate> candidates;
   for (const Choice& choice : choices) {
     WEFT_ASSIGN_OR_RETURN(const Estimate estimate, estimator.Of(choice));
-    contenders.push_back({choice, estimate});
+    candidates.push_back({choice, estimate});
   }
-  return contenders;
+  return candidates;
 }
 
-bool Fits(const Contender& contender) { return contender.estimate.outlook.fits(); }
-double SecondsOf(const Contender& contender) { return contender.estimate.outlook.step_s(); }
-int64_t BytesOf(const Contender& contender) { return contender.estimate.outlook.peak_bytes; }
+bool Fits(const Candidate& candidate) { return candidate.estimate.outlook.fits(); }
+double SecondsOf(const Candidate& candidate) { return candidate.estimate.outlook.step_s(); }
+int64_t BytesOf(const Candidate& candidate) { return candidate.estimate.outlook.peak_bytes; }
 
-double ShareOfLimit(const Contender& contender) {
-  return static_cast<double>(BytesOf(contender)) /
-         static_cast<double>(std::max<int64_t>(contender.estimate.outlook.limit_bytes, 1));
+double ShareOfLimit(const Candidate& candidate) {
+  return static_cast<double>(BytesOf(candidate)) /
+         static_cast<double>(std::max<int64_t>(candidate.estimate.outlook.limit_bytes, 1));
 }
 
-// Removes them from `contenders`.
-std::vector<Choice> TakeFastest(std::vector<Contender>& contenders) {
-  std::ranges::stable_sort(contenders, {}, SecondsOf);
+// Picks the choices that are worth compiling for their speed, and removes them from `candidates`.
+std::vector<Choice> TakeFastest(std::vector<Candidate>& candidates) {
+  std::ranges::stable_sort(candidates, {}, SecondsOf);
   std::map<std::tuple<int, int, int>, int> seen;
   std::vector<std::pair<double, size_t>> order;
-  for (size_t i = 0; i < contenders.size(); ++i) {
-    const Choice& choice = contenders[i].choice;
-    const double over = std::max(ShareOfLimit(contenders[i]) - 1, 0.0);
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    const Choice& choice = candidates[i].choice;
+    const double over = std::max(ShareOfLimit(candidates[i]) - 1, 0.0);
     if (1 + over > kHopeless) continue;
     const int better = seen[{choice.tp, choice.cp, choice.pp}]++;
-    const double effort = static_cast<double>(contenders[i].estimate.effort) / kEffortBudget;
+    const double effort = static_cast<double>(candidates[i].estimate.effort) / kEffortBudget;
     const double handicap = kSameMeshHandicap * better + kEffortHandicap * effort + over;
-    order.emplace_back(SecondsOf(contenders[i]) * (1 + handicap), i);
+    order.emplace_back(SecondsOf(candidates[i]) * (1 + handicap), i);
   }
   std::ranges::sort(order);
   // Estimates of memory are rough, so near misses get a turn, but only after one that should fit.
   const auto safe =
-      std::ranges::find_if(order, [&](const auto& each) { return Fits(contenders[each.second]); });
+      std::ranges::find_if(order, [&](const auto& each) { return Fits(candidates[each.second]); });
   if (safe != order.end()) std::rotate(order.begin(), safe, safe + 1);
   std::vector<Choice> taken;
   std::vector<size_t> indices;
   int64_t effort = 0;
   for (const auto& [seconds, i] : order) {
-    const int64_t more = contenders[i].estimate.effort;
+    const int64_t more = candidates[i].estimate.effort;
     const bool hopeless = seconds > kHopeless * order[0].first && taken.size() >= kFinalistsPrinted;
     if (hopeless || taken.size() == kMostFinalists) break;
     if (!taken.empty() && effort + more > kEffortBudget) continue;
     effort += more;
-    VLOG(1) << contenders[i].choice.ToString() << " is estimated at " << SecondsOf(contenders[i])
+    VLOG(1) << candidates[i].choice.ToString() << " is estimated at " << SecondsOf(candidates[i])
             << " s";
-    taken.push_back(contenders[i].choice);
+    taken.push_back(candidates[i].choice);
     indices.push_back(i);
   }
   std::ranges::sort(indices, std::greater());
-  for (const size_t i : indices) contenders.erase(contenders.begin() + static_cast<int64_t>(i));
+  for (const size_t i : indices) candidates.erase(candidates.begin() + static_cast<int64_t>(i));
   return taken;
 }
 
-// Likewise. At least one, so that a refusal rests on a real plan.
-std::vector<Choice> TakeLeanest(std::vector<Contender>& contenders) {
-  std::ranges::stable_sort(contenders, std::greater(), BytesOf);
+// The same for the smallest choices. It tries to pick at least one, so that a refusal can quote a
+// real plan.
+std::vector<Choice> TakeLeanest(std::vector<Candidate>& candidates) {
+  std::ranges::stable_sort(candidates, std::greater(), BytesOf);
   std::vector<Choice> taken;
-  for (; !contenders.empty() && taken.size() < kLeanestTried; contenders.pop_back()) {
-    const bool hopeless = ShareOfLimit(contenders.back()) > kHopeless;
-    if (hopeless && (!taken.empty() || contenders.back().estimate.effort > kEffortBudget)) break;
-    taken.push_back(contenders.back().choice);
+  for (; !candidates.empty() && taken.size() < kLeanestTried; candidates.pop_back()) {
+    const bool hopeless = ShareOfLimit(candidates.back()) > kHopeless;
+    if (hopeless && (!taken.empty() || candidates.back().estimate.effort > kEffortBudget)) break;
+    taken.push_back(candidates.back().choice);
   }
   return taken;
 }
 
-// Lower is better. The words break ties, so that the order in which threads finish does not.
-auto Merit(const Choice& choice, const Outlook& outlook) {
+// Lower is better. The name breaks ties, so that the order in which threads finish cannot matter.
+auto SortKey(const Choice& choice, const Outlook& outlook) {
   return std::tuple(outlook.fits() ? 0 : outlook.peak_bytes, outlook.step_s(), outlook.peak_bytes,
                     choice.ToString());
 }
@@ -135,8 +138,8 @@ absl::Status Compile(const std::vector<Choice>& choices, const RunConfig& config
       if (!prediction.ok()) continue;
       const Finalist finalist = {choices[i], (*prediction)->outlook};
       const auto place = std::ranges::upper_bound(
-          search.finalists, Merit(finalist.choice, finalist.outlook), {},
-          [](const Finalist& other) { return Merit(other.choice, other.outlook); });
+          search.finalists, SortKey(finalist.choice, finalist.outlook), {},
+          [](const Finalist& other) { return SortKey(other.choice, other.outlook); });
       if (place == search.finalists.begin()) search.winner.swap(*prediction);
       search.finalists.insert(place, finalist);
     }
@@ -162,15 +165,15 @@ std::string VerdictOn(const Outlook& loser, const Outlook& winner) {
   return absl::StrCat(Percent(slower), " slower: ", Duration(lost_s), " more ", cause);
 }
 
-// By estimates, doubling.
+// Doubles the ranks until some choice is estimated to fit.
 std::optional<int> RanksThatWouldDo(RunConfig config, const TrainingTask& task,
                                     const Machine& machine) {
   if (!machine.gpu && machine.ranks_per_host == 0 && !config.engine.memory_limit)
     return std::nullopt;
   for (int doublings = 0; doublings < 6 && (config.parallel.auto_ranks *= 2) <= 1 << 16;
        ++doublings) {
-    const auto contenders = EstimateAll(config, task, machine);
-    if (contenders.ok() && std::ranges::any_of(*contenders, Fits))
+    const auto candidates = EstimateAll(config, task, machine);
+    if (candidates.ok() && std::ranges::any_of(*candidates, Fits))
       return config.parallel.auto_ranks;
   }
   return std::nullopt;
@@ -200,21 +203,21 @@ absl::Status Refusal(const RunConfig& config, const TrainingTask& task, const Ma
 absl::StatusOr<Search> SearchLayouts(const RunConfig& config,
                                      const std::shared_ptr<const TrainingTask>& task,
                                      const Machine& machine) {
-  WEFT_ASSIGN_OR_RETURN(std::vector<Contender> contenders, EstimateAll(config, *task, machine));
+  WEFT_ASSIGN_OR_RETURN(std::vector<Candidate> candidates, EstimateAll(config, *task, machine));
   Search search = {.ranks = config.parallel.auto_ranks};
   const auto has_winner = [&] { return search.winner && search.winner->outlook.fits(); };
   for (const auto take : {TakeFastest, TakeLeanest}) {
     if (!has_winner())
-      WEFT_RETURN_IF_ERROR(Compile(take(contenders), config, task, machine, search));
+      WEFT_RETURN_IF_ERROR(Compile(take(candidates), config, task, machine, search));
   }
   if (!has_winner()) {
     return Refusal(config, *task, machine,
                    search.winner
                        ? search.finalists[0]
-                       : Finalist{contenders.back().choice, contenders.back().estimate.outlook});
+                       : Finalist{candidates.back().choice, candidates.back().estimate.outlook});
   }
-  search.too_slow = std::ranges::count_if(contenders, Fits);
-  search.too_large = std::ssize(contenders) - search.too_slow;
+  search.too_slow = std::ranges::count_if(candidates, Fits);
+  search.too_large = std::ssize(candidates) - search.too_slow;
   for (Finalist& finalist : search.finalists)
     finalist.verdict = VerdictOn(finalist.outlook, search.winner->outlook);
   Finalist& best = search.finalists[0];
