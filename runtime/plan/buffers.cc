@@ -34,15 +34,15 @@ struct Lifetime {
 
 class BufferAssigner {
  public:
-  BufferAssigner(const Outline& outline, int rank)
-      : graph_(outline.graph()),
-        stops_(outline.StopsOf(rank)),
+  BufferAssigner(const GraphIndex& graph_index, int rank)
+      : graph_(graph_index.graph()),
+        nodes_(graph_index.NodesOf(rank)),
         rank_(rank),
         slots_(graph_.value_id_limit(), kNoSlot) {
-    buffers_.homes.resize(graph_.value_id_limit());
+    buffers_.locations.resize(graph_.value_id_limit());
     buffers_.end = std::ssize(graph_.nodes());
     for (const Value* input : graph_.inputs()) AddIfHeld(input);
-    for (const auto& [node, position] : stops_) {
+    for (const auto& [node, position] : nodes_) {
       for (const Value* result : node->results()) AddIfHeld(result);
     }
   }
@@ -50,7 +50,7 @@ class BufferAssigner {
   absl::StatusOr<Buffers> Assign() && {
     WEFT_RETURN_IF_ERROR(FindLifetimes());
     for (const Value* input : graph_.inputs()) {
-      if (Held(input)) HomeOf(input).input = input;
+      if (Held(input)) LocationOf(input).input = input;
     }
     // Updates are placed first, so that no other result reuses a buffer that an update could.
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
@@ -59,10 +59,10 @@ class BufferAssigner {
     }
     for (const Task& task : buffers_.tasks) {
       for (const Value* result : task.node->results()) {
-        if (Held(result) && HomeOf(result).input == nullptr) PlaceInScratch(result);
+        if (Held(result) && LocationOf(result).input == nullptr) PlaceInScratch(result);
       }
     }
-    for (const Value* value : buffers_.held) HomeOf(value) = HomeOf(Owner(value));
+    for (const Value* value : buffers_.held) LocationOf(value) = LocationOf(Owner(value));
     return std::move(buffers_);
   }
 
@@ -88,7 +88,7 @@ class BufferAssigner {
   int64_t Bytes(const Value* value) { return SlotOf(value).bytes; }
   const Value* Owner(const Value* value) { return Held(value) ? SlotOf(value).owner : value; }
   Lifetime& LifetimeOf(const Value* value) { return SlotOf(Owner(value)).lifetime; }
-  Home& HomeOf(const Value* value) { return buffers_.homes[value->id()]; }
+  Location& LocationOf(const Value* value) { return buffers_.locations[value->id()]; }
 
   // The position at which this rank waits for each collective. One that is missing is awaited at
   // the end.
@@ -101,7 +101,7 @@ class BufferAssigner {
     const auto receiver = [](const Node& send) {
       return send.result()->LayoutOrReplicated().mesh.RankAt(0);
     };
-    for (const auto& [node, position] : stops_) {
+    for (const auto& [node, position] : nodes_) {
       if (IsPointToPoint(*node) && Held(node->operand(0))) {
         for (const Node* sent : std::exchange(arrived[receiver(*node)], {})) waits[sent] = position;
       } else if (IsWait(*node)) {
@@ -118,7 +118,7 @@ class BufferAssigner {
 
   absl::Status FindLifetimes() {
     absl::flat_hash_map<const Node*, int64_t> waits = FindWaits();
-    for (const auto& [node, start] : stops_) {
+    for (const auto& [node, start] : nodes_) {
       const int64_t finish =
           node->op().collective ? waits.try_emplace(node, buffers_.end).first->second : start;
       const absl::Status status = Visit({node, start, finish});
@@ -173,13 +173,13 @@ class BufferAssigner {
   void UpdateInPlace(const Value* target, const Value* value) {
     const auto is_target = [&](const Value* donor) { return donor == target; };
     const auto fits = [&](const Value* candidate) {
-      if (HomeOf(candidate).input != nullptr) return false;
+      if (LocationOf(candidate).input != nullptr) return false;
       return LifetimeOf(candidate).defined_at > LifetimeOf(target).needed_until ||
              FindDonor(candidate, is_target) != nullptr;
     };
     if (!fits(value)) return;
     while (true) {
-      HomeOf(value).input = target;
+      LocationOf(value).input = target;
       value = FindDonor(value, fits);
       if (value == nullptr) return;
       LifetimeOf(value).overwritten = true;
@@ -188,19 +188,19 @@ class BufferAssigner {
 
   void PlaceInScratch(const Value* result) {
     const Lifetime& lifetime = LifetimeOf(result);
-    const auto in_scratch = [&](const Value* donor) { return HomeOf(donor).input == nullptr; };
+    const auto in_scratch = [&](const Value* donor) { return LocationOf(donor).input == nullptr; };
     if (const Value* donor = FindDonor(result, in_scratch)) {
       LifetimeOf(donor).overwritten = true;
-      HomeOf(result) = HomeOf(donor);
-      buffers_.blocks[HomeOf(result).block].last = lifetime.needed_until;
+      LocationOf(result) = LocationOf(donor);
+      buffers_.blocks[LocationOf(result).block].last = lifetime.needed_until;
       return;
     }
-    HomeOf(result) = buffers_.AddBlock(Bytes(result), lifetime.defined_at, lifetime.needed_until,
-                                       result->offloaded());
+    LocationOf(result) = buffers_.AddBlock(Bytes(result), lifetime.defined_at,
+                                           lifetime.needed_until, result->offloaded());
   }
 
   const Graph& graph_;
-  absl::Span<const Outline::Stop> stops_;
+  absl::Span<const GraphIndex::Entry> nodes_;
   int rank_;
   std::vector<int32_t> slots_;  // By value id, into `held_`.
   std::vector<Slot> held_;
@@ -210,7 +210,7 @@ class BufferAssigner {
 
 }  // namespace
 
-Home Buffers::AddBlock(int64_t bytes, int64_t first, int64_t last, bool offloaded) {
+Location Buffers::AddBlock(int64_t bytes, int64_t first, int64_t last, bool offloaded) {
   std::vector<Block>& space = offloaded ? offloaded_blocks : blocks;
   space.push_back({AlignInArena(bytes), first, last});
   return {.block = std::ssize(space) - 1, .offloaded = offloaded};
@@ -221,8 +221,8 @@ int64_t BytesHeld(const Value& value, int rank) {
   return window ? window->size() * SizeOf(value.dtype()) : kNotHeld;
 }
 
-absl::StatusOr<Buffers> AssignBuffers(const Outline& outline, int rank) {
-  return BufferAssigner(outline, rank).Assign();
+absl::StatusOr<Buffers> AssignBuffers(const GraphIndex& graph_index, int rank) {
+  return BufferAssigner(graph_index, rank).Assign();
 }
 
 }  // namespace weft

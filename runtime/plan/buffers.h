@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "autograd/ir/graph.h"
-#include "runtime/plan/outline.h"
+#include "runtime/plan/graph_index.h"
 #include "runtime/plan/packing.h"
 #include "runtime/plan/plan.h"
 
@@ -24,7 +24,7 @@ struct Task {
 
 // Where a value is stored: in the memory of a graph input, in a block of scratch, or not on this
 // rank.
-struct Home {
+struct Location {
   static constexpr int64_t kNoBlock = -1;
 
   const Value* input = nullptr;
@@ -35,14 +35,14 @@ struct Home {
 struct Buffers {
   std::vector<Task> tasks;  // In order. Views, which include waits, are not tasks.
   std::vector<const Value*> held;
-  std::vector<Home> homes;  // By value id.
+  std::vector<Location> locations;  // By value id.
   std::vector<Block> blocks;
   std::vector<Block> offloaded_blocks;
   int64_t end = 0;  // The position after the last node, at which outputs are read.
 
-  Home AddBlock(int64_t bytes, int64_t first, int64_t last, bool offloaded = false);
+  Location AddBlock(int64_t bytes, int64_t first, int64_t last, bool offloaded = false);
 };
 
-absl::StatusOr<Buffers> AssignBuffers(const Outline& outline, int rank);
+absl::StatusOr<Buffers> AssignBuffers(const GraphIndex& graph_index, int rank);
 
 }  // namespace weft

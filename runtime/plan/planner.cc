@@ -80,7 +80,7 @@ class ProgramPlanner {
         buffers_(std::move(buffers)),
         base_(base) {}
 
-  absl::Status Run(const Outline& outline, const Device& device) {
+  absl::Status Run(const GraphIndex& graph_index, const Device& device) {
     WEFT_RETURN_IF_ERROR(AddWorkspaces(device));
     AddFinalCopies();
     int64_t unpacked = 0;
@@ -94,12 +94,13 @@ class ProgramPlanner {
     program_.live_scratch_bytes = packing_.live_bytes;
 
     for (const Value* value : buffers_.held)
-      program_.offsets[value->id()] = OffsetOf(buffers_.homes[value->id()]);
-    for (const Home& home : output_homes_) program_.output_offsets.push_back(OffsetOf(home));
+      program_.offsets[value->id()] = OffsetOf(buffers_.locations[value->id()]);
+    for (const Location& location : output_locations_)
+      program_.output_offsets.push_back(OffsetOf(location));
     std::vector<Instruction> work;
     work.reserve(launches_.size());
     for (size_t i = 0; i < launches_.size(); ++i) work.push_back(InstructionFor(i));
-    PlanStreams(outline, buffers_.tasks, work, plan_.rank, program_, plan_.channels);
+    PlanStreams(graph_index, buffers_.tasks, work, plan_.rank, program_, plan_.channels);
     for (const auto& [from, to, bytes] : copies_) {
       program_.streams[kComputeStream].emplace_back(CopyBytes{OffsetOf(from), OffsetOf(to), bytes});
     }
@@ -108,16 +109,16 @@ class ProgramPlanner {
 
  private:
   struct FinalCopy {
-    Home from;
-    Home to;
+    Location from;
+    Location to;
     int64_t bytes;
   };
 
-  int64_t OffsetOf(const Home& home) const {
-    if (home.input != nullptr) return program_.offsets[home.input->id()];
-    if (home.block == Home::kNoBlock) return kNotHeld;
-    if (!home.offloaded) return base_ + packing_.offsets[home.block];
-    return kOffloadBase + plan_.memory.offloaded + offloaded_packing_.offsets[home.block];
+  int64_t OffsetOf(const Location& location) const {
+    if (location.input != nullptr) return program_.offsets[location.input->id()];
+    if (location.block == Location::kNoBlock) return kNotHeld;
+    if (!location.offloaded) return base_ + packing_.offsets[location.block];
+    return kOffloadBase + plan_.memory.offloaded + offloaded_packing_.offsets[location.block];
   }
 
   Instruction InstructionFor(size_t task) const {
@@ -143,7 +144,8 @@ class ProgramPlanner {
           const int64_t bytes,
           IsLocalCopy(*task.node) ? 0 : device.WorkspaceBytes(*task.node, plan_.rank));
       launches_.push_back({.node = task.node, .workspace_bytes = bytes});
-      workspaces_.push_back(bytes > 0 ? buffers_.AddBlock(bytes, task.start, task.finish) : Home());
+      workspaces_.push_back(bytes > 0 ? buffers_.AddBlock(bytes, task.start, task.finish)
+                                      : Location());
     }
     return absl::OkStatus();
   }
@@ -154,13 +156,14 @@ class ProgramPlanner {
     const auto outputs = static_cast<int>(graph_.outputs().size());
     absl::flat_hash_set<const Value*> overwritten;
     for (int i = 0; i < outputs; ++i) {
-      const Home& home = output_homes_.emplace_back(buffers_.homes[graph_.outputs()[i]->id()]);
+      const Location& location =
+          output_locations_.emplace_back(buffers_.locations[graph_.outputs()[i]->id()]);
       const Value* target = graph_.output_role(i).updates;
-      if (target != nullptr && target != home.input && OutputBytes(i) > 0)
+      if (target != nullptr && target != location.input && OutputBytes(i) > 0)
         overwritten.insert(target);
     }
     for (int i = 0; i < outputs; ++i) {
-      if (!overwritten.contains(output_homes_[i].input)) continue;
+      if (!overwritten.contains(output_locations_[i].input)) continue;
       MoveOutput(i, buffers_.AddBlock(OutputBytes(i), buffers_.end, buffers_.end));
     }
     for (int i = 0; i < outputs; ++i) {
@@ -171,8 +174,8 @@ class ProgramPlanner {
 
   int64_t OutputBytes(int output) const { return BytesHeld(*graph_.outputs()[output], plan_.rank); }
 
-  void MoveOutput(int output, const Home& to) {
-    copies_.push_back({std::exchange(output_homes_[output], to), to, OutputBytes(output)});
+  void MoveOutput(int output, const Location& to) {
+    copies_.push_back({std::exchange(output_locations_[output], to), to, OutputBytes(output)});
   }
 
   Plan& plan_;
@@ -181,17 +184,18 @@ class ProgramPlanner {
   Buffers buffers_;
   int64_t base_;
   std::vector<LaunchKernel> launches_;  // One for each task, as are the workspaces.
-  std::vector<Home> workspaces_;
-  std::vector<Home> output_homes_;
+  std::vector<Location> workspaces_;
+  std::vector<Location> output_locations_;
   std::vector<FinalCopy> copies_;
   Packing packing_;
   Packing offloaded_packing_;
 };
 
-absl::StatusOr<Plan> PlanRank(absl::Span<const Outline> outlines, int rank, const Device& device) {
+absl::StatusOr<Plan> PlanRank(absl::Span<const GraphIndex> indices, int rank,
+                              const Device& device) {
   Plan plan = {.rank = rank};
-  for (const Outline& outline : outlines) {
-    const Graph& graph = outline.graph();
+  for (const GraphIndex& graph_index : indices) {
+    const Graph& graph = graph_index.graph();
     if (graph.partitioned() && !graph.mesh().Contains(rank))
       return InvalidArgument("mesh ", graph.mesh().ToString(), " has no rank ", rank);
     plan.programs.push_back({&graph, std::vector<int64_t>(graph.value_id_limit(), kNotHeld)});
@@ -205,11 +209,11 @@ absl::StatusOr<Plan> PlanRank(absl::Span<const Outline> outlines, int rank, cons
 
   int64_t shared = 0;
   int64_t shared_offloaded = 0;
-  for (size_t i = 0; i < outlines.size(); ++i) {
+  for (size_t i = 0; i < indices.size(); ++i) {
     ProgramPlan& program = plan.programs[i];
-    WEFT_ASSIGN_OR_RETURN(Buffers buffers, AssignBuffers(outlines[i], rank));
+    WEFT_ASSIGN_OR_RETURN(Buffers buffers, AssignBuffers(indices[i], rank));
     WEFT_RETURN_IF_ERROR(
-        ProgramPlanner(plan, program, std::move(buffers), top).Run(outlines[i], device));
+        ProgramPlanner(plan, program, std::move(buffers), top).Run(indices[i], device));
     shared = std::max(shared, program.scratch_bytes);
     shared_offloaded = std::max(shared_offloaded, program.offloaded_scratch_bytes);
   }
@@ -235,11 +239,11 @@ absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> 
 absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> programs,
                                                  absl::Span<const int> ranks, const Device& device,
                                                  absl::Span<const int> ranks_to_run) {
-  std::vector<Outline> outlines;
-  for (const Graph* graph : programs) outlines.emplace_back(*graph);
+  std::vector<GraphIndex> indices;
+  for (const Graph* graph : programs) indices.emplace_back(*graph);
   std::vector<Plan> plans;
   for (const int rank : ranks) {
-    WEFT_ASSIGN_OR_RETURN(plans.emplace_back(), PlanRank(outlines, rank, device));
+    WEFT_ASSIGN_OR_RETURN(plans.emplace_back(), PlanRank(indices, rank, device));
     if (std::ranges::count(ranks_to_run, rank) > 0) continue;
     plans.back().persistent.clear();
     for (ProgramPlan& program : plans.back().programs) {

@@ -21,10 +21,10 @@ int FindOrAddChannel(Stream stream, const std::vector<int64_t>& group,
 
 }  // namespace
 
-void PlanStreams(const Outline& outline, absl::Span<const Task> tasks,
+void PlanStreams(const GraphIndex& graph_index, absl::Span<const Task> tasks,
                  absl::Span<const Instruction> work, int rank, ProgramPlan& program,
                  std::vector<ChannelPlan>& channels) {
-  program.streams.resize(outline.streams().num_streams());
+  program.streams.resize(graph_index.streams().num_streams());
   std::vector<Instruction>& compute = program.streams[kComputeStream];
   std::multimap<int64_t, int> pending;  // The position of each wait to come, and its event.
   const auto await_up_to = [&](int64_t position) {
@@ -37,7 +37,7 @@ void PlanStreams(const Outline& outline, absl::Span<const Task> tasks,
     const Task& task = tasks[i];
     await_up_to(task.start);
     const Stream stream =
-        task.node->op().collective ? outline.streams().StreamOf(*task.node) : kComputeStream;
+        task.node->op().collective ? graph_index.streams().StreamOf(*task.node) : kComputeStream;
     Instruction instruction = work[i];
     if (auto* launch = std::get_if<LaunchKernel>(&instruction);
         launch != nullptr && task.node->op().collective) {
@@ -50,8 +50,8 @@ void PlanStreams(const Outline& outline, absl::Span<const Task> tasks,
     const int ready = program.events++;
     const int done = program.events++;
     compute.emplace_back(RecordEvent{ready});
-    std::vector<Instruction>& aside = program.streams[stream];
-    aside.insert(aside.end(), {AwaitEvent{ready}, instruction, RecordEvent{done}});
+    std::vector<Instruction>& side_stream = program.streams[stream];
+    side_stream.insert(side_stream.end(), {AwaitEvent{ready}, instruction, RecordEvent{done}});
     pending.emplace(task.finish, done);
   }
   for (const auto& [position, done] : pending) compute.emplace_back(AwaitEvent{done});

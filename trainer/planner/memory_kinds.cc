@@ -39,8 +39,8 @@ std::vector<MemoryProfile> ProfilesByKind(const Buffers& buffers,
   for (const Value* value : buffers.held) {
     if (value->offloaded()) continue;
     const int kind = static_cast<int>(kinds[value->id()]);
-    const int64_t block = buffers.homes[value->id()].block;
-    if (block != Home::kNoBlock) block_kinds[block] = kind;
+    const int64_t block = buffers.locations[value->id()].block;
+    if (block != Location::kNoBlock) block_kinds[block] = kind;
     if (value->producer() == nullptr)
       profiles[kind].Add(0, tasks, AlignInArena(BytesHeld(*value, rank)));
   }
@@ -65,10 +65,10 @@ std::vector<MemoryKind> KindsOfValues(const Graph& step) {
   return kinds;
 }
 
-absl::StatusOr<MemoryHistory> TraceMemory(const Outline& outline,
+absl::StatusOr<MemoryHistory> TraceMemory(const GraphIndex& graph_index,
                                           const std::vector<MemoryKind>& kinds, const Plan& plan,
                                           const Timeline::Rank& times) {
-  WEFT_ASSIGN_OR_RETURN(const Buffers buffers, AssignBuffers(outline, plan.rank));
+  WEFT_ASSIGN_OR_RETURN(const Buffers buffers, AssignBuffers(graph_index, plan.rank));
   const std::vector<MemoryProfile> profiles = ProfilesByKind(buffers, kinds, plan.rank);
   absl::flat_hash_map<const Node*, double> starts;
   for (const Timeline::Span& span : times.spans) {

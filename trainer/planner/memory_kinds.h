@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "autograd/analysis/timeline.h"
-#include "runtime/plan/outline.h"
+#include "runtime/plan/graph_index.h"
 #include "runtime/plan/plan.h"
 
 namespace weft {
@@ -35,8 +35,8 @@ struct MemoryHistory {
   BytesByKind peak = {};
 };
 
-// `kinds` and `times` are those of the outline's graph, which is one of the plan's programs.
-absl::StatusOr<MemoryHistory> TraceMemory(const Outline& outline,
+// `kinds` and `times` are those of the indexed graph, which is one of the plan's programs.
+absl::StatusOr<MemoryHistory> TraceMemory(const GraphIndex& graph_index,
                                           const std::vector<MemoryKind>& kinds, const Plan& plan,
                                           const Timeline::Rank& times);
 

@@ -124,7 +124,7 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
                prediction.costs.PeakFlops(PrecisionOf(options, mesh).compute);
   WEFT_ASSIGN_OR_RETURN(
       const MemoryHistory history,
-      TraceMemory(Outline(prediction.main()), KindsOfValues(prediction.main()), largest, {}));
+      TraceMemory(GraphIndex(prediction.main()), KindsOfValues(prediction.main()), largest, {}));
   report.peak = history.peak;
   report.state_bytes = report.peak[static_cast<int>(MemoryKind::kParameters)] +
                        report.peak[static_cast<int>(MemoryKind::kOptimizer)] +

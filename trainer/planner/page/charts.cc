@@ -198,7 +198,7 @@ Html TimelineChart(const Prediction& prediction) {
 }
 
 absl::StatusOr<Html> MemoryCharts(const Prediction& prediction) {
-  const Outline outline(prediction.main());
+  const GraphIndex graph_index(prediction.main());
   const std::vector<MemoryKind> kinds = KindsOfValues(prediction.main());
   const Outlook& outlook = prediction.outlook;
   // A limit that is far above the peak would flatten the picture.
@@ -209,8 +209,9 @@ absl::StatusOr<Html> MemoryCharts(const Prediction& prediction) {
   Html charts;
   for (int stage = 0; stage < std::ssize(prediction.stage_plans); ++stage) {
     const Plan& plan = *prediction.stage_plans[stage];
-    WEFT_ASSIGN_OR_RETURN(const MemoryHistory history,
-                          TraceMemory(outline, kinds, plan, prediction.timeline.ranks()[stage]));
+    WEFT_ASSIGN_OR_RETURN(
+        const MemoryHistory history,
+        TraceMemory(graph_index, kinds, plan, prediction.timeline.ranks()[stage]));
     const Html caption = Html::Element("span", {}, RanksOf(prediction.main().mesh(), stage)) +
                          Html::Element("span", {}, "arena " + BytesToString(plan.memory.total()));
     charts += Html::Element("figure", {},

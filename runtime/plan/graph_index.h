@@ -11,19 +11,19 @@
 
 namespace weft {
 
-class Outline {
+class GraphIndex {
  public:
-  struct Stop {
+  struct Entry {
     const Node* node;
     int64_t position;  // Among all the nodes of the graph.
   };
 
   // The graph must outlive it unchanged.
-  explicit Outline(const Graph& graph);
+  explicit GraphIndex(const Graph& graph);
 
   const Graph& graph() const { return *graph_; }
   // In order: every node of which the rank may hold an operand or a result.
-  absl::Span<const Stop> StopsOf(int rank) const;
+  absl::Span<const Entry> NodesOf(int rank) const;
 
   const StreamAssignment& streams() const { return streams_; }
 
@@ -32,7 +32,7 @@ class Outline {
 
   const Graph* graph_;
   int64_t slice_size_;
-  std::vector<std::vector<Stop>> stops_;  // By pipeline rank.
+  std::vector<std::vector<Entry>> nodes_;  // By pipeline rank.
   StreamAssignment streams_;
 };
 
