@@ -107,8 +107,8 @@ class Placer {
   absl::Span<const int> placement_;
   Mesh mesh_;
   std::vector<Mesh> slices_;  // By pipeline rank.
-  absl::flat_hash_map<std::pair<const Value*, int64_t>, Value*>
-      copies_;  // By a slice's first rank.
+  // By the value and the first rank of the slice that it goes to.
+  absl::flat_hash_map<std::pair<const Value*, int64_t>, Value*> copies_;
 };
 
 }  // namespace

@@ -148,10 +148,8 @@ class Unroller {
 
   Value* Combined(const Node& merge, Value* total, Value* term) {
     if (total == nullptr) return term;
-    Value* sum = builder_
-                     .Op(CombiningOp(merge.operand(0)->layout()->reduction),
-                         {builder_.Wrap(total), builder_.Wrap(term)})
-                     .value();
+    const std::string_view op = CombiningOp(merge.operand(0)->layout()->reduction);
+    Value* sum = builder_.Op(op, {builder_.Wrap(total), builder_.Wrap(term)}).value();
     sum->set_layout(term->layout());
     return sum;
   }

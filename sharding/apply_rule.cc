@@ -158,8 +158,7 @@ class ClauseSolver {
 
   bool MayStayPartial(const ClauseTensor& operand, const Cut& cut, Reduction reduction) const {
     const Layout& given = *operand.given;
-    return given.mesh == mesh_ && given.reduction == reduction &&
-           std::ranges::find(given.partial, cut) != given.partial.end() &&
+    return given.mesh == mesh_ && given.reduction == reduction && Has(given.partial, cut) &&
            std::ranges::all_of(clause_.results, [&](const Term& result) {
              return keep_partial_(*operand.term, result, cut);
            });

@@ -5,9 +5,9 @@
 #include <ranges>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "autograd/base/status.h"
 #include "sharding/apply_rule.h"
-#include "sharding/meshes.h"
 #include "sharding/provenance.h"
 #include "sharding/reshard.h"
 #include "sharding/rules/rule.h"
@@ -49,7 +49,70 @@ bool MarkBatch(Graph& graph) {
   return changed;
 }
 
-// Drops cuts into one piece, so that equivalent layouts compare equal.
+// Of two meshes, a superset wins, then more axes over the same ranks, and otherwise the first.
+void MergeMesh(std::optional<Mesh>& into, const std::optional<Mesh>& other) {
+  if (!other || into == other) return;
+  const bool wins =
+      !into || (other->Contains(*into) &&
+                (other->size() > into->size() || other->axes().size() > into->axes().size()));
+  if (wins) into = other;
+}
+
+// A mesh for each value, by id. A marked value keeps its own. A node runs on the mesh of its marked
+// result, or else of its operands, or else of its users, or else on the whole mesh.
+std::vector<Mesh> CompleteMeshes(const Graph& graph) {
+  std::vector<std::optional<Mesh>> meshes(graph.value_id_limit());
+  graph.ForEachValue([&](const Value& value) {
+    if (value.layout()) meshes[value.id()] = value.layout()->mesh;
+  });
+  const auto merged = [&](absl::Span<Value* const> values) {
+    std::optional<Mesh> mesh;
+    for (const Value* value : values) MergeMesh(mesh, meshes[value->id()]);
+    return mesh;
+  };
+  const auto give = [&](absl::Span<Value* const> values, const std::optional<Mesh>& mesh) {
+    for (const Value* value : values) {
+      if (!meshes[value->id()]) meshes[value->id()] = mesh;
+    }
+  };
+  const auto of_users = [&](absl::Span<Value* const> values) {
+    std::optional<Mesh> mesh;
+    for (const Value* value : values) {
+      for (const Use& use : value->uses()) {
+        if (use.user != nullptr) MergeMesh(mesh, meshes[use.user->result()->id()]);
+      }
+    }
+    return mesh;
+  };
+  // State takes the mesh of the nodes that only read it, and its update then takes the same.
+  absl::flat_hash_map<const Node*, std::vector<Value*>> updated_by;
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+    if (Value* target = graph.output_role(i).updates)
+      updated_by[graph.outputs()[i]->producer()].push_back(target);
+  }
+  for (const bool updates_too : {false, true}) {
+    for (const Node& node : graph.nodes()) {
+      give(node.results(), merged(node.results()));
+      if (const auto targets = updated_by.find(&node); targets != updated_by.end()) {
+        give(node.results(), merged(targets->second));
+        if (!updates_too) continue;
+      }
+      give(node.results(), merged(node.operands()));
+    }
+    for (const Node& node : graph.nodes() | std::views::reverse)
+      give(node.results(), of_users(node.results()));
+    for (Value* const& input : graph.inputs()) {
+      if (!IsReservedName(input->name())) give({&input, 1}, of_users({&input, 1}));
+    }
+  }
+
+  std::vector<Mesh> completed;
+  completed.reserve(meshes.size());
+  for (const std::optional<Mesh>& mesh : meshes) completed.push_back(mesh.value_or(graph.mesh()));
+  return completed;
+}
+
+// Drops the cuts that have only one piece, so that equivalent layouts compare equal.
 Layout WithoutTrivialCuts(Layout layout) {
   const auto trivial = [](const Cut& cut) { return cut.pieces == 1; };
   for (AxisLayout& axis : layout.axes) std::erase_if(axis.cuts, trivial);
@@ -129,29 +192,27 @@ class Completion {
   NodeLayouts Solve(size_t position) const {
     const Node& node = *nodes_[position];
     NodeLayouts known;
-    for (const Value* operand : node.operands())
-      known.operands.push_back(facts_[operand->id()].layout);
-    for (const Value* result : node.results()) known.results.push_back(facts_[result->id()].layout);
     int64_t all_operands = 0;
-    for (const Value* operand : node.operands()) all_operands += operand->type().bytes();
+    for (const Value* operand : node.operands()) {
+      known.operands.push_back(facts_[operand->id()].layout);
+      all_operands += operand->type().bytes();
+    }
+    for (const Value* result : node.results()) known.results.push_back(facts_[result->id()].layout);
+    const auto is_partial = [](const Layout& layout) { return !layout.partial.empty(); };
     const bool lone_partial =
-        node.num_operands() > 1 && std::ranges::count_if(known.operands, [](const Layout& x) {
-                                     return !x.partial.empty();
-                                   }) == 1;
+        node.num_operands() > 1 && std::ranges::count_if(known.operands, is_partial) == 1;
     // A sum stays partial unless some user needs it reduced anyway, or the result is larger and so
     // would cost more to reduce. A concatenation is compared with all its operands together.
     const bool joins = node.Is("concat") || node.Is("stack");
-    return ApplyRule(rules_[position], node, known,
-                     [&](const Term& from, const Term& to, const Cut&) {
-                       const Value& operand = *node.operand(from.index);
-                       // Making the other terms partial, only to reduce the result, would be work
-                       // for nothing.
-                       if (lone_partial && facts_[node.result(to.index)->id()].needed_reduced)
-                         return false;
-                       return !facts_[operand.id()].needed_reduced &&
-                              node.result(to.index)->type().bytes() <=
-                                  (joins ? all_operands : operand.type().bytes());
-                     });
+    const auto keep_partial = [&](const Term& from, const Term& to, const Cut&) {
+      const Value& operand = *node.operand(from.index);
+      const Value& result = *node.result(to.index);
+      // Making the other terms partial, only to reduce the result, would be work for nothing.
+      if (lone_partial && facts_[result.id()].needed_reduced) return false;
+      return !facts_[operand.id()].needed_reduced &&
+             result.type().bytes() <= (joins ? all_operands : operand.type().bytes());
+    };
+    return ApplyRule(rules_[position], node, known, keep_partial);
   }
 
   void Propagate(size_t position, bool to_operands) {

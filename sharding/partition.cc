@@ -100,12 +100,11 @@ class Partitioner {
 
   static Layout OutputLayout(const Value& output) {
     Layout layout = output.LayoutOrReplicated().Reduced();
-    for (AxisLayout& axis : layout.axes) {
-      axis.cuts.erase(
-          std::ranges::find_if(axis.cuts,
-                               [&](const Cut& cut) { return IsMicrobatchCut(layout.mesh, cut); }),
-          axis.cuts.end());
-    }
+    const auto over_microbatches = [&](const Cut& cut) {
+      return IsMicrobatchCut(layout.mesh, cut);
+    };
+    for (AxisLayout& axis : layout.axes)
+      axis.cuts.erase(std::ranges::find_if(axis.cuts, over_microbatches), axis.cuts.end());
     return layout;
   }
 

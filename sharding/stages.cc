@@ -38,10 +38,10 @@ std::vector<const Node*> Producers(const Node& node) {
   return producers;
 }
 
-std::vector<const Node*> Users(absl::Span<Value* const> values) {
+std::vector<const Node*> Users(const Node& node) {
   std::vector<const Node*> users;
-  for (const Value* value : values) {
-    for (const Use& use : value->uses()) users.push_back(use.user);
+  for (const Value* result : node.results()) {
+    for (const Use& use : result->uses()) users.push_back(use.user);
   }
   return users;
 }
@@ -49,15 +49,11 @@ std::vector<const Node*> Users(absl::Span<Value* const> values) {
 bool CompleteStages(Graph& graph) {
   if (CountStages(graph) == 0) return false;
   bool changed = Spread(graph.nodes(), Producers);
-  changed |= Spread(graph.nodes() | std::views::reverse,
-                    [](const Node& node) { return Users(node.results()); });
+  changed |= Spread(graph.nodes() | std::views::reverse, Users);
   changed |= Spread(graph.nodes(), Producers);
   // Any remaining node shares at most inputs with the others. It takes the stage of the one before.
-  std::optional<int> last =
-      std::ranges::find_if(graph.nodes(),
-                           [](const Node& node) { return node.origin().stage.has_value(); })
-          ->origin()
-          .stage;
+  const auto has_stage = [](const Node& node) { return node.origin().stage.has_value(); };
+  std::optional<int> last = std::ranges::find_if(graph.nodes(), has_stage)->origin().stage;
   for (Node& node : graph.nodes()) {
     changed |= !node.origin().stage;
     last = node.origin().stage = node.origin().stage.value_or(*last);

@@ -96,7 +96,7 @@ std::vector<Tensor> Builder::Inline(const Graph& region, absl::Span<const Tensor
     Fail(InvalidArgument("the arguments do not match the inputs of the graph to inline"));
   }
   std::vector<Tensor> outputs(region.outputs().size(), Tensor(this, nullptr));
-  std::vector<Value*> twins(region.value_id_limit());
+  std::vector<Value*> copies(region.value_id_limit());
   for (const Value* input : region.inputs()) {
     if (!status_.ok() || !Owns(arguments[input->index()], "a graph to inline")) return outputs;
     Tensor argument = arguments[input->index()];
@@ -104,17 +104,17 @@ std::vector<Tensor> Builder::Inline(const Graph& region, absl::Span<const Tensor
       argument = Op("identity", {argument});
       argument.value()->set_layout(input->layout());
     }
-    twins[input->id()] = argument.value();
+    copies[input->id()] = argument.value();
   }
   for (const Node& node : region.nodes()) {
     std::vector<Value*> operands;
-    for (const Value* operand : node.operands()) operands.push_back(twins[operand->id()]);
-    Node* twin = graph_->AddCopy(node, operands, before_);
-    twin->origin() = origin_;
-    twin->origin().line = node.origin().line;
-    for (const Value* result : node.results()) twins[result->id()] = twin->result(result->index());
+    for (const Value* operand : node.operands()) operands.push_back(copies[operand->id()]);
+    Node* copy = graph_->AddCopy(node, operands, before_);
+    copy->origin() = origin_;
+    copy->origin().line = node.origin().line;
+    for (const Value* result : node.results()) copies[result->id()] = copy->result(result->index());
   }
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Wrap(twins[region.outputs()[i]->id()]);
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = Wrap(copies[region.outputs()[i]->id()]);
   return outputs;
 }
 

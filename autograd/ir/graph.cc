@@ -130,22 +130,22 @@ std::unique_ptr<Graph> Graph::Clone() const {
   auto clone = std::make_unique<Graph>(mesh_);
   clone->partitioned_ = partitioned_;
   clone->remarks_ = remarks_;
-  std::vector<Value*> twins(values_.size());
-  for (const Value* input : inputs_) twins[input->id()] = clone->AddInputLike(*input);
+  std::vector<Value*> copies(values_.size());
+  for (const Value* input : inputs_) copies[input->id()] = clone->AddInputLike(*input);
   std::vector<Value*> operands;
   for (const Node& node : nodes_) {
     operands.clear();
-    for (const Value* operand : node.operands()) operands.push_back(twins[operand->id()]);
-    Node* twin = clone->AddCopy(node, operands);
-    for (const Value* result : node.results()) twins[result->id()] = twin->result(result->index());
+    for (const Value* operand : node.operands()) operands.push_back(copies[operand->id()]);
+    Node* copy = clone->AddCopy(node, operands);
+    for (const Value* result : node.results()) copies[result->id()] = copy->result(result->index());
     for (const Node* first : node.runs_after()) {
-      clone->AddControlEdge(twins[first->result()->id()]->producer(), twin);
+      clone->AddControlEdge(copies[first->result()->id()]->producer(), copy);
     }
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {
     OutputRole role = output_roles_[i];
-    if (role.updates != nullptr) role.updates = twins[role.updates->id()];
-    clone->AddOutput(twins[outputs_[i]->id()], std::move(role));
+    if (role.updates != nullptr) role.updates = copies[role.updates->id()];
+    clone->AddOutput(copies[outputs_[i]->id()], std::move(role));
   }
   return clone;
 }

@@ -45,8 +45,9 @@ Mesh::Mesh(std::vector<MeshAxis> axes, std::vector<int64_t> ranks) {
   bool in_order =
       !ranks.empty() && std::ssize(ranks) == grid->size && ranks[0] >= 0 && ranks[0] < kMaxRanks;
   for (int64_t i = 0; i < std::ssize(ranks); ++i) in_order = in_order && ranks[i] == ranks[0] + i;
-  if (in_order) grid->first = ranks[0];
-  if (!in_order) {
+  if (in_order) {
+    grid->first = ranks[0];
+  } else {
     for (int64_t i = 0; i < std::ssize(ranks); ++i) grid->positions[ranks[i]] = i;
     grid->ranks = std::move(ranks);
   }

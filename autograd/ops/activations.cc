@@ -25,13 +25,10 @@ const OpRegistration kGelu({
         [](Builder&, const Node& node, Operands x) {
           return Tensors{x[0] * Phi(x[0], node.attr<bool>("approximate"))};
         },
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] {
-            return call.builder().Op("gelu_grad", {call.incoming(), call.operand(0)},
-                                     call.node().attributes());
-          });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      return call.builder().Op("gelu_grad", {call.incoming(), call.operand(0)},
+                               call.node().attributes());
+    }),
     .overwrites = Overwrites({0}),
     .narrowing = Narrowing::kWithOperands,
     .elementwise = true,

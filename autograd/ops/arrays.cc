@@ -27,12 +27,9 @@ const OpRegistration kArrayRead({
         [](Builder&, const Node&, Operands x) {
           return Tensors{Sum(WhereOrZero(IsSlot(x[0], x[1]), x[0]), {0})};
         },
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] {
-            return ArrayWrite(ZerosLike(call.operand(0)), call.operand(1), call.incoming());
-          });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      return ArrayWrite(ZerosLike(call.operand(0)), call.operand(1), call.incoming());
+    }),
     .index = IndexOperand{.operand = 1},
 });
 

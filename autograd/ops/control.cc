@@ -27,13 +27,11 @@ ResultTypes InferWhile(const Node& node) {
       condition.outputs()[0]->type() != TensorType{DType::kBool, {}}) {
     return InvalidArgument("the condition must return one bool[]");
   }
-  Types types;
-  for (const Value* operand : node.operands()) types.push_back(operand->type());
-  return types;
+  return SameAsOperands(node);
 }
 
-// Every trip is laid out, and those after the condition fails change nothing. So memory, order and
-// collectives are static, and every rank agrees on them.
+// Unrolls all `max_trips` trips; those after the condition fails change nothing. So memory, order
+// and collectives are static, and every rank agrees on them.
 Tensors Unroll(Builder& builder, const Node& node, Operands initial) {
   const Graph& body = *node.regions()[1];
   Tensors state(initial.begin(), initial.end());
@@ -44,7 +42,7 @@ Tensors Unroll(Builder& builder, const Node& node, Operands initial) {
       break;
     }
     const Tensor running = builder.Inline(*node.regions()[0], state)[0];
-    // A trip that should not run may make NaN. Selecting on the way in keeps it out of gradients.
+    // A trip that should not run may produce NaN. Guarding its inputs keeps that out of gradients.
     Tensors guarded = state;
     for (Tensor& x : guarded) {
       if (IsFloat(x.dtype())) x = Where(running, x, StopGradient(x));

@@ -32,13 +32,10 @@ const OpRegistration kEmbedding({
           ForEachHeld(table, call.operand(1),
                       [&](int64_t to, int64_t from) { call.result()[to] = table[from]; });
         },
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] {
-            return call.builder().Op("embedding_grad", {call.incoming(), call.operand(1)},
-                                     {{"rows", call.operand(0).dim(0)}});
-          });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      return call.builder().Op("embedding_grad", {call.incoming(), call.operand(1)},
+                               {{"rows", call.operand(0).dim(0)}});
+    }),
     // Narrowing the rows after the lookup saves making a narrow copy of the whole table.
     .narrowing = Narrowing::kResultOnly,
     .index = IndexOperand{.operand = 1},
@@ -61,12 +58,9 @@ const OpWithAddend kEmbeddingGrad({
             call.result()[to] += call.operand(0)[from];
           });
         },
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] {
-            return Cast(Embedding(call.incoming(), call.operand(1)), call.operand(0).dtype());
-          });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      return Cast(Embedding(call.incoming(), call.operand(1)), call.operand(0).dtype());
+    }),
 });
 
 }  // namespace

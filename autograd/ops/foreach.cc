@@ -25,8 +25,8 @@ ResultTypes InferLists(const Node& node, int lists) {
 }
 
 // `apply` gets one tensor of each list.
-OpRegistration Register(std::string_view name, int lists,
-                        Tensor (*apply)(Operands x, double scalar)) {
+OpRegistration ListOp(std::string_view name, int lists,
+                      Tensor (*apply)(Operands x, double scalar)) {
   return OpRegistration({
       .name = absl::StrCat("foreach_", name),
       .min_operands = lists,
@@ -49,20 +49,20 @@ OpRegistration Register(std::string_view name, int lists,
 }
 
 const std::array kListOps = {
-    Register("neg", 1, [](Operands x, double) { return -x[0]; }),
-    Register("reciprocal", 1, [](Operands x, double) { return Reciprocal(x[0]); }),
-    Register("sqrt", 1, [](Operands x, double) { return Sqrt(x[0]); }),
-    Register("add", 2, [](Operands x, double) { return x[0] + x[1]; }),
-    Register("sub", 2, [](Operands x, double) { return x[0] - x[1]; }),
-    Register("mul", 2, [](Operands x, double) { return x[0] * x[1]; }),
-    Register("div", 2, [](Operands x, double) { return x[0] / x[1]; }),
-    Register("add_scalar", 1, [](Operands x, double s) { return x[0] + s; }),
-    Register("sub_scalar", 1, [](Operands x, double s) { return x[0] - s; }),
-    Register("mul_scalar", 1, [](Operands x, double s) { return x[0] * s; }),
-    Register("div_scalar", 1, [](Operands x, double s) { return x[0] / s; }),
-    Register("addcmul", 3, [](Operands x, double s) { return x[0] + x[1] * x[2] * s; }),
-    Register("addcdiv", 3, [](Operands x, double s) { return x[0] + x[1] / x[2] * s; }),
-    Register("scalar_pow", 1, [](Operands x, double s) { return Pow(ScalarLike(x[0], s), x[0]); }),
+    ListOp("neg", 1, [](Operands x, double) { return -x[0]; }),
+    ListOp("reciprocal", 1, [](Operands x, double) { return Reciprocal(x[0]); }),
+    ListOp("sqrt", 1, [](Operands x, double) { return Sqrt(x[0]); }),
+    ListOp("add", 2, [](Operands x, double) { return x[0] + x[1]; }),
+    ListOp("sub", 2, [](Operands x, double) { return x[0] - x[1]; }),
+    ListOp("mul", 2, [](Operands x, double) { return x[0] * x[1]; }),
+    ListOp("div", 2, [](Operands x, double) { return x[0] / x[1]; }),
+    ListOp("add_scalar", 1, [](Operands x, double s) { return x[0] + s; }),
+    ListOp("sub_scalar", 1, [](Operands x, double s) { return x[0] - s; }),
+    ListOp("mul_scalar", 1, [](Operands x, double s) { return x[0] * s; }),
+    ListOp("div_scalar", 1, [](Operands x, double s) { return x[0] / s; }),
+    ListOp("addcmul", 3, [](Operands x, double s) { return x[0] + x[1] * x[2] * s; }),
+    ListOp("addcdiv", 3, [](Operands x, double s) { return x[0] + x[1] / x[2] * s; }),
+    ListOp("scalar_pow", 1, [](Operands x, double s) { return Pow(ScalarLike(x[0], s), x[0]); }),
 };
 
 }  // namespace

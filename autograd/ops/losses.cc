@@ -59,13 +59,11 @@ const OpRegistration kSoftmax({
         [](Builder&, const Node& node, Operands x) {
           return Tensors{Exp(LogSoftmax(x[0], node.attr<int64_t>("axis")))};
         },
-    .gradient =
-        [](GradientCall& call) {
-          const Tensor y = call.result();
-          const Tensor dy = call.incoming();
-          call.Give(
-              0, [&] { return y * (dy - Sum(dy * y, {call.node().attr<int64_t>("axis")}, true)); });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      const Tensor y = call.result();
+      const Tensor dy = call.incoming();
+      return y * (dy - Sum(dy * y, {call.node().attr<int64_t>("axis")}, true));
+    }),
 });
 
 const OpRegistration kSoftmaxStats({
@@ -88,15 +86,12 @@ const OpRegistration kSoftmaxStats({
     .decompose = InFloat32([](Builder&, const Node&, Operands x) {
       return Tensors{LogSumExp(x[0], {-1}), Picked(x[0], x[1])};
     }),
-    .gradient =
-        [](GradientCall& call) {
-          const Tensor lse = call.result(0);
-          call.Give(0, [&] {
-            return call.builder().Op("softmax_stats_grad", {call.operand(0), call.operand(1), lse,
-                                                            OrZeros(call.incoming(0), lse),
-                                                            OrZeros(call.incoming(1), lse)});
-          });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      const Tensor lse = call.result(0);
+      return call.builder().Op("softmax_stats_grad",
+                               {call.operand(0), call.operand(1), lse,
+                                OrZeros(call.incoming(0), lse), OrZeros(call.incoming(1), lse)});
+    }),
     .gradient_results = 2,
     .flops = [](const Node&, Shapes in, Shapes) { return static_cast<double>(NumElements(in[0])); },
     .narrowing = Narrowing::kWithOperands,

@@ -18,27 +18,26 @@ Tensor Marked(std::string_view op, Tensor x, const Layout& layout) {
   return marked;
 }
 
-OpRegistration Register(std::string name, void (*gradient)(GradientCall&)) {
+OpRegistration MarkOp(std::string name, decltype(OpDef::gradient) gradient) {
   return OpRegistration({.name = std::move(name),
                          .min_operands = 1,
                          .infer = SameAsFirst,
                          .reference = CopyFirst,
-                         .gradient = gradient,
+                         .gradient = std::move(gradient),
                          .elementwise = true,
                          .view = true});
 }
 
+// The gradient carries the same mark, less any partial sum.
+Tensor MarkedGradient(GradientCall& call) {
+  const std::optional<Layout>& mark = call.node().result()->layout();
+  return mark ? Marked("identity", call.incoming(), mark->Reduced()) : call.incoming();
+}
+
 const std::array kMarkOps = {
-    Register("identity",
-             [](GradientCall& call) {
-               const std::optional<Layout>& mark = call.node().result()->layout();
-               call.Give(0, [&] {
-                 return mark ? Marked("identity", call.incoming(), mark->Reduced())
-                             : call.incoming();
-               });
-             }),
-    Register("reshard", [](GradientCall& call) { call.Give(0, [&] { return call.incoming(); }); }),
-    Register("stop_gradient", [](GradientCall&) {}),
+    MarkOp("identity", ToFirstOperand(MarkedGradient)),
+    MarkOp("reshard", ToFirstOperand([](GradientCall& call) { return call.incoming(); })),
+    MarkOp("stop_gradient", [](GradientCall&) {}),
 };
 
 }  // namespace

@@ -13,12 +13,6 @@ namespace {
 
 double NoFlops(const Node&, Shapes, Shapes) { return 0; }
 
-ResultTypes SameAsOperands(const Node& node) {
-  Types types;
-  for (const Value* operand : node.operands()) types.push_back(operand->type());
-  return types;
-}
-
 // autograd/ir/collectives.h gives their meaning.
 OpRegistration Collective(const std::string& name, int max_tensors, Communication does) {
   const bool in_place = does.reduces && !does.splits;
@@ -60,12 +54,7 @@ const OpRegistration kAssemble({
     .name = "assemble",
     .min_operands = 1,
     .max_operands = OpDef::kAny,
-    .infer = [](const Node& node) -> ResultTypes {
-      for (int i = 1; i < node.num_operands(); ++i) {
-        WEFT_RETURN_IF_ERROR(ExpectType(node, i, node.operand(0)->type()));
-      }
-      return SameAsFirst(node);
-    },
+    .infer = SameTypes,
     .reference =
         [](ReferenceCall& call) {
           for (const Literal* part : call.operands) {

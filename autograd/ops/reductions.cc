@@ -31,7 +31,7 @@ ResultTypes InferReduction(const Node& node) {
 }
 
 // `gradient` gets the operand, and the result and its gradient with the reduced axes kept.
-OpRegistration Register(Reduction reduction,
+OpRegistration ReduceOp(Reduction reduction,
                         Tensor (*gradient)(Tensor dy, Tensor x, Tensor y, ShapeView axes)) {
   std::vector<AttributeSpec> attributes = {Required<Shape>("axes"), {"keep_dims", false}};
   if (reduction == Reduction::kSum) attributes.push_back(WideResult());
@@ -50,14 +50,11 @@ OpRegistration Register(Reduction reduction,
                 x.shape(), BroadcastStrides(KeptShape(call.node, x.shape()), x.shape().size()),
                 [&](int64_t i, int64_t to) { out[to] = Combine(reduction, out[to], x[i]); });
           },
-      .gradient =
-          [=](GradientCall& call) {
-            const Shape kept = KeptShape(call.node(), call.operand(0).shape());
-            call.Give(0, [&] {
-              return gradient(Reshape(call.incoming(), kept), call.operand(0),
-                              Reshape(call.result(), kept), call.node().attr<Shape>("axes"));
-            });
-          },
+      .gradient = ToFirstOperand([=](GradientCall& call) {
+        const Shape kept = KeptShape(call.node(), call.operand(0).shape());
+        return gradient(Reshape(call.incoming(), kept), call.operand(0),
+                        Reshape(call.result(), kept), call.node().attr<Shape>("axes"));
+      }),
       .flops = [](const Node&, Shapes in,
                   Shapes) { return static_cast<double>(NumElements(in[0])); },
       .narrowing = reduction == Reduction::kSum ? Narrowing::kOperandsOnly : Narrowing::kNever,
@@ -71,13 +68,13 @@ Tensor ExtremeGradient(Tensor dy, Tensor x, Tensor y, ShapeView axes) {
 }
 
 const std::array kReductions = {
-    Register(Reduction::kSum,
+    ReduceOp(Reduction::kSum,
              [](Tensor dy, Tensor x, Tensor, ShapeView) {
                return BroadcastTo(Cast(dy, x.dtype()), x.shape());
              }),
-    Register(Reduction::kMax, ExtremeGradient),
-    Register(Reduction::kMin, ExtremeGradient),
-    Register(Reduction::kLogSumExp,
+    ReduceOp(Reduction::kMax, ExtremeGradient),
+    ReduceOp(Reduction::kMin, ExtremeGradient),
+    ReduceOp(Reduction::kLogSumExp,
              [](Tensor dy, Tensor x, Tensor y, ShapeView) { return dy * Exp(x - y); }),
 };
 

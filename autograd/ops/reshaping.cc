@@ -71,13 +71,12 @@ const OpRegistration kTranspose({
           ForEachStrided(call.result().shape(), Permuted(call.node, RowMajorStrides(x.shape())),
                          [&](int64_t to, int64_t from) { call.result()[to] = x[from]; });
         },
-    .gradient =
-        [](GradientCall& call) {
-          const Shape order = Permuted(call.node(), AxisRange(0, call.result().rank()));
-          Shape inverse(order.size());
-          for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
-          call.Give(0, [&] { return Transpose(call.incoming(), inverse); });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      const Shape order = Permuted(call.node(), AxisRange(0, call.result().rank()));
+      Shape inverse(order.size());
+      for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+      return Transpose(call.incoming(), inverse);
+    }),
     .narrowing = Narrowing::kWithOperands,
     .copies = true,
 });
@@ -101,10 +100,9 @@ const OpRegistration kBroadcast({
           ForEachStrided(shape, BroadcastStrides(x.shape(), shape.size()),
                          [&](int64_t to, int64_t from) { call.result()[to] = x[from]; });
         },
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] { return SumTo(call.incoming(), call.operand(0).shape()); });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      return SumTo(call.incoming(), call.operand(0).shape());
+    }),
     .narrowing = Narrowing::kWithOperands,
     .elementwise = true,
 });

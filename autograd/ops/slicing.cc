@@ -6,7 +6,7 @@ namespace {
 
 int AxisOf(const Node& node, int rank) { return WrapAxis(node.attr<int64_t>("axis"), rank); }
 
-// Pairs each element of `part` with its place in `whole`, of which it is `range`.
+// Pairs each element of `part` with its place in `whole`. `part` is the slice `range` of `whole`.
 void ForEachInRange(const Literal& whole, const Literal& part, const SliceRange& range,
                     absl::FunctionRef<void(int64_t in_part, int64_t in_whole)> visit) {
   Shape strides = RowMajorStrides(whole.shape());
@@ -46,13 +46,10 @@ const OpRegistration kSlice({
         [](ReferenceCall& call) {
           Extract(call.operand(0), SliceRangeOf(call.node), call.result());
         },
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] {
-            return call.builder().Op("slice_scatter", {ZerosLike(call.operand(0)), call.incoming()},
-                                     call.node().attributes());
-          });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      return call.builder().Op("slice_scatter", {ZerosLike(call.operand(0)), call.incoming()},
+                               call.node().attributes());
+    }),
     .narrowing = Narrowing::kWithOperands,
 });
 
@@ -132,7 +129,7 @@ const OpRegistration kConcat({
     .gradient =
         [](GradientCall& call) {
           const int axis = AxisOf(call.node(), call.result().rank());
-          // A slice each rather than one split, as some parts may be weights.
+          // Not one split: some parts may be weights, whose gradients a pipeline runs later.
           int64_t begin = 0;
           for (int i = 0; i < call.node().num_operands(); ++i) {
             const int64_t end = begin + call.operand(i).dim(axis);

@@ -94,13 +94,10 @@ const OpRegistration kDropout({
                              });
         },
     // The mask is drawn again, not stored.
-    .gradient =
-        [](GradientCall& call) {
-          call.Give(0, [&] {
-            return call.builder().Op("dropout", {call.incoming(), call.operand(1)},
-                                     call.node().attributes());
-          });
-        },
+    .gradient = ToFirstOperand([](GradientCall& call) {
+      return call.builder().Op("dropout", {call.incoming(), call.operand(1)},
+                               call.node().attributes());
+    }),
     .overwrites = Overwrites({0}),
     .narrowing = Narrowing::kWithOperands,
 });

@@ -39,15 +39,28 @@ double UncheckedCount(ShapeView shape) {
 
 ResultTypes SameAsFirst(const Node& node) { return Types{node.operand(0)->type()}; }
 
-ResultTypes SameFloats(const Node& node) {
-  WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
-  for (int i = 1; i < node.num_operands(); ++i) {
+ResultTypes SameAsOperands(const Node& node) {
+  Types types;
+  for (const Value* operand : node.operands()) types.push_back(operand->type());
+  return types;
+}
+
+ResultTypes SameTypes(const Node& node) {
+  for (int i = 1; i < node.num_operands(); ++i)
     WEFT_RETURN_IF_ERROR(ExpectType(node, i, node.operand(0)->type()));
-  }
   return SameAsFirst(node);
 }
 
+ResultTypes SameFloats(const Node& node) {
+  WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
+  return SameTypes(node);
+}
+
 void CopyFirst(ReferenceCall& call) { call.result().data = call.operand(0).data; }
+
+decltype(OpDef::gradient) ToFirstOperand(std::function<Tensor(GradientCall&)> make) {
+  return [make = std::move(make)](GradientCall& call) { call.Give(0, [&] { return make(call); }); };
+}
 
 AttributeSpec WideResult() { return {std::string(kWideResult), false}; }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -29,15 +30,21 @@ absl::Status ExpectFloat(const Node& node, int operand);
 absl::Status ExpectRate(const Node& node);
 absl::StatusOr<DType> DTypeAttribute(const Node& node);
 
-// The elements of a shape that has yet to be checked for overflow.
+// The number of elements, as a double, since the shape has yet to be checked for overflow.
 double UncheckedCount(ShapeView shape);
 
 // For `OpDef::infer`: the type of the first operand.
 ResultTypes SameAsFirst(const Node& node);
-// For `OpDef::infer`: all operands have one floating-point type, as has the result.
+// For `OpDef::infer`: a result for each operand, of its type.
+ResultTypes SameAsOperands(const Node& node);
+// For `OpDef::infer`: all operands have one type, as has the result.
+ResultTypes SameTypes(const Node& node);
+// The same, where that type must be floating-point.
 ResultTypes SameFloats(const Node& node);
 // For `OpDef::reference`: the first operand's elements.
 void CopyFirst(ReferenceCall& call);
+// For `OpDef::gradient`, where only the first operand has a gradient: `make` gives it.
+decltype(OpDef::gradient) ToFirstOperand(std::function<Tensor(GradientCall&)> make);
 
 // For `OpDef::attributes`, and the element type of a result under it.
 AttributeSpec WideResult();

@@ -11,9 +11,9 @@
 namespace weft {
 namespace {
 
-// Checks `scalars` leading operands and then `lists` equally long lists, of which the second is the
-// gradients. The results are the other lists.
-ResultTypes InferUpdate(const Node& node, int scalars, int lists) {
+// Checks the operands against the op's `update_form`.
+ResultTypes InferUpdate(const Node& node) {
+  const auto [scalars, lists] = node.op().update_form(node);
   for (int i = 0; i < scalars; ++i)
     WEFT_RETURN_IF_ERROR(ExpectType(node, i, i < 2 ? F32({}) : I32({})));
   if ((node.num_operands() - scalars) % lists != 0) {
@@ -27,6 +27,12 @@ ResultTypes InferUpdate(const Node& node, int scalars, int lists) {
     if (i / count != 1) results.push_back(type);
   }
   return results;
+}
+
+// Each new parameter or state may overwrite its old value. The gradients have no results.
+std::vector<int> OverwritesOldValue(const Node& node, int result) {
+  const int count = CountUpdated(node);
+  return {node.op().update_form(node).scalars + result + (result < count ? 0 : count)};
 }
 
 int AdamLists(const Node& node) { return node.attr<bool>("amsgrad") ? 5 : 4; }
@@ -60,7 +66,7 @@ const OpRegistration kGradientOf({
     .attributes = {Required<std::string>("parameter")},
     .infer = SameAsFirst,
     .reference = CopyFirst,
-    .gradient = [](GradientCall& call) { call.Give(0, [&] { return call.incoming(); }); },
+    .gradient = ToFirstOperand([](GradientCall& call) { return call.incoming(); }),
     .elementwise = true,
     .view = true,
 });
@@ -70,7 +76,7 @@ const OpRegistration kSgd({
     .min_operands = 4,
     .max_operands = OpDef::kAny,
     .attributes = {{"weight_decay", 0.0}},
-    .infer = [](const Node& node) { return InferUpdate(node, 2, 2); },
+    .infer = InferUpdate,
     .decompose =
         [](Builder&, const Node& node, Operands in) {
           const size_t count = (in.size() - 2) / 2;
@@ -83,7 +89,7 @@ const OpRegistration kSgd({
           }
           return UnlessSkipped(in, 2, count, updated);
         },
-    .overwrites = [](const Node&, int result) { return std::vector{2 + result}; },
+    .overwrites = OverwritesOldValue,
     .update_form = [](const Node&) { return UpdateForm{2, 2}; },
 });
 
@@ -96,7 +102,7 @@ const OpRegistration kAdamW({
                    Required<double>("eps"),
                    {"weight_decay", 0.0},
                    {"amsgrad", false}},
-    .infer = [](const Node& node) { return InferUpdate(node, 3, AdamLists(node)); },
+    .infer = InferUpdate,
     .decompose =
         [](Builder&, const Node& node, Operands in) {
           const size_t count = (in.size() - 3) / AdamLists(node);
@@ -123,11 +129,7 @@ const OpRegistration kAdamW({
           }
           return UnlessSkipped(in, 3, count, updated);
         },
-    .overwrites =
-        [](const Node& node, int result) {
-          const int count = node.num_results() / (AdamLists(node) - 1);
-          return std::vector{3 + result + (result < count ? 0 : count)};
-        },
+    .overwrites = OverwritesOldValue,
     .update_form = [](const Node& node) { return UpdateForm{3, AdamLists(node)}; },
 });
 

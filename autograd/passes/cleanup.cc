@@ -13,12 +13,10 @@ namespace weft {
 namespace {
 
 bool EraseDeadNodes(Graph& graph) {
+  const auto is_read = [](const Value* value) { return !value->uses().empty(); };
   bool changed = false;
   for (Node* node : graph.NodeList() | std::views::reverse) {
-    if (node->pinned() || std::ranges::any_of(node->results(), [](const Value* result) {
-          return !result->uses().empty();
-        }))
-      continue;
+    if (node->pinned() || std::ranges::any_of(node->results(), is_read)) continue;
     // Every result of a bucket needs its wait, even if nothing reads it.
     if (IsWait(*node) && AwaitedBy(*node)->num_results() > 1) continue;
     graph.Erase(node);

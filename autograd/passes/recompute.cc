@@ -33,13 +33,12 @@ bool ReadByBackward(const Value& value) {
 std::vector<Node*> Activations(Graph& graph) {
   const absl::flat_hash_set<const Node*> incidental = IncidentalNodes(graph);
   absl::flat_hash_set<const Node*> from_batch;
+  const auto has_batch = [&](const Value* x) {
+    return x->kind() == ValueKind::kInput || from_batch.contains(x->producer());
+  };
   std::vector<Node*> nodes;
   for (Node& node : graph.nodes()) {
-    if (!IsForward(node) || std::ranges::none_of(node.operands(), [&](const Value* x) {
-          return x->kind() == ValueKind::kInput || from_batch.contains(x->producer());
-        })) {
-      continue;
-    }
+    if (!IsForward(node) || std::ranges::none_of(node.operands(), has_batch)) continue;
     from_batch.insert(&node);
     if (!incidental.contains(&node)) nodes.push_back(&node);
   }
@@ -51,11 +50,11 @@ std::map<int, std::vector<Block>> FindBlocks(Graph& graph) {
   const std::vector<Node*> nodes = Activations(graph);
   if (nodes.empty()) return {};
   const std::vector<Crossing> crossings = Crossings(nodes);
-  // A block may end where at most `narrow` values are live. That is usually one, the residual
+  // A block may end where at most `max_live` values are live. That is usually one, the residual
   // stream, but a long skip connection adds one everywhere. So take a low quantile of the counts.
   std::vector<Crossing> sorted = crossings;
   std::ranges::sort(sorted, {}, &Crossing::values);
-  const int narrow = std::max(sorted[static_cast<size_t>(std::sqrt(nodes.size()) / 2)].values, 1);
+  const int max_live = std::max(sorted[static_cast<size_t>(std::sqrt(nodes.size()) / 2)].values, 1);
 
   std::map<int, std::vector<Block>> blocks;
   Block block;
@@ -65,7 +64,7 @@ std::map<int, std::vector<Block>> FindBlocks(Graph& graph) {
     const std::optional<int> stage = nodes[i]->origin().stage;
     const bool stage_ends = i + 1 == nodes.size() || nodes[i + 1]->origin().stage != stage;
     if (stage_ends ||
-        (crossings[i].values <= narrow && saved >= kLeastSaving * crossings[i].bytes)) {
+        (crossings[i].values <= max_live && saved >= kLeastSaving * crossings[i].bytes)) {
       blocks[stage.value_or(0)].push_back(std::exchange(block, {}));
       saved = 0;
       continue;
@@ -80,11 +79,8 @@ std::map<int, std::vector<Block>> FindBlocks(Graph& graph) {
 bool CanRecompute(const Node& node) {
   if (!node.runs_after().empty() || !node.runs_before().empty()) return false;
   // Logits are left to "chunk-loss", which neither keeps nor recomputes them.
-  if (node.op().reads_logits || std::ranges::any_of(node.result()->uses(), [](const Use& use) {
-        return use.user != nullptr && use.user->op().reads_logits;
-      })) {
-    return false;
-  }
+  const auto as_logits = [](const Use& use) { return use.user && use.user->op().reads_logits; };
+  if (node.op().reads_logits || std::ranges::any_of(node.result()->uses(), as_logits)) return false;
   if (!node.op().collective) return true;
   const std::optional<int> microbatches = node.result()->graph().mesh().FindAxis(kMicrobatchAxis);
   return node.num_operands() == 1 && std::ranges::none_of(MovedCuts(node), [&](const Cut& cut) {

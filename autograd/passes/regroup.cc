@@ -1,6 +1,7 @@
 #include "autograd/passes/regroup.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
@@ -23,10 +24,7 @@ absl::Status CheckGroups(const Node& update, absl::Span<const std::vector<int>> 
   }
   std::ranges::sort(positions);
   const int count = CountUpdated(update);
-  if (std::ssize(positions) == count && positions.front() == 0 && positions.back() == count - 1 &&
-      std::ranges::adjacent_find(positions) == positions.end()) {
-    return absl::OkStatus();
-  }
+  if (std::ranges::equal(positions, std::views::iota(0, count))) return absl::OkStatus();
   return InvalidArgument("each of its ", count, " parameters must be in one part");
 }
 

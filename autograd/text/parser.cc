@@ -125,15 +125,19 @@ class Parser {
     return integer;
   }
 
-  absl::StatusOr<Shape> IntegerList() {
-    Shape list;
+  // "[a, b, c]", where `element` reads each item.
+  template <typename List, typename T>
+  absl::StatusOr<List> BracketedList(absl::StatusOr<T> (Parser::*element)()) {
+    List list;
     WEFT_RETURN_IF_ERROR(Expect("["));
     WEFT_RETURN_IF_ERROR(ListUntil("]", [&]() -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(list.emplace_back(), Integer());
+      WEFT_ASSIGN_OR_RETURN(list.emplace_back(), (this->*element)());
       return absl::OkStatus();
     }));
     return list;
   }
+
+  absl::StatusOr<Shape> IntegerList() { return BracketedList<Shape>(&Parser::Integer<int64_t>); }
 
   absl::StatusOr<double> Number() {
     double number = 0;
@@ -255,13 +259,7 @@ class Parser {
       if (!Is(Token::kWord, "true") && !Is(Token::kWord, "false")) return Expected("true or false");
       return Attribute(Take().text == "true");
     }
-    std::vector<double> numbers;
-    WEFT_RETURN_IF_ERROR(Expect("["));
-    WEFT_RETURN_IF_ERROR(ListUntil("]", [&]() -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(numbers.emplace_back(), Number());
-      return absl::OkStatus();
-    }));
-    return numbers;
+    return BracketedList<std::vector<double>>(&Parser::Number);
   }
 
   absl::StatusOr<Attributes> AttributeList(const OpDef& op) {

@@ -158,11 +158,13 @@ class Differentiator {
       return matches ? call.outgoing(operand).value() : nullptr;
     };
     for (int i = 0; i < call.node().num_operands(); ++i) {
-      const Value* early = gradient_of(i, Dependence::kStageInput);
-      if (early == nullptr || early->producer() == nullptr) continue;
+      const Value* for_input = gradient_of(i, Dependence::kStageInput);
+      if (for_input == nullptr || for_input->producer() == nullptr) continue;
       for (int j = 0; j < call.node().num_operands(); ++j) {
-        const Value* late = gradient_of(j, Dependence::kWeights);
-        if (late != nullptr && late != early && late->producer() == early->producer()) return true;
+        const Value* for_weight = gradient_of(j, Dependence::kWeights);
+        if (for_weight != nullptr && for_weight != for_input &&
+            for_weight->producer() == for_input->producer())
+          return true;
       }
     }
     return false;

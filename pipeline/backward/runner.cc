@@ -33,14 +33,16 @@ Literal Filled(const TensorType& type, double element) {
   return {type.shape, std::vector<double>(NumElements(type.shape), element)};
 }
 
-bool ComesIn(const Signature& signature, const Port& output) {
+// Whether the next stage sends this output a gradient, as it does not for a loss.
+bool TakesGradient(const Signature& signature, const Port& output) {
   const auto seed = signature.seeds.find(output.name);
   return seed != signature.seeds.end() && std::holds_alternative<TensorType>(seed->second);
 }
 
 Nest<Literal> AllOnes(const Signature& signature) {
   return signature.outputs.Transform([&](const Port& output) {
-    return ComesIn(signature, output) ? Nest<Literal>(Filled(output.type, 1)) : Nest<Literal>();
+    return TakesGradient(signature, output) ? Nest<Literal>(Filled(output.type, 1))
+                                            : Nest<Literal>();
   });
 }
 
@@ -49,7 +51,7 @@ absl::StatusOr<Literals> NameGradients(const Signature& signature, const Nest<Li
   Literals named;
   const auto take = [&](const Port& output, const Literal& gradient) {
     if (!signature.seeds.contains(output.name)) return absl::OkStatus();
-    if (!ComesIn(signature, output)) {
+    if (!TakesGradient(signature, output)) {
       return InvalidArgument(output.name, " is a loss and takes no gradient; to give it one, put ",
                              "its type in StageSpec::gradients");
     }
@@ -60,7 +62,8 @@ absl::StatusOr<Literals> NameGradients(const Signature& signature, const Nest<Li
   if (!matched.ok()) return signature.Explain(matched, DescribeShapes(gradients));
   for (const Port& output : signature.outputs.Leaves()) {
     const std::string name = OutputGradientName(output.name);
-    if (ComesIn(signature, output) && !named.contains(name)) named[name] = Filled(output.type, 0);
+    if (TakesGradient(signature, output) && !named.contains(name))
+      named[name] = Filled(output.type, 0);
   }
   return named;
 }

@@ -126,6 +126,11 @@ Schedule Interleaved1F1B(int ranks, int microbatches, int chunks) {
   });
 }
 
+Schedule OneAtATime(int ranks, int microbatches) {
+  return WriteRows(ranks, microbatches,
+                   [&](int rank, RowWriter& row) { row.Repeat(microbatches, {F(rank), B(rank)}); });
+}
+
 Schedule ZeroBubbleH1(int ranks, int microbatches) { return ZeroBubbleH(ranks, microbatches, 1); }
 
 Schedule ZeroBubbleH2(int ranks, int microbatches) { return ZeroBubbleH(ranks, microbatches, 2); }

@@ -10,6 +10,9 @@ Schedule GPipe(int ranks, int microbatches, int chunks);
 // With one chunk, this is plain 1F1B.
 Schedule Interleaved1F1B(int ranks, int microbatches, int chunks);
 
+// The least memory of all: one microbatch at a time, and nothing kept for a W.
+Schedule OneAtATime(int ranks, int microbatches);
+
 // From Qi et al., "Zero Bubble Pipeline Parallelism".
 Schedule ZeroBubbleH1(int ranks, int microbatches);
 Schedule ZeroBubbleH2(int ranks, int microbatches);

@@ -13,16 +13,16 @@
 namespace weft {
 namespace {
 
-enum class Shape : uint8_t {
+enum class Topology : uint8_t {
   kLine,  // One stage on each rank.
   kRing,  // Any number of times round the ranks.
   kV,     // Down the ranks and back up.
 };
 
-// `make` gets a request whose chunks and costs are filled in.
+// A named schedule. `make` gets a request whose chunks and costs are filled in.
 struct Recipe {
   std::string_view name;
-  Shape shape;
+  Topology topology;
   int chunks;
   absl::StatusOr<Schedule> (*make)(const ScheduleRequest&);
 };
@@ -48,14 +48,14 @@ absl::StatusOr<Schedule> Searched(const ScheduleRequest& request) {
 }
 
 constexpr std::array kRecipes = {
-    Recipe{"gpipe", Shape::kRing, 1, Chunked<GPipe>},
-    Recipe{"1f1b", Shape::kLine, 1, Chunked<Interleaved1F1B>},
-    Recipe{"interleaved", Shape::kRing, 2, Chunked<Interleaved1F1B>},
-    Recipe{"zb-h1", Shape::kLine, 1, Fixed<ZeroBubbleH1>},
-    Recipe{"zb-h2", Shape::kLine, 1, Fixed<ZeroBubbleH2>},
-    Recipe{"zb-v", Shape::kV, 2, Fixed<ZeroBubbleV>},
-    Recipe{"dualpipe-v", Shape::kV, 2, Fixed<DualPipeV>},
-    Recipe{"zb-auto", Shape::kLine, 1, Searched},
+    Recipe{"gpipe", Topology::kRing, 1, Chunked<GPipe>},
+    Recipe{"1f1b", Topology::kLine, 1, Chunked<Interleaved1F1B>},
+    Recipe{"interleaved", Topology::kRing, 2, Chunked<Interleaved1F1B>},
+    Recipe{"zb-h1", Topology::kLine, 1, Fixed<ZeroBubbleH1>},
+    Recipe{"zb-h2", Topology::kLine, 1, Fixed<ZeroBubbleH2>},
+    Recipe{"zb-v", Topology::kV, 2, Fixed<ZeroBubbleV>},
+    Recipe{"dualpipe-v", Topology::kV, 2, Fixed<DualPipeV>},
+    Recipe{"zb-auto", Topology::kLine, 1, Searched},
 };
 
 // The recipe of that name, with the chunks that were asked for.
@@ -69,7 +69,7 @@ absl::StatusOr<Recipe> FindRecipe(std::string_view name, int ranks, std::optiona
   recipe.chunks = chunks.value_or(found->chunks);
   if (ranks < 1) return InvalidArgument("a schedule needs at least 1 rank, not ", ranks);
   if (recipe.chunks < 1) return InvalidArgument("chunks must be at least 1, not ", recipe.chunks);
-  if (recipe.shape != Shape::kRing && recipe.chunks != found->chunks) {
+  if (recipe.topology != Topology::kRing && recipe.chunks != found->chunks) {
     return InvalidArgument(name, " always has chunks = ", found->chunks, ", not ", recipe.chunks,
                            "; interleaved and gpipe take any number");
   }
@@ -106,7 +106,7 @@ absl::StatusOr<std::vector<int>> PlacementOf(std::string_view name, int ranks,
   std::vector<int> placement(stages);
   for (int stage = 0; stage < stages; ++stage)
     placement[stage] =
-        recipe.shape == Shape::kV ? std::min(stage, stages - 1 - stage) : stage % ranks;
+        recipe.topology == Topology::kV ? std::min(stage, stages - 1 - stage) : stage % ranks;
   return placement;
 }
 

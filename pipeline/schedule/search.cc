@@ -139,19 +139,6 @@ class PolicySearch {
   Score best_score_;
 };
 
-// The least memory of all: one microbatch at a time, and nothing kept for a W.
-Schedule OneAtATime(int ranks, int microbatches) {
-  Schedule schedule;
-  schedule.rows.resize(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    for (int microbatch = 0; microbatch < microbatches; ++microbatch) {
-      schedule.rows[rank].push_back({rank, ActionKind::kForward, microbatch});
-      schedule.rows[rank].push_back({rank, ActionKind::kBackward, microbatch});
-    }
-  }
-  return schedule;
-}
-
 }  // namespace
 
 Schedule SearchSchedule(const PipelineCosts& costs, int microbatches, double memory_limit) {

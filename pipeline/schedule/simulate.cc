@@ -19,8 +19,8 @@ Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
   const std::vector<int> placement = schedule.Placement();
   const std::vector<int> turns = ExecutionOrder(schedule);
   std::vector<double> made_at(handoffs.size());
-  std::vector<TimedAction> played;
-  played.reserve(turns.size());
+  std::vector<TimedAction> timed_actions;
+  timed_actions.reserve(turns.size());
 
   Simulation simulation;
   simulation.rows.resize(schedule.ranks());
@@ -37,7 +37,7 @@ Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
     const double end = start + costs.stages[action.stage].TimeOf(action.kind);
     if (const std::optional<int> output = handoffs.MadeBy(action)) made_at[*output] = end;
     row.push_back({action, start, end});
-    played.push_back(row.back());
+    timed_actions.push_back(row.back());
     simulation.makespan = std::max(simulation.makespan, end);
     simulation.span = std::max(simulation.span, end - row.front().start);
   }
@@ -48,9 +48,9 @@ Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
     simulation.peak_memory = std::max(simulation.peak_memory, peak);
 
   // No action ends before one that it needs, and a stable sort keeps ties in dependency order.
-  std::ranges::stable_sort(played, {}, &TimedAction::end);
-  simulation.order.reserve(played.size());
-  for (const TimedAction& timed : played) simulation.order.push_back(timed.action);
+  std::ranges::stable_sort(timed_actions, {}, &TimedAction::end);
+  simulation.order.reserve(timed_actions.size());
+  for (const TimedAction& timed : timed_actions) simulation.order.push_back(timed.action);
   return simulation;
 }
 

@@ -1,4 +1,6 @@
 // Norms, attention and losses.
+#include <array>
+
 #include "absl/strings/str_cat.h"
 #include "sharding/rules/support.h"
 
@@ -24,24 +26,23 @@ const RuleRegistration kNorms({"rms_norm", "layer_norm"}, [](const Node& node) {
 });
 
 // For (dy, x, statistics...).
-Clause NormGradient(const Node& node, int statistics, std::string NormLetters::* result) {
-  const NormLetters letters(*node.operand(1), node.operand(2)->rank());
-  std::vector operands = {letters.x, letters.x};
-  operands.insert(operands.end(), statistics, letters.rows);
-  return Clause::Of(operands, {letters.*result});
+RuleRegistration NormGradient(const std::string& op, int statistics,
+                              std::string NormLetters::* result) {
+  const auto rule = [=](const Node& node) {
+    const NormLetters letters(*node.operand(1), node.operand(2)->rank());
+    std::vector operands = {letters.x, letters.x};
+    operands.insert(operands.end(), statistics, letters.rows);
+    return Rule{Clause::Of(operands, {letters.*result})};
+  };
+  return {{op}, rule};
 }
 
-const RuleRegistration kRmsNormGrad({"rms_norm_grad"}, [](const Node& node) {
-  return Rule{NormGradient(node, 1, &NormLetters::x)};
-});
-const RuleRegistration kLayerNormGrad({"layer_norm_grad"}, [](const Node& node) {
-  return Rule{NormGradient(node, 2, &NormLetters::x)};
-});
-const RuleRegistration kNormWeightGrads({"rms_norm_weight_grad", "layer_norm_weight_grad"},
-                                        [](const Node& node) {
-                                          return Rule{NormGradient(node, node.num_operands() - 2,
-                                                                   &NormLetters::weight)};
-                                        });
+const std::array kNormGradients = {
+    NormGradient("rms_norm_grad", 1, &NormLetters::x),
+    NormGradient("layer_norm_grad", 2, &NormLetters::x),
+    NormGradient("rms_norm_weight_grad", 1, &NormLetters::weight),
+    NormGradient("layer_norm_weight_grad", 2, &NormLetters::weight),
+};
 
 const RuleRegistration kRotary({"rotary"}, [](const Node& node) {
   const std::string x = WholeAlong(node.result()->rank(), -1);

@@ -1,30 +1,24 @@
 // Matrix products and table lookups.
+#include <utility>
+
 #include "autograd/ops/shapes.h"
 #include "sharding/rules/support.h"
 
 namespace weft {
 namespace {
 
-// Hands out runs of unused letters.
-class Alphabet {
- public:
-  std::string Take(size_t count) {
-    used_ += static_cast<int>(count);
-    return Letters(static_cast<int>(count), used_ - static_cast<int>(count));
-  }
-
- private:
-  int used_ = 0;
-};
-
 const RuleRegistration kMatMul({"matmul"}, [](const Node& node) {
   const ProductShape shape =
       ProductShapeOf(node, node.operand(0)->shape(), node.operand(1)->shape());
-  Alphabet alphabet;
-  const std::string batch = alphabet.Take(shape.batch.size());
-  const std::string m = alphabet.Take(shape.m.size());
-  const std::string k = alphabet.Take(shape.k.size());
-  const std::string n = alphabet.Take(shape.n.size());
+  int used = 0;
+  const auto new_letters = [&](const Shape& axes) {
+    const int count = static_cast<int>(axes.size());
+    return Letters(count, std::exchange(used, used + count));
+  };
+  const std::string batch = new_letters(shape.batch);
+  const std::string m = new_letters(shape.m);
+  const std::string k = new_letters(shape.k);
+  const std::string n = new_letters(shape.n);
   return Rule{Clause::Of({batch + (node.attr<bool>("transpose_a") ? k + m : m + k),
                           batch + (node.attr<bool>("transpose_b") ? n + k : k + n)},
                          {batch + m + n})

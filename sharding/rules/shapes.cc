@@ -43,20 +43,20 @@ const RuleRegistration kTranspose({"transpose"}, [](const Node& node) {
   return Rule{Clause::Of({Letters(rank)}, {permuted}).MovesElements()};
 });
 
-std::string Without(std::string letters) {
+std::string DropWholeAxes(std::string letters) {
   std::erase(letters, kWholeAxis);
   return letters;
 }
 
 const RuleRegistration kNewAxis({"unsqueeze", "stack"}, [](const Node& node) {
   const std::string result = WholeAlong(node.result()->rank(), node.attr<int64_t>("axis"));
-  return Rule{
-      Clause::Of(std::vector(node.num_operands(), Without(result)), {result}).MovesElements()};
+  return Rule{Clause::Of(std::vector(node.num_operands(), DropWholeAxes(result)), {result})
+                  .MovesElements()};
 });
 
 const RuleRegistration kSelect({"select"}, [](const Node& node) {
   const std::string operand = WholeAlong(node.operand(0)->rank(), node.attr<int64_t>("axis"));
-  return Rule{Clause::Of({operand}, {Without(operand)}).MovesElements()};
+  return Rule{Clause::Of({operand}, {DropWholeAxes(operand)}).MovesElements()};
 });
 
 Rule AllAlike(const Node& node, const std::string& letters) {
@@ -89,8 +89,8 @@ const RuleRegistration kReductions(
       const int rank = node.operand(0)->rank();
       std::string result = Letters(rank);
       for (const int64_t axis : node.attr<Shape>("axes")) result[WrapAxis(axis, rank)] = kWholeAxis;
-      Clause clause =
-          Clause::Of({Letters(rank)}, {node.attr<bool>("keep_dims") ? result : Without(result)});
+      Clause clause = Clause::Of({Letters(rank)},
+                                 {node.attr<bool>("keep_dims") ? result : DropWholeAxes(result)});
       clause.linear_over = ReductionFromName(node.op().name.substr(sizeof("reduce")));
       clause.results[0].reduction = *clause.linear_over;
       return Rule{std::move(clause).LinearIn({{0}})};

@@ -1,4 +1,4 @@
-// Ops on lists of tensors, and the others of an optimizer step.
+// The ops of an optimizer step, and other ops on lists of tensors.
 #include <array>
 
 #include "sharding/rules/support.h"
@@ -10,7 +10,7 @@ const RuleRegistration kSumSquares({"sum_squares"}, [](const Node& node) {
   return Rule{Clause::Of({Letters(node.operand(0)->rank())}, {""})};
 });
 
-// After `scalars` operands come `lists` lists. The tensors at each position lie alike.
+// After `scalars` operands come `lists` lists. The tensors at one position share a layout.
 Rule ListRule(const Node& node, int scalars, int lists,
               const std::vector<std::vector<int>>& linear = {}) {
   const int count = (node.num_operands() - scalars) / lists;
@@ -23,9 +23,9 @@ Rule ListRule(const Node& node, int scalars, int lists,
   return rule;
 }
 
-const RuleRegistration kSgd({"sgd"}, [](const Node& node) { return ListRule(node, 2, 2); });
-const RuleRegistration kAdamW({"adamw"}, [](const Node& node) {
-  return ListRule(node, 3, node.attr<bool>("amsgrad") ? 5 : 4);
+const RuleRegistration kUpdates({"sgd", "adamw"}, [](const Node& node) {
+  const auto [scalars, lists] = node.op().update_form(node);
+  return ListRule(node, scalars, lists);
 });
 
 RuleRegistration ForEachLinearIn(std::vector<std::string> ops,
