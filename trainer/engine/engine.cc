@@ -59,9 +59,12 @@ ParameterFilter Snapshot(const ParameterFilter& filter, const Graph& model) {
   return [names = std::move(names)](const Value& value) { return names.contains(value.name()); };
 }
 
-// What an engine keeps of its options, to compile itself again when it restores.
+// The initializer for parameters that a restore is about to overwrite.
+absl::Status LeaveUnset(const Value&, const Window&, std::span<float>) { return absl::OkStatus(); }
+
+// The options that an engine keeps, with nothing in them that refers to the caller's callbacks.
 EngineOptions OptionsToKeep(EngineOptions options, const Graph& model) {
-  options.initializer = [](auto&&...) { return absl::OkStatus(); };
+  options.initializer = nullptr;
   options.passes.observer = nullptr;
   if (options.training) {
     options.training->frozen = Snapshot(options.training->frozen, model);
@@ -82,10 +85,6 @@ class Engine::Impl {
         options_(OptionsToKeep(options, model)),
         limit_(limit),
         programs_(std::move(programs)),
-        loss_(options.training ? std::optional(options.training->loss) : std::nullopt),
-        skips_(options.training && options.training->skip_non_finite),
-        seed_(options.seed),
-        joined_(options.communicator),
         device_(std::move(device)),
         runner_([this](Phase phase) { return RunPhase(phase); },
                 {.has_moves = programs_.moved.has_value(), .use_cleanup = false}) {}
@@ -102,35 +101,37 @@ class Engine::Impl {
         .IgnoreError();
   }
 
-  absl::Status Start(const EngineOptions& options) {
-    if (joined_ != nullptr && joined_->size() != ranks()) {
-      return InvalidArgument("the mesh has ", ranks(), " ranks, but ", joined_->size(),
+  absl::Status Start(const Initializer& initializer) {
+    Communicator* const processes = options_.communicator;
+    if (processes != nullptr && processes->size() != ranks()) {
+      return InvalidArgument("the mesh has ", ranks(), " ranks, but ", processes->size(),
                              " processes were started");
     }
-    if (joined_ == nullptr && ranks() > kMaxLocalRanks) {
+    if (processes == nullptr && ranks() > kMaxLocalRanks) {
       return InvalidArgument(ranks(),
                              " ranks are too many to be threads of one process; the most is ",
                              kMaxLocalRanks);
     }
-    const int count = joined_ != nullptr ? 1 : static_cast<int>(ranks());
+    const int count = processes != nullptr ? 1 : static_cast<int>(ranks());
     std::vector<int> own(count);
-    std::iota(own.begin(), own.end(), joined_ != nullptr ? joined_->rank() : 0);
-    WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs_, options, own));
+    std::iota(own.begin(), own.end(), processes != nullptr ? processes->rank() : 0);
+    WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs_, options_, own));
     const MemoryUse largest = LargestPlan(plans).memory;
-    WEFT_RETURN_IF_ERROR(CheckPlanFits(largest, programs_.step->mesh(), options, limit_));
+    WEFT_RETURN_IF_ERROR(CheckPlanFits(largest, programs_.step->mesh(), options_, limit_));
     planned_bytes_ = largest.total();
-    if (joined_ != nullptr)
-      std::erase_if(plans, [&](const Plan& plan) { return plan.rank != joined_->rank(); });
+    if (processes != nullptr) {
+      std::erase_if(plans, [&](const Plan& plan) { return plan.rank != processes->rank(); });
+    } else {
+      own_communicators_ = CreateThreadCommunicators(count, options_.timeout);
+    }
 
-    if (joined_ == nullptr) own_communicators_ = CreateThreadCommunicators(count, options.timeout);
-    const auto backend = BackendOf(options, programs_.step->mesh());
+    const auto backend = BackendOf(options_, programs_.step->mesh());
     executors_.resize(count);
-    saver_.emplace(joined_, count, options.device);
+    saver_.emplace(processes, count, options_.device);
     threads_.emplace(count);
-    const Initializer initializer =
-        options.initializer ? options.initializer : DefaultInitializer(seed_);
     return threads_->Run([&](int index) -> absl::Status {
-      Communicator* communicator = joined_ != nullptr ? joined_ : own_communicators_[index].get();
+      Communicator* communicator =
+          processes != nullptr ? processes : own_communicators_[index].get();
       WEFT_ASSIGN_OR_RETURN(
           executors_[index],
           saver_->CreateExecutor(index, std::move(plans[index]), communicator, *backend));
@@ -149,13 +150,13 @@ class Engine::Impl {
     for (const auto& executor : executors_)
       result.stall_seconds = std::max(result.stall_seconds, executor->stall_seconds());
     WEFT_ASSIGN_OR_RETURN(result.stall_seconds, MaxOverProcesses(result.stall_seconds));
-    if (loss_) {
+    if (const std::optional<TrainingSpec>& training = options_.training) {
       const auto norm = result.outputs.extract(std::string(kGradNormOutput));
-      result.loss = result.outputs.at(*loss_).floats[0];
+      result.loss = result.outputs.at(training->loss).floats[0];
       result.grad_norm_is_late = norm.empty();
       result.grad_norm = grad_norm_ =
           norm.empty() ? std::numeric_limits<double>::quiet_NaN() : norm.mapped().floats[0];
-      result.skipped = skips_ && !std::isfinite(grad_norm_);
+      result.skipped = training->skip_non_finite && !std::isfinite(grad_norm_);
     }
     if (!result.skipped) ++updates_;
     return result;
@@ -205,7 +206,7 @@ class Engine::Impl {
     WEFT_RETURN_IF_ERROR(runner_.Flush());
     Manifest counts = {.steps = steps_, .updates = updates_};
     if (options_.training) counts.missed_updates = options_.training->missed_updates;
-    return saver_->Start(path, counts, std::move(options), *threads_);
+    return saver_->Start(path, std::move(counts), std::move(options), *threads_);
   }
 
   absl::Status FinishSave() { return saver_->Finish(); }
@@ -257,7 +258,7 @@ class Engine::Impl {
     tracing_ = on;
     if (!on || !traces_.empty()) return absl::OkStatus();
     // Hosts' clocks differ, so each process counts time from the end of one barrier.
-    if (joined_ != nullptr) WEFT_RETURN_IF_ERROR(first_executor().Barrier());
+    if (options_.communicator != nullptr) WEFT_RETURN_IF_ERROR(first_executor().Barrier());
     const RankTrace::TimePoint origin = std::chrono::steady_clock::now();
     for (const auto& executor : executors_) traces_.emplace_back(executor->plan().rank, origin);
     return absl::OkStatus();
@@ -266,13 +267,11 @@ class Engine::Impl {
   absl::StatusOr<std::string> Trace() {
     std::string events;
     for (const RankTrace& trace : traces_) events += trace.events();
-    WEFT_ASSIGN_OR_RETURN(Channel * processes, joined_ == nullptr ? nullptr : Everyone(*joined_));
-    return TraceFile(std::move(events), processes);
+    return TraceFile(std::move(events), options_.communicator);
   }
 
   Executor& first_executor() const { return *executors_[0]; }
-  const EngineOptions& options() const { return options_; }
-  Peers peers() const { return Peers(joined_); }
+  Peers peers() const { return Peers(options_.communicator); }
   const std::string& device() const { return device_; }
   int64_t steps() const { return steps_; }
   int64_t ranks() const { return programs_.step->mesh().size(); }
@@ -287,7 +286,7 @@ class Engine::Impl {
     WEFT_RETURN_IF_ERROR(CheckBatch(*model_, batch));
     const std::array rate = {static_cast<float>(learning_rate)};
     const std::array update = {static_cast<int32_t>(updates_ + 1)};
-    const RandomKey key = MakeRandomKey(seed_, steps_ + 1);
+    const RandomKey key = MakeRandomKey(options_.seed, steps_ + 1);
     Batch inputs = batch;
     inputs.emplace(kLearningRateInput, rate);
     inputs.emplace(kStepInput, update);
@@ -358,10 +357,6 @@ class Engine::Impl {
   EngineOptions options_;
   int64_t limit_;
   Programs programs_;
-  std::optional<std::string> loss_;
-  bool skips_;
-  uint64_t seed_;
-  Communicator* joined_;
   std::string device_;
   IterRunner runner_;
   int64_t steps_ = 0;
@@ -389,7 +384,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
   WEFT_RETURN_IF_ERROR(CheckWeightsFit(model, settled, limit));
   WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(model, settled, limit));
   auto impl = std::make_unique<Impl>(model, std::move(programs), settled, device, limit);
-  WEFT_RETURN_IF_ERROR(impl->Start(settled));
+  WEFT_RETURN_IF_ERROR(
+      impl->Start(options.initializer ? options.initializer : DefaultInitializer(options.seed)));
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));
 }
 
@@ -439,7 +435,7 @@ absl::Status Engine::Restore(const Checkpoint& checkpoint, const RestoreOptions&
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Impl> other, impl_->WithCountsOf(checkpoint.manifest()));
   if (other == nullptr) return absl::OkStatus();
   impl_ = std::move(other);  // This frees the first arena before the second is taken.
-  WEFT_RETURN_IF_ERROR(impl_->Start(impl_->options()));
+  WEFT_RETURN_IF_ERROR(impl_->Start(LeaveUnset));
   return impl_->Restore(checkpoint, options);
 }
 const std::string& Engine::device() const { return impl_->device(); }

@@ -23,8 +23,8 @@ bool IsPartial(const Value& value) {
   return value.graph().partitioned() && value.layout() && !value.layout()->partial.empty();
 }
 
-Manifest ShareOut(const Plan& plan, int ranks) {
-  Manifest manifest;
+// Lists the plan's tensors in `manifest`, each with the piece that each rank will write.
+void AssignPieces(const Plan& plan, int ranks, Manifest& manifest) {
   Shares shares(ranks);
   std::vector<std::optional<Window>> held(ranks);
   // The widest elements first, so that all are aligned in their files.
@@ -38,7 +38,6 @@ Manifest ShareOut(const Plan& plan, int ranks) {
                                 shares.Add(value.dtype(), held)};
     }
   }
-  return manifest;
 }
 
 // The pieces that one rank writes, as they follow each other in its file.
@@ -191,14 +190,11 @@ absl::StatusOr<std::unique_ptr<Executor>> Saver::CreateExecutor(int index, Plan 
   return executor;
 }
 
-absl::Status Saver::Start(const std::string& path, const Manifest& counts, SaveOptions options,
+absl::Status Saver::Start(const std::string& path, Manifest manifest, SaveOptions options,
                           RankThreads& threads) {
   WEFT_RETURN_IF_ERROR(Finish());
-  Manifest manifest = ShareOut(ranks_[0]->plan(), peers_.size() * static_cast<int>(ranks_.size()));
+  AssignPieces(ranks_[0]->plan(), peers_.size() * static_cast<int>(ranks_.size()), manifest);
   manifest.name = FileNameOf(path);
-  manifest.steps = counts.steps;
-  manifest.updates = counts.updates;
-  manifest.missed_updates = counts.missed_updates;
   std::vector<RankPieces> pieces(ranks_.size());
   WEFT_RETURN_IF_ERROR(
       threads.Run([&](int index) { return pieces[index].Find(*ranks_[index], manifest); }));

@@ -29,8 +29,8 @@ class Saver {
                                                            const Backend& backend);
 
   // As the engine's StartSave and FinishSave. Nothing may be pending from the latest step.
-  // `counts` has the manifest's counts of steps and updates.
-  absl::Status Start(const std::string& path, const Manifest& counts, SaveOptions options,
+  // `manifest` comes with only its counts of steps and updates.
+  absl::Status Start(const std::string& path, Manifest manifest, SaveOptions options,
                      RankThreads& threads);
   absl::Status Finish();
   // Waits until a background save has read the ranks' memory, so that the caller may write to it.

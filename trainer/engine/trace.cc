@@ -9,6 +9,7 @@
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
 #include "runtime/plan/plan.h"
+#include "trainer/engine/agreement.h"
 
 namespace weft {
 namespace {
@@ -37,11 +38,8 @@ std::string ActionName(const Origin& origin) {
 }  // namespace
 
 RankTrace::RankTrace(int rank, TimePoint origin) : rank_(rank), origin_(origin) {
-  const Json name = Json::Object{{"ph", "M"},
-                                 {"name", "process_name"},
-                                 {"pid", rank},
-                                 {"args", Json::Object{{"name", absl::StrCat("rank ", rank)}}}};
-  events_ = name.Dump() + ",\n";
+  AddEvent({{"ph", "M"}, {"name", "process_name"}, {"pid", rank}},
+           {{"name", absl::StrCat("rank ", rank)}});
   NameTrack(kStepTrack, "steps");
   NameTrack(kActionTrack, "actions");
 }
@@ -84,28 +82,29 @@ void RankTrace::AddSpan(int track, std::string_view name, TimePoint start, TimeP
   const auto time = [&](TimePoint point) {
     return std::chrono::duration_cast<std::chrono::microseconds>(point - origin_).count();
   };
-  const Json event = Json::Object{{"ph", "X"},
-                                  {"name", name},
-                                  {"pid", rank_},
-                                  {"tid", track},
-                                  {"ts", time(start)},
-                                  {"dur", time(end) - time(start)},
-                                  {"args", std::move(details)}};
-  absl::StrAppend(&events_, event.Dump(), ",\n");
+  AddEvent({{"ph", "X"},
+            {"name", name},
+            {"pid", rank_},
+            {"tid", track},
+            {"ts", time(start)},
+            {"dur", time(end) - time(start)}},
+           std::move(details));
 }
 
 void RankTrace::NameTrack(int track, std::string_view name) {
   named_tracks_.insert(track);
-  const Json event = Json::Object{{"ph", "M"},
-                                  {"name", "thread_name"},
-                                  {"pid", rank_},
-                                  {"tid", track},
-                                  {"args", Json::Object{{"name", name}}}};
-  absl::StrAppend(&events_, event.Dump(), ",\n");
+  AddEvent({{"ph", "M"}, {"name", "thread_name"}, {"pid", rank_}, {"tid", track}},
+           {{"name", name}});
 }
 
-absl::StatusOr<std::string> TraceFile(std::string events, Channel* processes) {
-  if (processes != nullptr) {
+void RankTrace::AddEvent(Json::Object event, Json::Object arguments) {
+  event.emplace_back("args", std::move(arguments));
+  absl::StrAppend(&events_, Json(std::move(event)).Dump(), ",\n");
+}
+
+absl::StatusOr<std::string> TraceFile(std::string events, Communicator* communicator) {
+  if (communicator != nullptr) {
+    WEFT_ASSIGN_OR_RETURN(Channel * processes, Everyone(*communicator));
     const int64_t size = std::ssize(events);
     std::vector<int64_t> sizes(processes->size());
     const std::vector<int64_t> words(sizes.size(), sizeof(size) / sizeof(int32_t));

@@ -31,6 +31,7 @@ class RankTrace {
   void AddSpan(int track, std::string_view name, TimePoint start, TimePoint end,
                Json::Object details = {});
   void NameTrack(int track, std::string_view name);
+  void AddEvent(Json::Object event, Json::Object arguments);
 
   int rank_;
   TimePoint origin_;
@@ -38,7 +39,7 @@ class RankTrace {
   std::string events_;
 };
 
-// The whole file, from this process's events and, with a channel, those of all its members.
-absl::StatusOr<std::string> TraceFile(std::string events, Channel* processes);
+// The whole file, from this process's events and, with a communicator, those of all the others.
+absl::StatusOr<std::string> TraceFile(std::string events, Communicator* communicator);
 
 }  // namespace weft

@@ -12,8 +12,7 @@ namespace {
 // of the keys.
 int64_t KeyHeadPieces(const ModelConfig& config, int64_t tp) {
   const auto busiest = [&](int64_t pieces) {
-    const auto largest = [](int64_t count, int64_t parts) { return (count + parts - 1) / parts; };
-    return largest(config.kv_heads, pieces) * largest(config.heads / config.kv_heads, tp / pieces);
+    return CeilDiv(config.kv_heads, pieces) * CeilDiv(config.heads / config.kv_heads, tp / pieces);
   };
   int64_t best = tp;
   for (int64_t pieces = tp - 1; pieces >= 1; --pieces) {

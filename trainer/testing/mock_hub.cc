@@ -149,7 +149,7 @@ std::string MockHub::Respond(const Request& request) {
 
 std::string MockHub::AnswerAsHub(const Request& request) {
   std::string_view path = request.path;
-  // A model from before there were owners.
+  // The hub redirects an old name that has no owner, such as "gpt2".
   if (path.starts_with("/model/"))
     return Response(307, Header("Location", absl::StrCat("/org", path)));
   const bool lists = absl::ConsumePrefix(&path, "/api/models/org/model/revision/");

@@ -1,5 +1,4 @@
-// Holds `weft train` to training runs that PyTorch made in float64. tools/make_case.py records
-// them.
+// Compares `weft train` with runs that PyTorch made in float64, recorded by tools/make_case.py.
 #pragma once
 
 #include <string>

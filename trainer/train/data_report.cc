@@ -10,7 +10,7 @@
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/data/tokenizer/unicode.h"
 #include "trainer/models/language/token_feed.h"
-#include "trainer/train/feed.h"
+#include "trainer/train/resume/run_folder.h"
 
 namespace weft {
 namespace {
@@ -62,7 +62,8 @@ absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, i
   DataReport report = {.config = config};
   for (const DataSplit split : {DataSplit::kTrain, DataSplit::kValid}) {
     if (split == DataSplit::kValid && config.data.valid.empty()) break;
-    WEFT_ASSIGN_OR_RETURN(const auto opened, OpenFeed(config, *job.task, split));
+    WEFT_ASSIGN_OR_RETURN(const auto opened,
+                          job.task->OpenFeed(split, RunFolder(config.output.dir).OutputPaths()));
     const auto* feed = dynamic_cast<const TokenFeed*>(opened.get());
     if (feed == nullptr) return InvalidArgument(job.task->path(), ": its data is not tokens");
     const Dataset& data = feed->data();

@@ -11,6 +11,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 #include "trainer/models/folder/export_mark.h"
+#include "trainer/models/task.h"
 #include "trainer/models/weights.h"
 #include "trainer/train/resume/run_record.h"
 
@@ -81,19 +82,6 @@ absl::Status CheckIsNotTheBase(const std::string& path, const Model& model,
 }
 
 }  // namespace
-
-absl::StatusOr<ModelFiles> FilesOfTrainedModel(const TrainingTask& task, const DataSurvey& data,
-                                               const Checkpoint* start) {
-  return task.FilesToExport(
-      data, start == nullptr ? "" : JoinPath(start->path(), run_files::kModelFiles));
-}
-
-Attachments AsAttachments(const ModelFiles& files) {
-  Attachments attachments;
-  for (const auto& [name, contents] : files)
-    attachments[JoinPath(run_files::kModelFiles, name)] = contents;
-  return attachments;
-}
 
 absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& path, bool force) {
   WEFT_RETURN_IF_ERROR(CheckMayHoldAModel(path));

@@ -9,14 +9,13 @@
 #include <utility>
 
 #include "autograd/base/status.h"
+#include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 #include "trainer/machine/host.h"
 #include "trainer/models/weights.h"
-#include "trainer/train/briefing.h"
-#include "trainer/train/export.h"
-#include "trainer/train/feed.h"
-#include "trainer/train/gauges.h"
 #include "trainer/train/resume/checkpointer.h"
 #include "trainer/train/resume/signals.h"
+#include "trainer/train/run_header.h"
 #include "trainer/train/validation.h"
 #include "trainer/train/watch/metrics_log.h"
 #include "trainer/train/watch/progress.h"
@@ -42,8 +41,8 @@ class Trainer {
         folder_(config.output.dir) {}
 
   absl::Status Run(OtherRun other_run) {
-    WEFT_RETURN_IF_ERROR(
-        peers_.Agree(peers_.leads() ? folder_.CheckSpares(job_.task->path()) : absl::OkStatus()));
+    WEFT_RETURN_IF_ERROR(peers_.Agree(peers_.leads() ? folder_.CheckKeepsInputs(job_.task->path())
+                                                     : absl::OkStatus()));
     WEFT_ASSIGN_OR_RETURN(const RunRecord fresh, DescribeRun(config_, job_, feed_));
     WEFT_ASSIGN_OR_RETURN(Start start, FindStart(config_, *job_.task, fresh, other_run, folder_,
                                                  peers_, progress_.Message()));
@@ -82,21 +81,22 @@ class Trainer {
     WEFT_ASSIGN_OR_RETURN(engine_, StartEngine(job_, checkpoint));
     DeferStopSignals();
     if (peers_.leads()) {
-      WEFT_ASSIGN_OR_RETURN(model_files_,
-                            FilesOfTrainedModel(*job_.task, feed_.survey(), checkpoint));
+      const std::string earlier =
+          checkpoint == nullptr ? "" : JoinPath(checkpoint->path(), run_files::kModelFiles);
+      WEFT_ASSIGN_OR_RETURN(model_files_, job_.task->FilesToExport(feed_.survey(), earlier));
       WEFT_RETURN_IF_ERROR(BeginRun(start, folder_, progress_.Message()));
       WEFT_ASSIGN_OR_RETURN(log_, MetricsLog::Open(folder_.path(), run_.step));
       if (config_.checkpoint.keep_best) {
         WEFT_ASSIGN_OR_RETURN(best_,
                               BestSteps::Open(folder_.path(), folder_.checkpoints(), run_.step));
       }
-      Introduce(config_, job_, feed_, validation_ ? &validation_->data() : nullptr, *engine_, start,
-                progress_.Message());
+      PrintRunHeader(config_, job_, feed_, validation_ ? &validation_->data() : nullptr, *engine_,
+                     start, progress_.Message());
       progress_.Message().flush();
-      progress_.set_gauges(GaugesOf(config_, job_, *engine_, run_.steps));
+      progress_.set_scale(ProgressScaleOf(config_, job_, *engine_, run_.steps));
     }
     checkpointer_.emplace(config_.checkpoint, folder_.checkpoints(), *engine_, peers_.leads(),
-                          run_.step, AsAttachments(model_files_));
+                          run_.step, model_files_);
     WEFT_ASSIGN_OR_RETURN(validated_step_,
                           LargestOfAll(log_ ? log_->validated_step().value_or(0) : 0));
     return absl::OkStatus();
@@ -323,7 +323,9 @@ class Trainer {
 
 absl::Status Train(const RunConfig& config, const Job& job, const TrainReporting& reporting,
                    OtherRun other_run) {
-  WEFT_ASSIGN_OR_RETURN(const auto feed, OpenFeed(config, *job.task, DataSplit::kTrain));
+  WEFT_ASSIGN_OR_RETURN(
+      const auto feed,
+      job.task->OpenFeed(DataSplit::kTrain, RunFolder(config.output.dir).OutputPaths()));
   return Trainer(config, job, *feed, reporting).Run(other_run);
 }
 

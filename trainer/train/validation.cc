@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "autograd/base/status.h"
+#include "trainer/train/resume/run_folder.h"
 
 namespace weft {
 
@@ -14,7 +15,8 @@ std::string ValidationLoss::ToString() const {
 }
 
 absl::StatusOr<Validation> Validation::Open(const RunConfig& config, const Job& job) {
-  WEFT_ASSIGN_OR_RETURN(auto feed, OpenFeed(config, *job.task, DataSplit::kValid));
+  WEFT_ASSIGN_OR_RETURN(
+      auto feed, job.task->OpenFeed(DataSplit::kValid, RunFolder(config.output.dir).OutputPaths()));
   const int64_t tokens = job.task->shape().tokens;
   int64_t sequences = feed->size();
   if (config.eval.max_batches > 0)
@@ -27,12 +29,12 @@ absl::StatusOr<Validation> Validation::Open(const RunConfig& config, const Job& 
 }
 
 absl::StatusOr<std::optional<ValidationLoss>> Validation::Run(
-    Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> gives_up) {
+    Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> should_stop) {
   double sum = 0;
   int64_t tokens = 0;
   for (int64_t first = 0; first < sequences_; first += batch_) {
-    WEFT_ASSIGN_OR_RETURN(const bool gave_up, first == 0 ? false : gives_up());
-    if (gave_up) return std::nullopt;
+    WEFT_ASSIGN_OR_RETURN(const bool stops, first == 0 ? false : should_stop());
+    if (stops) return std::nullopt;
     WEFT_ASSIGN_OR_RETURN(const Batch batch,
                           feed_->BatchAt(first, std::min(batch_, sequences_ - first)));
     WEFT_ASSIGN_OR_RETURN(const Outputs outputs, engine.Evaluate(batch));

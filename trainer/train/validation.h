@@ -12,7 +12,6 @@
 #include "trainer/config/run_config.h"
 #include "trainer/engine/engine.h"
 #include "trainer/models/job.h"
-#include "trainer/train/feed.h"
 
 namespace weft {
 
@@ -36,10 +35,10 @@ class Validation {
   // Losses can be compared only if this is the same.
   const std::string& fingerprint() const { return fingerprint_; }
 
-  // Every process calls this. It calls `gives_up` between batches, and returns nothing if that is
-  // true.
+  // Every process calls this. It calls `should_stop` between batches, and returns nothing if that
+  // is true.
   absl::StatusOr<std::optional<ValidationLoss>> Run(
-      Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> gives_up);
+      Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> should_stop);
 
  private:
   Validation(std::unique_ptr<Feed> feed, int64_t batch, int64_t sequences, std::string fingerprint)

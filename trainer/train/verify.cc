@@ -13,7 +13,7 @@
 #include "trainer/compiler/compile.h"
 #include "trainer/compiler/programs.h"
 #include "trainer/machine/host.h"
-#include "trainer/train/feed.h"
+#include "trainer/train/resume/run_folder.h"
 
 namespace weft {
 namespace {
@@ -28,7 +28,9 @@ absl::StatusOr<Literals> FirstStepInputs(const RunConfig& config, const Job& job
     WEFT_RETURN_IF_ERROR(job.options.initializer(*input, literal.window, weights));
     literal.data.assign(weights.begin(), weights.end());
   }
-  WEFT_ASSIGN_OR_RETURN(const auto feed, OpenFeed(config, *job.task, DataSplit::kTrain));
+  WEFT_ASSIGN_OR_RETURN(
+      const auto feed,
+      job.task->OpenFeed(DataSplit::kTrain, RunFolder(config.output.dir).OutputPaths()));
   WEFT_ASSIGN_OR_RETURN(const Batch batch, feed->BatchAt(0, config.train.batch));
   const auto give = [&](std::string_view name, const auto& values) {
     inputs[std::string(name)].data.assign(values.begin(), values.end());

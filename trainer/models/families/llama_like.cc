@@ -49,9 +49,9 @@ Rotation ReadRotation(const ConfigFields& fields, const ModelConfig& config) {
   }
   const double theta = rope.Positive("rope_theta", fields.Positive("rope_theta", 10000));
   std::vector<double> frequencies;
-  for (int64_t lane = 0; lane < config.head_dim; lane += 2) {
+  for (int64_t channel = 0; channel < config.head_dim; channel += 2) {
     frequencies.push_back(
-        std::pow(theta, -static_cast<double>(lane) / static_cast<double>(config.head_dim)));
+        std::pow(theta, -static_cast<double>(channel) / static_cast<double>(config.head_dim)));
   }
   const std::string_view type_field = rope.Either("rope_type", "type");
   const std::string_view type = is_nested ? rope.Text(type_field, "default") : "default";

@@ -34,7 +34,7 @@ struct Sizes {
 Sizes DrawSizes(Dice& dice) {
   Sizes sizes = {.vocabulary = dice.Roll(2, 50),
                  .layers = OneOf(dice, {1, 1, 2, 2, 3}),
-                 .least_width = 6,  // A norm over fewer lanes magnifies rounding.
+                 .least_width = 6,  // A norm over fewer channels magnifies rounding.
                  .mlp_width = dice.Roll(1, 24),
                  .batch = dice.Roll(1, 9),
                  .seq_len = dice.Roll(2, 13)};

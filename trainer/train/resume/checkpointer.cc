@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 
 namespace weft {
@@ -17,14 +18,17 @@ bool Divides(int64_t every, int64_t step) { return every > 0 && step % every == 
 }  // namespace
 
 Checkpointer::Checkpointer(const RunConfig::Checkpoint& settings, CheckpointSeries series,
-                           Engine& engine, bool leads, int64_t saved_step, Attachments attachments)
+                           Engine& engine, bool leads, int64_t saved_step,
+                           const ModelFiles& model_files)
     : settings_(settings),
       series_(std::move(series)),
       engine_(engine),
       leads_(leads),
       saved_step_(saved_step),
-      attachments_(std::move(attachments)),
-      seconds_(static_cast<double>(engine.planned_bytes()) / kAssumedBytesPerSecond) {}
+      seconds_(static_cast<double>(engine.planned_bytes()) / kAssumedBytesPerSecond) {
+  for (const auto& [name, contents] : model_files)
+    attachments_[JoinPath(run_files::kModelFiles, name)] = contents;
+}
 
 Checkpointer::~Checkpointer() { engine_.FinishSave().IgnoreError(); }
 

@@ -16,9 +16,9 @@ namespace weft {
 
 class Checkpointer {
  public:
-  // `saved_step` has a checkpoint already, or is 0. Each one gets `attachments` besides its record.
+  // `saved_step` has a checkpoint already, or is 0. Each one gets the model's files and a record.
   Checkpointer(const RunConfig::Checkpoint& settings, CheckpointSeries series, Engine& engine,
-               bool leads, int64_t saved_step, Attachments attachments);
+               bool leads, int64_t saved_step, const ModelFiles& model_files);
   ~Checkpointer();
 
   // The same on all processes.

@@ -38,11 +38,12 @@ using run_files::kSummary;
 using run_files::kTrace;
 
 constexpr std::string_view kLock = ".lock";
+constexpr std::string_view kSetAsidePrefix = "earlier-";
 
 constexpr std::array<std::string_view, 3> kEndings = {"finished", "stopped", "interrupted"};
 
 // A process that was killed a moment ago keeps its lock while the system frees its memory.
-constexpr absl::Duration kTimeToDie = absl::Seconds(2);
+constexpr absl::Duration kLockWait = absl::Seconds(2);
 
 std::string ThisProcess() {
   std::array<char, 256> host = {};
@@ -95,7 +96,7 @@ absl::Status RunFolder::CheckWritable() const {
   return absl::OkStatus();
 }
 
-absl::Status RunFolder::CheckSpares(const std::string& base_model) const {
+absl::Status RunFolder::CheckKeepsInputs(const std::string& base_model) const {
   if (IsInHubCache(model_path()) || IsInHubCache(path_)) {
     return InvalidArgument("output.dir: ", path_, " is in the Hugging Face cache, whose models ",
                            "must stay as they were downloaded; move it, and name the new place");
@@ -121,7 +122,7 @@ absl::Status RunFolder::Lock() {
   if (lock.get() < 0) return FileError(path, "write", errno);
   // The kernel drops the lock with its process. A file system that has no locks gives another
   // error.
-  const absl::Time deadline = absl::Now() + kTimeToDie;
+  const absl::Time deadline = absl::Now() + kLockWait;
   while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     if (absl::Now() > deadline) {
       return InvalidArgument(path_, ": a live run is using this folder (",
@@ -143,6 +144,19 @@ std::optional<std::string_view> RunFolder::FindOutput() const {
     if (PathExists(PathOf(name)) && !fs::is_empty(PathOf(name), error)) return name;
   }
   return std::nullopt;
+}
+
+std::vector<std::string> RunFolder::OutputPaths() const {
+  std::vector<std::string> paths = {path_};
+  if (!PathExists(PathOf(kRecord))) return paths;
+  // Each file is named too, since the output folder may be the very one that holds the data.
+  for (const std::string& name : ListFolder(path_).value_or(std::vector<std::string>())) {
+    if (std::ranges::count(run_files::kAll, name) > 0 || name.starts_with(kSetAsidePrefix) ||
+        IsOwnEventFile(name) || IsLeftover(name)) {
+      paths.push_back(PathOf(name));
+    }
+  }
+  return paths;
 }
 
 absl::StatusOr<std::optional<RunRecord>> RunFolder::ReadRecord() const {
@@ -201,7 +215,7 @@ absl::StatusOr<std::string> RunFolder::SetAside() const {
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path_));
   std::string aside;
   for (int number = 1; aside.empty() || PathExists(aside); ++number)
-    aside = PathOf(absl::StrCat("earlier-", number));
+    aside = PathOf(absl::StrCat(kSetAsidePrefix, number));
   WEFT_RETURN_IF_ERROR(CreateFolder(aside));
   // The record is last in kAll, so after a kill here the remaining files are still marked as a
   // run's.

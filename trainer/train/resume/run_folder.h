@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -42,7 +43,7 @@ class RunFolder {
   absl::Status CheckWritable() const;
 
   // Fails if the run's outputs could replace the model that it starts from, or a downloaded one.
-  absl::Status CheckSpares(const std::string& base_model) const;
+  absl::Status CheckKeepsInputs(const std::string& base_model) const;
 
   // Locks the folder until the process or this object ends. Fails if a live run holds the lock.
   // Only the holder may make the calls below that change anything.
@@ -51,9 +52,11 @@ class RunFolder {
 
   // The name of something here that a run would overwrite.
   std::optional<std::string_view> FindOutput() const;
+  // The folder and what runs have written in it, which wildcards in the data's paths must skip.
+  std::vector<std::string> OutputPaths() const;
   // Absent if no run has started here, or only one that kept no record.
   absl::StatusOr<std::optional<RunRecord>> ReadRecord() const;
-  // Reads only the ending and the step. Absent unless the latest launch ended in good order.
+  // Reads only the ending and the step. Absent if the latest launch crashed or was killed.
   std::optional<RunSummary> ReadSummary() const;
 
   // The step whose weights model/ holds, if it exists and records that.

@@ -30,7 +30,7 @@ constexpr auto kCounters = std::to_array<std::pair<std::string_view, int64_t Run
     {"skipped_in_a_row", &RunRecord::skipped_in_a_row},
 });
 
-bool DecidesArithmetic(std::string_view key) {
+bool ChangesResults(std::string_view key) {
   constexpr auto kKeys = std::to_array<std::string_view>(
       {"model.freeze", "data.shuffle", "data.pack", "train.batch", "train.seq_len", "train.seed"});
   return std::ranges::count(kKeys, key) > 0 ||
@@ -70,13 +70,12 @@ std::vector<std::string> ChangesBetween(const Json::Object& before, const Json::
 
 // Explains a changed data fingerprint in a run that an earlier Weft began. The files themselves may
 // not have changed.
-std::string WhyDataReadsOtherwise(const RunRecord& now) {
+std::string ExplainTokenizationChange(const RunRecord& now) {
   return absl::StrCat(
       " (this Weft tokenizes some data otherwise than the one that began the run: ",
       now.data_notes.empty()
           ? "it decodes text by data.encoding, adds no BOS or end-of-text token to a text file "
-            "that "
-            "spells it out, and keeps whole the tokens that only added_tokens.json or "
+            "that spells it out, and keeps whole the tokens that only added_tokens.json or "
             "tokenizer_config.json names"
           : absl::StrJoin(now.data_notes, "; "),
       ")");
@@ -108,7 +107,7 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, c
   RunConfig copy = config;
   std::ranges::sort(copy.model.freeze);
   for (const auto& [name, field] : KeysOf(copy)) {
-    if (DecidesArithmetic(name)) record.settings.emplace_back(name, field.get());
+    if (ChangesResults(name)) record.settings.emplace_back(name, field.get());
   }
   record.settings.emplace_back(
       "train.dtype",
@@ -157,7 +156,7 @@ std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord
   std::vector<std::string> changes = ChangesBetween(before.settings, now.settings);
   for (std::string& change : changes) {
     if (change.starts_with(kDataFingerprint) && before.data_rules < now.data_rules)
-      change += WhyDataReadsOtherwise(now);
+      change += ExplainTokenizationChange(now);
   }
   // Once there is a checkpoint, the run no longer needs the one that it came from.
   if (before.origin != now.origin && before.step == 0)

@@ -56,7 +56,8 @@ bool ReadSameData(const RunRecord& a, const RunRecord& b);
 // Whether the run's first weights had this WeightsFingerprint.
 bool BeganWith(const RunRecord& record, std::string_view weights);
 
-// How `task` would use the weights of a checkpoint, which has this record, otherwise than its run.
+// The ways in which the model of `task` differs from the one that was trained into `checkpoint`.
+// `record` is the checkpoint's.
 std::vector<std::string> ModelChangesSince(const Checkpoint& checkpoint, const RunRecord& record,
                                            const TrainingTask& task);
 

@@ -15,13 +15,13 @@ std::atomic<bool> deferred = false;
 std::atomic<int> first_signal = 0;
 std::atomic<int64_t> first_interrupt_ms = 0;
 
-[[noreturn]] void Leave(std::string_view line) {
+[[noreturn]] void ExitWith(std::string_view line) {
   std::ignore = write(STDERR_FILENO, line.data(), line.size());
   _exit(1);
 }
 
 void OnStopSignal(int signal) {
-  if (!deferred) Leave("weft: interrupted before the first step\n");
+  if (!deferred) ExitWith("weft: interrupted before the first step\n");
   int none = 0;
   first_signal.compare_exchange_strong(none, signal);
   if (signal != SIGINT) return;
@@ -31,7 +31,7 @@ void OnStopSignal(int signal) {
   const int64_t now_ms = (now.tv_sec * 1000) + (now.tv_nsec / 1'000'000);
   int64_t first_ms = 0;
   if (!first_interrupt_ms.compare_exchange_strong(first_ms, now_ms) && now_ms - first_ms >= 1000)
-    Leave("\nweft: interrupted again, so stopping without a new checkpoint\n");
+    ExitWith("\nweft: interrupted again, so stopping without a new checkpoint\n");
 }
 
 }  // namespace

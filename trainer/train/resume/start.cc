@@ -12,7 +12,7 @@
 namespace weft {
 namespace {
 
-constexpr std::string_view kWaysOut =
+constexpr std::string_view kRemedies =
     "choose another output.dir, or give --start_over to keep that run in a folder inside it";
 
 void WarnOf(const std::vector<DamagedCheckpoint>& damaged, std::ostream& out) {
@@ -21,7 +21,7 @@ void WarnOf(const std::vector<DamagedCheckpoint>& damaged, std::ostream& out) {
 
 // The run's total number of steps. Under train.epochs, it allows for earlier steps that had another
 // batch size.
-int64_t StepsInAll(const RunRecord& before, const RunRecord& fresh, int64_t batch) {
+int64_t StepsAfterResume(const RunRecord& before, const RunRecord& fresh, int64_t batch) {
   const int64_t read = before.position - before.first_position;
   if (!fresh.sequences || read == before.step * batch) return fresh.steps;
   return before.step + CeilDiv(std::max<int64_t>(*fresh.sequences - read, 0), batch);
@@ -42,7 +42,7 @@ class FolderCheck {
     if (other_run_ != OtherRun::kStartOver && output && steps.empty() &&
         !PathExists(JoinPath(folder_.path(), run_files::kRecord))) {
       return InvalidArgument(folder_.path(), ": holds the ", *output,
-                             " of a different run, which cannot be resumed; ", kWaysOut);
+                             " of a different run, which cannot be resumed; ", kRemedies);
     }
     return folder_.Lock();
   }
@@ -51,7 +51,7 @@ class FolderCheck {
     if (!fresh.origin.empty() && fresh.origin != before.origin) {
       return InvalidArgument(
           folder_.path(), ": holds a run at step ", before.step, " that did not ",
-          "begin at this checkpoint.from; remove that key to resume it, or ", kWaysOut);
+          "begin at this checkpoint.from; remove that key to resume it, or ", kRemedies);
     }
     fresh.steps = start.record.steps;
     WEFT_RETURN_IF_ERROR(Compare(before, fresh, start));
@@ -69,7 +69,7 @@ class FolderCheck {
 
     WEFT_ASSIGN_OR_RETURN(std::optional<RunRecord> before, folder_.ReadRecord());
     const std::optional<RunSummary> summary = folder_.ReadSummary();
-    if (!before) return InvalidArgument(folder_.path(), ": holds a different run; ", kWaysOut);
+    if (!before) return InvalidArgument(folder_.path(), ": holds a different run; ", kRemedies);
     before->step = summary ? summary->step : 0;
     WEFT_RETURN_IF_ERROR(Compare(*before, start.record, start));
     start.sets_aside = !start.accepted_changes.empty();
@@ -79,7 +79,7 @@ class FolderCheck {
     if (start.is_done) return absl::OkStatus();
     return InvalidArgument(folder_.path(), ": holds a run that came to step ", summary->step,
                            ", but no checkpoint to go on from or to write its model from; ",
-                           kWaysOut);
+                           kRemedies);
   }
 
  private:
@@ -89,7 +89,7 @@ class FolderCheck {
       return absl::OkStatus();
     return InvalidArgument(folder_.path(),
                            ": holds a different run: ", absl::StrJoin(start.accepted_changes, "; "),
-                           ". Give --accept_changes to go on with it so; or ", kWaysOut);
+                           ". Give --accept_changes to go on with it so; or ", kRemedies);
   }
 
   bool HasEndedAt(const RunRecord& record) const {
@@ -132,7 +132,7 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const TrainingTask& tas
     start.record = *before;
     start.record.settings = fresh.settings;
     start.record.data_rules = fresh.data_rules;
-    start.record.steps = StepsInAll(*before, fresh, config.train.batch);
+    start.record.steps = StepsAfterResume(*before, fresh, config.train.batch);
     start.record.base = fresh.base;
   }
   WEFT_ASSIGN_OR_RETURN(const std::string verdict,

@@ -32,8 +32,8 @@ struct Start {
   // The run has come as far as it was asked to, and left all its outputs.
   bool is_done = false;
 
-  // For the first process alone.
-  bool sets_aside = false;
+  // Only the first process uses the rest.
+  bool sets_aside = false;  // The run that the folder holds must first move to earlier-N.
   std::vector<DamagedCheckpoint> damaged;
   std::vector<std::string> accepted_changes;
 };

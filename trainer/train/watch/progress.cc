@@ -34,13 +34,13 @@ void Progress::Report(const StepMetrics& metrics, bool last) {
   const double tokens_per_s = std::exchange(pending_tokens_, 0) / seconds;
   const double step_s = seconds / static_cast<double>(std::exchange(pending_steps_, 0));
   std::string line =
-      absl::StrFormat("step %*d/%d  loss %.4f  %.0f tokens/s", absl::StrCat(gauges_.steps).size(),
-                      metrics.step, gauges_.steps, metrics.loss, tokens_per_s);
-  if (gauges_.peak_tokens_per_s)
-    absl::StrAppendFormat(&line, "  MFU %.0f%%", 100 * tokens_per_s / *gauges_.peak_tokens_per_s);
+      absl::StrFormat("step %*d/%d  loss %.4f  %.0f tokens/s", absl::StrCat(scale_.steps).size(),
+                      metrics.step, scale_.steps, metrics.loss, tokens_per_s);
+  if (scale_.peak_tokens_per_s)
+    absl::StrAppendFormat(&line, "  MFU %.0f%%", 100 * tokens_per_s / *scale_.peak_tokens_per_s);
   absl::StrAppend(&line, "  memory ",
-                  BytesToString(gauges_.device_bytes.value_or(PeakResidentBytes())), "  ",
-                  Clock(step_s * static_cast<double>(gauges_.steps - metrics.step)), " left");
+                  BytesToString(scale_.device_bytes.value_or(PeakResidentBytes())), "  ",
+                  Clock(step_s * static_cast<double>(scale_.steps - metrics.step)), " left");
   // A line that wrapped could not be redrawn, so a narrow terminal is told to cut it off.
   out_ << (terminal_ ? absl::StrCat("\r\x1b[?7l", line, "\x1b[K\x1b[?7h") : line + "\n")
        << std::flush;

@@ -9,7 +9,7 @@
 namespace weft {
 
 // What the progress line measures a run against.
-struct Gauges {
+struct ProgressScale {
   int64_t steps = 0;
   // The rate at an MFU of 100%, if it is known.
   std::optional<double> peak_tokens_per_s;
@@ -24,7 +24,7 @@ class Progress {
   Progress(std::ostream& out, bool terminal) : out_(out), terminal_(terminal) {}
   ~Progress() { EndLine(); }
 
-  void set_gauges(const Gauges& gauges) { gauges_ = gauges; }
+  void set_scale(const ProgressScale& scale) { scale_ = scale; }
   // The first step always gets a line, and so does one that is `last`.
   void Report(const StepMetrics& metrics, bool last);
   // The stream, at the start of a line of its own.
@@ -35,7 +35,7 @@ class Progress {
 
   std::ostream& out_;
   bool terminal_;
-  Gauges gauges_;
+  ProgressScale scale_;
   bool has_shown_ = false;
   bool line_open_ = false;
   // Since the last line.

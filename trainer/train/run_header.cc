@@ -1,8 +1,13 @@
-#include "trainer/train/briefing.h"
+#include "trainer/train/run_header.h"
+
+#include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "trainer/compiler/device.h"
+#include "trainer/machine/host.h"
+#include "trainer/models/flops.h"
 
 namespace weft {
 namespace {
@@ -21,10 +26,20 @@ void PrintNotes(const Feed& data, Overflow overflow, std::ostream& out) {
   for (const std::string& note : data.survey().Notes(overflow)) out << "  " << note << '\n';
 }
 
+// A rank's share of the cores that compute. More threads than cores add nothing.
+double CoresPerRank(const Job& job) {
+  const EngineOptions& options = job.options;
+  const bool launched = options.communicator != nullptr;
+  const int64_t on_host = launched ? options.communicator->local_size() : options.mesh->size();
+  // A launcher may have bound this process to its own share of the cores.
+  const int usable = launched ? PhysicalCores() : std::min(PhysicalCores(), ThreadsOf({}, Mesh()));
+  return std::min<double>(ThreadsOf(options, *options.mesh), usable / static_cast<double>(on_host));
+}
+
 }  // namespace
 
-void Introduce(const RunConfig& config, const Job& job, const Feed& data, const Feed* valid,
-               const Engine& engine, const Start& start, std::ostream& out) {
+void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, const Feed* valid,
+                    const Engine& engine, const Start& start, std::ostream& out) {
   const RunRecord& run = start.record;
   int64_t parameters = 0;
   for (const auto& [name, info] : job.model.weights) parameters += NumElements(info.stored_shape);
@@ -54,6 +69,25 @@ void Introduce(const RunConfig& config, const Job& job, const Feed& data, const 
         << config.optim.lr << ", which suits training from scratch; for fine-tuning, set optim.lr "
         << "to about 1e-5 to 1e-4\n";
   }
+}
+
+ProgressScale ProgressScaleOf(const RunConfig& config, const Job& job, const Engine& engine,
+                              int64_t steps) {
+  ProgressScale scale = {.steps = steps};
+  std::optional<double> rank_flops;
+  if (engine.device().starts_with("cuda")) {
+    scale.device_bytes = engine.planned_bytes();
+    rank_flops = GpuPeakFlops(engine.device(), PrecisionOf(job.options, *job.options.mesh).compute);
+  } else {
+    rank_flops = CorePeakFlops() * CoresPerRank(job);
+  }
+  if (rank_flops) {
+    const double flops_per_token =
+        TrainingFlops(*job.model.graph, job.options.training->frozen) /
+        static_cast<double>(config.train.batch * job.task->shape().tokens);
+    scale.peak_tokens_per_s = *rank_flops * static_cast<double>(engine.ranks()) / flops_per_token;
+  }
+  return scale;
 }
 
 }  // namespace weft
