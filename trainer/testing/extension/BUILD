@@ -1,6 +1,6 @@
 load("//tools:cc.bzl", "weft_test")
 
-# An op, an optimizer and a model family, each in one file, that the core knows nothing of.
+# An op, an optimizer, a model family and a kind of job, each in one file outside the core.
 weft_test(
     name = "extension_test",
     srcs = glob(["*.cc"]),
@@ -13,8 +13,10 @@ weft_test(
         "//trainer/compiler",
         "//trainer/engine",
         "//trainer/io",
+        "//trainer/machine",
         "//trainer/models",
         "//trainer/models/families",
+        "//trainer/planner/search",
         "//trainer/testing:scratch_files",
         "//trainer/train",
     ],

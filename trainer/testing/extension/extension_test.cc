@@ -17,15 +17,20 @@
 #include "trainer/io/json.h"
 #include "trainer/io/safetensors.h"
 #include "trainer/io/text.h"
+#include "trainer/machine/known.h"
 #include "trainer/models/job.h"
+#include "trainer/planner/search/search.h"
 #include "trainer/testing/scratch_files.h"
+#include "trainer/train/export.h"
 #include "trainer/train/train.h"
 
 namespace weft {
 namespace {
 
+using ::testing::DoubleNear;
 using ::testing::ElementsAre;
 using ::testing::FloatNear;
+using ::testing::Pointwise;
 using Flags = std::vector<std::string>;
 
 TEST(NewOptimizer, ComputesItsUpdateInItsGroupAndSkipsWithTheOthers) {
@@ -53,23 +58,30 @@ TEST(NewOptimizer, ComputesItsUpdateInItsGroupAndSkipsWithTheOthers) {
   EXPECT_THAT(with({"normalized", 0, {{"beta", 0.5}}}), FailsWith("has no setting beta"));
 }
 
-// A run that uses all three.
+// A run that uses the op, the optimizer and the family.
 class Extension : public ::testing::Test {
  protected:
   Extension() {
-    folder_.Write("model/config.json", R"({"model_type": "tapered", "hidden_size": 128,
-        "num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2})");
+    WriteModel(/*rounds=*/true);
     std::string text;
     for (int i = 0; i < 300; ++i) absl::StrAppend(&text, i, " squared is ", i * i, ".\n");
     folder_.Write("text.txt", text);
     folder_.Write("run.toml", R"(
         model.path = "model"
         data.train = "text.txt"
-        train = {steps = 4, batch = 8, seq_len = 16, device = "cpu", threads = 1}
+        train = {batch = 8, seq_len = 16, device = "cpu", threads = 1}
         optim = {name = "normalized", momentum = 0.8, lr = 1e-3, eps = 1e-3})");
   }
 
+  void WriteModel(bool rounds) const {
+    const Json config = Json::Object{{"model_type", "tapered"},  {"hidden_size", 128},
+                                     {"num_hidden_layers", 4},   {"num_attention_heads", 4},
+                                     {"num_key_value_heads", 2}, {"round_matrices", rounds}};
+    folder_.Write("model/config.json", config.Dump());
+  }
+
   absl::StatusOr<RunConfig> Load(const std::string& output, Flags flags) const {
+    flags.insert(flags.end(), common_flags_.begin(), common_flags_.end());
     flags.push_back("--output.dir=" + folder_.Path(output));
     return LoadRunConfig(folder_.Path("run.toml"), flags);
   }
@@ -107,8 +119,8 @@ class Extension : public ::testing::Test {
     for (const auto& [name, tolerance] : {std::pair("loss", 1e-5), {"grad_norm", 1e-4}}) {
       const std::vector<double> expected = Figures("alone", name);
       const std::vector<double> actual = Figures(output, name);
-      ASSERT_EQ(actual.size(), 4);
-      for (int i = 0; i < 4; ++i)
+      ASSERT_EQ(actual.size(), expected.size());
+      for (size_t i = 0; i < actual.size(); ++i)
         EXPECT_NEAR(actual[i], expected[i], tolerance * expected[i]) << name;
     }
     for (const char* name : {"model.blocks.0.self_attn.q_proj.weight",
@@ -122,32 +134,42 @@ class Extension : public ::testing::Test {
     }
   }
 
- private:
-  ScratchFolder folder_;
-};
+  void ExpectLayoutsAgree(int steps) {
+    common_flags_ = {absl::StrCat("--train.steps=", steps)};
+    ASSERT_OK(Launch("alone", {}));
+    EXPECT_LT(Figures("alone", "loss").back(), Figures("alone", "loss")[0] - 0.05);
+    const std::map<std::string, Flags> layouts = {
+        {"zero3", {"--parallel.dp=2", "--parallel.zero=3"}},
+        {"zero1", {"--parallel.dp=2", "--parallel.tp=2", "--parallel.zero=1"}},
+        {"offloaded", {"--parallel.dp=3", "--parallel.zero=2", "--parallel.offload=optimizer"}},
+        {"pipeline", {"--parallel.pp=2", "--parallel.schedule=zb-h1", "--train.microbatches=4"}},
+        {"both",
+         {"--parallel.dp=2", "--parallel.zero=3", "--parallel.pp=2", "--parallel.schedule=zb-v",
+          "--train.microbatches=2"}}};
+    for (const auto& [name, flags] : layouts) {
+      SCOPED_TRACE(name);
+      ASSERT_OK(Launch(name, flags));
+      ExpectSameAsAlone(name);
+    }
 
-TEST_F(Extension, TrainsToTheOneDeviceResultInAnyLayout) {
-  ASSERT_OK(Launch("alone", {}));
-  EXPECT_LT(Figures("alone", "loss")[3], Figures("alone", "loss")[0] - 0.1);
-  const std::map<std::string, Flags> layouts = {
-      {"zero3", {"--parallel.dp=2", "--parallel.zero=3"}},
-      {"zero1", {"--parallel.dp=2", "--parallel.tp=2", "--parallel.zero=1"}},
-      {"offloaded", {"--parallel.dp=3", "--parallel.zero=2", "--parallel.offload=optimizer"}},
-      {"pipeline", {"--parallel.pp=2", "--parallel.schedule=zb-h1", "--train.microbatches=4"}},
-      {"both",
-       {"--parallel.dp=2", "--parallel.zero=3", "--parallel.pp=2", "--parallel.schedule=zb-v",
-        "--train.microbatches=2"}}};
-  for (const auto& [name, flags] : layouts) {
-    SCOPED_TRACE(name);
-    ASSERT_OK(Launch(name, flags));
-    ExpectSameAsAlone(name);
+    ASSERT_OK(Launch("resumed", {"--parallel.dp=2", "--parallel.zero=3", "--train.stop_after=1"}));
+    EXPECT_THAT(Launch("resumed", {"--optim.momentum=0.5"}),
+                FailsWith("optim.momentum was 0.8 and is now 0.5"));
+    ASSERT_OK(Launch("resumed", layouts.at("pipeline")));
+    ExpectSameAsAlone("resumed");
   }
 
-  ASSERT_OK(Launch("resumed", {"--parallel.dp=2", "--parallel.zero=3", "--train.stop_after=2"}));
-  EXPECT_THAT(Launch("resumed", {"--optim.momentum=0.5"}),
-              FailsWith("optim.momentum was 0.8 and is now 0.5"));
-  ASSERT_OK(Launch("resumed", layouts.at("pipeline")));
-  ExpectSameAsAlone("resumed");
+  ScratchFolder folder_;
+  Flags common_flags_;
+};
+
+// Layouts differ in the last bits of a weight, which now and then rounds it to another bf16 value.
+// That difference grows from step to step, so the longer run is without rounding.
+TEST_F(Extension, TrainsToTheOneDeviceResultInAnyLayout) { ExpectLayoutsAgree(/*steps=*/2); }
+
+TEST_F(Extension, StaysWithOneDeviceOverMoreSteps) {
+  WriteModel(/*rounds=*/false);
+  ExpectLayoutsAgree(/*steps=*/6);
 }
 
 TEST_F(Extension, OptimizerStateIsShardedAndOffloadedLikeAdamWs) {
@@ -186,6 +208,30 @@ TEST_F(Extension, RepackedShardsAreGatheredAheadOfTheirUse) {
     }
   }
   EXPECT_EQ(prefetched, 3 * 7);
+}
+
+TEST_F(Extension, ANewKindOfJobIsPlannedTrainedResumedAndExported) {
+  folder_.Write("model/regression", "");
+  folder_.Write("run.toml", R"(
+      model.path = "model"
+      train = {steps = 40, batch = 16, device = "cpu", threads = 1}
+      optim.lr = 0.05)");
+  ASSERT_OK(Launch("alone", {}));
+  ASSERT_OK(Launch("split", {"--parallel.dp=2", "--parallel.zero=3", "--train.stop_after=9"}));
+  ASSERT_OK(Launch("split", {"--parallel.pp=2", "--train.microbatches=2"}));
+  const std::vector<double> losses = Figures("alone", "loss");
+  EXPECT_LT(losses.back(), losses.front() / 4);
+  EXPECT_THAT(Figures("split", "loss"), Pointwise(DoubleNear(1e-4), losses));
+
+  ASSERT_OK_AND_ASSIGN(const Checkpoint last,
+                       Checkpoint::Open(folder_.Path("split/checkpoints/step-40")));
+  ASSERT_OK(ExportCheckpoint(last, folder_.Path("again/model"), /*force=*/false));
+  EXPECT_EQ(Exported("again", "w1"), Exported("split", "w1"));
+
+  ASSERT_OK_AND_ASSIGN(const RunConfig config, Load("unused", {"--parallel.auto_ranks=2"}));
+  ASSERT_OK_AND_ASSIGN(const auto task, OpenTask(config, Weights::kIgnore));
+  ASSERT_OK_AND_ASSIGN(const Search search, SearchLayouts(config, task, *FindMachine("cpu")));
+  EXPECT_EQ(search.finalists[0].choice.dp * search.finalists[0].choice.pp, 2);
 }
 
 }  // namespace

@@ -13,11 +13,13 @@ Tensor Rounded(Tensor matrix) {
 ModelConfig ReadTapered(const ConfigFields& fields) {
   ModelConfig config =
       ReadLlamaLike(fields, {.vocab_size = 256, .mlp_width = 384, .max_positions = 64});
+  const bool rounds = fields.Flag("round_matrices", true);
+  config.own_fingerprint.emplace_back("round_matrices", rounds);
   for (int64_t i = 0; i < std::ssize(config.layers); ++i) {
     LayerSpec& layer = config.layers[i];
     layer.mlp_width = CeilDiv(layer.mlp_width, i + 1);
     if (i % 2 == 1) layer.rotation.reset();
-    layer.transform_matrix = Rounded;
+    if (rounds) layer.transform_matrix = Rounded;
   }
   config.names.layers = "model.blocks";
   return config;
