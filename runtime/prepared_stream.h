@@ -36,7 +36,6 @@ class PreparedStream {
   static absl::StatusOr<PreparedStream> Create(const ProgramPlan& program, Stream stream,
                                                const Resources& resources);
 
-  bool empty() const { return instructions_.empty(); }
   // Stops at its first failure, or soon after that of another stream or rank.
   absl::Status Run(ThreadPool& pool, Events& events, bool profiling);
 

@@ -22,8 +22,6 @@ weft_library(
 weft_library(
     name = "kernel",
     srcs = [
-        "bf16.cc",
-        "bf16.h",
         "kernel.cc",
     ],
     hdrs = ["kernel.h"],

@@ -24,6 +24,7 @@ weft_library(
     visibility = ["//runtime/cpu:__pkg__"],
     deps = [
         "//autograd/base",
+        "//autograd/ir",
         "//autograd/ops",
         "//runtime/comm:communicator",
         "//runtime/cpu:kernel",

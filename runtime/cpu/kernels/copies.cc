@@ -11,7 +11,7 @@
 namespace weft {
 namespace {
 
-Kernel Prepare(const KernelSetup& setup) {
+Kernel PrepareCopy(const KernelSetup& setup) {
   const Rearrangement work = RearrangementOf(setup);
   return Kernel([fill = work.fill, mover = Mover(work.moves), dtype = setup.result().dtype,
                  count = setup.result().size()](const KernelCall& call) {
@@ -20,13 +20,14 @@ Kernel Prepare(const KernelSetup& setup) {
   });
 }
 
-KernelRegistration Register(std::string op) {
-  return KernelRegistration({.op = std::move(op), .prepare = Prepare, .handles_bf16 = true});
+KernelRegistration RegisterCopy(std::string op) {
+  return KernelRegistration({.op = std::move(op), .prepare = PrepareCopy, .handles_bf16 = true});
 }
 
 const std::array kCopies = {
-    Register("transpose"), Register("broadcast"), Register("slice"),    Register("slice_scatter"),
-    Register("concat"),    Register("split"),     Register("assemble"), Register("to_partial"),
+    RegisterCopy("transpose"),     RegisterCopy("broadcast"),  RegisterCopy("slice"),
+    RegisterCopy("slice_scatter"), RegisterCopy("concat"),     RegisterCopy("split"),
+    RegisterCopy("assemble"),      RegisterCopy("to_partial"),
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ struct Terms {
 };
 
 template <typename Function>
-KernelRegistration Register(const std::string& op, Function) {
+KernelRegistration RegisterForeach(const std::string& op, Function) {
   return KernelRegistration(
       {"foreach_" + op, [](const KernelSetup& setup) {
          const size_t length = setup.results.size();
@@ -39,20 +39,20 @@ KernelRegistration Register(const std::string& op, Function) {
 }
 
 const std::array kKernels = {
-    Register("neg", [](Terms x) { return -x.a; }),
-    Register("reciprocal", [](Terms x) { return 1 / x.a; }),
-    Register("sqrt", [](Terms x) { return std::sqrt(x.a); }),
-    Register("add", [](Terms x) { return x.a + x.b; }),
-    Register("sub", [](Terms x) { return x.a - x.b; }),
-    Register("mul", [](Terms x) { return x.a * x.b; }),
-    Register("div", [](Terms x) { return x.a / x.b; }),
-    Register("add_scalar", [](Terms x) { return x.a + x.scalar; }),
-    Register("sub_scalar", [](Terms x) { return x.a - x.scalar; }),
-    Register("mul_scalar", [](Terms x) { return x.a * x.scalar; }),
-    Register("div_scalar", [](Terms x) { return x.a / x.scalar; }),
-    Register("addcmul", [](Terms x) { return x.a + x.b * x.c * x.scalar; }),
-    Register("addcdiv", [](Terms x) { return x.a + x.b / x.c * x.scalar; }),
-    Register("scalar_pow", [](Terms x) { return std::pow(x.scalar, x.a); }),
+    RegisterForeach("neg", [](Terms x) { return -x.a; }),
+    RegisterForeach("reciprocal", [](Terms x) { return 1 / x.a; }),
+    RegisterForeach("sqrt", [](Terms x) { return std::sqrt(x.a); }),
+    RegisterForeach("add", [](Terms x) { return x.a + x.b; }),
+    RegisterForeach("sub", [](Terms x) { return x.a - x.b; }),
+    RegisterForeach("mul", [](Terms x) { return x.a * x.b; }),
+    RegisterForeach("div", [](Terms x) { return x.a / x.b; }),
+    RegisterForeach("add_scalar", [](Terms x) { return x.a + x.scalar; }),
+    RegisterForeach("sub_scalar", [](Terms x) { return x.a - x.scalar; }),
+    RegisterForeach("mul_scalar", [](Terms x) { return x.a * x.scalar; }),
+    RegisterForeach("div_scalar", [](Terms x) { return x.a / x.scalar; }),
+    RegisterForeach("addcmul", [](Terms x) { return x.a + x.b * x.c * x.scalar; }),
+    RegisterForeach("addcdiv", [](Terms x) { return x.a + x.b / x.c * x.scalar; }),
+    RegisterForeach("scalar_pow", [](Terms x) { return std::pow(x.scalar, x.a); }),
 };
 
 }  // namespace

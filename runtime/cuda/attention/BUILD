@@ -39,8 +39,6 @@ weft_library(
     srcs = [
         "fused.cc",
         "ops.cc",
-        "selection.cc",
-        "selection.h",
         "self_check.cc",
         "self_check.h",
     ],

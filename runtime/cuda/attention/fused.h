@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "autograd/base/types.h"
 #include "runtime/cuda/attention/cudnn.h"
 #include "runtime/cuda/attention/tiled.h"
 
@@ -17,7 +18,7 @@ namespace weft::cuda {
 inline constexpr int64_t kScratchAlignment = 256;
 
 inline int64_t ScratchBytes(int64_t bytes) {
-  return (bytes + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
+  return CeilDiv(bytes, kScratchAlignment) * kScratchAlignment;
 }
 
 class FusedAttention {

@@ -1,14 +1,19 @@
 #include <algorithm>
 #include <array>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
+#include "absl/status/statusor.h"
 #include "autograd/base/status.h"
 #include "runtime/cuda/attention/fallback.h"
 #include "runtime/cuda/attention/fused.h"
-#include "runtime/cuda/attention/selection.h"
+#include "runtime/cuda/attention/self_check.h"
 #include "runtime/cuda/attention/tiled.h"
 #include "runtime/cuda/choice/attention_choice.h"
 #include "runtime/cuda/kernel.h"
@@ -37,6 +42,52 @@ absl::StatusOr<GpuTraits> CurrentGpu() {
   WEFT_RETURN_IF_ERROR(ToStatus(cudaDeviceGetAttribute(&gpu.compute_capability_major,
                                                        cudaDevAttrComputeCapabilityMajor, device)));
   return gpu;
+}
+
+// The outcome of planning and checking cuDNN. That takes seconds, so all the nodes that have the
+// same problem on one device share it.
+struct CudnnChoice {
+  std::once_flag decided;
+  std::optional<FusedAttention> fused;  // Absent if Weft's own kernels must do the work.
+};
+
+absl::StatusOr<FusedAttention> TryCudnn(cudaStream_t stream, Direction direction,
+                                        const AttentionProblem& problem) {
+  WEFT_RETURN_IF_ERROR(CheckCudnn(stream, direction, problem));
+  return FusedAttention::Create(direction, FusedAttention::PartOf(direction, problem),
+                                problem.batch);
+}
+
+// For the current device. Whatever goes wrong with cuDNN is a warning, given once for each cause.
+absl::StatusOr<std::shared_ptr<const CudnnChoice>> ChooseCudnn(cudaStream_t stream,
+                                                               Direction direction,
+                                                               const AttentionProblem& problem) {
+  using Key = std::tuple<int, Direction, std::array<int64_t, 5>, float>;
+  static std::mutex mutex;
+  static auto* const kChoices = new std::map<Key, std::weak_ptr<CudnnChoice>>;
+  int device = 0;
+  WEFT_RETURN_IF_ERROR(ToStatus(cudaGetDevice(&device)));
+  const Key key = {
+      device,
+      direction,
+      {problem.batch, problem.queries, problem.key_heads, problem.group, problem.head_dim},
+      problem.scale};
+  std::shared_ptr<CudnnChoice> choice;
+  {
+    const std::scoped_lock lock(mutex);
+    choice = (*kChoices)[key].lock();
+    if (choice == nullptr) (*kChoices)[key] = choice = std::make_shared<CudnnChoice>();
+  }
+  std::call_once(choice->decided, [&] {
+    absl::StatusOr<FusedAttention> fused = TryCudnn(stream, direction, problem);
+    if (fused.ok()) {
+      choice->fused = *std::move(fused);
+      return;
+    }
+    ReportFallback(fused.status());
+    cudaGetLastError();  // Clear the error, so that the next launch does not report it.
+  });
+  return choice;
 }
 
 // Runs Weft's tiled kernels, or cuDNN with those to fall back on.
@@ -72,7 +123,7 @@ class AttentionKernel {
     if (const std::string_view limit = WhyBeyondCudnn(traits_, gpu); !limit.empty()) {
       ReportFallback(absl::UnimplementedError(limit));
     } else if (tries_cudnn_) {
-      WEFT_ASSIGN_OR_RETURN(choice_, CudnnChoice::For(call.stream, direction_, problem_));
+      WEFT_ASSIGN_OR_RETURN(choice_, ChooseCudnn(call.stream, direction_, problem_));
     }
     return absl::OkStatus();
   }
@@ -91,7 +142,9 @@ class AttentionKernel {
   }
 
  private:
-  const FusedAttention* fused() const { return choice_ ? choice_->fused() : nullptr; }
+  const FusedAttention* fused() const {
+    return choice_ && choice_->fused ? &*choice_->fused : nullptr;
+  }
 
   absl::Status Forward(const KernelCall& call, AttentionTensors x, std::byte* workspace) const {
     x.out = call.result(0);

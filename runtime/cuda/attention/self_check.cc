@@ -9,6 +9,7 @@
 
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
+#include "autograd/base/types.h"
 #include "runtime/cuda/attention/fused.h"
 #include "runtime/cuda/kernel.h"
 
@@ -79,7 +80,7 @@ class Buffers {
 };
 
 float Widen(float value) { return value; }
-float Widen(uint16_t bfloat16) { return std::bit_cast<float>(uint32_t{bfloat16} << 16); }
+float Widen(uint16_t bfloat16) { return BF16ToFloat(bfloat16); }
 
 template <typename T>
 absl::Status Compare(Buffers& buffers, std::string_view name, const void* ours, const void* theirs,

@@ -12,7 +12,6 @@ weft_library(
         "fiber.h",
         "graph_api.cc",
         "grid.cc",
-        "grid.h",
         "hooks.cc",
         "launch_api.cc",
         "machine.cc",

@@ -13,71 +13,55 @@ cudaError_t CheckDevice(Machine& machine, int device) {
   return machine.Refuse(cudaErrorInvalidDevice, "no such device");
 }
 
-struct ErrorText {
-  cudaError_t error;
-  const char* name;
-  const char* meaning;
+constexpr std::pair<cudaError_t, const char*> kErrorStrings[] = {
+    {cudaSuccess, "no error"},
+    {cudaErrorInvalidValue, "invalid argument"},
+    {cudaErrorMemoryAllocation, "out of memory"},
+    {cudaErrorInvalidConfiguration, "invalid configuration argument"},
+    {cudaErrorInvalidPitchValue, "invalid pitch argument"},
+    {cudaErrorInvalidMemcpyDirection, "invalid copy direction"},
+    {cudaErrorInvalidDeviceFunction, "invalid device function"},
+    {cudaErrorNoDevice, "no CUDA-capable device is detected"},
+    {cudaErrorInvalidDevice, "invalid device ordinal"},
+    {cudaErrorInvalidResourceHandle, "invalid resource handle"},
+    {cudaErrorIllegalState, "not possible in the present state"},
+    {cudaErrorNotReady, "device not ready"},
+    {cudaErrorIllegalAddress, "illegal memory access"},
+    {cudaErrorMisalignedAddress, "misaligned address"},
+    {cudaErrorLaunchFailure, "a kernel failed"},
+    {cudaErrorNotSupported, "operation not supported"},
+    {cudaErrorStreamCaptureUnsupported, "not permitted during a capture"},
+    {cudaErrorStreamCaptureInvalidated, "an earlier error spoilt the capture"},
+    {cudaErrorStreamCaptureMerge, "two captures would merge"},
+    {cudaErrorStreamCaptureUnmatched, "the capture began in another stream"},
+    {cudaErrorStreamCaptureUnjoined, "the capture has unjoined work"},
+    {cudaErrorStreamCaptureIsolation, "a capture would depend on uncaptured work"},
+    {cudaErrorStreamCaptureImplicit, "the legacy stream would depend on a capture"},
+    {cudaErrorCapturedEvent, "the event was last recorded in a capture"},
+    {cudaErrorStreamCaptureWrongThread, "the capture began on another thread"},
 };
-
-#define WEFT_ERROR(error, meaning) {error, #error, meaning}
-constexpr ErrorText kErrors[] = {
-    WEFT_ERROR(cudaSuccess, "no error"),
-    WEFT_ERROR(cudaErrorInvalidValue, "invalid argument"),
-    WEFT_ERROR(cudaErrorMemoryAllocation, "out of memory"),
-    WEFT_ERROR(cudaErrorInvalidConfiguration, "invalid configuration argument"),
-    WEFT_ERROR(cudaErrorInvalidPitchValue, "invalid pitch argument"),
-    WEFT_ERROR(cudaErrorInvalidMemcpyDirection, "invalid copy direction"),
-    WEFT_ERROR(cudaErrorInvalidDeviceFunction, "invalid device function"),
-    WEFT_ERROR(cudaErrorNoDevice, "no CUDA-capable device is detected"),
-    WEFT_ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
-    WEFT_ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle"),
-    WEFT_ERROR(cudaErrorIllegalState, "not possible in the present state"),
-    WEFT_ERROR(cudaErrorNotReady, "device not ready"),
-    WEFT_ERROR(cudaErrorIllegalAddress, "illegal memory access"),
-    WEFT_ERROR(cudaErrorMisalignedAddress, "misaligned address"),
-    WEFT_ERROR(cudaErrorLaunchFailure, "a kernel failed"),
-    WEFT_ERROR(cudaErrorNotSupported, "operation not supported"),
-    WEFT_ERROR(cudaErrorStreamCaptureUnsupported, "not permitted during a capture"),
-    WEFT_ERROR(cudaErrorStreamCaptureInvalidated, "an earlier error spoilt the capture"),
-    WEFT_ERROR(cudaErrorStreamCaptureMerge, "two captures would merge"),
-    WEFT_ERROR(cudaErrorStreamCaptureUnmatched, "the capture began in another stream"),
-    WEFT_ERROR(cudaErrorStreamCaptureUnjoined, "the capture has unjoined work"),
-    WEFT_ERROR(cudaErrorStreamCaptureIsolation, "a capture would depend on uncaptured work"),
-    WEFT_ERROR(cudaErrorStreamCaptureImplicit, "the legacy stream would depend on a capture"),
-    WEFT_ERROR(cudaErrorCapturedEvent, "the event was last recorded in a capture"),
-    WEFT_ERROR(cudaErrorStreamCaptureWrongThread, "the capture began on another thread"),
-};
-#undef WEFT_ERROR
-
-ErrorText TextOf(cudaError_t error) {
-  for (const ErrorText& text : kErrors) {
-    if (text.error == error) return text;
-  }
-  return {error, "unrecognized error code", "unrecognized error code"};
-}
 
 }  // namespace
 
 extern "C" {
 
-const char* cudaGetErrorName(cudaError_t error) { return TextOf(error).name; }
-const char* cudaGetErrorString(cudaError_t error) { return TextOf(error).meaning; }
-
-cudaError_t cudaPeekAtLastError() {
-  return DeviceCall([](Machine&) { return ThisThread().last_error; });
+const char* cudaGetErrorString(cudaError_t error) {
+  for (const auto& [known, text] : kErrorStrings) {
+    if (known == error) return text;
+  }
+  return "unrecognized error code";
 }
 
 cudaError_t cudaGetLastError() {
-  const cudaError_t error = cudaPeekAtLastError();
+  const cudaError_t error = DeviceCall([](Machine&) { return ThisThread().last_error; });
   ThisThread().last_error = cudaSuccess;
   return error;
 }
 
-cudaError_t cudaRuntimeGetVersion(int* version) {
+cudaError_t cudaDriverGetVersion(int* version) {
   *version = CUDART_VERSION;
   return cudaSuccess;
 }
-cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = static_cast<int>(Machine::Get().devices.size());

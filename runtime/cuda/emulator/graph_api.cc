@@ -31,16 +31,14 @@ void Close(Machine& machine, const std::shared_ptr<Capture>& capture) {
 extern "C" {
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(handle, stream));
-    if (stream == machine.current().legacy_stream) {
+  return StreamCall(handle, [&](Machine& machine, Stream& stream) {
+    if (&stream == machine.current().legacy_stream.get()) {
       return machine.Refuse(cudaErrorStreamCaptureUnsupported, "the legacy stream cannot capture");
     }
-    if (stream->capture) return machine.Refuse(cudaErrorIllegalState, "it is already capturing");
-    stream->capture = std::make_shared<Capture>(
-        Capture{stream.get(), mode, std::this_thread::get_id(), {stream->device}});
-    machine.captures.push_back(stream->capture);
+    if (stream.capture) return machine.Refuse(cudaErrorIllegalState, "it is already capturing");
+    stream.capture = std::make_shared<Capture>(
+        Capture{&stream, mode, std::this_thread::get_id(), {stream.device}});
+    machine.captures.push_back(stream.capture);
     return cudaSuccess;
   });
 }
@@ -82,11 +80,6 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* 
   });
 }
 
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  std::swap(*mode, ThisThread().capture_mode);
-  return cudaSuccess;
-}
-
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t handle,
                                  unsigned long long /*flags*/) {
   return DeviceCall([&](Machine& machine) {
@@ -96,43 +89,32 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t handle
     return cudaSuccess;
   });
 }
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
-                                          unsigned long long flags) {
-  return cudaGraphInstantiate(executable, graph, flags);
-}
 
 cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t handle) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(handle, stream));
+  return StreamCall(handle, [&](Machine& machine, Stream& /*stream*/) {
     return machine.executables.Find(executable) ? cudaSuccess : cudaErrorInvalidValue;
   });
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(handle, stream));
+  return StreamCall(handle, [&](Machine& machine, Stream& stream) {
     const std::shared_ptr<TaskGraph> graph = machine.executables.Find(executable);
-    if (graph == nullptr || graph->device != stream->device) {
+    if (graph == nullptr || graph->device != stream.device) {
       return machine.Refuse(cudaErrorInvalidValue, "the stream's device has no such graph");
     }
-    if (stream->capture != nullptr) {
-      return machine.Refuse(*stream->capture, cudaErrorStreamCaptureUnsupported,
+    if (stream.capture != nullptr) {
+      return machine.Refuse(*stream.capture, cudaErrorStreamCaptureUnsupported,
                             "a graph is launched into a capture");
     }
-    const TaskPtr start = machine.Append(*stream, nullptr, {graph->last_launch});
+    const TaskPtr start = machine.Append(stream, nullptr, {graph->last_launch});
     std::vector<TaskPtr> tasks;
     tasks.reserve(graph->nodes.size());
     for (const GraphNode& node : graph->nodes) {
       std::vector<TaskPtr> before = {start};
       for (const int earlier : node.before) before.push_back(tasks[earlier]);
       tasks.push_back(machine.scheduler.Add(node.work, node.lane, before));
-      if (node.records == nullptr) continue;
-      node.records->recorded = tasks.back();
-      node.records->capture = nullptr;
     }
-    graph->last_launch = machine.Append(*stream, nullptr, std::move(tasks));
+    graph->last_launch = machine.Append(stream, nullptr, std::move(tasks));
     return cudaSuccess;
   });
 }

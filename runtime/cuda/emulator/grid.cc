@@ -1,7 +1,7 @@
-#include "runtime/cuda/emulator/grid.h"
-
+// Runs the threads of a kernel as fibers, in a random order.
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <memory>
 #include <numeric>
 #include <string>

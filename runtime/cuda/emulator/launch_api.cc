@@ -1,6 +1,5 @@
 // The runtime's calls that launch kernels.
 
-#include "runtime/cuda/emulator/grid.h"
 #include "runtime/cuda/emulator/machine.h"
 #include "runtime/cuda/emulator/simt.h"
 #include "runtime/cuda/emulator/streams.h"

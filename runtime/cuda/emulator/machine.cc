@@ -76,13 +76,10 @@ cudaError_t Machine::Resolve(cudaStream_t handle, std::shared_ptr<Stream>& strea
 }
 
 cudaError_t Machine::CheckNoCapture(std::string_view call) {
-  const cudaStreamCaptureMode own_mode = ThisThread().capture_mode;
-  if (own_mode == cudaStreamCaptureModeRelaxed) return cudaSuccess;
   for (const auto& capture : captures) {
-    const bool forbids =
-        capture->thread == std::this_thread::get_id()
-            ? capture->mode != cudaStreamCaptureModeRelaxed
-            : capture->mode == cudaStreamCaptureModeGlobal && own_mode == capture->mode;
+    const bool forbids = capture->thread == std::this_thread::get_id()
+                             ? capture->mode != cudaStreamCaptureModeRelaxed
+                             : capture->mode == cudaStreamCaptureModeGlobal;
     if (forbids) {
       return Refuse(*capture, cudaErrorStreamCaptureUnsupported,
                     std::string(call) + " is called during a capture");

@@ -51,7 +51,6 @@ struct GraphNode {
   Work work;
   int64_t lane;
   std::set<int> before;
-  std::shared_ptr<Event> records;  // At each launch, for cudaEventRecordExternal.
 };
 
 struct TaskGraph {
@@ -126,7 +125,6 @@ struct Handles {
 struct HostThread {
   int device = 0;
   cudaError_t last_error = cudaSuccess;
-  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 };
 HostThread& ThisThread();
 
@@ -188,5 +186,19 @@ cudaError_t DeviceCall(Body body) {
     return body(machine);
   });
 }
+
+// The same for a call on a stream, which `body` takes after the machine.
+template <typename Body>
+cudaError_t StreamCall(cudaStream_t handle, Body body) {
+  return DeviceCall([&](Machine& machine) -> cudaError_t {
+    std::shared_ptr<Stream> stream;
+    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(handle, stream));
+    return body(machine, *stream);
+  });
+}
+
+// Runs a kernel's grid: one block at a time, and each thread until it has to wait for others. The
+// caller holds the machine's lock. Returns the error that stopped the kernel, if any.
+cudaError_t RunGrid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& body);
 
 }  // namespace weft::cuda::emulator

@@ -111,9 +111,7 @@ cudaError_t CheckDirection(Machine& machine, Place to, Place from, cudaMemcpyKin
 // has landed, unless that comes from pinned memory.
 cudaError_t Copy(void* to, size_t to_pitch, const void* from, size_t from_pitch, Rows rows,
                  cudaMemcpyKind kind, cudaStream_t handle, bool synchronous) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(handle, stream));
+  return StreamCall(handle, [&](Machine& machine, Stream& stream) {
     if (synchronous) WEFT_RETURN_IF_CUDA_ERROR(machine.CheckNoCapture("a synchronous copy"));
     if (rows.width == 0 || rows.height == 0) return cudaSuccess;
     if (rows.width > to_pitch || rows.width > from_pitch) return cudaErrorInvalidPitchValue;
@@ -125,25 +123,25 @@ cudaError_t Copy(void* to, size_t to_pitch, const void* from, size_t from_pitch,
     if (to_byte < from_byte + rows.width && from_byte < to_byte + rows.width) {
       return machine.Refuse(cudaErrorInvalidValue, "a copy overlaps itself");
     }
-    if (stream->capture && (source == Place::kPageable || target == Place::kPageable)) {
-      return machine.Refuse(*stream->capture, cudaErrorStreamCaptureUnsupported,
+    if (stream.capture && (source == Place::kPageable || target == Place::kPageable)) {
+      return machine.Refuse(*stream.capture, cudaErrorStreamCaptureUnsupported,
                             "a captured copy uses pageable memory");
     }
     std::vector<char> staged;
     if (source == Place::kPageable) {
       if (synchronous) {
-        WEFT_RETURN_IF_CUDA_ERROR(machine.Wait(machine.Append(*stream, nullptr), stream->device));
+        WEFT_RETURN_IF_CUDA_ERROR(machine.Wait(machine.Append(stream, nullptr), stream.device));
       }
       staged.resize(rows.width * rows.height);
       rows.Copy(staged.data(), rows.width, from, from_pitch);
     }
-    machine.Submit(*stream, [=, staged = std::move(staged)] {
+    machine.Submit(stream, [=, staged = std::move(staged)] {
       if (staged.empty()) rows.Copy(to, to_pitch, from, from_pitch);
       if (!staged.empty()) rows.Copy(to, to_pitch, staged.data(), rows.width);
       return true;
     });
     const bool waits = synchronous && (target != Place::kDevice || source == Place::kPinned);
-    return waits ? machine.Wait(stream->last, stream->device) : cudaSuccess;
+    return waits ? machine.Wait(stream.last, stream.device) : cudaSuccess;
   });
 }
 
@@ -190,38 +188,22 @@ cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t fro
                          size_t width, size_t height, cudaMemcpyKind kind) {
   return Copy(to, to_pitch, from, from_pitch, {width, height}, kind, nullptr, true);
 }
-cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
-                              size_t width, size_t height, cudaMemcpyKind kind,
-                              cudaStream_t stream) {
-  return Copy(to, to_pitch, from, from_pitch, {width, height}, kind, stream, false);
-}
 
-cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height,
-                              cudaStream_t handle) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(handle, stream));
-    if (width == 0 || height == 0) return cudaSuccess;
-    const Place place = PlaceOf(to, Rows{width, height}.Span(pitch));
-    if (width > pitch || place == Place::kPageable || place == Place::kOutOfBounds) {
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t handle) {
+  return StreamCall(handle, [&](Machine& machine, Stream& stream) {
+    if (bytes == 0) return cudaSuccess;
+    const Place place = PlaceOf(to, bytes);
+    if (place == Place::kPageable || place == Place::kOutOfBounds) {
       return machine.Refuse(cudaErrorInvalidValue, "a fill does not lie within an allocation");
     }
-    machine.Submit(*stream, [=] {
-      for (size_t row = 0; row < height; ++row) {
-        std::memset(static_cast<char*>(to) + row * pitch, value, width);
-      }
+    machine.Submit(stream, [=] {
+      std::memset(to, value, bytes);
       return true;
     });
     return cudaSuccess;
   });
 }
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
-  return cudaMemset2DAsync(to, bytes, value, bytes, 1, stream);
-}
-// These two do not wait either: they only use the legacy stream.
-cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t height) {
-  return cudaMemset2DAsync(to, pitch, value, width, height, nullptr);
-}
+// This does not wait either: it only uses the legacy stream.
 cudaError_t cudaMemset(void* to, int value, size_t bytes) {
   return cudaMemsetAsync(to, value, bytes, nullptr);
 }

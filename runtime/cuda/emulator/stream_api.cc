@@ -9,18 +9,16 @@ namespace weft::cuda::emulator {
 namespace {
 
 cudaError_t AwaitStream(cudaStream_t handle, bool block) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(handle, stream));
-    if (stream->capture != nullptr) {
-      return machine.Refuse(*stream->capture, cudaErrorStreamCaptureUnsupported,
+  return StreamCall(handle, [&](Machine& machine, Stream& stream) {
+    if (stream.capture != nullptr) {
+      return machine.Refuse(*stream.capture, cudaErrorStreamCaptureUnsupported,
                             "the host waits for a capturing stream");
     }
     WEFT_RETURN_IF_CUDA_ERROR(machine.CheckNoCapture("a wait for a stream"));
     // The legacy stream also stands for the blocking ones.
-    if (stream == machine.current().legacy_stream) machine.Append(*stream, nullptr);
-    return block ? machine.Wait(stream->last, stream->device)
-                 : machine.Poll(stream->last, stream->device);
+    if (&stream == machine.current().legacy_stream.get()) machine.Append(stream, nullptr);
+    return block ? machine.Wait(stream.last, stream.device)
+                 : machine.Poll(stream.last, stream.device);
   });
 }
 
@@ -65,14 +63,14 @@ cudaError_t WaitInCapture(Machine& machine, Stream& stream, const Event& event, 
 
 }  // namespace
 
-cudaError_t Enqueue(cudaStream_t stream, std::function<bool()> try_run) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> found;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(stream, found));
-    if (found->device != ThisThread().device) {
+int CurrentDevice() { return ThisThread().device; }
+
+cudaError_t Enqueue(cudaStream_t handle, std::function<bool()> try_run) {
+  return StreamCall(handle, [&](Machine& machine, Stream& stream) {
+    if (stream.device != ThisThread().device) {
       return machine.Refuse(cudaErrorInvalidResourceHandle, "the stream is another device's");
     }
-    machine.Submit(*found, std::move(try_run));
+    machine.Submit(stream, std::move(try_run));
     return cudaSuccess;
   });
 }
@@ -114,30 +112,21 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return AwaitStream(stream, true); }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return AwaitStream(stream, false); }
 
-cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  return Enqueue(stream, [=] {
-    function(data);
-    return true;
-  });
-}
-
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t handle, unsigned flags) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
+  return StreamCall(stream_handle, [&](Machine& machine, Stream& stream) {
     std::shared_ptr<Event> event;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(stream_handle, stream));
     WEFT_RETURN_IF_CUDA_ERROR(FindEvent(machine, handle, event));
     if (flags != cudaEventWaitDefault) {
       return machine.Refuse(cudaErrorNotSupported, "external waits are not emulated");
     }
-    const bool ordered = !machine.hooks.ReachEventWait(stream->device);
-    if (event->capture != nullptr) return WaitInCapture(machine, *stream, *event, ordered);
+    const bool ordered = !machine.hooks.ReachEventWait(stream.device);
+    if (event->capture != nullptr) return WaitInCapture(machine, stream, *event, ordered);
     if (event->recorded == nullptr) return cudaSuccess;
-    if (stream->capture != nullptr) {
-      return machine.Refuse(*stream->capture, cudaErrorStreamCaptureIsolation,
+    if (stream.capture != nullptr) {
+      return machine.Refuse(*stream.capture, cudaErrorStreamCaptureIsolation,
                             "a capturing stream waits for an event from outside the capture");
     }
-    if (ordered) machine.Append(*stream, nullptr, {event->recorded});
+    if (ordered) machine.Append(stream, nullptr, {event->recorded});
     return cudaSuccess;
   });
 }
@@ -159,32 +148,18 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   });
 }
 
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t stream_handle,
-                                     unsigned flags) {
-  return DeviceCall([&](Machine& machine) {
-    std::shared_ptr<Stream> stream;
+cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream_handle) {
+  return StreamCall(stream_handle, [&](Machine& machine, Stream& stream) {
     std::shared_ptr<Event> event;
-    WEFT_RETURN_IF_CUDA_ERROR(machine.Resolve(stream_handle, stream));
     WEFT_RETURN_IF_CUDA_ERROR(FindEvent(machine, handle, event));
-    if (event->device != stream->device) {
+    if (event->device != stream.device) {
       return machine.Refuse(cudaErrorInvalidResourceHandle, "the event is another device's");
     }
-    if (flags == cudaEventRecordExternal) {
-      if (stream->capture == nullptr) {
-        return machine.Refuse(cudaErrorIllegalState, "an external record needs a capture");
-      }
-      machine.Submit(*stream, [] { return true; });
-      stream->capture->graph.nodes.back().records = event;
-      return cudaSuccess;
-    }
-    event->capture = stream->capture;
-    event->captured_nodes = stream->captured_nodes;
-    event->recorded = stream->capture ? nullptr : machine.Append(*stream, nullptr);
+    event->capture = stream.capture;
+    event->captured_nodes = stream.captured_nodes;
+    event->recorded = stream.capture ? nullptr : machine.Append(stream, nullptr);
     return cudaSuccess;
   });
-}
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return cudaEventRecordWithFlags(event, stream, cudaEventRecordDefault);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return AwaitEvent(event, true); }

@@ -12,7 +12,10 @@ namespace weft::cuda::emulator {
 // launch of the graph runs the same object. `try_run` returns false while it is blocked, and is
 // tried again later. It is called on any host thread that waits for any device, but never during
 // another, and must not wait itself.
-cudaError_t Enqueue(cudaStream_t stream, std::function<bool()> try_run);
+cudaError_t Enqueue(cudaStream_t handle, std::function<bool()> try_run);
+
+// The calling thread's device.
+int CurrentDevice();
 
 // Whether the bytes lie within one live cudaMalloc, of any device.
 bool IsDeviceMemory(const void* address, size_t bytes);

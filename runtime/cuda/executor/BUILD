@@ -34,16 +34,11 @@ weft_library(
     name = "executor",
     srcs = [
         "backend.cc",
-        "gpu_plan.cc",
-        "gpu_plan.h",
         "handles.h",
-        "launch_order.cc",
-        "launch_order.h",
         "memory.cc",
         "memory.h",
         "program.cc",
         "program.h",
-        "range.h",
     ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [

@@ -1,10 +1,12 @@
-// RAII wrappers for the CUDA runtime's handles.
+// RAII wrappers for the CUDA runtime's handles, and for NVTX ranges.
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <type_traits>
 
 #include "absl/status/statusor.h"
@@ -33,5 +35,19 @@ inline absl::StatusOr<OwnedEvent> CreateEvent(unsigned flags = cudaEventDisableT
   WEFT_RETURN_IF_ERROR(ToStatus(cudaEventCreateWithFlags(&event, flags)));
   return OwnedEvent(event);
 }
+
+// Names a scope for Nsight Systems. It costs next to nothing when no profiler is attached.
+class NvtxRange {
+ public:
+  explicit NvtxRange(const char* name) {
+    // NVTX would initialise itself on first use, racing with the other ranks' threads.
+    static std::once_flag initialised;
+    std::call_once(initialised, nvtxInitialize, nullptr);
+    nvtxRangePushA(name);
+  }
+  ~NvtxRange() { nvtxRangePop(); }
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+};
 
 }  // namespace weft::cuda

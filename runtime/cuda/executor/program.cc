@@ -2,12 +2,51 @@
 
 #include <utility>
 #include <variant>
+#include <vector>
 
+#include "absl/status/statusor.h"
 #include "autograd/analysis/cost_model.h"
 #include "autograd/base/status.h"
-#include "runtime/cuda/executor/range.h"
+#include "runtime/cuda/executor/handles.h"
+#include "runtime/plan/plan.h"
 
 namespace weft::cuda {
+namespace {
+
+// All of a program's streams as the one sequence in which a thread enqueues them. Work comes in the
+// graph's order, which is the same on all ranks, as NCCL needs. Each event is recorded before it is
+// awaited, since CUDA ignores a wait for any other.
+absl::StatusOr<std::vector<Enqueued>> LaunchOrder(const ProgramPlan& program) {
+  const auto streams = static_cast<Stream>(program.streams.size());
+  std::vector<Enqueued> order;
+  std::vector<size_t> next(streams);
+  std::vector<bool> recorded(program.events);
+  const auto advance = [&](Stream stream) {
+    if (next[stream] == program.streams[stream].size()) return false;
+    const Instruction* instruction = &program.streams[stream][next[stream]];
+    const auto* await = std::get_if<AwaitEvent>(instruction);
+    if (await != nullptr && !recorded[await->event]) return false;
+    if (const auto* record = std::get_if<RecordEvent>(instruction)) recorded[record->event] = true;
+    order.push_back({stream, instruction});
+    ++next[stream];
+    return true;
+  };
+  // The compute stream records the event that starts each transfer at its place in the graph. So
+  // the other streams can always be advanced as far as they will go.
+  for (bool more = true; more; more = advance(kComputeStream)) {
+    for (Stream stream = kComputeStream + 1; stream < streams; ++stream) {
+      while (advance(stream)) {
+      }
+    }
+  }
+  for (Stream stream = 0; stream < streams; ++stream) {
+    if (next[stream] < program.streams[stream].size())
+      return absl::InternalError("a stream waits for an event that is not recorded before");
+  }
+  return order;
+}
+
+}  // namespace
 
 bool Program::Step::stalls() const {
   return stream == kComputeStream && (std::holds_alternative<AwaitEvent>(*instruction) ||

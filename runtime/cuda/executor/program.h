@@ -11,10 +11,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "runtime/cuda/executor/handles.h"
-#include "runtime/cuda/executor/launch_order.h"
 #include "runtime/cuda/executor/memory.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/nccl/channels.h"
+#include "runtime/plan/plan.h"
 #include "runtime/profile.h"
 
 namespace weft::cuda {
@@ -25,10 +25,15 @@ struct Resources {
 
   std::vector<OwnedStream> streams;
   std::vector<OwnedEvent> events;
-  OwnedEvent
-      fork_and_join;  // Forks the streams at the start of a program, and joins them at its end.
+  // Forks the streams at the start of a program, and joins them at its end.
+  OwnedEvent fork_and_join;
   Memory memory;
   NcclChannels channels;
+};
+
+struct Enqueued {
+  Stream stream;
+  const Instruction* instruction;
 };
 
 class Program {

@@ -9,7 +9,7 @@
 namespace weft::cuda {
 namespace {
 
-Kernel Prepare(const BoundNode& bound) {
+Kernel PrepareCopy(const BoundNode& bound) {
   const Rearrangement work = RearrangementOf(bound);
   return {[fill = work.fill ? Filling(bound.result(), *work.fill).run : nullptr,
            mover = Mover(work.moves)](const KernelCall& call) -> absl::Status {
@@ -19,10 +19,10 @@ Kernel Prepare(const BoundNode& bound) {
 }
 
 const std::array kCopies = {
-    RegisterStrided("transpose", Prepare), RegisterStrided("broadcast", Prepare),
-    RegisterStrided("slice", Prepare),     RegisterStrided("slice_scatter", Prepare),
-    RegisterStrided("concat", Prepare),    RegisterStrided("split", Prepare),
-    RegisterStrided("assemble", Prepare),  RegisterStrided("to_partial", Prepare),
+    RegisterStrided("transpose", PrepareCopy), RegisterStrided("broadcast", PrepareCopy),
+    RegisterStrided("slice", PrepareCopy),     RegisterStrided("slice_scatter", PrepareCopy),
+    RegisterStrided("concat", PrepareCopy),    RegisterStrided("split", PrepareCopy),
+    RegisterStrided("assemble", PrepareCopy),  RegisterStrided("to_partial", PrepareCopy),
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Elementwise ops, with broadcasting.
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -30,8 +31,7 @@ Kernel PrepareMap(MapOp op, const BoundNode& bound) {
 }
 
 KernelRegistration Register(std::string name, MapOp op) {
-  return RegisterStrided(std::move(name),
-                         [op](const BoundNode& bound) { return PrepareMap(op, bound); });
+  return RegisterStrided(std::move(name), std::bind_front(PrepareMap, op));
 }
 
 const std::array kMaps = {

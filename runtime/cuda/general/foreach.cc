@@ -1,5 +1,6 @@
 // Elementwise ops on lists of tensors.
 #include <array>
+#include <functional>
 #include <string>
 
 #include "autograd/base/status.h"
@@ -29,26 +30,25 @@ Kernel PrepareListMap(ListOp op, const BoundNode& bound) {
   }};
 }
 
-KernelRegistration Register(const std::string& name, ListOp op) {
-  return KernelRegistration(
-      {"foreach_" + name, [op](const BoundNode& bound) { return PrepareListMap(op, bound); }});
+KernelRegistration RegisterForeach(const std::string& name, ListOp op) {
+  return KernelRegistration({"foreach_" + name, std::bind_front(PrepareListMap, op)});
 }
 
 const std::array kListMaps = {
-    Register("neg", ListOp::kNeg),
-    Register("reciprocal", ListOp::kReciprocal),
-    Register("sqrt", ListOp::kSqrt),
-    Register("add", ListOp::kAdd),
-    Register("sub", ListOp::kSub),
-    Register("mul", ListOp::kMul),
-    Register("div", ListOp::kDiv),
-    Register("add_scalar", ListOp::kAddScalar),
-    Register("sub_scalar", ListOp::kSubScalar),
-    Register("mul_scalar", ListOp::kMulScalar),
-    Register("div_scalar", ListOp::kDivScalar),
-    Register("addcmul", ListOp::kAddcmul),
-    Register("addcdiv", ListOp::kAddcdiv),
-    Register("scalar_pow", ListOp::kScalarPow),
+    RegisterForeach("neg", ListOp::kNeg),
+    RegisterForeach("reciprocal", ListOp::kReciprocal),
+    RegisterForeach("sqrt", ListOp::kSqrt),
+    RegisterForeach("add", ListOp::kAdd),
+    RegisterForeach("sub", ListOp::kSub),
+    RegisterForeach("mul", ListOp::kMul),
+    RegisterForeach("div", ListOp::kDiv),
+    RegisterForeach("add_scalar", ListOp::kAddScalar),
+    RegisterForeach("sub_scalar", ListOp::kSubScalar),
+    RegisterForeach("mul_scalar", ListOp::kMulScalar),
+    RegisterForeach("div_scalar", ListOp::kDivScalar),
+    RegisterForeach("addcmul", ListOp::kAddcmul),
+    RegisterForeach("addcdiv", ListOp::kAddcdiv),
+    RegisterForeach("scalar_pow", ListOp::kScalarPow),
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Reductions over any axes.
 #include <array>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -26,17 +27,11 @@ Kernel PrepareReduction(Reduction reduction, const BoundNode& bound) {
           ReduceWorkspaceBytes(reduce)};
 }
 
-KernelRegistration Register(std::string op, Reduction reduction) {
-  return RegisterStrided(std::move(op), [reduction](const BoundNode& bound) {
-    return PrepareReduction(reduction, bound);
-  });
-}
-
 const std::array kReductions = {
-    Register("reduce_sum", Reduction::kSum),
-    Register("reduce_max", Reduction::kMax),
-    Register("reduce_min", Reduction::kMin),
-    Register("reduce_logsumexp", Reduction::kLogSumExp),
+    RegisterStrided("reduce_sum", std::bind_front(PrepareReduction, Reduction::kSum)),
+    RegisterStrided("reduce_max", std::bind_front(PrepareReduction, Reduction::kMax)),
+    RegisterStrided("reduce_min", std::bind_front(PrepareReduction, Reduction::kMin)),
+    RegisterStrided("reduce_logsumexp", std::bind_front(PrepareReduction, Reduction::kLogSumExp)),
 };
 
 }  // namespace

@@ -26,9 +26,6 @@ class NcclChannel {
   NcclChannel(const Nccl& nccl, ncclComm_t comm, int index)
       : nccl_(nccl), comm_(comm), index_(index) {}
 
-  ncclComm_t comm() const { return comm_; }
-  int index() const { return index_; }
-
   // These two need `NcclCanReduce`.
   absl::Status AllReduce(cudaStream_t stream, const void* in, void* out, int64_t count, DType dtype,
                          Reduction reduction) const;

@@ -20,7 +20,7 @@ namespace {
 // Takes the addresses of the two lists of parts.
 using Transfer = std::function<absl::Status(const KernelCall&, const void* in, void* out)>;
 
-Kernel Moving(const CollectiveParts& parts, Transfer transfer) {
+Kernel WithStaging(const CollectiveParts& parts, Transfer transfer) {
   return {.run = [parts, transfer = std::move(transfer), pack = Mover(parts.sent.staging),
                   unpack = Mover(parts.received.staging)](const KernelCall& call) -> absl::Status {
             void* const in = parts.sent.Start(call.workspace, call.operands[0]);
@@ -41,44 +41,36 @@ Kernel PrepareFold(const BoundNode& bound, const CollectiveParts& parts, Reducti
   const std::vector<int64_t> shares(members, parts.received.bytes[0]);
   const bool scatters = Scatters(bound.node);
   Kernel kernel =
-      Moving(parts, [=](const KernelCall& call, const void* in, void* out) -> absl::Status {
-        std::byte* const inbox = call.workspace + parts.workspace_bytes;
+      WithStaging(parts, [=](const KernelCall& call, const void* in, void* out) -> absl::Status {
+        std::byte* const gathered = call.workspace + parts.workspace_bytes;
         WEFT_RETURN_IF_ERROR(
-            scatters ? call.channel->AllToAll(call.stream, in, parts.sent.bytes, inbox, shares)
-                     : call.channel->AllGather(call.stream, in, inbox, shares, DType::kBool));
+            scatters ? call.channel->AllToAll(call.stream, in, parts.sent.bytes, gathered, shares)
+                     : call.channel->AllGather(call.stream, in, gathered, shares, DType::kBool));
         return ToStatus(LaunchFold(call.stream, static_cast<Element>(dtype),
-                                   static_cast<Combiner>(reduction), members, count, inbox, out));
+                                   static_cast<Combiner>(reduction), members, count, gathered,
+                                   out));
       });
   kernel.workspace_bytes += members * shares[0];
   return kernel;
 }
 
-Kernel PrepareReduction(const BoundNode& bound) {
+Kernel PrepareCollective(const BoundNode& bound) {
+  const Node& node = bound.node;
   const CollectiveParts parts(bound);
   const DType dtype = bound.result().dtype;
-  const Reduction reduction = bound.node.operand(0)->layout()->reduction;
+  const Reduction reduction =
+      Reduces(node) ? node.operand(0)->layout()->reduction : Reduction::kSum;
   if (!NcclCanReduce(dtype, reduction)) return PrepareFold(bound, parts, reduction);
-  return Moving(parts, [=, counts = parts.sent.counts, scatters = Scatters(bound.node)](
-                           const KernelCall& call, const void* in, void* out) {
-    return scatters ? call.channel->ReduceScatter(call.stream, in, out, counts, dtype, reduction)
-                    : call.channel->AllReduce(call.stream, in, out, counts[0], dtype, reduction);
-  });
-}
-
-Kernel PrepareAllGather(const BoundNode& bound) {
-  const CollectiveParts parts(bound);
-  return Moving(parts, [counts = parts.received.counts, dtype = bound.result().dtype](
-                           const KernelCall& call, const void* in, void* out) {
-    return call.channel->AllGather(call.stream, in, out, counts, dtype);
-  });
-}
-
-Kernel PrepareExchange(const BoundNode& bound) {
-  const CollectiveParts parts(bound);
-  return Moving(parts, [sent = parts.sent.bytes, received = parts.received.bytes](
-                           const KernelCall& call, const void* in, void* out) {
-    return call.channel->AllToAll(call.stream, in, sent, out, received);
-  });
+  return WithStaging(
+      parts, [=, scatters = Scatters(node), reduces = Reduces(node), gathers = Gathers(node)](
+                 const KernelCall& call, const void* in, void* out) {
+        const NcclChannel& channel = *call.channel;
+        const std::vector<int64_t>& counts = gathers ? parts.received.counts : parts.sent.counts;
+        if (scatters) return channel.ReduceScatter(call.stream, in, out, counts, dtype, reduction);
+        if (reduces) return channel.AllReduce(call.stream, in, out, counts[0], dtype, reduction);
+        if (gathers) return channel.AllGather(call.stream, in, out, counts, dtype);
+        return channel.AllToAll(call.stream, in, parts.sent.bytes, out, parts.received.bytes);
+      });
 }
 
 bool HasFewAxes(const Node& node) {
@@ -87,14 +79,14 @@ bool HasFewAxes(const Node& node) {
   });
 }
 
-KernelRegistration Register(std::string op, Kernel (*prepare)(const BoundNode&)) {
-  return KernelRegistration({.op = std::move(op), .prepare = prepare, .accepts = HasFewAxes});
+KernelRegistration RegisterCollective(std::string op) {
+  return KernelRegistration({std::move(op), PrepareCollective, HasFewAxes});
 }
 
 const std::array kCollectives = {
-    Register("all_reduce", PrepareReduction), Register("reduce_scatter", PrepareReduction),
-    Register("all_gather", PrepareAllGather), Register("all_to_all", PrepareExchange),
-    Register("transfer", PrepareExchange),    Register("send", PrepareExchange),
+    RegisterCollective("all_reduce"), RegisterCollective("reduce_scatter"),
+    RegisterCollective("all_gather"), RegisterCollective("all_to_all"),
+    RegisterCollective("transfer"),   RegisterCollective("send"),
 };
 
 }  // namespace

@@ -23,7 +23,6 @@ weft_library(
     name = "ops",
     srcs = [
         "gemm.cc",
-        "ops.cc",
         "product.cc",
     ],
     hdrs = [

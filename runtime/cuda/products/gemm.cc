@@ -127,13 +127,13 @@ absl::Status Gemm::ChooseAlgorithm(uint32_t reduction_schemes) {
   WEFT_RETURN_IF_ERROR(Set(lt_->set_preference, preference,
                            CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                            static_cast<uint64_t>(x.workspace_bytes)));
-  const std::pair<cublasLtMatmulPreferenceAttributes_t, uint32_t> wishes[] = {
+  const std::pair<cublasLtMatmulPreferenceAttributes_t, uint32_t> preferences[] = {
       {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reduction_schemes},
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, RowAlignment(x.b.data, x.b)},
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, RowAlignment(x.a.data, x.a)},
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, RowAlignment(addend_or_result(), x.d)},
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, RowAlignment(x.d.data, x.d)}};
-  for (const auto& [attribute, value] : wishes) {
+  for (const auto& [attribute, value] : preferences) {
     WEFT_RETURN_IF_ERROR(Set(lt_->set_preference, preference, attribute, value));
   }
   cublasLtMatmulHeuristicResult_t best = {};

@@ -1,8 +1,10 @@
 #include "runtime/cuda/products/product.h"
 
+#include <memory>
 #include <utility>
 
 #include "autograd/base/status.h"
+#include "runtime/cuda/kernel.h"
 
 namespace weft::cuda {
 namespace {
@@ -44,6 +46,18 @@ DeviceMatrix Block(const DeviceMatrix& matrix, Range rows, Range columns, bool t
 const void* Advance(const void* data, int64_t bytes) {
   return data == nullptr ? nullptr : static_cast<const std::byte*>(data) + bytes;
 }
+
+Kernel PrepareMatMul(const BoundNode& bound) {
+  const auto product = std::make_shared<DeviceProduct>(
+      ProductProblemOf(bound.node, bound.operand(0).shape, bound.operand(1).shape,
+                       bound.operands.size() > 2 ? bound.operand(2).size() : 0));
+  return {.run = [product](const KernelCall& call) { return product->Run(call); },
+          .workspace_bytes = product->workspace_bytes(),
+          .load = [product](const KernelCall& call) { return product->Load(call); }};
+}
+
+const KernelRegistration kMatMul({"matmul", PrepareMatMul, /*accepts=*/nullptr, "cublaslt"});
+const KernelRegistration kMatMulAdd({"matmul_add", PrepareMatMul, /*accepts=*/nullptr, "cublaslt"});
 
 }  // namespace
 

@@ -1,26 +1,20 @@
 #include "runtime/cuda/testing/cublaslt_math.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <vector>
+
+#include "autograd/base/types.h"
 
 namespace weft::cuda::stand_in {
 namespace {
 
 float Read(const void* data, cudaDataType type, int64_t index) {
   if (type == CUDA_R_32F) return static_cast<const float*>(data)[index];
-  return std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(data)[index]} << 16);
+  return BF16ToFloat(static_cast<const uint16_t*>(data)[index]);
 }
 
 void Write(void* data, cudaDataType type, int64_t index, float value) {
-  if (type == CUDA_R_32F) {
-    static_cast<float*>(data)[index] = value;
-    return;
-  }
-  const auto bits = std::bit_cast<uint32_t>(value);
-  static_cast<uint16_t*>(data)[index] =
-      std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  WriteElement(type == CUDA_R_32F ? DType::kF32 : DType::kBF16, value, data, index);
 }
 
 int64_t At(const Layout& layout, int64_t matrix, int64_t row, int64_t column, bool transposed) {

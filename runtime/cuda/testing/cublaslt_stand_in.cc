@@ -24,7 +24,6 @@ struct Operation {
   int32_t transpose_b = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void* bias = nullptr;
-  int32_t bias_type = -1;
 };
 
 // Also serves as the algorithm, which relies on all that the preference promised.
@@ -37,7 +36,7 @@ static_assert(sizeof(Preference) <= sizeof(cublasLtMatmulAlgo_t));
 
 using Layouts = std::array<cublasLtMatrixLayout_t, 4>;
 
-cublasStatus_t Refuse(const char* rule) {
+cublasStatus_t InvalidValue(const char* rule) {
   std::fprintf(stderr, "cuBLASLt: %s\n", rule);
   return CUBLAS_STATUS_INVALID_VALUE;
 }
@@ -63,15 +62,9 @@ cublasStatus_t Destroy(Opaque* opaque) {
 
 template <typename T>
 cublasStatus_t Assign(T& attribute, const void* value, size_t bytes) {
-  if (bytes != sizeof(T)) return Refuse("the attribute has another size");
+  if (bytes != sizeof(T)) return InvalidValue("the attribute has another size");
   attribute = *static_cast<const T*>(value);
   return CUBLAS_STATUS_SUCCESS;
-}
-
-int CurrentDevice() {
-  int device = -1;
-  cudaGetDevice(&device);
-  return device;
 }
 
 bool IsAligned(const void* address, uint32_t bytes) {
@@ -81,14 +74,14 @@ bool IsAligned(const void* address, uint32_t bytes) {
 cublasStatus_t CreateOperation(cublasLtMatmulDesc_t* made, cublasComputeType_t compute,
                                cudaDataType_t scale) {
   if (compute != CUBLAS_COMPUTE_32F || scale != CUDA_R_32F) {
-    return Refuse("only full float32 arithmetic is emulated");
+    return InvalidValue("only full float32 arithmetic is emulated");
   }
   return Make(made, Operation());
 }
 
 cublasStatus_t CreateLayout(cublasLtMatrixLayout_t* made, cudaDataType type, uint64_t rows,
                             uint64_t columns, int64_t ld) {
-  if (type != CUDA_R_32F && type != CUDA_R_16BF) return Refuse("the type is not emulated");
+  if (type != CUDA_R_32F && type != CUDA_R_16BF) return InvalidValue("the type is not emulated");
   return Make(made, Layout{type, static_cast<int64_t>(rows), static_cast<int64_t>(columns), ld});
 }
 
@@ -104,10 +97,8 @@ cublasStatus_t SetOperation(cublasLtMatmulDesc_t opaque, cublasLtMatmulDescAttri
       return Assign(operation.epilogue, value, bytes);
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
       return Assign(operation.bias, value, bytes);
-    case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE:
-      return Assign(operation.bias_type, value, bytes);
     default:
-      return Refuse("the attribute is not emulated");
+      return InvalidValue("the attribute is not emulated");
   }
 }
 
@@ -120,36 +111,37 @@ cublasStatus_t SetLayout(cublasLtMatrixLayout_t opaque, cublasLtMatrixLayoutAttr
     case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET:
       return Assign(layout.batch_offset, value, bytes);
     default:
-      return Refuse("the attribute is not emulated");
+      return InvalidValue("the attribute is not emulated");
   }
 }
 
 cublasStatus_t SetPreference(cublasLtMatmulPreference_t opaque,
                              cublasLtMatmulPreferenceAttributes_t attribute, const void* value,
                              size_t bytes) {
-  auto& wish = As<Preference>(opaque);
+  auto& limits = As<Preference>(opaque);
   switch (attribute) {
     case CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES:
-      return Assign(wish.workspace_bytes, value, bytes);
+      return Assign(limits.workspace_bytes, value, bytes);
     case CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK:
-      return Assign(wish.reductions, value, bytes);
+      return Assign(limits.reductions, value, bytes);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES:
-      return Assign(wish.alignments[0], value, bytes);
+      return Assign(limits.alignments[0], value, bytes);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES:
-      return Assign(wish.alignments[1], value, bytes);
+      return Assign(limits.alignments[1], value, bytes);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES:
-      return Assign(wish.alignments[2], value, bytes);
+      return Assign(limits.alignments[2], value, bytes);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES:
-      return Assign(wish.alignments[3], value, bytes);
+      return Assign(limits.alignments[3], value, bytes);
     default:
-      return Refuse("the attribute is not emulated");
+      return InvalidValue("the attribute is not emulated");
   }
 }
 
 // The rule that the descriptors break, or null.
 const char* BrokenRule(cublasLtHandle_t handle, const Operation& operation,
                        const Layouts& layouts) {
-  if (As<Handle>(handle).device != CurrentDevice()) return "the handle is another device's";
+  if (As<Handle>(handle).device != emulator::CurrentDevice())
+    return "the handle is another device's";
   const auto [a, b, c, d] = std::array{As<Layout>(layouts[0]), As<Layout>(layouts[1]),
                                        As<Layout>(layouts[2]), As<Layout>(layouts[3])};
   for (const Layout& layout : {a, b, c, d}) {
@@ -170,8 +162,6 @@ const char* BrokenRule(cublasLtHandle_t handle, const Operation& operation,
   }
   if (operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT) return nullptr;
   if (operation.epilogue != CUBLASLT_EPILOGUE_BIAS) return "the epilogue is not emulated";
-  if (operation.bias_type != -1 && operation.bias_type != d.type)
-    return "the bias is not of D's type";
   if (!emulator::IsDeviceMemory(operation.bias, d.rows * d.element_bytes())) {
     return "the bias is not one element of device memory for each row of D";
   }
@@ -184,26 +174,26 @@ cublasStatus_t GetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operat
                             cublasLtMatmulPreference_t preference, int wanted,
                             cublasLtMatmulHeuristicResult_t* results, int* found) {
   *found = 0;
-  if (wanted < 1) return Refuse("no algorithm is asked for");
+  if (wanted < 1) return InvalidValue("no algorithm is asked for");
   if (const char* rule = BrokenRule(handle, As<Operation>(operation), {a, b, c, d}))
-    return Refuse(rule);
-  const auto& wish = As<Preference>(preference);
-  if (!std::ranges::all_of(wish.alignments, std::has_single_bit<uint32_t>)) {
-    return Refuse("an alignment is no power of two");
+    return InvalidValue(rule);
+  const auto& limits = As<Preference>(preference);
+  if (!std::ranges::all_of(limits.alignments, std::has_single_bit<uint32_t>)) {
+    return InvalidValue("an alignment is no power of two");
   }
-  const bool allows_rounding = (wish.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0;
+  const bool allows_rounding = (limits.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0;
   if (!TheCublasLtStandIn().has_float32_reductions) {
     if (!allows_rounding) return CUBLAS_STATUS_SUCCESS;
   } else if (allows_rounding) {
     // Legal, but an algorithm could then round partial sums to bfloat16 for no reason.
-    return Refuse("reductions outside the compute type are allowed needlessly");
+    return InvalidValue("reductions outside the compute type are allowed needlessly");
   }
   if (As<Operation>(operation).epilogue == CUBLASLT_EPILOGUE_BIAS &&
       !TheCublasLtStandIn().has_bias_algorithms) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  results[0] = {.workspaceSize = wish.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
-  std::memcpy(&results[0].algo, &wish, sizeof(wish));
+  results[0] = {.workspaceSize = limits.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
+  std::memcpy(&results[0].algo, &limits, sizeof(limits));
   *found = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -221,14 +211,14 @@ cublasStatus_t Run(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaque, const v
                    cudaStream_t stream) {
   const auto& operation = As<Operation>(opaque);
   const Layouts layouts = {a_layout, b_layout, c_layout, d_layout};
-  if (const char* rule = BrokenRule(handle, operation, layouts)) return Refuse(rule);
-  if (algorithm == nullptr) return Refuse("only algorithms from the heuristic are emulated");
+  if (const char* rule = BrokenRule(handle, operation, layouts)) return InvalidValue(rule);
+  if (algorithm == nullptr) return InvalidValue("only algorithms from the heuristic are emulated");
   Preference needs;
   std::memcpy(static_cast<void*>(&needs), algorithm, sizeof(needs));
-  if (workspace_bytes < needs.workspace_bytes) return Refuse("the workspace is too small");
-  if (!IsAligned(workspace, 256)) return Refuse("the workspace is not aligned to 256 bytes");
+  if (workspace_bytes < needs.workspace_bytes) return InvalidValue("the workspace is too small");
+  if (!IsAligned(workspace, 256)) return InvalidValue("the workspace is not aligned to 256 bytes");
   if (workspace_bytes > 0 && !emulator::IsDeviceMemory(workspace, workspace_bytes)) {
-    return Refuse("the workspace is not all device memory");
+    return InvalidValue("the workspace is not all device memory");
   }
 
   const Matmul matmul = {
@@ -251,15 +241,15 @@ cublasStatus_t Run(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaque, const v
   for (int i = 0; i < 4; ++i) {
     const Layout& layout = As<Layout>(layouts[i]);
     if (!IsAligned(matrices[i], needs.alignments[i]))
-      return Refuse("a matrix is less aligned than promised");
+      return InvalidValue("a matrix is less aligned than promised");
     if (!emulator::IsDeviceMemory(matrices[i], layout.SpanBytes())) {
-      return Refuse("a matrix is not all device memory");
+      return InvalidValue("a matrix is not all device memory");
     }
     const bool in_place = i >= 2 && matrices[i] == d && layout == result;
     if ((!in_place && Overlap(matrices[i], layout.SpanBytes(), d, result.SpanBytes())) ||
         Overlap(matrices[i], layout.SpanBytes(), workspace,
                 static_cast<int64_t>(workspace_bytes))) {
-      return Refuse("a matrix overlaps D or the workspace");
+      return InvalidValue("a matrix overlaps D or the workspace");
     }
     fast &=
         needs.alignments[i] >= 16 && (layout.rows | layout.ld) * layout.element_bytes() % 16 == 0;
@@ -293,7 +283,7 @@ const char* StatusName(cublasStatus_t status) {
 }
 
 const CublasLt kLibrary = {
-    .create = [](cublasLtHandle_t* made) { return Make(made, Handle{CurrentDevice()}); },
+    .create = [](cublasLtHandle_t* made) { return Make(made, Handle{emulator::CurrentDevice()}); },
     .destroy = Destroy<Handle>,
     .status_name = StatusName,
     .matmul = Run,

@@ -1,6 +1,5 @@
 #include "runtime/cuda/testing/cudnn_stand_in.h"
 
-#include <bit>
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
@@ -8,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "autograd/base/types.h"
 #include "runtime/cuda/attention/cudnn.h"
 #include "runtime/cuda/emulator/faults.h"
 #include "runtime/cuda/emulator/streams.h"
@@ -19,29 +19,24 @@ namespace {
 using Fault = FakeCudnn::Fault;
 using Doubles = std::vector<double>;
 
-Doubles Read(const void* tensor, int64_t size) {
+Doubles ReadBF16(const void* tensor, int64_t size) {
   Doubles values(size);
-  for (int64_t i = 0; i < size; ++i) {
-    values[i] = std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(tensor)[i]} << 16);
-  }
+  for (int64_t i = 0; i < size; ++i) values[i] = ReadElement(DType::kBF16, tensor, i);
   return values;
 }
 
-void Write(const Doubles& values, void* tensor) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    const auto bits = std::bit_cast<uint32_t>(static_cast<float>(values[i]));
-    static_cast<uint16_t*>(tensor)[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  }
+void WriteBF16(const Doubles& values, void* tensor) {
+  for (int64_t i = 0; i < std::ssize(values); ++i) WriteElement(DType::kBF16, values[i], tensor, i);
 }
 
 // By the definition, one query at a time.
 void Attend(bool backward, bool causal, const AttentionProblem& p, const AttentionTensors& x) {
   const int64_t heads = p.key_heads * p.group;
-  const Doubles q = Read(x.q, p.query_elements());
-  const Doubles k = Read(x.k, p.key_elements());
-  const Doubles v = Read(x.v, p.key_elements());
-  const Doubles d_out = backward ? Read(x.d_out, p.query_elements()) : Doubles();
-  Doubles out = backward ? Read(x.out, p.query_elements()) : Doubles(q.size());
+  const Doubles q = ReadBF16(x.q, p.query_elements());
+  const Doubles k = ReadBF16(x.k, p.key_elements());
+  const Doubles v = ReadBF16(x.v, p.key_elements());
+  const Doubles d_out = backward ? ReadBF16(x.d_out, p.query_elements()) : Doubles();
+  Doubles out = backward ? ReadBF16(x.out, p.query_elements()) : Doubles(q.size());
   Doubles dq(q.size()), dk(k.size()), dv(v.size());
   const auto dot = [&](const double& a, const double& b) {
     return std::inner_product(&a, &a + p.head_dim, &b, 0.0);
@@ -79,11 +74,11 @@ void Attend(bool backward, bool causal, const AttentionProblem& p, const Attenti
     }
   }
   if (backward) {
-    Write(dq, x.dq);
-    Write(dk, x.dk);
-    Write(dv, x.dv);
+    WriteBF16(dq, x.dq);
+    WriteBF16(dk, x.dk);
+    WriteBF16(dv, x.dv);
   } else {
-    Write(out, x.out);
+    WriteBF16(out, x.out);
   }
 }
 

@@ -92,12 +92,6 @@ ncclResult_t Refuse(std::string why) {
   return ncclInvalidUsage;
 }
 
-int CurrentDevice() {
-  int device = -1;
-  cudaGetDevice(&device);
-  return device;
-}
-
 ncclResult_t GetUniqueId(ncclUniqueId* unique) {
   const std::scoped_lock lock(TheWorld().mutex);
   const Id id = {getpid(), ++TheWorld().ids};

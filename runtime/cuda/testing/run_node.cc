@@ -32,7 +32,7 @@ template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
 
 // A stream, and the memory that its work uses.
-class Workbench {
+class StreamAndMemory {
  public:
   absl::Status Open() {
     cudaStream_t stream = nullptr;
@@ -96,13 +96,13 @@ class Workbench {
 absl::StatusOr<std::vector<Literal>> RunNode(const BoundNode& bound,
                                              absl::Span<const Literal> operands,
                                              const Overwritten& overwritten) {
-  Workbench bench;
-  WEFT_RETURN_IF_ERROR(bench.Open());
+  StreamAndMemory device;
+  WEFT_RETURN_IF_ERROR(device.Open());
   WEFT_ASSIGN_OR_RETURN(const Kernel kernel, PrepareKernel(bound.node, bound.rank));
   std::vector<void*> operand_memory(operands.size());
   for (int i = 0; i < std::ssize(operands); ++i) {
     WEFT_ASSIGN_OR_RETURN(operand_memory[i],
-                          bench.Upload(Encode(operands[i], bound.operand(i).dtype)));
+                          device.Upload(Encode(operands[i], bound.operand(i).dtype)));
   }
   std::vector<void*> result_memory(bound.results.size());
   for (const auto& [result, operand] : overwritten) result_memory[result] = operand_memory[operand];
@@ -110,29 +110,29 @@ absl::StatusOr<std::vector<Literal>> RunNode(const BoundNode& bound,
     if (overwritten.contains(i)) continue;
     const ShardType& type = bound.result(i);
     WEFT_ASSIGN_OR_RETURN(result_memory[i],
-                          bench.Upload(Garbage(type.size() * type.element_bytes())));
+                          device.Upload(Garbage(type.size() * type.element_bytes())));
   }
-  WEFT_ASSIGN_OR_RETURN(void* workspace, bench.Upload(Garbage(kernel.workspace_bytes)));
-  WEFT_ASSIGN_OR_RETURN(void* constants, bench.Upload(kernel.constants));
+  WEFT_ASSIGN_OR_RETURN(void* workspace, device.Upload(Garbage(kernel.workspace_bytes)));
+  WEFT_ASSIGN_OR_RETURN(void* constants, device.Upload(kernel.constants));
 
-  const KernelCall call = {bench.stream(), operand_memory, result_memory,
+  const KernelCall call = {device.stream(), operand_memory, result_memory,
                            static_cast<std::byte*>(workspace), static_cast<std::byte*>(constants)};
   if (kernel.load) WEFT_RETURN_IF_ERROR(kernel.load(call));
-  WEFT_RETURN_IF_ERROR(overwritten.empty() ? bench.RunCaptured(kernel, call) : kernel.run(call));
+  WEFT_RETURN_IF_ERROR(overwritten.empty() ? device.RunCaptured(kernel, call) : kernel.run(call));
 
   std::vector<Literal> results(result_memory.size());
   for (int i = 0; i < std::ssize(results); ++i) {
-    WEFT_ASSIGN_OR_RETURN(const Bytes bytes, bench.Download(result_memory[i], bound.result(i)));
+    WEFT_ASSIGN_OR_RETURN(const Bytes bytes, device.Download(result_memory[i], bound.result(i)));
     results[i] = Decode(bytes, bound.result(i), bound.result(i).dtype);
   }
   for (int i = 0; i < std::ssize(operands); ++i) {
     if (std::ranges::count(result_memory, operand_memory[i]) > 0) continue;
-    WEFT_ASSIGN_OR_RETURN(const Bytes bytes, bench.Download(operand_memory[i], bound.operand(i)));
+    WEFT_ASSIGN_OR_RETURN(const Bytes bytes, device.Download(operand_memory[i], bound.operand(i)));
     if (bytes != Encode(operands[i], bound.operand(i).dtype)) {
       return absl::InternalError(absl::StrCat("the kernel changed operand ", i));
     }
   }
-  WEFT_RETURN_IF_ERROR(bench.FreeMemory());
+  WEFT_RETURN_IF_ERROR(device.FreeMemory());
   return results;
 }
 
