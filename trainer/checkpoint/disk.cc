@@ -37,8 +37,6 @@ int WriteAll(int descriptor, std::string_view bytes, bool direct) {
   return 0;
 }
 
-absl::Status SyncFolderOf(std::string_view path) { return Sync(JoinPath(FolderOf(path), ".")); }
-
 }  // namespace
 
 absl::StatusOr<uint32_t> WriteChecksummed(const std::string& path, int64_t bytes, ByteSource source,
@@ -80,7 +78,7 @@ absl::Status Publish(const std::string& from, const std::string& to) {
       return status;
     }
   }
-  WEFT_RETURN_IF_ERROR(SyncFolderOf(to));
+  WEFT_RETURN_IF_ERROR(Sync(JoinPath(FolderOf(to), ".")));
   return RemovePath(old);
 }
 

@@ -61,12 +61,12 @@ class ManifestReader {
     if (tensors == nullptr || tensors->object() == nullptr) return std::nullopt;
     for (const auto& [name, tensor] : *tensors->object())
       manifest.tensors[name] = Tensor(tensor, manifest.shards);
-    return sound_ ? std::optional(std::move(manifest)) : std::nullopt;
+    return is_valid_ ? std::optional(std::move(manifest)) : std::nullopt;
   }
 
  private:
   bool Expect(bool condition) {
-    sound_ = sound_ && condition;
+    is_valid_ = is_valid_ && condition;
     return condition;
   }
 
@@ -127,7 +127,7 @@ class ManifestReader {
     return tensor;
   }
 
-  bool sound_ = true;
+  bool is_valid_ = true;
 };
 
 }  // namespace
@@ -152,8 +152,8 @@ absl::StatusOr<Manifest> ParseManifest(std::string_view text) {
   const absl::StatusOr<Json> json =
       ParseJson(text, /*first_line=*/1, /*max_values=*/std::ssize(text));
   if (!json.ok()) return absl::DataLossError(json.status().message());
-  if (const Json* version = json->Find("version"); version && version->integer() > kVersion) {
-    return InvalidArgument("has version ", version->Brief(), ", but this Weft reads only up to ",
+  if (const Json& version = FieldOf(*json, "version"); version.integer() > kVersion) {
+    return InvalidArgument("has version ", version.Brief(), ", but this Weft reads only up to ",
                            kVersion, "; use a newer one");
   }
   const size_t rest = text.find('\n') + 1;

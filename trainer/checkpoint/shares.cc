@@ -7,7 +7,7 @@ namespace weft {
 namespace {
 
 // A smaller piece is not worth its entry in the manifest.
-constexpr int64_t kLeastCutBytes = 1 << 20;
+constexpr int64_t kMinPieceBytes = 1 << 20;
 
 Window RowsOf(Window window, int64_t part, int64_t parts) {
   if (parts == 1) return window;
@@ -27,7 +27,7 @@ std::vector<Piece> Shares::Add(DType dtype, absl::Span<const std::optional<Windo
   std::vector<Piece> pieces;
   for (auto& [offset, ranks] : holders) {
     const Window& window = *held[ranks[0]];
-    const int64_t cuts = window.size() * SizeOf(dtype) / kLeastCutBytes;
+    const int64_t cuts = window.size() * SizeOf(dtype) / kMinPieceBytes;
     const int64_t parts = cuts < 2 ? 1 : std::min({cuts, window.shape[0], std::ssize(ranks)});
     std::ranges::stable_sort(ranks, {}, [&](int rank) { return bytes_[rank]; });
     for (int64_t part = 0; part < parts; ++part) {

@@ -1,8 +1,6 @@
 #include "trainer/checkpoint/writer.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <set>
 #include <sstream>
 #include <utility>
@@ -16,6 +14,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
+#include "trainer/io/safetensors.h"
 
 namespace weft {
 namespace {
@@ -37,40 +36,25 @@ std::string NameOfPiece(const std::string& name, const TensorType& type, const W
   return absl::StrCat(name, "[", absl::StrJoin(ranges, ","), "]");
 }
 
-struct Header {
-  std::string text;
-  int64_t data_bytes = 0;
-};
-
-Header SafetensorsHeader(const Manifest& manifest, int rank) {
-  Header header;
+absl::StatusOr<StoredFile> WriteShard(const std::string& folder, const Manifest& manifest, int rank,
+                                      ShardSource& source) {
   Json::Object entries;
+  int64_t data_bytes = 0;
   for (const auto& [name, tensor] : manifest.tensors) {
+    const std::string dtype = absl::AsciiStrToUpper(DTypeName(tensor.type.dtype));
     for (const auto& [writer, at, window] : tensor.pieces) {
       if (writer != rank) continue;
       const int64_t bytes = window.size() * SizeOf(tensor.type.dtype);
-      header.data_bytes += bytes;
-      entries.emplace_back(
-          NameOfPiece(name, tensor.type, window),
-          Json::Object{{"dtype", absl::AsciiStrToUpper(DTypeName(tensor.type.dtype))},
-                       {"shape", Json::Array(window.shape.begin(), window.shape.end())},
-                       {"data_offsets", Json::Array{at, at + bytes}}});
+      data_bytes += bytes;
+      entries.emplace_back(NameOfPiece(name, tensor.type, window),
+                           SafetensorsEntry(dtype, window.shape, at, at + bytes));
     }
   }
-  std::string json = Json(std::move(entries)).Dump();
-  json.resize(CeilDiv(std::ssize(json), 8) * 8, ' ');
-  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{json.size()});
-  header.text = std::string(length.begin(), length.end()) + json;
-  return header;
-}
-
-absl::StatusOr<StoredFile> WriteShard(const std::string& folder, const Manifest& manifest, int rank,
-                                      ShardSource& source) {
-  const Header header = SafetensorsHeader(manifest, rank);
-  const int64_t start = std::ssize(header.text);
-  StoredFile file = {ShardName(rank), start + header.data_bytes};
+  const std::string header = SafetensorsHeader(std::move(entries));
+  const int64_t start = std::ssize(header);
+  StoredFile file = {ShardName(rank), start + data_bytes};
   const auto contents = [&](int64_t at, std::span<char> bytes) {
-    const size_t copied = at < start ? header.text.copy(bytes.data(), bytes.size(), at) : 0;
+    const size_t copied = at < start ? header.copy(bytes.data(), bytes.size(), at) : 0;
     return source.Read(rank, std::max<int64_t>(at - start, 0), bytes.subspan(copied));
   };
   WEFT_ASSIGN_OR_RETURN(file.crc32c, WriteChecksummed(JoinPath(folder, file.name), file.bytes,
@@ -78,7 +62,7 @@ absl::StatusOr<StoredFile> WriteShard(const std::string& folder, const Manifest&
   return file;
 }
 
-// Returns the size and the checksum of each file, as words.
+// Returns the size and the checksum of each file, separated by spaces.
 absl::StatusOr<std::string> WriteShards(const std::string& folder, const Manifest& manifest,
                                         int first, ShardSource& source) {
   if (!IsFolder(folder)) {

@@ -17,11 +17,17 @@ namespace weft {
 
 enum class DeviceKind : uint8_t;
 
+using CommandLine = std::span<const std::string>;
+
 // Each Take removes what it finds. A flag's value follows `=` or is the next word, and if a flag
 // is repeated the last one wins.
 class Arguments {
  public:
-  explicit Arguments(std::span<const std::string> words) : words_(words.begin(), words.end()) {}
+  // `command_line` starts with the program and the command, and must outlive this.
+  explicit Arguments(CommandLine command_line)
+      : command_line_(command_line), words_(command_line.begin() + 2, command_line.end()) {}
+
+  CommandLine command_line() const { return command_line_; }
 
   bool TakeSwitch(std::string_view name);
   absl::StatusOr<std::optional<std::string>> TakeText(std::string_view name);
@@ -37,7 +43,8 @@ class Arguments {
   absl::StatusOr<RunConfig> FinishWithRunFile();
 
  private:
-  std::vector<std::string> words_;
+  CommandLine command_line_;
+  std::vector<std::string> words_;  // Those not yet taken.
 };
 
 // --device=auto, cpu or cuda.

@@ -23,8 +23,7 @@ struct EvalFlags {
   std::optional<std::string> checkpoint;
 };
 
-absl::StatusOr<RunConfig> Parse(CommandLine command_line, EvalFlags& flags) {
-  Arguments arguments(command_line.subspan(2));
+absl::StatusOr<RunConfig> ParseEvalFlags(Arguments& arguments, EvalFlags& flags) {
   flags.json = arguments.TakeSwitch("json");
   flags.untrained = arguments.TakeSwitch("untrained");
   WEFT_ASSIGN_OR_RETURN(flags.checkpoint, arguments.TakeText("checkpoint"));
@@ -71,14 +70,14 @@ absl::Status Evaluate(const RunConfig& config, const EvalFlags& flags, Job& job)
 
 }  // namespace
 
-absl::Status EvalCommand(CommandLine command_line) {
+absl::Status EvalCommand(Arguments& arguments) {
   EvalFlags flags;
-  const absl::StatusOr<RunConfig> config = Parse(command_line, flags);
-  return Launch(command_line, config, [&](Job& job) { return Evaluate(*config, flags, job); });
+  const absl::StatusOr<RunConfig> config = ParseEvalFlags(arguments, flags);
+  return Launch(arguments.command_line(), config,
+                [&](Job& job) { return Evaluate(*config, flags, job); });
 }
 
-absl::Status ExportCommand(CommandLine command_line) {
-  Arguments arguments(command_line.subspan(2));
+absl::Status ExportCommand(Arguments& arguments) {
   const bool force = arguments.TakeSwitch("force");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> out, arguments.TakeText("out"));
   WEFT_ASSIGN_OR_RETURN(const std::string named, arguments.TakeFile("a checkpoint"));

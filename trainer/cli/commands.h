@@ -1,28 +1,26 @@
-// The commands of `weft`. Each takes the whole command line.
+// The commands of `weft`.
 #pragma once
 
-#include <span>
 #include <string>
 
 #include "absl/status/status.h"
+#include "trainer/cli/arguments.h"
 
 namespace weft {
 
-using CommandLine = std::span<const std::string>;
-
-absl::Status TrainCommand(CommandLine command_line);
-absl::Status EvalCommand(CommandLine command_line);
-absl::Status ExportCommand(CommandLine command_line);
-absl::Status SampleCommand(CommandLine command_line);
-absl::Status DownloadCommand(CommandLine command_line);
-absl::Status TokenizeCommand(CommandLine command_line);
-absl::Status DataCommand(CommandLine command_line);
-absl::Status PlanCommand(CommandLine command_line);
-absl::Status CalibrateCommand(CommandLine command_line);
-absl::Status VerifyCommand(CommandLine command_line);
-absl::Status ScheduleCommand(CommandLine command_line);
-absl::Status OptCommand(CommandLine command_line);
-absl::Status SelfTestCommand(CommandLine command_line);
+absl::Status TrainCommand(Arguments& arguments);
+absl::Status EvalCommand(Arguments& arguments);
+absl::Status ExportCommand(Arguments& arguments);
+absl::Status SampleCommand(Arguments& arguments);
+absl::Status DownloadCommand(Arguments& arguments);
+absl::Status TokenizeCommand(Arguments& arguments);
+absl::Status DataCommand(Arguments& arguments);
+absl::Status PlanCommand(Arguments& arguments);
+absl::Status CalibrateCommand(Arguments& arguments);
+absl::Status VerifyCommand(Arguments& arguments);
+absl::Status ScheduleCommand(Arguments& arguments);
+absl::Status OptCommand(Arguments& arguments);
+absl::Status SelfTestCommand(Arguments& arguments);
 
 // 0 for done, 2 for bad input, 1 for anything else.
 int ExitStatus(const absl::Status& status);

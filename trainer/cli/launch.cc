@@ -28,20 +28,20 @@ namespace {
 constexpr char kTerminalVariable[] = "WEFT_LAUNCHED_FROM_TERMINAL";
 constexpr std::string_view kSeparator("\0", 1);  // No flag can hold a zero byte.
 
-absl::Status Run(CommandLine command_line, absl::StatusOr<RunConfig> config,
-                 absl::FunctionRef<absl::Status(Job&)> work, MpiCommunicator* launched) {
+absl::Status PrepareAndRun(CommandLine command_line, absl::StatusOr<RunConfig> config,
+                           absl::FunctionRef<absl::Status(Job&)> work, MpiCommunicator* launched) {
   WEFT_RETURN_IF_ERROR(config.status());
   if (launched != nullptr && config->engine.threads == 0)
     config->engine.threads = launched->cores();
-  WEFT_ASSIGN_OR_RETURN(const ChosenLayout settled, DecideLayout(*config, launched, std::cerr));
+  WEFT_ASSIGN_OR_RETURN(const ChosenLayout chosen, DecideLayout(*config, launched, std::cerr));
   WEFT_ASSIGN_OR_RETURN(const auto job,
                         PrepareJob(*config, launched == nullptr ? 0 : launched->size()));
   EngineOptions& options = job->options;
-  options.machine = settled.machine;
+  options.machine = chosen.machine;
   options.communicator = launched;
   if (launched == nullptr && config->parallel.processes) {
     std::vector<std::string> words(command_line.begin(), command_line.end());
-    words.insert(words.end(), settled.flags.begin(), settled.flags.end());
+    words.insert(words.end(), chosen.flags.begin(), chosen.flags.end());
     PassOnLaunchTime();
     if (OutputIsTerminal(*job)) setenv(kTerminalVariable, "1", /*replace=*/1);
     WEFT_ASSIGN_OR_RETURN(const int exit_status,
@@ -72,7 +72,7 @@ absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* commu
   // A search may outlast the timeout, so the first process keeps saying that it is still at work.
   const Peers peers(communicator);
   std::packaged_task<absl::StatusOr<std::string>()> task(choose);
-  std::future<absl::StatusOr<std::string>> chosen = task.get_future();
+  std::future<absl::StatusOr<std::string>> result = task.get_future();
   absl::StatusOr<std::jthread> searcher = std::jthread();
   if (peers.leads()) searcher = StartThread<std::jthread>(std::move(task));
   const std::chrono::duration<double> pause(std::min(config.parallel.timeout_s / 4, 1.0));
@@ -80,24 +80,24 @@ absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* commu
   while (flags.empty()) {
     WEFT_ASSIGN_OR_RETURN(flags, peers.AskLeader([&]() -> absl::StatusOr<std::string> {
       WEFT_RETURN_IF_ERROR(searcher.status());
-      if (chosen.wait_for(pause) == std::future_status::ready) return chosen.get();
+      if (result.wait_for(pause) == std::future_status::ready) return result.get();
       return "";
     }));
   }
-  ChosenLayout settled = {machine, absl::StrSplit(flags, kSeparator)};
-  WEFT_RETURN_IF_ERROR(ApplyFlags(settled.flags, config));
-  return settled;
+  ChosenLayout chosen = {machine, absl::StrSplit(flags, kSeparator)};
+  WEFT_RETURN_IF_ERROR(ApplyFlags(chosen.flags, config));
+  return chosen;
 }
 
 absl::Status Launch(CommandLine command_line, const absl::StatusOr<RunConfig>& config,
                     absl::FunctionRef<absl::Status(Job&)> work) {
   WEFT_ASSIGN_OR_RETURN(const bool launched, LaunchedByMpi());
-  if (!launched) return Run(command_line, config, work, nullptr);
+  if (!launched) return PrepareAndRun(command_line, config, work, nullptr);
 
   // Even with a bad run file the ranks join the job, so that only one of them reports it.
   const double timeout_s = config.value_or(RunConfig()).parallel.timeout_s;
   WEFT_ASSIGN_OR_RETURN(const auto communicator, CreateMpiCommunicator(absl::Seconds(timeout_s)));
-  const absl::Status status = Run(command_line, config, work, communicator.get());
+  const absl::Status status = PrepareAndRun(command_line, config, work, communicator.get());
   if (status.ok()) return status;
   communicator->Abort(status);
   communicator->FailJob(ErrorLine(status), ExitStatus(status));

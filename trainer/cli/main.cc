@@ -20,7 +20,7 @@ namespace {
 
 struct Command {
   std::string_view name;
-  absl::Status (*run)(CommandLine);
+  absl::Status (*run)(Arguments&);
   std::string_view help;
 };
 
@@ -148,7 +148,8 @@ absl::Status Run(CommandLine command_line) {
   }
   if (command == kCommands.end())
     return InvalidArgument(name, ": unknown command (see weft --help)");
-  return command->run(command_line);
+  Arguments arguments(command_line);
+  return command->run(arguments);
 }
 
 }  // namespace

@@ -111,8 +111,7 @@ absl::StatusOr<std::string> NotesOn(const ShardingNotes& notes, std::string_view
 
 }  // namespace
 
-absl::Status OptCommand(CommandLine command_line) {
-  Arguments arguments(command_line.subspan(2));
+absl::Status OptCommand(Arguments& arguments) {
   const bool explain_all = arguments.TakeSwitch("explain");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> explained, arguments.TakeText("explain"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> names, arguments.TakeText("passes"));

@@ -49,23 +49,22 @@ void NoteGuesses(const RunConfig& config, const Machine& machine) {
 
 }  // namespace
 
-absl::Status VerifyCommand(CommandLine command_line) {
-  WEFT_ASSIGN_OR_RETURN(RunConfig config, Arguments(command_line.subspan(2)).FinishWithRunFile());
+absl::Status VerifyCommand(Arguments& arguments) {
+  WEFT_ASSIGN_OR_RETURN(RunConfig config, arguments.FinishWithRunFile());
   // The interpreter needs no device, so a layout for GPUs can be verified without them.
   if (config.engine.device == DeviceKind::kAuto) {
     WEFT_ASSIGN_OR_RETURN(const Machine machine, MachineToPlanFor(config));
     config.engine.device = machine.gpu ? DeviceKind::kCuda : DeviceKind::kCpu;
   }
-  WEFT_ASSIGN_OR_RETURN(const ChosenLayout settled, DecideLayout(config, nullptr, std::cout));
+  WEFT_ASSIGN_OR_RETURN(const ChosenLayout chosen, DecideLayout(config, nullptr, std::cout));
   // Each layout rounds to bf16 at other places, which would hide a fault.
   config.engine.precision = Precision::kFloat32;
   WEFT_ASSIGN_OR_RETURN(const auto job, PrepareJob(config, 0));
-  job->options.machine = settled.machine;
+  job->options.machine = chosen.machine;
   return VerifyJob(config, *job, std::cout);
 }
 
-absl::Status PlanCommand(CommandLine command_line) {
-  Arguments arguments(command_line.subspan(2));
+absl::Status PlanCommand(Arguments& arguments) {
   const bool json = arguments.TakeSwitch("json");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> named, arguments.TakeText("machine"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> html, arguments.TakeText("html"));
@@ -109,8 +108,7 @@ absl::Status PlanCommand(CommandLine command_line) {
   return absl::OkStatus();
 }
 
-absl::Status CalibrateCommand(CommandLine command_line) {
-  Arguments arguments(command_line.subspan(2));
+absl::Status CalibrateCommand(Arguments& arguments) {
   const bool quick = arguments.TakeSwitch("quick");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> shown, arguments.TakeText("show"));
   WEFT_ASSIGN_OR_RETURN(const DeviceKind device, TakeDevice(arguments));

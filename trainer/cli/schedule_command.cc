@@ -59,7 +59,7 @@ absl::Status TakeTime(Arguments& arguments, std::string_view name, double& time)
                          " to ", kLongestTime);
 }
 
-absl::StatusOr<Flags> ParseFlags(Arguments arguments) {
+absl::StatusOr<Flags> ParseFlags(Arguments& arguments) {
   Flags flags;
   flags.json = arguments.TakeSwitch("json");
   WEFT_RETURN_IF_ERROR(TakeCount(arguments, "ranks", kMaxStages, flags.ranks));
@@ -164,8 +164,8 @@ absl::Status CheckOutputs(const Flags& flags) {
 
 }  // namespace
 
-absl::Status ScheduleCommand(CommandLine command_line) {
-  WEFT_ASSIGN_OR_RETURN(const Flags flags, ParseFlags(Arguments(command_line.subspan(2))));
+absl::Status ScheduleCommand(Arguments& arguments) {
+  WEFT_ASSIGN_OR_RETURN(const Flags flags, ParseFlags(arguments));
   WEFT_ASSIGN_OR_RETURN(const Schedule schedule, NamesAFile(flags.schedule)
                                                      ? ReadSchedule(flags)
                                                      : MakeNamedSchedule(flags));

@@ -9,8 +9,7 @@
 
 namespace weft {
 
-absl::Status SelfTestCommand(CommandLine command_line) {
-  Arguments arguments(command_line.subspan(2));
+absl::Status SelfTestCommand(Arguments& arguments) {
   SelfTestOptions options = {.quick = arguments.TakeSwitch("quick")};
   WEFT_ASSIGN_OR_RETURN(options.device, TakeDevice(arguments));
   const bool json = arguments.TakeSwitch("json");

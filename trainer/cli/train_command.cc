@@ -20,8 +20,7 @@ struct TrainFlags {
   std::optional<std::string> dump_folder;
 };
 
-absl::StatusOr<RunConfig> Parse(CommandLine command_line, TrainFlags& flags) {
-  Arguments arguments(command_line.subspan(2));
+absl::StatusOr<RunConfig> ParseTrainFlags(Arguments& arguments, TrainFlags& flags) {
   flags.profile = arguments.TakeSwitch("profile");
   if (arguments.TakeSwitch("accept_changes")) flags.other_run = OtherRun::kAcceptChanges;
   if (arguments.TakeSwitch("start_over")) {
@@ -49,11 +48,11 @@ PassOptions DumpingTo(const std::string& folder) {
 
 }  // namespace
 
-absl::Status TrainCommand(CommandLine command_line) {
+absl::Status TrainCommand(Arguments& arguments) {
   HandleStopSignals();
   TrainFlags flags;
-  const absl::StatusOr<RunConfig> config = Parse(command_line, flags);
-  return Launch(command_line, config, [&](Job& job) {
+  const absl::StatusOr<RunConfig> config = ParseTrainFlags(arguments, flags);
+  return Launch(arguments.command_line(), config, [&](Job& job) {
     if (flags.dump_folder && Peers(job.options.communicator).leads())
       job.options.passes = DumpingTo(ResolvePath(*flags.dump_folder));
     return Train(*config, job, {std::cout, OutputIsTerminal(job), flags.profile}, flags.other_run);

@@ -46,7 +46,7 @@ std::optional<double> ParseBytes(std::string_view text) {
 }
 
 // How far apart two words are. Absent if `typed` is too far to be a mistake for `known`.
-std::optional<int> SlipDistance(std::string_view typed, std::string_view known) {
+std::optional<int> TypoDistance(std::string_view typed, std::string_view known) {
   const int distance = EditDistance(typed, known);
   const size_t shorter = std::min(typed.size(), known.size());
   if (std::cmp_less_equal(distance, shorter < 3 ? 0 : shorter < 7 ? 1 : 2)) return distance;
@@ -67,8 +67,8 @@ std::optional<std::string_view> ClosestName(std::string_view typed,
   std::optional<std::string_view> closest;
   int least = std::numeric_limits<int>::max();
   for (const std::string_view name : known) {
-    const std::optional<int> distance = SlipDistance(leaf(lower), leaf(name));
-    const bool moved = !section(lower).empty() && !SlipDistance(section(lower), section(name));
+    const std::optional<int> distance = TypoDistance(leaf(lower), leaf(name));
+    const bool moved = !section(lower).empty() && !TypoDistance(section(lower), section(name));
     // If both the section and the word differ, a suggestion would be only a guess.
     if (!distance || (moved && distance > 1)) continue;
     const int cost = (2 * *distance) + (moved ? 1 : 0);

@@ -56,19 +56,19 @@ absl::Status CheckKeyDepth(std::string_view text) {
   return absl::OkStatus();
 }
 
-Json ToJson(const toml::node& node) {
+Json JsonOfNode(const toml::node& node) {
   if (const auto* value = node.as_boolean()) return value->get();
   if (const auto* value = node.as_integer()) return value->get();
   if (const auto* value = node.as_floating_point()) return value->get();
   if (const auto* value = node.as_string()) return value->get();
   if (const auto* array = node.as_array()) {
     Json::Array items;
-    for (const toml::node& item : *array) items.push_back(ToJson(item));
+    for (const toml::node& item : *array) items.push_back(JsonOfNode(item));
     return items;
   }
   if (const auto* table = node.as_table()) {
     Json::Object members;
-    for (const auto& [key, value] : *table) members.emplace_back(key.str(), ToJson(value));
+    for (const auto& [key, value] : *table) members.emplace_back(key.str(), JsonOfNode(value));
     return members;
   }
   return {};
@@ -89,12 +89,12 @@ absl::StatusOr<std::vector<TomlEntry>> ParseToml(std::string_view text) {
     const toml::table* section = node.as_table();
     entries.push_back({std::string(name.str()), std::nullopt, name.source().begin.line});
     if (section == nullptr) {
-      entries.back().value = ToJson(node);
+      entries.back().value = JsonOfNode(node);
       continue;
     }
     for (const auto& [key, value] : *section) {
       entries.push_back(
-          {absl::StrCat(name.str(), ".", key.str()), ToJson(value), key.source().begin.line});
+          {absl::StrCat(name.str(), ".", key.str()), JsonOfNode(value), key.source().begin.line});
     }
   }
   std::ranges::stable_sort(entries, {}, &TomlEntry::line);

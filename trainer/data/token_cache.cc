@@ -60,13 +60,13 @@ class EntryLock {
   // caller then makes the entry too, which is only slower.
   bool Acquire() const {
     using Clock = std::chrono::steady_clock;
-    constexpr auto kPatience = std::chrono::seconds(60);
-    Clock::time_point deadline = Clock::now() + kPatience;
+    constexpr auto kStallTimeout = std::chrono::seconds(60);
+    Clock::time_point deadline = Clock::now() + kStallTimeout;
     for (time_t touched = 0; flock(file_.get(), LOCK_EX | LOCK_NB) != 0;) {
       struct stat info{};
       if (errno != EWOULDBLOCK || fstat(file_.get(), &info) != 0) return false;
       if (std::exchange(touched, info.st_mtime) != info.st_mtime)
-        deadline = Clock::now() + kPatience;
+        deadline = Clock::now() + kStallTimeout;
       if (Clock::now() > deadline) return false;
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }

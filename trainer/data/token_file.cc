@@ -9,26 +9,17 @@ namespace weft {
 
 absl::StatusOr<TokenFile> TokenFile::OpenBinary(const std::string& path, TokenType type,
                                                 int64_t vocab_size) {
-  WEFT_ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
+  WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
   const absl::StatusOr<TokenLayout> layout =
       DetectTokenLayout(path, file.bytes(), type, vocab_size);
   WEFT_RETURN_IF_ERROR(WithContext(layout.status(), path));
   file.Evict(file.bytes());
-  return TokenFile(path, std::move(file), *layout);
-}
-
-std::string_view TokenFile::bytes() const {
-  if (const auto* tokenized = std::get_if<TokenBytes>(&storage_)) return tokenized->bytes();
-  return std::get<MappedFile>(storage_).bytes();
+  return TokenFile(path, TokenBytes(file, file.bytes().size()), *layout, /*is_binary=*/true);
 }
 
 std::string_view TokenFile::BytesOf(int64_t first, int64_t count) const {
-  return bytes().substr(layout_.header_bytes + (first * layout_.token_bytes),
-                        count * layout_.token_bytes);
-}
-
-void TokenFile::Evict(std::string_view part) const {
-  std::visit([&](const auto& file) { file.Evict(part); }, storage_);
+  return storage_.bytes().substr(layout_.header_bytes + (first * layout_.token_bytes),
+                                 count * layout_.token_bytes);
 }
 
 uint64_t TokenFile::Fingerprint() const {
@@ -39,9 +30,9 @@ uint64_t TokenFile::Fingerprint() const {
   const auto add = [&](int64_t first, int64_t count) {
     const std::string_view part = BytesOf(first, count);
     for (int64_t i = 0; i < count; ++i) digest.Add(LoadToken(part, i, layout_));
-    Evict(part);
+    storage_.Evict(part);
   };
-  if (size() > kBlockTokens && std::holds_alternative<MappedFile>(storage_)) {
+  if (size() > kBlockTokens && is_binary_) {
     for (int64_t i = 0; i < kSamples; ++i) {
       add(i * (size() - kSampleTokens) / (kSamples - 1), kSampleTokens);
     }
@@ -64,7 +55,7 @@ absl::Status TokenFile::Read(int64_t first, int64_t vocab_size, std::span<int32_
     }
     tokens[i] = static_cast<int32_t>(token);
   }
-  Evict(part);
+  storage_.Evict(part);
   return absl::OkStatus();
 }
 

@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -28,11 +27,11 @@ class TokenFile {
 
   // What was made of the text in `path` and the files after it.
   static TokenFile OfTokenized(const std::string& path, TokenBytes tokens, int64_t token_bytes) {
-    return {path, std::move(tokens), {.token_bytes = token_bytes}};
+    return {path, std::move(tokens), {.token_bytes = token_bytes}, /*is_binary=*/false};
   }
 
   int64_t size() const {
-    return (std::ssize(bytes()) - layout_.header_bytes) / layout_.token_bytes;
+    return (std::ssize(storage_.bytes()) - layout_.header_bytes) / layout_.token_bytes;
   }
 
   const std::optional<VocabularyMark>& vocabulary() const { return layout_.vocabulary; }
@@ -43,18 +42,18 @@ class TokenFile {
   absl::Status Read(int64_t first, int64_t vocab_size, std::span<int32_t> tokens) const;
 
  private:
-  using Storage = std::variant<MappedFile, TokenBytes>;
+  TokenFile(std::string path, TokenBytes storage, TokenLayout layout, bool is_binary)
+      : path_(std::move(path)),
+        storage_(std::move(storage)),
+        layout_(layout),
+        is_binary_(is_binary) {}
 
-  TokenFile(std::string path, Storage storage, TokenLayout layout)
-      : path_(std::move(path)), storage_(std::move(storage)), layout_(layout) {}
-
-  std::string_view bytes() const;
   std::string_view BytesOf(int64_t first, int64_t count) const;
-  void Evict(std::string_view part) const;
 
   std::string path_;
-  Storage storage_;
+  TokenBytes storage_;
   TokenLayout layout_;
+  bool is_binary_;  // From OpenBinary. If it is large, its fingerprint reads only samples.
 };
 
 // Files joined end to end. Sequence k is tokens k * seq_len to (k + 1) * seq_len, the last one only

@@ -12,7 +12,6 @@
 #include "autograd/base/status.h"
 #include "trainer/hub/digest.h"
 #include "trainer/hub/hub_name.h"
-#include "trainer/hub/rate_limit.h"
 #include "trainer/hub/url.h"
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
@@ -97,7 +96,7 @@ absl::StatusOr<HttpResponse> Client::Follow(HttpRequest request) {
       return WithContext(sent.status(), OriginOf(request.url));
     WEFT_ASSIGN_OR_RETURN(HttpResponse response, std::move(sent));
     has_reached_server_ = true;
-    requested_delay_ = RequestedDelay(response);
+    requested_delay_ = response.RequestedDelay();
     for (const char* name : {"x-repo-commit", "x-linked-etag", "x-linked-size"}) {
       if (!response.Header(name).empty()) of_hub.emplace(name, response.Header(name));
     }
@@ -210,12 +209,11 @@ absl::StatusOr<std::optional<std::vector<std::string>>> Client::ListFiles(std::s
   });
   WEFT_RETURN_IF_ERROR(WithContext(status, "cannot list the model's files"));
   const Json model = ParseJson(body).value_or(Json());
-  const Json* files = model.Find("siblings");
-  if (files == nullptr || files->array() == nullptr || files->array()->empty()) return std::nullopt;
+  const Json::Array& files = ListField(model, "siblings");
+  if (files.empty()) return std::nullopt;
   std::vector<std::string> names;
-  for (const Json& file : *files->array()) {
-    const Json* name = file.Find("rfilename");
-    if (name != nullptr && name->string() != nullptr) names.push_back(*name->string());
+  for (const Json& file : files) {
+    if (const std::string* name = FieldOf(file, "rfilename").string()) names.push_back(*name);
   }
   return names;
 }

@@ -12,7 +12,7 @@
 namespace weft::hub {
 
 absl::StatusOr<std::string> DigestOf(const InputFile& file, DigestKind kind) {
-  WEFT_ASSIGN_OR_RETURN(const CryptoLibrary crypto, LoadCrypto());
+  WEFT_ASSIGN_OR_RETURN(const CryptoLibrary crypto, LoadForDownload<CryptoLibrary>());
   const std::unique_ptr<CryptoLibrary::Context, decltype(crypto.free_context)> context(
       crypto.new_context(), crypto.free_context);
   const bool is_git = kind == DigestKind::kGitBlob;

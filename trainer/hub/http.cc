@@ -4,12 +4,20 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "autograd/base/status.h"
 #include "trainer/hub/libraries.h"
 #include "trainer/hub/url.h"
@@ -85,6 +93,36 @@ absl::Status CurlError(CURLcode code, std::string_view message) {
   }
 }
 
+constexpr absl::Duration kLongestDelay = absl::Minutes(5);  // The hub's rate limits last this long.
+
+// The header lists quotas, each with the requests that remain and the seconds until it is reset:
+//   "api";r=20;t=100, "resolvers";r=0;t=7
+std::optional<absl::Duration> TimeUntilReset(std::string_view header) {
+  const std::string quotas = absl::StrReplaceAll(header, {{" ", ""}, {"\t", ""}});
+  std::optional<absl::Duration> longest;
+  for (const std::string_view quota : absl::StrSplit(quotas, ',')) {
+    bool is_used_up = false;
+    int64_t seconds = -1;
+    for (std::string_view field : absl::StrSplit(quota, ';')) {
+      if (field == "r=0") is_used_up = true;
+      if (absl::ConsumePrefix(&field, "t=") && !absl::SimpleAtoi(field, &seconds)) seconds = -1;
+    }
+    if (is_used_up && seconds >= 0)
+      longest = std::max(longest, std::optional(absl::Seconds(seconds)));
+  }
+  return longest;
+}
+
+// It is a number of seconds, or a date.
+std::optional<absl::Duration> RetryAfter(const HttpResponse& response) {
+  if (const std::optional<int64_t> seconds = response.Count("retry-after"))
+    return absl::Seconds(*seconds);
+  absl::Time date;
+  if (!absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", response.Header("retry-after"), &date, nullptr))
+    return std::nullopt;
+  return absl::Ceil(date - absl::Now(), absl::Seconds(1));
+}
+
 }  // namespace
 
 std::string_view HttpResponse::Header(const std::string& lower_case_name) const {
@@ -98,13 +136,24 @@ std::optional<int64_t> HttpResponse::Count(const std::string& lower_case_name) c
   return count;
 }
 
+absl::Duration HttpResponse::RequestedDelay() const {
+  // The hub puts RateLimit on every response, so it explains only a 429.
+  std::optional<absl::Duration> delay;
+  if (status == 429) delay = TimeUntilReset(Header("ratelimit"));
+  if (!delay) delay = RetryAfter(*this);
+  if (!delay) return absl::ZeroDuration();
+  // The server rounds down to whole seconds.
+  return std::clamp(*delay, absl::ZeroDuration(), kLongestDelay) + absl::Seconds(1);
+}
+
 absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
   if (!absl::StartsWithIgnoreCase(request.url, "https://") &&
       !absl::StartsWithIgnoreCase(request.url, "http://")) {
     return InvalidArgument(WithoutSecrets(request.url), " does not start with https:// or http://");
   }
-  WEFT_ASSIGN_OR_RETURN(const CurlLibrary curl, LoadCurl());
-  if (handle_ == nullptr) handle_.reset(curl.init(), curl.cleanup);
+  WEFT_ASSIGN_OR_RETURN(const CurlLibrary curl, LoadForDownload<CurlLibrary>());
+  static const bool kStarted = curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+  if (kStarted && handle_ == nullptr) handle_.reset(curl.init(), curl.cleanup);
   if (handle_ == nullptr) return absl::InternalError("libcurl cannot start");
   curl.reset(handle_.get());
   const auto set = [&](CURLoption option, auto value) {

@@ -18,6 +18,9 @@ struct HttpResponse {
   std::string_view Header(const std::string& lower_case_name) const;  // Empty if absent.
   std::optional<int64_t> Count(const std::string& lower_case_name) const;
   bool succeeded() const { return status >= 200 && status < 300; }
+  // How long the server asks us to wait before the next request, by its RateLimit header or else
+  // its Retry-After. Zero if it does not say.
+  absl::Duration RequestedDelay() const;
 
   int status = 0;
   std::map<std::string, std::string> headers;

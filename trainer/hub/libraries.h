@@ -7,6 +7,7 @@
 #include <cstddef>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "runtime/shared_library.h"
 
 namespace weft::hub {
@@ -42,8 +43,15 @@ struct CryptoLibrary {
                 unsigned int* size) = library.Find("EVP_DigestFinal_ex");
 };
 
-// Thread-safe. A library stays loaded.
-const absl::StatusOr<CurlLibrary>& LoadCurl();
-const absl::StatusOr<CryptoLibrary>& LoadCrypto();
+// Thread-safe. The library stays loaded. The error is not kUnavailable, which the client would
+// retry.
+template <typename Library>
+absl::StatusOr<Library> LoadForDownload() {
+  static const auto* const kLoaded = new Library();
+  if (kLoaded->library.status().ok()) return *kLoaded;
+  return absl::FailedPreconditionError(
+      absl::StrCat(kLoaded->library.status().message(),
+                   "; downloading needs it, so install it, or fetch the model with `hf download`"));
+}
 
 }  // namespace weft::hub

@@ -106,9 +106,8 @@ class HubModel {
   }
 
   absl::Status Download(const hub::RemoteFile& config) {
-    hub::SnapshotDownload download(name_.repository, config.commit, settings_, cache_, client_);
-    WEFT_RETURN_IF_ERROR(download.FetchAllButWeights(config));
-    if (wants_weights_) WEFT_RETURN_IF_ERROR(download.FetchWeights());
+    WEFT_RETURN_IF_ERROR(hub::DownloadSnapshot(name_.repository, config, wants_weights_, settings_,
+                                               cache_, client_));
     // Offline, every program uses the snapshot that the ref names. So the ref is updated last, and
     // never from a snapshot with weights to one without.
     const bool is_complete = wants_weights_ || hub::HasLoadableWeights(cache_, config.commit);

@@ -18,11 +18,10 @@ namespace files = model_files;
 absl::StatusOr<std::set<std::string>> ShardsOf(const Cache& cache, std::string_view commit) {
   const std::string path = JoinPath(cache.Snapshot(commit), files::kWeightsIndex);
   WEFT_ASSIGN_OR_RETURN(const Json index, ReadJsonObject(path));
-  const Json* map = index.Find("weight_map");
-  if (map == nullptr || map->object() == nullptr)
-    return InvalidArgument(path, ": has no weight_map object");
+  const Json::Object* map = FieldOf(index, "weight_map").object();
+  if (map == nullptr) return InvalidArgument(path, ": has no weight_map object");
   std::set<std::string> shards;
-  for (const auto& [tensor, file] : *map->object()) {
+  for (const auto& [tensor, file] : *map) {
     if (file.string() == nullptr || !IsSafeRelativePath(*file.string()))
       return InvalidArgument(path, ": ", file.Brief(), " is not a file within the model");
     shards.insert(*file.string());

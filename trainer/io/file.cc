@@ -66,15 +66,11 @@ absl::StatusOr<std::string> InputFile::Read(int64_t offset, int64_t count) const
 
 absl::StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  return Map(file);
-}
-
-absl::StatusOr<MappedFile> MappedFile::Map(const InputFile& file) {
   MappedFile mapped;
   const size_t size = file.size();
   if (size == 0) return mapped;
   void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor_.get(), 0);
-  if (start == MAP_FAILED) return FileError(file.path(), "map", errno);
+  if (start == MAP_FAILED) return FileError(path, "map", errno);
   mapped.start_.reset(static_cast<char*>(start), [size](char* bytes) { munmap(bytes, size); });
   mapped.size_ = size;
   return mapped;
@@ -119,13 +115,11 @@ AtomicFile::~AtomicFile() {
 }
 
 absl::Status AtomicFile::Append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) return FileError(path_, "write", errno);
-    bytes.remove_prefix(written);
-  }
-  return absl::OkStatus();
+  return Overwrite(std::exchange(size_, size_ + std::ssize(bytes)), bytes);
+}
+
+absl::Status AtomicFile::Overwrite(int64_t offset, std::string_view bytes) {
+  return WriteAt(descriptor_, path_, offset, bytes);
 }
 
 absl::Status AtomicFile::Commit() {

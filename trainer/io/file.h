@@ -58,7 +58,6 @@ class InputFile {
 class MappedFile {
  public:
   static absl::StatusOr<MappedFile> Open(const std::string& path);
-  static absl::StatusOr<MappedFile> Map(const InputFile& file);
 
   std::string_view bytes() const { return {start_.get(), size_}; }
 
@@ -83,6 +82,8 @@ class AtomicFile {
 
   const std::string& path() const { return path_; }
   absl::Status Append(std::string_view bytes);
+  // Replaces bytes that were appended.
+  absl::Status Overwrite(int64_t offset, std::string_view bytes);
   absl::Status Commit();
 
  private:
@@ -94,6 +95,7 @@ class AtomicFile {
   std::string path_;
   std::string partial_path_;
   Descriptor descriptor_;
+  int64_t size_ = 0;
 };
 
 // Writes all of `bytes`. `path` is for errors.

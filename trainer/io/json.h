@@ -58,6 +58,29 @@ class Json {
   std::variant<std::monostate, bool, int64_t, double, std::string, Array, Object> value_;
 };
 
+// The member of an object, or null if it has none.
+inline const Json& FieldOf(const Json& object, std::string_view name) {
+  static const Json kNull;
+  const Json* field = object.Find(name);
+  return field == nullptr ? kNull : *field;
+}
+
+// These give the default for a field of another type.
+inline std::string_view TextField(const Json& object, std::string_view name) {
+  const std::string* text = FieldOf(object, name).string();
+  return text == nullptr ? std::string_view() : *text;
+}
+
+inline bool FlagField(const Json& object, std::string_view name, bool otherwise = false) {
+  return FieldOf(object, name).boolean().value_or(otherwise);
+}
+
+inline const Json::Array& ListField(const Json& object, std::string_view name) {
+  static const Json::Array kEmpty;
+  const Json::Array* list = FieldOf(object, name).array();
+  return list == nullptr ? kEmpty : *list;
+}
+
 // Errors start with "line L, column C: ", counting from `first_line`. A repeated key is an error,
 // and so are nesting more than 64 deep and more than `max_values`, which bounds the memory.
 absl::StatusOr<Json> ParseJson(std::string_view text, int64_t first_line = 1,

@@ -5,22 +5,17 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "trainer/io/environment.h"
 
 namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string_view Environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 absl::StatusCode CodeOf(int error_number) {
   switch (error_number) {
@@ -66,24 +61,21 @@ std::string ExtensionOf(std::string_view path) {
 }
 
 std::string UserFolder() {
-  const std::string_view under_bazel = Environment("BUILD_WORKING_DIRECTORY");
+  const std::string under_bazel = FirstVariable({"BUILD_WORKING_DIRECTORY"});
   std::error_code ignored;  // Paths then stay relative.
-  return under_bazel.empty() ? fs::current_path(ignored).string() : std::string(under_bazel);
+  return under_bazel.empty() ? fs::current_path(ignored).string() : under_bazel;
 }
 
 std::string ResolvePath(std::string_view path, std::string_view base) {
-  const std::string_view home = Environment("HOME");
+  const std::string home = FirstVariable({"HOME"});
   if (path.starts_with("~/") && !home.empty()) return JoinPath(home, path.substr(2));
   while (path.starts_with("./") && !path.starts_with(".//")) path.remove_prefix(2);
   return JoinPath(base, path);
 }
 
 std::string CacheFolder(std::string_view kind) {
-  const std::string_view own = Environment("WEFT_CACHE");
-  const std::string_view all = Environment("XDG_CACHE_HOME");
-  const std::string root =
-      own.empty() ? JoinPath(all.empty() ? "~/.cache" : all, "weft") : std::string(own);
-  return JoinPath(ResolvePath(root), kind);
+  const std::string all_caches = FirstVariable({"XDG_CACHE_HOME"}, "~/.cache");
+  return JoinPath(ResolvePath(FirstVariable({"WEFT_CACHE"}, JoinPath(all_caches, "weft"))), kind);
 }
 
 bool PathExists(const std::string& path) {

@@ -58,10 +58,10 @@ absl::Status ReadFloats(const InputFile& file, std::string_view dtype, int64_t t
   return absl::OkStatus();
 }
 
-std::optional<Shape> ToSizes(const Json* list) {
-  if (list == nullptr || list->array() == nullptr) return std::nullopt;
+std::optional<Shape> ToSizes(const Json& list) {
+  if (list.array() == nullptr) return std::nullopt;
   Shape sizes;
-  for (const Json& item : *list->array()) {
+  for (const Json& item : *list.array()) {
     sizes.push_back(item.integer().value_or(-1));
     if (sizes.back() < 0) return std::nullopt;
   }
@@ -78,17 +78,17 @@ struct Entry {
 };
 
 absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& json) {
-  const Json* dtype = json.Find("dtype");
-  const std::optional<Shape> shape = ToSizes(json.Find("shape"));
-  const std::optional<Shape> offsets = ToSizes(json.Find("data_offsets"));
-  if (dtype == nullptr || dtype->string() == nullptr || !shape || !offsets ||
-      offsets->size() != 2 || offsets->front() > offsets->back()) {
+  const std::string* dtype = FieldOf(json, "dtype").string();
+  const std::optional<Shape> shape = ToSizes(FieldOf(json, "shape"));
+  const std::optional<Shape> offsets = ToSizes(FieldOf(json, "data_offsets"));
+  if (dtype == nullptr || !shape || !offsets || offsets->size() != 2 ||
+      offsets->front() > offsets->back()) {
     return InvalidArgument("tensor ", name, ": expected a dtype, a shape and two data_offsets, ",
                            "found ", json.Brief());
   }
   if (shape->size() > kMaxAxes)
     return InvalidArgument("tensor ", name, ": has more than ", kMaxAxes, " axes");
-  Entry entry{name, *dtype->string(), *shape, offsets->front(), offsets->back()};
+  Entry entry{name, *dtype, *shape, offsets->front(), offsets->back()};
   double bound = 1;
   for (const int64_t extent : entry.shape) bound *= std::max(static_cast<double>(extent), 1.0);
   const std::optional<int64_t> element_bytes = ElementBytes(entry.dtype);
@@ -190,12 +190,12 @@ absl::Status SafetensorsReader::AddFile(const std::string& path) {
 
 absl::Status SafetensorsReader::AddIndexedFiles() {
   WEFT_ASSIGN_OR_RETURN(const Json index, ReadJsonObject(path_));
-  const Json* map = index.Find("weight_map");
-  if (map == nullptr || map->object() == nullptr) {
+  const Json::Object* map = FieldOf(index, "weight_map").object();
+  if (map == nullptr) {
     return InvalidArgument(path_, ": has no weight_map object");
   }
   std::set<std::string> opened;
-  for (const auto& [name, file] : *map->object()) {
+  for (const auto& [name, file] : *map) {
     if (file.string() == nullptr) {
       return InvalidArgument(path_, ": tensor ", name, ": expected a file, found ", file.Brief());
     }
@@ -246,6 +246,19 @@ absl::Status SafetensorsReader::Read(std::string_view name, const Window& window
   return status;
 }
 
+Json SafetensorsEntry(std::string_view dtype, ShapeView shape, int64_t begin, int64_t end) {
+  return Json::Object{{"dtype", dtype},
+                      {"shape", Json::Array(shape.begin(), shape.end())},
+                      {"data_offsets", Json::Array{begin, end}}};
+}
+
+std::string SafetensorsHeader(Json::Object entries) {
+  std::string json = Json(std::move(entries)).Dump();
+  json.resize(CeilDiv(std::ssize(json), 8) * 8, ' ');  // Aligns the data for readers that map it.
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{json.size()});
+  return std::string(length.begin(), length.end()) + json;
+}
+
 absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(const std::string& path,
                                                             std::span<const NamedShape> tensors) {
   // Older versions of `transformers` insist on this metadata.
@@ -255,16 +268,10 @@ absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(const std::string& p
   for (const auto& [name, shape] : tensors) {
     if (!names.insert(name).second) return InvalidArgument(path, ": ", name, " is given twice");
     const int64_t begin = std::exchange(end, end + F32(shape).bytes());
-    entries.emplace_back(name, Json::Object{{"dtype", "F32"},
-                                            {"shape", Json::Array(shape.begin(), shape.end())},
-                                            {"data_offsets", Json::Array{begin, end}}});
+    entries.emplace_back(name, SafetensorsEntry("F32", shape, begin, end));
   }
-  std::string header = Json(std::move(entries)).Dump();
-  header.resize((header.size() + 7) / 8 * 8, ' ');  // Aligns the data for readers that map it.
-  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{header.size()});
   WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
-  WEFT_RETURN_IF_ERROR(file.Append({length.data(), length.size()}));
-  WEFT_RETURN_IF_ERROR(file.Append(header));
+  WEFT_RETURN_IF_ERROR(file.Append(SafetensorsHeader(std::move(entries))));
   return SafetensorsWriter(std::move(file), tensors);
 }
 

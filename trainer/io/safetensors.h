@@ -16,6 +16,7 @@
 #include "autograd/base/types.h"
 #include "autograd/base/window.h"
 #include "trainer/io/file.h"
+#include "trainer/io/json.h"
 
 namespace weft {
 
@@ -56,6 +57,12 @@ class SafetensorsReader {
   std::vector<std::string> files_;  // Not held open: a model may have more than a process may.
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
+
+// Describes a tensor that takes bytes [begin, end) of the data.
+Json SafetensorsEntry(std::string_view dtype, ShapeView shape, int64_t begin, int64_t end);
+
+// All that comes before the data, given each tensor's entry by name.
+std::string SafetensorsHeader(Json::Object entries);
 
 // Writes float32 tensors without holding them: the header first, then their values in order.
 class SafetensorsWriter {

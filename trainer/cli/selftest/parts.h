@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/backend.h"
 #include "trainer/compiler/device.h"
+#include "trainer/engine/engine.h"
 #include "trainer/io/json.h"
 
 namespace weft::selftest {
@@ -48,6 +50,10 @@ struct Check {
 inline Check SingleCheck(std::string name, std::function<absl::StatusOr<Finding>()> run) {
   return {std::move(name), {{"", std::move(run)}}};
 }
+
+// The largest relative error of a loss or a gradient norm, if it is within the type's tolerance.
+absl::StatusOr<double> CompareSteps(std::span<const StepResult> expected,
+                                    std::span<const StepResult> actual, bool bfloat16);
 
 std::vector<Check> KernelChecks(const Testbed& testbed);
 std::vector<Check> RealSizeChecks(const Testbed& testbed);

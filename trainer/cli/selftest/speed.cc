@@ -13,7 +13,6 @@
 #include "autograd/ops/element.h"
 #include "autograd/text/text.h"
 #include "runtime/testing/thread_ranks.h"
-#include "trainer/cli/selftest/comparison.h"
 #include "trainer/cli/selftest/parts.h"
 #include "trainer/planner/calibrate/trial.h"
 

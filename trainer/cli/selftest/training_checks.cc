@@ -1,11 +1,16 @@
 // Short runs on the devices, against one rank on the CPU in float32.
+#include <algorithm>
+#include <cmath>
 #include <memory>
+#include <span>
 #include <utility>
 
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "autograd/base/status.h"
-#include "trainer/cli/selftest/comparison.h"
 #include "trainer/cli/selftest/parts.h"
+#include "trainer/engine/engine.h"
 #include "trainer/planner/calibrate/trial.h"
 
 namespace weft::selftest {
@@ -70,6 +75,24 @@ void AddChecks(const Testbed& testbed, std::string_view model, const Workload& w
 }
 
 }  // namespace
+
+absl::StatusOr<double> CompareSteps(std::span<const StepResult> expected,
+                                    std::span<const StepResult> actual, bool bfloat16) {
+  const double tolerance = bfloat16 ? 0.02 : 1e-4;
+  double largest = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    for (const auto& [name, figure] : {std::pair("loss", &StepResult::loss),
+                                       std::pair("gradient norm", &StepResult::grad_norm)}) {
+      const double error = std::abs(actual[i].*figure / expected[i].*figure - 1);
+      if (std::isnan(error) || error > tolerance) {
+        return absl::InternalError(absl::StrCat("at step ", i + 1, " the ", name, " is ",
+                                                actual[i].*figure, ", not ", expected[i].*figure));
+      }
+      largest = std::max(largest, error);
+    }
+  }
+  return largest;
+}
 
 std::vector<Check> TrainingChecks(const Testbed& testbed) {
   // Heads of 64 lanes and more than one of cuDNN's tiles, as in a real run.

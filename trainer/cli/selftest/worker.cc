@@ -49,7 +49,8 @@ std::string HowItEnded(int wait_status) {
 
 absl::StatusOr<Json> Worker::Run(size_t task) {
   if (child_ == 0) WEFT_RETURN_IF_ERROR(Start());
-  absl::StatusOr<Json> result = Ask(task);
+  send(socket_, &task, sizeof(task), MSG_NOSIGNAL);  // If the child has died, reading says how.
+  absl::StatusOr<Json> result = ReadReply();
   if (!result.ok()) Stop();
   return result;
 }
@@ -83,14 +84,7 @@ void Worker::Serve(int socket) const {
   _exit(1);
 }
 
-absl::StatusOr<Json> Worker::Ask(size_t task) {
-  // If the child has died, reading says how.
-  send(socket_, &task, sizeof(task), MSG_NOSIGNAL);
-  WEFT_ASSIGN_OR_RETURN(const std::string reply, ReadReply());
-  return Decode(reply);
-}
-
-absl::StatusOr<std::string> Worker::ReadReply() {
+absl::StatusOr<Json> Worker::ReadReply() {
   const absl::Time deadline = absl::Now() + time_limit_;
   std::string reply;
   while (!reply.ends_with('\0')) {
@@ -108,7 +102,7 @@ absl::StatusOr<std::string> Worker::ReadReply() {
     if (length <= 0) return absl::InternalError("its process " + HowItEnded(Stop()));
     reply.append(chunk.data(), length);
   }
-  return reply;
+  return Decode(reply);
 }
 
 int Worker::Stop() {

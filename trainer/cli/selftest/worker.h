@@ -33,8 +33,7 @@ class Worker {
  private:
   absl::Status Start();
   [[noreturn]] void Serve(int socket) const;
-  absl::StatusOr<Json> Ask(size_t task);
-  absl::StatusOr<std::string> ReadReply();
+  absl::StatusOr<Json> ReadReply();
   // Returns the child's wait status.
   int Stop();
 

@@ -22,7 +22,7 @@ using Convert = absl::FunctionRef<absl::StatusOr<std::string>(const Chunk&, Enco
 constexpr size_t kChunkBytes = size_t{128} << 10;
 constexpr size_t kMaxChunkBytes = size_t{64} << 20;
 constexpr size_t kTextBeforeBytes = 256;
-constexpr size_t kWaveBytesPerThread = 16 * kChunkBytes;
+constexpr size_t kBatchBytesPerThread = 16 * kChunkBytes;
 
 size_t ThreadCount() {
   constexpr int kMostThreads = 32;  // More would wait for the one that reads and writes.
@@ -47,7 +47,7 @@ class Converter {
       next_ = {.file = file, .text_before = next_.text_before};
       WEFT_RETURN_IF_ERROR(ReadFile());
     }
-    return RunWave();
+    return ConvertBatch();
   }
 
  private:
@@ -85,36 +85,37 @@ class Converter {
 
   absl::Status Add(std::string_view text) {
     WEFT_RETURN_IF_ERROR(CheckSize(text));
-    wave_.emplace_back(next_).text = text;
-    wave_bytes_ += text.size() + sizeof(Chunk);
+    batch_.emplace_back(next_).text = text;
+    batch_bytes_ += text.size() + sizeof(Chunk);
     next_.first_line += std::ranges::count(text, '\n');
     next_.starts_file = false;
     next_.text_before = text.substr(text.size() - std::min(text.size(), kTextBeforeBytes));
-    return wave_bytes_ < encoders_.size() * kWaveBytesPerThread ? absl::OkStatus() : RunWave();
+    return batch_bytes_ < encoders_.size() * kBatchBytesPerThread ? absl::OkStatus()
+                                                                  : ConvertBatch();
   }
 
-  absl::Status RunWave() {
-    std::vector<absl::StatusOr<std::string>> results(wave_.size());
+  absl::Status ConvertBatch() {
+    std::vector<absl::StatusOr<std::string>> results(batch_.size());
     std::atomic<size_t> taken = 0;
     const auto work = [&](size_t thread) {
-      for (size_t i = taken++; i < wave_.size(); i = taken++) {
-        results[i] = convert_(wave_[i], encoders_[thread]);
+      for (size_t i = taken++; i < batch_.size(); i = taken++) {
+        results[i] = convert_(batch_[i], encoders_[thread]);
       }
     };
     std::vector<std::thread> helpers;
-    for (size_t thread = 1; thread < std::min(encoders_.size(), wave_.size()); ++thread) {
+    for (size_t thread = 1; thread < std::min(encoders_.size(), batch_.size()); ++thread) {
       absl::StatusOr<std::thread> helper = StartThread([&work, thread] { work(thread); });
       if (!helper.ok()) break;  // The other threads take its share.
       helpers.push_back(*std::move(helper));
     }
     work(0);
     for (std::thread& helper : helpers) helper.join();
-    for (size_t i = 0; i < wave_.size(); ++i) {
-      WEFT_RETURN_IF_ERROR(WithContext(results[i].status(), files_[wave_[i].file].path));
+    for (size_t i = 0; i < batch_.size(); ++i) {
+      WEFT_RETURN_IF_ERROR(WithContext(results[i].status(), files_[batch_[i].file].path));
       WEFT_RETURN_IF_ERROR(sink_(*results[i]));
     }
-    wave_.clear();
-    wave_bytes_ = 0;
+    batch_.clear();
+    batch_bytes_ = 0;
     return absl::OkStatus();
   }
 
@@ -124,8 +125,8 @@ class Converter {
   ByteSink sink_;
   std::vector<Encoder> encoders_;  // One for each thread.
   Chunk next_;                     // The next chunk's position; its text is not set yet.
-  std::vector<Chunk> wave_;
-  size_t wave_bytes_ = 0;
+  std::vector<Chunk> batch_;
+  size_t batch_bytes_ = 0;
 };
 
 }  // namespace

@@ -57,12 +57,6 @@ bool MayMeanAssistant(std::string role) {
          ClosestName(role, Names("assistant"));
 }
 
-// Absent unless it is 0, 1, false or true.
-std::optional<bool> AsSwitch(const Json& value) {
-  if (value.integer() == 0 || value.integer() == 1) return value.integer() == 1;
-  return value.boolean();
-}
-
 // Reads the named switches of `object`: false if any is off, and absent if there is none.
 absl::StatusOr<std::optional<bool>> ReadSwitches(const Json& object,
                                                  std::span<const std::string_view> names) {
@@ -195,6 +189,11 @@ const Json* Column(const Json& object, std::string_view name) {
   return nullptr;
 }
 
+std::optional<bool> AsSwitch(const Json& value) {
+  if (value.integer() == 0 || value.integer() == 1) return value.integer() == 1;
+  return value.boolean();
+}
+
 absl::StatusOr<bool> IsRowLearned(const Json& row) {
   WEFT_ASSIGN_OR_RETURN(const std::optional<bool> learned, ReadSwitches(row, kRowSwitches));
   return learned.value_or(true);
@@ -204,11 +203,11 @@ absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages) {
   std::vector<bool> answers;
   for (size_t i = 0; messages.array() != nullptr && i < messages.array()->size(); ++i) {
     const Json& message = (*messages.array())[i];
-    const Json* role = message.Find("role");
-    if (role == nullptr || role->string() == nullptr) continue;  // The template refuses it.
-    const absl::StatusOr<bool> learned = IsTurnLearned(message, *role->string());
+    const std::string* role = FieldOf(message, "role").string();
+    if (role == nullptr) continue;  // The template refuses it.
+    const absl::StatusOr<bool> learned = IsTurnLearned(message, *role);
     if (!learned.ok()) return WithContext(learned.status(), absl::StrCat("message ", i + 1));
-    if (*role->string() == "assistant") answers.push_back(*learned);
+    if (*role == "assistant") answers.push_back(*learned);
   }
   return answers;
 }

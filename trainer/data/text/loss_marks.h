@@ -2,6 +2,7 @@
 // ignore one would train on something else than was meant.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,9 @@ namespace weft {
 // A field in any letter case, or in camelCase. Null counts as absent: exporters write it for what a
 // row lacks.
 const Json* Column(const Json& object, std::string_view name);
+
+// Absent unless it is 0, 1, false or true.
+std::optional<bool> AsSwitch(const Json& value);
 
 // False if a field such as `"weight": 0` says that none of the row is scored.
 absl::StatusOr<bool> IsRowLearned(const Json& row);

@@ -43,12 +43,8 @@ absl::Status RemovePadding(const Json& mask, Row& row) {
   if (mask.array() == nullptr || mask.array()->size() != row.tokens.size()) {
     return InvalidArgument("attention_mask: expected a list as long as input_ids");
   }
-  const auto is_token = [](const Json& item) {
-    return item.integer() == 1 || item.boolean() == true;
-  };
-  const auto is_padding = [](const Json& item) {
-    return item.integer() == 0 || item.boolean() == false;
-  };
+  const auto is_token = [](const Json& item) { return AsSwitch(item) == true; };
+  const auto is_padding = [](const Json& item) { return AsSwitch(item) == false; };
   const auto end = std::ranges::find_if_not(*mask.array(), is_token);
   if (!std::all_of(end, mask.array()->end(), is_padding)) {
     return InvalidArgument(

@@ -1,15 +1,11 @@
 #include "trainer/data/text/tokenize.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <limits>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -18,7 +14,6 @@
 #include "trainer/data/text/stored_tokens.h"
 #include "trainer/data/token_layout.h"
 #include "trainer/io/file.h"
-#include "trainer/io/path.h"
 
 namespace weft {
 namespace {
@@ -41,11 +36,11 @@ absl::Status Tokenize(DataFiles files, const TextFormat& format, bool adds_token
     std::vector<int32_t> tokens;
     absl::Status status = encoder.Append(chunk.text, tokens);
     if (adds_tokens && chunk.starts_file) {
-      const bool is_parted = chunk.text_before.empty() || format.EndsText(chunk.text_before) ||
-                             (!tokens.empty() && tokens[0] == format.end_of_text &&
-                              format.EndsText(format.tokenizer->Decode(tokens[0])));
+      const bool has_separator = chunk.text_before.empty() || format.EndsText(chunk.text_before) ||
+                                 (!tokens.empty() && tokens[0] == format.end_of_text &&
+                                  format.EndsText(format.tokenizer->Decode(tokens[0])));
       format.tokenizer->AddPrefix(tokens);
-      if (!is_parted && format.end_of_text) tokens.insert(tokens.begin(), *format.end_of_text);
+      if (!has_separator && format.end_of_text) tokens.insert(tokens.begin(), *format.end_of_text);
     }
     status.Update(format.CheckTokens(tokens));
     if (!status.ok()) return WithLine(status, chunk, format, encoder);
@@ -135,22 +130,18 @@ absl::Status ForEachToken(DataFiles files, const TextFormat& format,
   });
 }
 
-// The header, which counts the tokens, is written last. So this is not an AtomicFile.
 absl::StatusOr<int64_t> WriteTokenFile(DataFiles files, const TextFormat& format,
                                        const std::string& path) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
   WEFT_RETURN_IF_ERROR(CheckReplaceable(
       path, [](std::string_view contents) { return VocabularyMarkOf(contents).has_value(); }));
-  const std::string partial = PartialPath(path);
-  const Descriptor file(
-      open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, ModeOfTokens(files)));
-  if (file.get() < 0) return FileError(path, "write", errno);
-  const absl::Cleanup remove_partial = [&] { unlink(partial.c_str()); };
+  WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path, ModeOfTokens(files)));
+  // The header counts the tokens, so it is filled in last.
+  WEFT_RETURN_IF_ERROR(file.Append(std::string(kLlmcHeaderBytes, '\0')));
   const int64_t token_bytes = BytesPerToken(format.vocab_size);
   int64_t count = 0;
   VocabularyMark vocabulary;
   WEFT_RETURN_IF_ERROR(TokenizeDocuments(files, format, [&](std::string_view bytes) {
-    const int64_t offset = kLlmcHeaderBytes + (count * token_bytes);
     std::vector<int32_t> tokens(bytes.size() / token_bytes);
     LoadTokens(bytes, token_bytes, tokens);
     for (const int32_t token : tokens) vocabulary.count = std::max(vocabulary.count, token + 1);
@@ -158,13 +149,12 @@ absl::StatusOr<int64_t> WriteTokenFile(DataFiles files, const TextFormat& format
     if (count > std::numeric_limits<int32_t>::max()) {
       return InvalidArgument(path, ": an llm.c file holds under 2^31 tokens; write several");
     }
-    return WriteAt(file, path, offset, bytes);
+    return file.Append(bytes);
   }));
   if (count == 0) return InvalidArgument(files.front().path, ": there is no text to tokenize");
   vocabulary.digest = format.tokenizer->VocabularyDigest(vocabulary.count);
-  WEFT_RETURN_IF_ERROR(WriteAt(file, path, 0, LlmcHeader(token_bytes, count, vocabulary)));
-  if (fsync(file.get()) != 0) return FileError(path, "write", errno);
-  WEFT_RETURN_IF_ERROR(Rename(partial, path));
+  WEFT_RETURN_IF_ERROR(file.Overwrite(0, LlmcHeader(token_bytes, count, vocabulary)));
+  WEFT_RETURN_IF_ERROR(file.Commit());
   return count;
 }
 

@@ -1,4 +1,4 @@
-// Reads the objects of a tokenizer's files, in which a null field is the same as an absent one.
+// Helpers for the fields of a tokenizer's files and of rows of data.
 #pragma once
 
 #include <string>
@@ -10,28 +10,6 @@
 #include "trainer/io/json.h"
 
 namespace weft {
-
-inline const Json& FieldOf(const Json& object, std::string_view name) {
-  static const Json kNull;
-  const Json* field = object.Find(name);
-  return field == nullptr ? kNull : *field;
-}
-
-// These give the default for a field of another type.
-inline std::string_view TextField(const Json& object, std::string_view name) {
-  const std::string* text = FieldOf(object, name).string();
-  return text == nullptr ? std::string_view() : *text;
-}
-
-inline bool FlagField(const Json& object, std::string_view name, bool otherwise = false) {
-  return FieldOf(object, name).boolean().value_or(otherwise);
-}
-
-inline const Json::Array& ListField(const Json& object, std::string_view name) {
-  static const Json::Array kEmpty;
-  const Json::Array* list = FieldOf(object, name).array();
-  return list == nullptr ? kEmpty : *list;
-}
 
 inline absl::Status UnsupportedField(const Json& object, std::string_view name) {
   return InvalidArgument(name, " ", FieldOf(object, name).Brief(), " is not supported");

@@ -20,8 +20,8 @@
 namespace weft {
 namespace {
 
-// No added token is longer, so this much on each side decides how a place in a text is tokenized.
-constexpr size_t kReach = 1024;
+// This much text on each side of a place decides how the place is tokenized.
+constexpr size_t kMaxAddedTokenBytes = 1024;
 
 }  // namespace
 
@@ -118,8 +118,8 @@ absl::Status Tokenizer::Tables::ParsePostProcessor(const Json& json) {
 absl::Status Tokenizer::Tables::AddToken(const Json& json) {
   const std::string text(ContentOfToken(json));
   if (text.empty() || added_ids.contains(text)) return absl::OkStatus();
-  if (text.size() > kReach)
-    return InvalidArgument(json.Brief(), " is over ", kReach, " bytes long");
+  if (text.size() > kMaxAddedTokenBytes)
+    return InvalidArgument(json.Brief(), " is over ", kMaxAddedTokenBytes, " bytes long");
   const int32_t id = bpe->Find(text).value_or(next_id_);
   next_id_ = std::max(next_id_, id + 1);
   if (id >= std::ssize(texts)) texts.resize(id + 1);
@@ -260,20 +260,20 @@ void Encoder::AppendWord(std::string_view word, std::vector<int32_t>& ids) {
 std::optional<size_t> Encoder::FindCut(std::string_view text, size_t from) {
   constexpr int kTriesInARow = 4;
   int tries = 0;
-  for (size_t at = std::max<size_t>(from, 1); at + kReach < text.size(); ++at) {
+  for (size_t at = std::max<size_t>(from, 1); at + kMaxAddedTokenBytes < text.size(); ++at) {
     const bool is_likely =
         absl::ascii_isspace(text[at]) ? !absl::ascii_isspace(text[at - 1]) : text[at - 1] == '\n';
     if (!is_likely) continue;
     if (CutChangesNothing(text, at)) return at;
     // Skip ahead after repeated failures, so that the tests never cost much more than tokenizing.
-    if (++tries % kTriesInARow == 0) at += 16 * kReach;
+    if (++tries % kTriesInARow == 0) at += 16 * kMaxAddedTokenBytes;
   }
   return std::nullopt;
 }
 
 bool Encoder::CutChangesNothing(std::string_view text, size_t cut) {
-  size_t begin = cut - std::min(cut, kReach);
-  size_t end = cut + kReach;
+  size_t begin = cut - std::min(cut, kMaxAddedTokenBytes);
+  size_t end = cut + kMaxAddedTokenBytes;
   while (begin > 0 && ContinuesUtf8(text[begin])) --begin;
   while (end < text.size() && ContinuesUtf8(text[end])) ++end;
   std::vector<int32_t> apart;

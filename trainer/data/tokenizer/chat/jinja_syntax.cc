@@ -222,8 +222,8 @@ size_t WordSize(std::string_view text) {
 // Text, then the tag after it.
 struct Piece {
   std::string_view text;
-  char opener =
-      '#';  // What follows the brace: '{', '%' or '#'. The last piece has an empty comment.
+  // What follows the brace: '{', '%' or '#'. The last piece has an empty comment.
+  char opener = '#';
   std::vector<std::string_view> words;
 };
 

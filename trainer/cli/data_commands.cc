@@ -1,3 +1,4 @@
+// `weft tokenize` and `weft data`, which prepare and show training data.
 #include <iostream>
 #include <optional>
 #include <string>
@@ -16,6 +17,8 @@
 #include "trainer/io/path.h"
 #include "trainer/models/folder/model_export.h"
 #include "trainer/models/folder/model_folder.h"
+#include "trainer/models/job.h"
+#include "trainer/train/data_report.h"
 
 namespace weft {
 namespace {
@@ -97,8 +100,7 @@ absl::Status Write(DataFiles files, const TextFormat& format, const std::string&
 
 }  // namespace
 
-absl::Status TokenizeCommand(CommandLine command_line) {
-  Arguments arguments(command_line.subspan(2));
+absl::Status TokenizeCommand(Arguments& arguments) {
   const bool prints = arguments.TakeSwitch("ids");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> model, arguments.TakeText("model"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> out, arguments.TakeText("out"));
@@ -113,6 +115,18 @@ absl::Status TokenizeCommand(CommandLine command_line) {
                         FindFiles(patterns, data_format, folder));
   WEFT_ASSIGN_OR_RETURN(const TextFormat format, FormatOf(folder));
   return prints ? PrintIds(files, format) : Write(files, format, ResolvePath(*out));
+}
+
+absl::Status DataCommand(Arguments& arguments) {
+  const bool json = arguments.TakeSwitch("json");
+  int64_t rows = 3;
+  WEFT_RETURN_IF_ERROR(arguments.TakeNumber("rows", rows));
+  WEFT_ASSIGN_OR_RETURN(RunConfig config, arguments.FinishWithRunFile());
+  config.model.init = RunConfig::Model::Init::kRandom;  // So that no weights are opened.
+  WEFT_ASSIGN_OR_RETURN(const auto job, PrepareJob(config, 0));
+  WEFT_ASSIGN_OR_RETURN(const DataReport report, ReportData(config, *job, rows));
+  std::cout << (json ? report.ToJson().Dump() + "\n" : Printable(report.ToString()));
+  return absl::OkStatus();
 }
 
 }  // namespace weft

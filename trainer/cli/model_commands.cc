@@ -1,3 +1,4 @@
+// `weft sample` and `weft download`, which take a model and no run file.
 #include <iostream>
 #include <optional>
 #include <utility>
@@ -79,8 +80,7 @@ absl::Status Answer(const ModelFolder& folder, const Tokenizer& tokenizer,
 
 }  // namespace
 
-absl::Status SampleCommand(CommandLine command_line) {
-  Arguments arguments(command_line.subspan(2));
+absl::Status SampleCommand(Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> prompt, arguments.TakeText("prompt"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> ids, arguments.TakeText("ids"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> model, arguments.TakeText("model"));
@@ -108,6 +108,16 @@ absl::Status SampleCommand(CommandLine command_line) {
                                                        : Tokenizer::Bytes());
   return chat ? Answer(folder, tokenizer, system, *prompt, options)
               : ContinueText(folder, tokenizer, prompt.value_or(""), options);
+}
+
+absl::Status DownloadCommand(Arguments& arguments) {
+  const ModelParts wanted =
+      arguments.TakeSwitch("no_weights") ? ModelParts::kAllButWeights : ModelParts::kAll;
+  WEFT_ASSIGN_OR_RETURN(const std::string name, arguments.TakeFile("a model"));
+  WEFT_RETURN_IF_ERROR(arguments.Finish());
+  WEFT_ASSIGN_OR_RETURN(const ModelFolder model, OpenModel(name, wanted));
+  std::cout << model.path() << '\n';
+  return absl::OkStatus();
 }
 
 }  // namespace weft
