@@ -72,7 +72,7 @@ class TinyRun : public ::testing::Test {
   }
   int64_t NumberIn(std::string_view file, std::string_view key) const {
     const Json json = ReadJsonObject(Path(file)).value_or(Json());
-    return json.Find(key) == nullptr ? -1 : json.Find(key)->integer().value_or(-1);
+    return FieldOf(json, key).integer().value_or(-1);
   }
   std::string Weights(const std::string& run) const {
     return ContentsOf(Path(run + "/model/model.safetensors"));

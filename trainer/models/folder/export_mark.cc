@@ -15,15 +15,14 @@ absl::StatusOr<FileStamp> FileStamp::Of(const std::string& path) {
 }
 
 std::optional<ExportMark> ExportMark::In(const std::string& folder) {
-  const auto number = [](const Json& object, std::string_view name) {
-    return object.Find(name) == nullptr ? std::nullopt : object.Find(name)->integer();
-  };
   const Json json = ReadJsonObject(JoinPath(folder, run_files::kExportMark)).value_or(Json());
-  const Json* files = json.Find("files");
-  if (files == nullptr || files->object() == nullptr) return std::nullopt;
-  ExportMark mark = {.step = number(json, "step")};
-  for (const auto& [name, stamp] : *files->object())
-    mark.files[name] = {number(stamp, "bytes").value_or(-1), number(stamp, "crc32c").value_or(-1)};
+  const Json::Object* files = FieldOf(json, "files").object();
+  if (files == nullptr) return std::nullopt;
+  ExportMark mark = {.step = FieldOf(json, "step").integer()};
+  for (const auto& [name, stamp] : *files) {
+    mark.files[name] = {FieldOf(stamp, "bytes").integer().value_or(-1),
+                        FieldOf(stamp, "crc32c").integer().value_or(-1)};
+  }
   return mark;
 }
 

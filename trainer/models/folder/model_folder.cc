@@ -145,8 +145,7 @@ absl::Status ModelFolder::OpenWeights() {
 }
 
 bool ModelFolder::reads_bytes() const {
-  const Json* mark = config_json_.Find(kByteTokensField);
-  return !has_tokenizer_ && mark != nullptr && mark->boolean() == true;
+  return !has_tokenizer_ && FlagField(config_json_, kByteTokensField);
 }
 
 absl::Status ModelFolder::CheckTakesText() const {

@@ -16,18 +16,14 @@ constexpr char kUnknownData[] = "unknown";
 
 absl::StatusOr<std::vector<ValidatedStep>> ReadSteps(const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(path));
-  const Json* list = json.Find("steps");
-  if (list == nullptr || list->array() == nullptr)
+  const Json::Array* list = FieldOf(json, "steps").array();
+  if (list == nullptr)
     return InvalidArgument(path, ": has no list of steps; remove it to start the comparison anew");
   std::vector<ValidatedStep> steps;
-  for (const Json& item : *list->array()) {
-    const auto field = [&](const char* name) {
-      return item.Find(name) ? *item.Find(name) : Json();
-    };
-    const Json data = field("data");
-    steps.push_back({field("step").integer().value_or(0),
-                     field("valid_loss").number().value_or(NAN),
-                     data.string() != nullptr ? *data.string() : ""});
+  for (const Json& item : *list) {
+    steps.push_back({FieldOf(item, "step").integer().value_or(0),
+                     FieldOf(item, "valid_loss").number().value_or(NAN),
+                     std::string(TextField(item, "data"))});
   }
   return steps;
 }

@@ -170,11 +170,9 @@ absl::StatusOr<std::optional<RunRecord>> RunFolder::ReadRecord() const {
 
 std::optional<RunSummary> RunFolder::ReadSummary() const {
   const Json json = ReadJsonObject(PathOf(kSummary)).value_or(Json());
-  const Json* status = json.Find("status");
   const Json* step = json.Find("step");
-  if (status == nullptr || status->string() == nullptr || step == nullptr) return std::nullopt;
-  const auto* ending = std::ranges::find(kEndings, *status->string());
-  if (ending == kEndings.end()) return std::nullopt;
+  const auto* ending = std::ranges::find(kEndings, TextField(json, "status"));
+  if (ending == kEndings.end() || step == nullptr) return std::nullopt;
   return RunSummary{static_cast<Ending>(ending - kEndings.begin()), step->integer().value_or(0)};
 }
 

@@ -123,23 +123,19 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, c
 
 absl::StatusOr<RunRecord> ParseRunRecord(std::string_view text) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
-  const auto member = [&](std::string_view name) {
-    const Json* found = json.Find(name);
-    return found == nullptr ? Json() : *found;
-  };
-  if (member("version").integer() > kVersion) return InvalidArgument("is from a newer Weft");
-  const Json settings = member("settings");
-  const Json origin = member("from");
+  if (FieldOf(json, "version").integer() > kVersion) return InvalidArgument("is from a newer Weft");
+  const Json& settings = FieldOf(json, "settings");
+  const Json& origin = FieldOf(json, "from");
   if (settings.object() == nullptr || origin.string() == nullptr)
     return InvalidArgument("is not the record of a run");
   RunRecord record = {*settings.object(), *origin.string()};
   for (const auto& [name, counter] : kCounters) {
-    record.*counter = member(name).integer().value_or(-1);
+    record.*counter = FieldOf(json, name).integer().value_or(-1);
     if (record.*counter < 0) return InvalidArgument("has no count named ", name);
   }
-  if (const Json base = member("base"); base.string() != nullptr) record.base = *base.string();
-  record.first_position = member("first_position").integer().value_or(0);
-  record.data_rules = member("data_rules").integer().value_or(1);
+  record.base = TextField(json, "base");
+  record.first_position = FieldOf(json, "first_position").integer().value_or(0);
+  record.data_rules = FieldOf(json, "data_rules").integer().value_or(1);
   return record;
 }
 

@@ -22,14 +22,10 @@ namespace {
 // JSON has no word for NaN or infinity.
 Json IfFinite(double x) { return std::isfinite(x) ? Json(x) : Json(); }
 
-std::optional<int64_t> StepOf(const Json& line) {
-  const Json* step = line.Find("step");
-  return step == nullptr ? std::nullopt : step->integer();
-}
+std::optional<int64_t> StepOf(const Json& line) { return FieldOf(line, "step").integer(); }
 
 absl::Duration DurationOf(const Json& line) {
-  const Json* step_ms = line.Find("step_ms");
-  return absl::Milliseconds(step_ms == nullptr ? 0 : step_ms->number().value_or(0));
+  return absl::Milliseconds(FieldOf(line, "step_ms").number().value_or(0));
 }
 
 // Visits the lines of the steps up to `last`, and returns where the last of them ends. A kill may
@@ -75,8 +71,7 @@ absl::StatusOr<MetricsLog> MetricsLog::Open(const std::string& folder, int64_t s
 std::map<int64_t, double> MetricsLog::ValidationLosses(const std::string& folder, int64_t last) {
   std::map<int64_t, double> losses;
   ForEachLine(JoinPath(folder, run_files::kMetrics), last, [&](const Json& line) {
-    const Json* loss = line.Find("valid_loss");
-    if (loss != nullptr && loss->number()) losses[*StepOf(line)] = *loss->number();
+    if (const auto loss = FieldOf(line, "valid_loss").number()) losses[*StepOf(line)] = *loss;
   });
   return losses;
 }
