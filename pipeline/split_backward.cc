@@ -3,8 +3,8 @@
 #include <ranges>
 #include <vector>
 
+#include "autograd/analysis/cut_points.h"
 #include "autograd/analysis/roles.h"
-#include "autograd/analysis/waists.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
 #include "pipeline/backward/defer.h"

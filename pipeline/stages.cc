@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "autograd/analysis/waists.h"
+#include "autograd/analysis/cut_points.h"
 #include "autograd/base/status.h"
 
 namespace weft {

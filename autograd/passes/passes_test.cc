@@ -72,7 +72,7 @@ TEST(Decompose, KeepsMarks) {
   EXPECT_EQ(graph->outputs()[0]->layout()->ToString(), "<tp>");
 }
 
-TEST(Cleanup, MergesTwinsAndDropsWhatIsDead) {
+TEST(Cleanup, MergesDuplicatesAndDropsWhatIsDead) {
   const auto graph = MustParse(R"(
     %x = input : f32[2]
     %zero = constant (values=[0])

@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "autograd/analysis/cost_model.h"
-#include "autograd/analysis/waists.h"
+#include "autograd/analysis/cut_points.h"
 #include "autograd/ir/collectives.h"
 
 namespace weft {

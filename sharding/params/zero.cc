@@ -178,7 +178,13 @@ absl::StatusOr<bool> ShardState(Graph& graph, const ZeroOptions& options) {
   if (options.group < 0 || (options.group > 0 && replicas % options.group != 0))
     return InvalidArgument("zero_group is ", options.group,
                            ", which does not divide dp * cp = ", replicas);
-  if (options.level == 0 || replicas == 1 || options.group == 1) return false;
+  if (options.level == 0) return false;
+  if (replicas == 1 || options.group == 1) {
+    graph.AddRemark(
+        {"shard-state", absl::StrCat("zero = ", options.level, " shards nothing, because ",
+                                     replicas == 1 ? "dp * cp" : "zero_group", " is 1.")});
+    return false;
+  }
   if (graph.partitioned()) return InvalidArgument("the graph is partitioned already");
   WEFT_RETURN_IF_ERROR(StateSharder(graph, options).Run());
   return CompletionPass().run(graph);

@@ -122,6 +122,13 @@ TEST_F(Planner, NoPassDeclinesForABuiltInModel) {
   EXPECT_EQ(plan.Find("declined")->Dump(), "[]");
 }
 
+TEST_F(Planner, ItSaysWhenZeroHasNoRanksToShardOver) {
+  const Words flags = {"--parallel.tp=2", "--parallel.zero=3"};
+  EXPECT_THAT(Run(flags).out,
+              HasSubstr("shard-state: zero = 3 shards nothing, because dp * cp is 1."));
+  EXPECT_EQ(*Plan(flags).Find("declined")->array()->at(0).Find("pass")->string(), "shard-state");
+}
+
 TEST_F(Planner, TrafficGoesByMeshAxis) {
   const Json plan = Plan({"--parallel.dp=2", "--parallel.tp=2", "--parallel.pp=2"});
   const Json& axes = *plan.Find("collectives")->Find("all_reduce")->Find("axes");

@@ -1,4 +1,4 @@
-#include "autograd/analysis/waists.h"
+#include "autograd/analysis/cut_points.h"
 
 #include <algorithm>
 
