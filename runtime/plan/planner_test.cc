@@ -176,6 +176,22 @@ TEST(Planner, AllRanksChooseStreamsAndChannelsAlike) {
             HashPrograms(Planned(absl::StrCat(kText, "\noutput d = %d")).plan));
 }
 
+TEST(Planner, OnlyRanksThatWillRunKeepTheirOffsets) {
+  const auto graph = ParseGraph(R"(
+      mesh [dp=2]
+      partitioned
+      %w = parameter : f32[64]<dp>
+      %y = exp %w : f32[64]<dp>
+      output y = %y)")
+                         .value();
+  ASSERT_OK_AND_ASSIGN(const std::vector<Plan> plans,
+                       PlanProgramsOn({graph.get()}, {0, 1}, FakeDevice(), /*ranks_to_run=*/{1}));
+  EXPECT_EQ(plans[0].programs[0].offsets.capacity(), 0);
+  EXPECT_EQ(plans[1].programs[0].offsets.size(), graph->value_id_limit());
+  EXPECT_EQ(plans[0].memory.total(), plans[1].memory.total());
+  EXPECT_EQ(plans[0].programs[0].streams[kComputeStream].size(), 1);
+}
+
 TEST(Planner, OffsetsPassFourGibibytes) {
   const Planned at(R"(
       %x = input : f32[42,1024,768]

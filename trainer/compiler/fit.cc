@@ -47,9 +47,7 @@ class Fitter {
   absl::StatusOr<Programs> Run() && {
     // The estimate does not know what offloading saves.
     if (!trade_offs_[0].settings.offload.any()) WEFT_RETURN_IF_ERROR(Guess());
-    // A step that leaves half of the limit unused has nothing to gain from more memory.
-    if (best_ && (slow_to_compile_ || std::ranges::max(best_->bytes) <= request_.limit / 2))
-      return std::move(best_->programs);
+    if (best_ && (slow_to_compile_ || HasNothingToGain(*best_))) return std::move(best_->programs);
     return Search();
   }
 
@@ -59,6 +57,12 @@ class Fitter {
     Bytes bytes;
     double seconds;  // Predicted for a step. A guess is not timed, and counts as infinitely slow.
   };
+
+  // Whether the step leaves half of the limit unused, without recomputing to do so.
+  bool HasNothingToGain(const Fitting& guess) const {
+    return std::ranges::max(guess.bytes) <= request_.limit / 2 &&
+           guess.programs.choices.recompute == trade_offs_[0].recompute;
+  }
 
   // The budget starts two margins under the limit, which leaves room for workspaces and for gaps in
   // the arena. The estimate must be a third margin lower, as it also leaves out short-lived values.
@@ -128,6 +132,7 @@ class Fitter {
     return choices;
   }
 
+  // Goes by exact sizes alone, so that a refusal can name a limit that is enough.
   absl::StatusOr<Programs> Search() {
     // The last trade-off is nearly always the smallest, so a slow step is refused on that alone.
     if (slow_to_compile_) {

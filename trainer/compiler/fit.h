@@ -41,7 +41,7 @@ struct FitRequest {
   absl::FunctionRef<absl::StatusOr<Programs>(const CompileOptions&)> compile;
   // These two give the bytes that each pipeline rank needs. The estimate is for no transfer budget,
   // and may leave some memory out.
-  absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(const Programs&)> measure;
+  absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(Programs&)> measure;
   absl::FunctionRef<absl::StatusOr<std::vector<int64_t>>(const CompileOptions&)> estimate;
 };
 

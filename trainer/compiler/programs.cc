@@ -137,13 +137,13 @@ class Compiler {
   }
 
   // The largest arena on each pipeline rank.
-  absl::StatusOr<std::vector<int64_t>> Measure(const Programs& programs) const {
+  absl::StatusOr<std::vector<int64_t>> Measure(Programs& programs) const {
     const Mesh& mesh = programs.step->mesh();
-    WEFT_ASSIGN_OR_RETURN(const std::vector<Plan> plans,
+    WEFT_ASSIGN_OR_RETURN(programs.measured,
                           PlanProgramsOn(programs.Graphs(), RanksToPlan(*programs.step),
                                          *BackendOf(options_, mesh), /*ranks_to_run=*/{}));
     std::vector<int64_t> bytes(PipelineRanks(mesh));
-    for (const Plan& plan : plans) {
+    for (const Plan& plan : programs.measured) {
       for (const ProgramPlan& program : plan.programs)
         VLOG(1) << "rank " << plan.rank << " packs " << program.live_scratch_bytes
                 << " bytes of scratch into " << program.scratch_bytes;
@@ -251,7 +251,7 @@ absl::StatusOr<Programs> CompilePrograms(const Graph& model, const EngineOptions
            .may_recompute = options.recompute == Recompute::kAuto,
            .nodes = compiler.UnrolledNodes(),
            .compile = [&](const CompileOptions& choices) { return compiler.Finish(choices, {}); },
-           .measure = [&](const Programs& tried) { return compiler.Measure(tried); },
+           .measure = [&](Programs& tried) { return compiler.Measure(tried); },
            .estimate = [&](const CompileOptions& choices) { return compiler.Estimate(choices); }}));
   // Only the final choices are verified and observed pass by pass.
   if (options.passes.verify || options.passes.observer) {

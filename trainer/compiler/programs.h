@@ -25,6 +25,8 @@ struct Programs {
   std::optional<IterGraph> moved;
   // What the step was compiled with, after fitting it to the memory limit.
   CompileOptions choices;
+  // The plans that the fitter measured, without their offsets. Empty if it had nothing to choose.
+  std::vector<Plan> measured;
 
   // Plans and executors number the programs in this order. There is no cleanup program, since
   // running main and then flush does the same in less memory.

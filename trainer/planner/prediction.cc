@@ -6,6 +6,7 @@
 
 #include "autograd/analysis/slices.h"
 #include "autograd/base/status.h"
+#include "runtime/plan/matching.h"
 
 namespace weft {
 namespace {
@@ -70,7 +71,11 @@ absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
   const Mesh& mesh = *options.mesh;
   const int64_t limit = MemoryLimit(options, mesh);
   WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(*job->model.graph, options, limit));
-  WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs, options));
+  std::vector<Plan> plans = std::move(programs.measured);
+  WEFT_RETURN_IF_ERROR(CheckCollectivesMatch(plans));
+  if (plans.empty()) {
+    WEFT_ASSIGN_OR_RETURN(plans, PlanRanks(programs, options));
+  }
   MachineCosts costs = CostsOf(options, mesh);
   Timeline timeline(programs.main(), costs, HasOnlyEmptyResults);
   auto prediction =
