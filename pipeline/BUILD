@@ -9,15 +9,12 @@ weft_library(
     ],
     visibility = ["//visibility:public"],
     deps = [
+        "//autograd",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/ops",
         "//autograd/passes",
         "//pipeline/backward:defer",
         "//pipeline/schedule",
         "//pipeline/schedule:in_flight",
-        "//third_party:absl",
     ],
 )
 
@@ -26,9 +23,6 @@ weft_test(
     deps = [
         ":pipeline",
         "//autograd/analysis",
-        "//autograd/ops",
-        "//autograd/testing",
-        "//autograd/text",
         "//pipeline/schedule",
     ],
 )

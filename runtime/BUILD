@@ -31,75 +31,52 @@ facade(
     ],
 )
 
-cc_library(
+weft_library(
     name = "kernel_table",
-    hdrs = ["kernel_table.h"],
-    deps = [
-        "//autograd/ir",
-        "//third_party:absl",
-        "//third_party:glog",
-    ],
+    files = ["kernel_table"],
+    deps = ["//autograd"],
 )
 
-cc_library(
+weft_library(
     name = "shared_library",
-    hdrs = ["shared_library.h"],
+    files = ["shared_library"],
     linkopts = ["-ldl"],
-    deps = ["//third_party:absl"],
 )
 
 weft_library(
     name = "backend",
-    srcs = [
-        "backend.cc",
-        "profile.cc",
-    ],
-    hdrs = [
-        "backend.h",
-        "profile.h",
+    files = [
+        "backend",
+        "profile",
     ],
     deps = [
-        "//autograd/ir",
+        "//autograd",
         "//runtime/comm:communicator",
         "//runtime/plan",
-        "//third_party:absl",
     ],
 )
 
 weft_library(
     name = "executor",
-    srcs = [
-        "arena.cc",
-        "arena.h",
-        "cpu_backend.cc",
-        "executor.cc",
-        "gather.cc",
-        "gather.h",
-        "link.cc",
-        "prepared_stream.cc",
-        "prepared_stream.h",
-        "shard.cc",
-        "stream_thread.cc",
-        "stream_thread.h",
-    ],
-    hdrs = [
-        "cpu_backend.h",
-        "executor.h",
-        "link.h",
-        "shard.h",
+    files = [
+        "arena",
+        "cpu_backend",
+        "executor",
+        "gather",
+        "link",
+        "prepared_stream",
+        "shard",
+        "stream_thread",
     ],
     deps = [
         ":backend",
-        "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//runtime/comm:communicator",
         "//runtime/comm:start_thread",
         "//runtime/cpu",
         "//runtime/cpu:kernel",
         "//runtime/cpu:loops",
         "//runtime/plan",
-        "//third_party:absl",
     ],
 )
 
@@ -107,9 +84,7 @@ weft_test(
     name = "executor_test",
     deps = [
         ":executor",
-        "//autograd/passes",
         "//autograd/testing:op_cases",
-        "//autograd/text",
         "//runtime/comm:threads",
         "//runtime/cpu",
         "//runtime/cpu:kernel",

@@ -12,11 +12,8 @@ weft_library(
     ],
     visibility = ["//visibility:public"],
     deps = [
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/passes",
+        "//autograd",
         "//sharding/rules",
-        "//third_party:absl",
     ],
 )
 
@@ -45,12 +42,8 @@ weft_test(
     name = "sharding_test",
     deps = [
         ":sharding",
-        "//autograd/gradient",
         "//autograd/ops",
-        "//autograd/passes",
-        "//autograd/testing",
         "//autograd/testing:op_cases",
-        "//autograd/text",
         "//sharding/rules",
     ],
 )

@@ -41,6 +41,9 @@ def _joined(name, srcs):
     _joined_sources(name = name + "_sources", srcs = srcs, visibility = ["//visibility:private"])
     return [name + "_sources"]
 
+def _glob(files, ending, exclude = []):
+    return native.glob([file + ending for file in files], exclude = exclude, allow_empty = True)
+
 def _compiled_with(headers, copts, deps):
     """Returns `copts` and `deps` for a target that starts from a precompiled_header."""
     headers = Label("//tools:" + headers)
@@ -52,19 +55,22 @@ def _compiled_with(headers, copts, deps):
         "deps": deps + select({Label("//tools:precompile"): [headers], "//conditions:default": []}),
     }
 
-def weft_library(name, srcs = None, hdrs = None, deps = [], **kwargs):
-    """A cc_library. Without `srcs` it is its whole folder, less the tests.
+def weft_library(name, files = ["*"], srcs = [], hdrs = None, deps = [], **kwargs):
+    """A cc_library that may use Abseil, glog and //autograd/base without naming them.
 
     Args:
       name: of the library.
-      srcs: its sources and private headers.
-      hdrs: what dependents may include. For a whole folder, the default is every header.
+      files: its sources and headers, as globs without the ending. Tests are left out.
+      srcs: any others, such as generated or selected ones.
+      hdrs: those of its headers that dependents may include; by default, all.
       deps: as for cc_library.
       **kwargs: likewise. With `copts` of its own, it does without the precompiled header.
     """
-    if srcs == None:
-        hdrs = hdrs or native.glob(["*.h"])
-        srcs = native.glob(["*.cc", "*.h"], exclude = hdrs + ["*_test.cc", "*_benchmark.cc"])
+    hdrs = _glob(files, ".h") if hdrs == None else hdrs
+    srcs = _glob(files, ".cc", ["*_test.cc", "*_benchmark.cc"]) + _glob(files, ".h", hdrs) + srcs
+    deps = deps + [Label("//third_party:absl"), Label("//third_party:glog")]
+    if native.package_name() != "autograd/base":
+        deps.append(Label("//autograd/base"))
     kwargs |= {"deps": deps} if "copts" in kwargs else _compiled_with("library_headers", [], deps)
     native.cc_library(name = name, srcs = _joined(name, srcs), hdrs = hdrs, **kwargs)
 
@@ -74,11 +80,11 @@ def weft_test(name, srcs = None, deps = [], optimize = False, **kwargs):
     Args:
       name: of the test.
       srcs: by default, every test in the folder.
-      deps: what it needs besides GoogleTest, Abseil and the Status matchers.
+      deps: what it needs besides GoogleTest, Abseil, glog, //autograd and //autograd/testing.
       optimize: whether to optimise it after all, for a test that does arithmetic of its own.
       **kwargs: as for cc_test.
     """
-    deps = deps + [Label("//autograd/base"), Label("//autograd/testing:status_matchers")]
-    deps += [Label("//third_party:" + library) for library in ["absl", "gtest", "gtest_main"]]
+    deps = deps + [Label("//autograd" + part) for part in ["", "/testing", "/testing:status_matchers"]]
+    deps += [Label("//third_party:" + library) for library in ["absl", "glog", "gtest", "gtest_main"]]
     kwargs |= {"deps": deps} if optimize else _compiled_with("test_headers", ["-O0"], deps)
     native.cc_test(name = name, srcs = _joined(name, srcs or native.glob(["*_test.cc"])), **kwargs)

@@ -1,9 +1,12 @@
-"""Finds names that two C++ files both define with external linkage.
+"""Finds names that two C++ files both define, where neither compiler nor linker would object.
 
 usage: check_odr.py FILE...
 
 Two types, inline functions or inline variables of one name break the one-definition rule. The
 linker says nothing and keeps either one, and optimised builds often hide the fault by inlining.
+Private functions of one name in two sources of a folder become overloads when the sources are
+compiled together, so a call in one file may reach the other's.
+
 This reads the text without compiling it, and relies on the code being formatted by clang-format.
 """
 
@@ -64,13 +67,24 @@ def defined_name(head: str, has_body: bool) -> str | None:
     return None
 
 
+def private_function(head: str, has_body: bool) -> str | None:
+    """Capitals are macros, such as TEST."""
+    found = FUNCTION.match(head) if has_body else None
+    return found["name"] if found and not found["name"].isupper() else None
+
+
 def main() -> int:
     files_defining: dict[str, set[str]] = defaultdict(set)
     for path in sys.argv[1:]:
-        for namespaces, head, has_body in declarations(Path(path).read_text(encoding="utf-8")):
+        code = Path(path).read_text(encoding="utf-8")
+        is_joined = path.endswith(".cc") and not path.startswith("examples") and "HWY_" not in code
+        for namespaces, head, has_body in declarations(code):
             is_anonymous = "" in namespaces
             if not is_anonymous and (name := defined_name(head, has_body)):
                 files_defining["::".join([*namespaces, name])].add(path)
+            elif is_anonymous and is_joined and (name := private_function(head, has_body)):
+                kind = "tests" if path.endswith("_test.cc") else "sources"
+                files_defining[f"{name}, in the {kind} of {Path(path).parent},"].add(path)
     clashes = {name: files for name, files in files_defining.items() if len(files) > 1}
     for name, files in sorted(clashes.items()):
         print(f"{name} is defined in {' and '.join(sorted(files))}; rename one")

@@ -4,16 +4,10 @@ package(default_visibility = ["//:__subpackages__"])
 
 weft_library(
     name = "analysis",
-    deps = [
-        "//autograd/ir",
-        "//third_party:absl",
-    ],
+    deps = ["//autograd/ir"],
 )
 
 weft_test(
     name = "analysis_test",
-    deps = [
-        ":analysis",
-        "//autograd/testing",
-    ],
+    deps = [":analysis"],
 )

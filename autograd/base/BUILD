@@ -9,12 +9,10 @@ weft_library(
         ["*.h"],
         exclude = ["registry.h"],
     ),
-    deps = ["//third_party:absl"],
+    files = [],
 )
 
 weft_library(
     name = "registry",
-    srcs = [],
-    hdrs = ["registry.h"],
-    deps = ["//third_party:glog"],
+    files = ["registry"],
 )

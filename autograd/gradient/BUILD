@@ -5,23 +5,14 @@ package(default_visibility = ["//:__subpackages__"])
 weft_library(
     name = "gradient",
     deps = [
-        "//autograd/base",
         "//autograd/base:registry",
         "//autograd/ir",
         "//autograd/ops",
-        "//third_party:absl",
     ],
     alwayslink = True,
 )
 
 weft_test(
     name = "gradient_test",
-    deps = [
-        ":gradient",
-        "//autograd/ir",
-        "//autograd/ops",
-        "//autograd/reference",
-        "//autograd/testing",
-        "//autograd/testing:op_cases",
-    ],
+    deps = ["//autograd/testing:op_cases"],
 )

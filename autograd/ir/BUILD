@@ -4,21 +4,10 @@ package(default_visibility = ["//:__subpackages__"])
 
 weft_library(
     name = "ir",
-    deps = [
-        "//autograd/base",
-        "//autograd/base:registry",
-        "//third_party:absl",
-        "//third_party:glog",
-    ],
+    deps = ["//autograd/base:registry"],
 )
 
 weft_test(
     name = "ir_test",
-    deps = [
-        ":ir",
-        "//autograd/analysis",
-        "//autograd/ops",
-        "//autograd/testing",
-        "//autograd/text",
-    ],
+    deps = ["//autograd/analysis"],
 )

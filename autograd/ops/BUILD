@@ -11,11 +11,7 @@ weft_library(
         "shapes.h",
     ],
     visibility = ["//visibility:public"],
-    deps = [
-        "//autograd/base",
-        "//autograd/ir",
-        "//third_party:absl",
-    ],
+    deps = ["//autograd/ir"],
     # Ops register themselves.
     alwayslink = True,
 )

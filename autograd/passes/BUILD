@@ -6,11 +6,8 @@ weft_library(
     name = "passes",
     deps = [
         "//autograd/analysis",
-        "//autograd/base",
         "//autograd/ir",
         "//autograd/ops",
-        "//third_party:absl",
-        "//third_party:glog",
     ],
 )
 
@@ -19,10 +16,6 @@ weft_test(
     deps = [
         ":passes",
         "//autograd/analysis",
-        "//autograd/gradient",
-        "//autograd/ops",
-        "//autograd/testing",
         "//autograd/testing:op_cases",
-        "//autograd/text",
     ],
 )

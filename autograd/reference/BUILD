@@ -5,10 +5,8 @@ package(default_visibility = ["//:__subpackages__"])
 weft_library(
     name = "reference",
     deps = [
-        "//autograd/base",
         "//autograd/ir",
         "//autograd/ops",
         "//autograd/passes",
-        "//third_party:absl",
     ],
 )

@@ -5,36 +5,25 @@ package(default_visibility = ["//:__subpackages__"])
 weft_library(
     name = "testing",
     testonly = True,
-    srcs = [
-        "meaning.cc",
-        "random_graph.cc",
-    ],
-    hdrs = [
-        "meaning.h",
-        "random_graph.h",
+    files = [
+        "meaning",
+        "random_graph",
     ],
     deps = [
-        "//autograd/base",
         "//autograd/ir",
         "//autograd/ops",
         "//autograd/passes",
         "//autograd/reference",
         "//autograd/text",
-        "//third_party:absl",
-        "//third_party:glog",
     ],
 )
 
 # The self-test runs these too.
 weft_library(
     name = "op_cases",
-    srcs = [
-        "op_cases.cc",
-        "op_graphs.cc",
-    ],
-    hdrs = [
-        "op_cases.h",
-        "op_graphs.h",
+    files = [
+        "op_cases",
+        "op_graphs",
     ],
     deps = [
         "//autograd/ir",
@@ -42,8 +31,6 @@ weft_library(
         "//autograd/passes",
         "//autograd/reference",
         "//autograd/text",
-        "//third_party:absl",
-        "//third_party:glog",
     ],
 )
 

@@ -6,11 +6,8 @@ weft_library(
     name = "testing",
     testonly = True,
     deps = [
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/reference",
+        "//autograd",
         "//autograd/testing",
         "//itergraph",
-        "//third_party:absl",
     ],
 )

@@ -1,13 +1,10 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-cc_library(
+weft_library(
     name = "defer",
-    hdrs = ["defer.h"],
+    files = ["defer"],
     visibility = ["//pipeline:__pkg__"],
-    deps = [
-        "//autograd/ir",
-        "//third_party:absl",
-    ],
+    deps = ["//autograd"],
 )
 
 weft_library(
@@ -26,16 +23,11 @@ weft_library(
         "signature.h",
         "split.h",
     ],
+    files = [],
     visibility = ["//visibility:public"],
     deps = [
         ":defer",
-        "//autograd/base",
-        "//autograd/gradient",
-        "//autograd/ir",
-        "//autograd/ops",
-        "//autograd/passes",
-        "//autograd/reference",
-        "//third_party:absl",
+        "//autograd",
     ],
 )
 
@@ -43,13 +35,6 @@ weft_test(
     name = "backward_test",
     deps = [
         ":backward",
-        "//autograd/analysis",
-        "//autograd/gradient",
-        "//autograd/ir",
-        "//autograd/ops",
-        "//autograd/reference",
-        "//autograd/testing",
         "//autograd/testing:op_cases",
-        "//autograd/text",
     ],
 )

@@ -5,57 +5,42 @@ package(default_visibility = [
     "//trainer:__subpackages__",
 ])
 
-cc_library(
+weft_library(
     name = "communicator",
-    hdrs = [
-        "communicator.h",
-        "op_label.h",
-    ],
-    deps = [
-        "//autograd/base",
-        "//third_party:absl",
+    files = [
+        "communicator",
+        "op_label",
     ],
 )
 
-cc_library(
+weft_library(
     name = "start_thread",
-    hdrs = ["start_thread.h"],
-    deps = ["//third_party:absl"],
+    files = ["start_thread"],
 )
 
 weft_library(
     name = "collective",
-    srcs = [
-        "collective.cc",
-        "reduce.cc",
-    ],
-    hdrs = [
-        "abort_flag.h",
-        "collective.h",
-        "countdown.h",
-        "reduce.h",
-        "watchdog.h",
+    files = [
+        "abort_flag",
+        "collective",
+        "countdown",
+        "reduce",
+        "watchdog",
     ],
     visibility = ["//runtime/cuda/executor:__pkg__"],
     deps = [
         ":communicator",
         ":start_thread",
-        "//autograd/base",
-        "//third_party:absl",
         "//third_party:hwy",
     ],
 )
 
 weft_library(
     name = "threads",
-    srcs = ["threads.cc"],
-    hdrs = ["threads.h"],
+    files = ["threads"],
     deps = [
         ":collective",
         ":communicator",
-        "//autograd/base",
-        "//third_party:absl",
-        "//third_party:glog",
         "//third_party:hwy",
     ],
 )
@@ -86,13 +71,12 @@ weft_library(
         ],
     }),
     hdrs = MPI_HEADERS,
+    files = [],
     visibility = ["//visibility:public"],
     deps = [
         ":collective",
         ":communicator",
-        "//autograd/base",
         "//runtime:shared_library",
-        "//third_party:absl",
         "//third_party:mpi",
     ],
 )

@@ -4,15 +4,14 @@ package(default_visibility = ["//runtime:__subpackages__"])
 
 weft_library(
     name = "cpu",
-    srcs = ["device.cc"],
-    hdrs = ["device.h"],
+    files = ["device"],
     visibility = [
         "//runtime:__subpackages__",
         "//trainer:__subpackages__",
     ],
     deps = [
         ":kernel",
-        "//autograd/ir",
+        "//autograd",
         "//runtime/cpu/kernels",
         "//runtime/cpu/math:thread_pool",
     ],
@@ -21,32 +20,24 @@ weft_library(
 # Public, so that users can give their own ops kernels.
 weft_library(
     name = "kernel",
-    srcs = [
-        "kernel.cc",
-    ],
     hdrs = ["kernel.h"],
+    files = ["kernel"],
     visibility = ["//visibility:public"],
     deps = [
         ":loops",
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//runtime:kernel_table",
         "//runtime/cpu/math:thread_pool",
         "//runtime/plan",
-        "//third_party:absl",
         "//third_party:hwy",
     ],
 )
 
 weft_library(
     name = "loops",
-    srcs = ["loops.cc"],
-    hdrs = ["loops.h"],
+    files = ["loops"],
     deps = [
-        "//autograd/base",
         "//runtime/cpu/math:thread_pool",
         "//runtime/plan",
-        "//third_party:absl",
-        "//third_party:glog",
     ],
 )

@@ -7,14 +7,11 @@ weft_library(
     name = "kernel",
     target_compatible_with = REQUIRES_CUDA,
     deps = [
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//runtime/cuda/choice",
         "//runtime/cuda/device",
         "//runtime/plan",
-        "//third_party:absl",
         "//third_party:cuda",
-        "//third_party:glog",
     ],
 )
 
@@ -25,8 +22,10 @@ cc_library(
     deps = [
         "//runtime/cuda/attention:gpu",
         "//runtime/cuda/executor",
-        "//runtime/cuda/general:gpu",
-        "//runtime/cuda/layers:gpu",
+        "//runtime/cuda/general:kernels_gpu",
+        "//runtime/cuda/general:ops",
+        "//runtime/cuda/layers:kernels_gpu",
+        "//runtime/cuda/layers:ops",
         "//runtime/cuda/nccl:gpu",
         "//runtime/cuda/products:gpu",
         "//third_party:cudart",
@@ -41,8 +40,10 @@ cc_library(
     deps = [
         "//runtime/cuda/emulator",
         "//runtime/cuda/executor",
-        "//runtime/cuda/general:emulated",
-        "//runtime/cuda/layers:emulated",
+        "//runtime/cuda/general:kernels_emulated",
+        "//runtime/cuda/general:ops",
+        "//runtime/cuda/layers:kernels_emulated",
+        "//runtime/cuda/layers:ops",
         "//runtime/cuda/testing:stand_ins",
     ],
 )

@@ -8,13 +8,9 @@ package(default_visibility = [
 weft_library(
     name = "plan",
     deps = [
+        "//autograd",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
         "//autograd/ops",
-        "//autograd/text",
-        "//third_party:absl",
-        "//third_party:glog",
     ],
 )
 
@@ -23,9 +19,5 @@ weft_test(
     deps = [
         ":plan",
         "//autograd/analysis",
-        "//autograd/gradient",
-        "//autograd/ops",
-        "//autograd/testing",
-        "//autograd/text",
     ],
 )

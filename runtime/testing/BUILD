@@ -9,48 +9,37 @@ package(default_visibility = [
 # The self-test runs these too.
 weft_library(
     name = "testing",
-    srcs = [
-        "collective_cases.cc",
-        "thread_ranks.cc",
-    ],
-    hdrs = [
-        "collective_cases.h",
-        "thread_ranks.h",
+    files = [
+        "collective_cases",
+        "thread_ranks",
     ],
     deps = [
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/reference",
+        "//autograd",
         "//runtime:executor",
         "//runtime/comm:threads",
         "//runtime/cpu:loops",
         "//runtime/plan",
-        "//third_party:absl",
     ],
 )
 
 weft_library(
     name = "launch_ranks",
     testonly = True,
-    srcs = ["launch_ranks.cc"],
-    hdrs = ["launch_ranks.h"],
+    files = ["launch_ranks"],
     deps = [
         "//autograd/testing:status_matchers",
         "//runtime/comm:communicator",
         "//runtime/comm:mpi",
         "//runtime/comm:threads",
-        "//third_party:absl",
     ],
 )
 
 weft_library(
     name = "math_checks",
     testonly = True,
-    srcs = ["math_checks.cc"],
-    hdrs = ["math_checks.h"],
+    files = ["math_checks"],
     local_defines = HWY_DEFINES,
     deps = [
-        "//autograd/base",
         "//runtime/cpu/math:thread_pool",
         "//third_party:gtest",
         "//third_party:hwy",

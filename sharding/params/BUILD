@@ -11,13 +11,10 @@ weft_library(
     ],
     visibility = ["//visibility:public"],
     deps = [
+        "//autograd",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
-        "//autograd/ops",
         "//autograd/passes",
         "//sharding",
-        "//third_party:absl",
     ],
 )
 
@@ -26,10 +23,6 @@ weft_test(
     deps = [
         ":params",
         "//autograd/analysis",
-        "//autograd/gradient",
-        "//autograd/passes",
-        "//autograd/testing",
-        "//autograd/text",
         "//sharding",
     ],
 )

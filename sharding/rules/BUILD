@@ -5,12 +5,9 @@ weft_library(
     hdrs = ["rule.h"],
     visibility = ["//visibility:public"],
     deps = [
-        "//autograd/base",
+        "//autograd",
         "//autograd/base:registry",
-        "//autograd/ir",
         "//autograd/ops",
-        "//third_party:absl",
-        "//third_party:glog",
     ],
     # Rules register themselves.
     alwayslink = True,

@@ -4,39 +4,25 @@ package(default_visibility = ["//sharding:__pkg__"])
 
 weft_library(
     name = "testing",
-    srcs = [
-        "case.cc",
-        "compose.cc",
-        "compose.h",
-        "judge.cc",
-        "translate.cc",
-        "translate.h",
-    ],
-    hdrs = [
-        "case.h",
-        "judge.h",
+    files = [
+        "case",
+        "compose",
+        "judge",
+        "translate",
     ],
     deps = [
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//autograd/ops",
-        "//autograd/passes",
-        "//autograd/reference",
         "//sharding",
         "//sharding/rules",
-        "//third_party:absl",
         "//third_party:json",
     ],
 )
 
 weft_library(
     name = "main",
-    srcs = ["main.cc"],
-    deps = [
-        ":testing",
-        "//autograd/base",
-        "//third_party:absl",
-    ],
+    files = ["main"],
+    deps = [":testing"],
 )
 
 weft_test(

@@ -17,9 +17,7 @@ facade(
 weft_library(
     name = "storage",
     deps = [
-        "//autograd/base",
         "//runtime/comm:communicator",
-        "//third_party:absl",
         "//trainer/io",
     ],
 )

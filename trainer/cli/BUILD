@@ -4,8 +4,7 @@ package(default_visibility = ["//trainer:__subpackages__"])
 
 weft_library(
     name = "printable",
-    srcs = ["printable.cc"],
-    hdrs = ["printable.h"],
+    files = ["printable"],
     deps = ["//trainer/data/tokenizer"],
 )
 
@@ -29,33 +28,30 @@ END
 weft_library(
     name = "version",
     srcs = ["version.cc"],
-    hdrs = ["version.h"],
+    files = ["version"],
 )
 
 weft_library(
     name = "main",
-    srcs = [
-        "arguments.cc",
-        "arguments.h",
-        "checkpoint_commands.cc",
-        "commands.h",
-        "data_commands.cc",
-        "launch.cc",
-        "launch.h",
-        "main.cc",
-        "model_commands.cc",
-        "opt_command.cc",
-        "plan_commands.cc",
-        "schedule_command.cc",
-        "selftest_command.cc",
-        "train_command.cc",
+    files = [
+        "arguments",
+        "checkpoint_commands",
+        "commands",
+        "data_commands",
+        "launch",
+        "main",
+        "model_commands",
+        "opt_command",
+        "plan_commands",
+        "schedule_command",
+        "selftest_command",
+        "train_command",
     ],
     deps = [
         ":printable",
         ":version",
-        "//autograd/base",
+        "//autograd",
         "//autograd/passes",
-        "//autograd/text",
         "//pipeline",
         "//pipeline/schedule",
         "//pipeline/schedule:draw",
@@ -64,8 +60,6 @@ weft_library(
         "//runtime/comm:threads",
         "//sharding",
         "//sharding/params",
-        "//third_party:absl",
-        "//third_party:glog",
         "//trainer/checkpoint:storage",
         "//trainer/cli/selftest",
         "//trainer/compiler",

@@ -25,7 +25,7 @@ Json Report(std::vector<std::string> arguments) {
   return ParseJson(outcome.out).value();
 }
 
-void ExpectRefusal(const std::vector<std::string>& arguments, const std::string& message) {
+void ExpectScheduleRefusal(const std::vector<std::string>& arguments, const std::string& message) {
   const Outcome outcome = RunSchedule(arguments);
   EXPECT_EQ(outcome.exit_status, 2) << message;
   EXPECT_THAT(outcome.err, HasSubstr(message));
@@ -67,9 +67,9 @@ TEST(ScheduleCommandTest, ReadsBackWhatItWrote) {
   EXPECT_EQ(ContentsOf(csv), *made.Find("csv")->string());
   EXPECT_THAT(ContentsOf(svg), HasSubstr("<title>11B7: "));
   EXPECT_EQ(Report({csv, "--ranks=4", "--chunks=3"}).Dump(), made.Dump());
-  ExpectRefusal({csv, "--ranks=2"}, "s.csv has 4");
-  ExpectRefusal({csv, "--microbatches=2"}, "s.csv has 8");
-  ExpectRefusal({csv, "--chunks=2"}, "s.csv has 3");
+  ExpectScheduleRefusal({csv, "--ranks=2"}, "s.csv has 4");
+  ExpectScheduleRefusal({csv, "--microbatches=2"}, "s.csv has 8");
+  ExpectScheduleRefusal({csv, "--chunks=2"}, "s.csv has 3");
 }
 
 TEST(ScheduleCommandTest, ReadsUtf16AndPointsAtABadCell) {
@@ -77,21 +77,21 @@ TEST(ScheduleCommandTest, ReadsUtf16AndPointsAtABadCell) {
   std::string utf16 = "\xFF\xFE";
   for (const char letter : std::string_view("0f0\t\t0b0\r\n")) utf16 += {letter, '\0'};
   EXPECT_EQ(*Report({folder.Write("wide.txt", utf16)}).Find("csv")->string(), "0F0,0B0\n");
-  ExpectRefusal({folder.Write("bad.csv", "0F0,,0W0,0I0\n")},
-                "bad.csv: row 1, cell 3 (0W0): it comes before 0I0");
-  ExpectRefusal({folder.Path("none.csv")}, "none.csv");
+  ExpectScheduleRefusal({folder.Write("bad.csv", "0F0,,0W0,0I0\n")},
+                        "bad.csv: row 1, cell 3 (0W0): it comes before 0I0");
+  ExpectScheduleRefusal({folder.Path("none.csv")}, "none.csv");
 }
 
 TEST(ScheduleCommandTest, RefusesBadFlags) {
-  ExpectRefusal({}, "name a schedule");
-  ExpectRefusal({"zb"}, "there are gpipe, 1f1b");
-  ExpectRefusal({"zb-v", "--chunks=1"}, "always has chunks = 2");
-  ExpectRefusal({"zb-auto", "--memory_limit=0"}, "less than one forward");
-  ExpectRefusal({"1f1b", "--ranks=4000", "--microbatches=1000000"}, "too many");
-  ExpectRefusal({"1f1b", "--svg="}, "need a file");
+  ExpectScheduleRefusal({}, "name a schedule");
+  ExpectScheduleRefusal({"zb"}, "there are gpipe, 1f1b");
+  ExpectScheduleRefusal({"zb-v", "--chunks=1"}, "always has chunks = 2");
+  ExpectScheduleRefusal({"zb-auto", "--memory_limit=0"}, "less than one forward");
+  ExpectScheduleRefusal({"1f1b", "--ranks=4000", "--microbatches=1000000"}, "too many");
+  ExpectScheduleRefusal({"1f1b", "--svg="}, "need a file");
   for (const char* flag : {"--ranks=0", "--ranks=99999999999", "--microbatches=-1", "--f=nan",
                            "--i=-1", "--w=1e+300", "--w_holds=1.5", "--colour"})
-    ExpectRefusal({"1f1b", flag}, flag);
+    ExpectScheduleRefusal({"1f1b", flag}, flag);
 }
 
 }  // namespace

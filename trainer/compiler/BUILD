@@ -5,10 +5,8 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "compiler",
     deps = [
+        "//autograd",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/gradient",
-        "//autograd/ir",
         "//autograd/passes",
         "//itergraph",
         "//itergraph:overlap",
@@ -20,8 +18,6 @@ weft_library(
         "//sharding",
         "//sharding/params",
         "//sharding/rules",
-        "//third_party:absl",
-        "//third_party:glog",
         "//trainer/engine:options",
         "//trainer/machine",
     ],

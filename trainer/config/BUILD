@@ -4,32 +4,24 @@ package(default_visibility = ["//trainer:__subpackages__"])
 
 weft_library(
     name = "config",
-    srcs = [
-        "foreign_keys.cc",
-        "foreign_keys.h",
-        "keys.cc",
-        "run_config.cc",
-    ],
-    hdrs = [
-        "keys.h",
-        "run_config.h",
+    files = [
+        "foreign_keys",
+        "keys",
+        "run_config",
     ],
     deps = [
         ":data_format",
         ":toml",
-        "//autograd/base",
-        "//autograd/gradient",
-        "//third_party:absl",
+        "//autograd",
         "//trainer/engine:options",
-        "//trainer/hub:names",
+        "//trainer/hub/names",
         "//trainer/io",
     ],
 )
 
 weft_library(
     name = "data_format",
-    srcs = [],
-    hdrs = ["data_format.h"],
+    files = ["data_format"],
 )
 
 weft_test(
@@ -43,17 +35,11 @@ weft_test(
 # What run files and machine files share.
 weft_library(
     name = "toml",
-    srcs = [
-        "spelling.cc",
-        "toml.cc",
-    ],
-    hdrs = [
-        "spelling.h",
-        "toml.h",
+    files = [
+        "spelling",
+        "toml",
     ],
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
         "//third_party:toml",
         "//trainer/io",
     ],

@@ -20,7 +20,7 @@
 #include "trainer/config/keys.h"
 #include "trainer/config/spelling.h"
 #include "trainer/config/toml.h"
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"

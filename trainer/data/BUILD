@@ -4,23 +4,15 @@ package(default_visibility = ["//trainer:__subpackages__"])
 
 weft_library(
     name = "data",
-    srcs = [
-        "dataset.cc",
-        "open_sources.cc",
-        "open_sources.h",
-        "row_set.cc",
-        "row_set.h",
-        "shuffle.h",
-        "survey.cc",
-    ],
-    hdrs = [
-        "dataset.h",
-        "survey.h",
+    files = [
+        "dataset",
+        "open_sources",
+        "row_set",
+        "shuffle",
+        "survey",
     ],
     deps = [
         ":files",
-        "//autograd/base",
-        "//third_party:absl",
         "//trainer/config:data_format",
         "//trainer/data/text",
         "//trainer/io",
@@ -41,25 +33,16 @@ weft_test(
 
 weft_library(
     name = "files",
-    srcs = [
-        "data_file.cc",
-        "glob.cc",
-        "token_cache.cc",
-        "token_file.cc",
-        "token_layout.cc",
-    ],
-    hdrs = [
-        "data_file.h",
-        "digest.h",
-        "glob.h",
-        "source.h",
-        "token_cache.h",
-        "token_file.h",
-        "token_layout.h",
+    files = [
+        "data_file",
+        "digest",
+        "glob",
+        "source",
+        "token_cache",
+        "token_file",
+        "token_layout",
     ],
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
         "//trainer/config:data_format",
         "//trainer/io",
     ],

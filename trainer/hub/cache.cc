@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "autograd/base/status.h"
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 

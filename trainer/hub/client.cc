@@ -11,7 +11,7 @@
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
 #include "trainer/hub/digest.h"
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/hub/url.h"
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"

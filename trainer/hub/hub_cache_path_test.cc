@@ -1,4 +1,4 @@
-#include "trainer/hub/hub_cache_path.h"
+#include "trainer/hub/names/hub_cache_path.h"
 
 #include <cstdlib>
 #include <filesystem>

@@ -7,7 +7,7 @@
 #include "autograd/base/status.h"
 #include "trainer/hub/cache.h"
 #include "trainer/hub/client.h"
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/hub/snapshot.h"
 #include "trainer/hub/snapshot_download.h"
 #include "trainer/hub/url.h"

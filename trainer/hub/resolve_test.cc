@@ -12,7 +12,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "trainer/hub/digest.h"
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/io/text.h"
 #include "trainer/models/folder/model_export.h"
 #include "trainer/testing/hub_fixture.h"

@@ -7,7 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "trainer/hub/hub_cache_path.h"
+#include "trainer/hub/names/hub_cache_path.h"
 #include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"

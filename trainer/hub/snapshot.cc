@@ -5,8 +5,8 @@
 #include <system_error>
 
 #include "autograd/base/status.h"
-#include "trainer/hub/hub_cache_path.h"
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_cache_path.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 #include "trainer/models/folder/model_files.h"

@@ -16,7 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "autograd/base/types.h"
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/hub/settings.h"
 #include "trainer/hub/snapshot.h"
 #include "trainer/io/json.h"

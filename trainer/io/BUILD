@@ -4,11 +4,7 @@ package(default_visibility = ["//trainer:__subpackages__"])
 
 weft_library(
     name = "io",
-    deps = [
-        "//autograd/base",
-        "//third_party:absl",
-        "//third_party:json",
-    ],
+    deps = ["//third_party:json"],
 )
 
 weft_test(

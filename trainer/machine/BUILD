@@ -14,27 +14,11 @@ genrule(
 
 weft_library(
     name = "machine",
-    srcs = [
-        "built_in.inc",
-        "host.cc",
-        "known.cc",
-        "machine_costs.cc",
-        "machine_file.cc",
-    ],
-    hdrs = [
-        "host.h",
-        "known.h",
-        "machine.h",
-        "machine_costs.h",
-        "machine_file.h",
-    ],
+    srcs = ["built_in.inc"],
     deps = [
-        "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//runtime/cpu",
         "//runtime/cuda/choice",
-        "//third_party:absl",
         "//trainer/config:toml",
         "//trainer/io",
     ],
@@ -44,7 +28,6 @@ weft_test(
     name = "machine_test",
     deps = [
         ":machine",
-        "//autograd/testing",
         "//trainer/testing:scratch_files",
     ],
 )

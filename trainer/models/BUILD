@@ -5,14 +5,10 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "models",
     deps = [
-        "//autograd/analysis",
-        "//autograd/base",
+        "//autograd",
         "//autograd/base:registry",
-        "//autograd/gradient",
-        "//autograd/ir",
         "//autograd/ops",
         "//pipeline/schedule",
-        "//third_party:absl",
         "//trainer/checkpoint:storage",
         "//trainer/config",
         "//trainer/data",

@@ -5,15 +5,13 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "planner",
     deps = [
+        "//autograd",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
         "//itergraph",
         "//runtime:backend",
         "//runtime/comm:communicator",
         "//runtime/plan",
         "//sharding/params",
-        "//third_party:absl",
         "//trainer/checkpoint:storage",
         "//trainer/compiler",
         "//trainer/config",

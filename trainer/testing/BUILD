@@ -22,24 +22,18 @@ cc_library(
 weft_library(
     name = "run_weft",
     testonly = True,
-    srcs = [
-        "oracle.cc",
-        "run_weft.cc",
-    ],
-    hdrs = [
-        "oracle.h",
-        "run_weft.h",
-        "tiny_run.h",
-    ],
     data = [
         ":oracle_cases",
         "//trainer:weft",
     ],
+    files = [
+        "oracle",
+        "run_weft",
+        "tiny_run",
+    ],
     deps = [
         ":scratch_files",
         "//autograd/testing:status_matchers",
-        "//third_party:absl",
-        "//third_party:glog",
         "//third_party:gtest",
         "//trainer/io",
     ],
@@ -48,16 +42,13 @@ weft_library(
 weft_library(
     name = "mock_hub",
     testonly = True,
-    srcs = ["mock_hub.cc"],
-    hdrs = [
-        "hub_fixture.h",
-        "mock_hub.h",
+    files = [
+        "hub_fixture",
+        "mock_hub",
     ],
     deps = [
         ":scratch_files",
         "//autograd/testing:status_matchers",
-        "//third_party:absl",
-        "//third_party:glog",
         "//third_party:gtest",
         "//trainer/hub",
         "//trainer/io",

@@ -5,12 +5,10 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "train",
     deps = [
+        "//autograd",
         "//autograd/analysis",
-        "//autograd/base",
         "//autograd/ops",
-        "//autograd/reference",
         "//itergraph",
-        "//third_party:absl",
         "//trainer/checkpoint:storage",
         "//trainer/compiler",
         "//trainer/config",
@@ -18,7 +16,7 @@ weft_library(
         "//trainer/data:files",
         "//trainer/data/tokenizer",
         "//trainer/engine",
-        "//trainer/hub:names",
+        "//trainer/hub/names",
         "//trainer/io",
         "//trainer/machine",
         "//trainer/models",

@@ -7,7 +7,7 @@
 
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
-#include "trainer/hub/hub_cache_path.h"
+#include "trainer/hub/names/hub_cache_path.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 #include "trainer/models/folder/export_mark.h"

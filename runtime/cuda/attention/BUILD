@@ -15,42 +15,30 @@ cuda_kernels(
     deps = ["//autograd/base"],
 )
 
-cc_library(
+weft_library(
     name = "cudnn",
-    hdrs = ["cudnn.h"],
-    deps = [
-        ":tiled",
-        "//third_party:absl",
-    ],
+    files = ["cudnn"],
+    deps = [":tiled"],
 )
 
 weft_library(
     name = "fallback",
-    srcs = ["fallback.cc"],
-    hdrs = ["fallback.h"],
-    deps = [
-        "//third_party:absl",
-        "//third_party:glog",
-    ],
+    files = ["fallback"],
 )
 
 weft_library(
     name = "ops",
-    srcs = [
-        "fused.cc",
-        "ops.cc",
-        "self_check.cc",
-        "self_check.h",
+    files = [
+        "fused",
+        "ops",
+        "self_check",
     ],
-    hdrs = ["fused.h"],
     deps = [
         ":cudnn",
         ":fallback",
         ":tiled",
-        "//autograd/base",
         "//runtime/cuda:kernel",
         "//runtime/cuda/choice",
-        "//third_party:absl",
     ],
     alwayslink = True,
 )
@@ -60,11 +48,11 @@ weft_library(
     srcs = ["cudnn_library.cc" if HAS_CUDNN_FRONTEND else "cudnn_absent.cc"],
     # The frontend only builds descriptors, and is slow to optimise.
     copts = ["-O0"],
+    files = [],
     deps = [
         ":cudnn",
         ":ops",
         ":tiled_gpu",
-        "//autograd/base",
         "//runtime/cuda/loader",
         "//third_party:cudnn_frontend",
     ],
@@ -75,11 +63,8 @@ weft_test(
     name = "attention_test",
     deps = [
         ":ops",
-        "//autograd/reference",
-        "//autograd/text",
         "//runtime/cuda/choice",
         "//runtime/cuda/testing",
         "//runtime/cuda/testing:stand_ins",
-        "//third_party:glog",
     ],
 )

@@ -9,8 +9,7 @@ package(default_visibility = [
 weft_library(
     name = "choice",
     deps = [
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//autograd/ops",
         "//runtime:kernel_table",
     ],
@@ -18,8 +17,5 @@ weft_library(
 
 weft_test(
     name = "choice_test",
-    deps = [
-        ":choice",
-        "//autograd/text",
-    ],
+    deps = [":choice"],
 )

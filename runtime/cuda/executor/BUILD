@@ -5,55 +5,45 @@ package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
 weft_library(
     name = "survey",
-    srcs = ["survey.cc"],
-    hdrs = ["survey.h"],
+    files = ["survey"],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
-        "//autograd/base",
         "//runtime:backend",
         "//runtime/cuda:kernel",
         "//runtime/cuda/nccl",
         "//runtime/cuda/products:cublaslt",
-        "//third_party:absl",
         "//third_party:cuda",
     ],
 )
 
 weft_library(
     name = "call_guard",
-    srcs = ["call_guard.cc"],
-    hdrs = ["call_guard.h"],
+    files = ["call_guard"],
     deps = [
         "//runtime/comm:collective",
         "//runtime/comm:communicator",
-        "//third_party:absl",
     ],
 )
 
 weft_library(
     name = "executor",
-    srcs = [
-        "backend.cc",
-        "handles.h",
-        "memory.cc",
-        "memory.h",
-        "program.cc",
-        "program.h",
+    files = [
+        "backend",
+        "handles",
+        "memory",
+        "program",
     ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":call_guard",
         ":survey",
-        "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//runtime:backend",
         "//runtime/cuda:kernel",
         "//runtime/cuda/attention:cudnn",
         "//runtime/cuda/attention:fallback",
         "//runtime/cuda/nccl",
         "//runtime/plan",
-        "//third_party:absl",
         "//third_party:cuda",
         "//third_party:nvtx",
     ],
@@ -73,22 +63,17 @@ weft_test(
 
 weft_test(
     name = "executor_test",
-    srcs = ["executor_test.cc"],
+    srcs = [
+        "call_guard_test.cc",
+        "executor_test.cc",
+    ],
     deps = [
+        ":call_guard",
         "//autograd/testing:op_cases",
-        "//autograd/text",
+        "//runtime/comm:threads",
         "//runtime/cpu",
         "//runtime/cuda:emulated",
         "//runtime/cuda/emulator",
         "//runtime/testing",
-    ],
-)
-
-weft_test(
-    name = "call_guard_test",
-    srcs = ["call_guard_test.cc"],
-    deps = [
-        ":call_guard",
-        "//runtime/comm:threads",
     ],
 )

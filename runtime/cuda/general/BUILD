@@ -24,34 +24,30 @@ cuda_kernels(
     deps = ["//autograd/base"],
 )
 
-cc_library(
+weft_library(
     name = "mover",
-    hdrs = ["mover.h"],
+    files = ["mover"],
     deps = [
         ":kernels",
-        "//autograd/base",
         "//runtime/cuda:kernel",
         "//runtime/plan",
-        "//third_party:absl",
     ],
 )
 
 weft_library(
     name = "ops",
-    srcs = [
-        "binding.cc",
-        "binding.h",
-        "copies.cc",
-        "elementwise.cc",
-        "foreach.cc",
-        "reductions.cc",
-        "sources.cc",
+    files = [
+        "binding",
+        "copies",
+        "elementwise",
+        "foreach",
+        "reductions",
+        "sources",
     ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":kernels",
         ":mover",
-        "//autograd/base",
         "//autograd/ops",
         "//runtime/cuda:kernel",
         "//runtime/cuda/device",
@@ -61,40 +57,15 @@ weft_library(
     alwayslink = True,
 )
 
-cc_library(
-    name = "gpu",
-    deps = [
-        ":kernels_gpu",
-        ":ops",
-    ],
-)
-
-cc_library(
-    name = "emulated",
-    testonly = True,
-    deps = [
-        ":kernels_emulated",
-        ":ops",
-    ],
-)
-
 weft_test(
-    name = "ops_test",
-    srcs = ["ops_test.cc"],
-    deps = [
-        ":emulated",
-        "//autograd/testing:op_cases",
-        "//runtime/cuda:kernel",
-        "//runtime/cuda/testing",
-    ],
-)
-
-weft_test(
-    name = "parts_test",
-    srcs = ["parts_test.cc"],
+    name = "general_test",
     deps = [
         ":kernels",
         ":kernels_emulated",
+        ":ops",
+        "//autograd/testing:op_cases",
+        "//runtime/cuda:kernel",
+        "//runtime/cuda/testing",
         "//runtime/plan",
     ],
 )

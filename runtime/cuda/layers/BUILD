@@ -22,10 +22,10 @@ cuda_kernels(
 
 weft_library(
     name = "ops",
-    srcs = [
-        "layer_ops.cc",
-        "random_ops.cc",
-        "update_ops.cc",
+    files = [
+        "layer_ops",
+        "random_ops",
+        "update_ops",
     ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
@@ -37,31 +37,12 @@ weft_library(
     alwayslink = True,
 )
 
-cc_library(
-    name = "gpu",
-    target_compatible_with = REQUIRES_CUDA,
-    deps = [
-        ":kernels_gpu",
-        ":ops",
-    ],
-)
-
-cc_library(
-    name = "emulated",
-    testonly = True,
-    target_compatible_with = REQUIRES_CUDA,
-    deps = [
-        ":kernels_emulated",
-        ":ops",
-    ],
-)
-
 weft_test(
     name = "layers_test",
     target_compatible_with = REQUIRES_CUDA,
     deps = [
-        ":emulated",
-        "//autograd/reference",
+        ":kernels_emulated",
+        ":ops",
         "//autograd/testing:op_cases",
         "//runtime/cuda/emulator",
         "//runtime/cuda/testing",

@@ -4,10 +4,7 @@ package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
 weft_library(
     name = "loader",
-    deps = [
-        "//runtime:shared_library",
-        "//third_party:absl",
-    ],
+    deps = ["//runtime:shared_library"],
 )
 
 STUBS = [

@@ -5,33 +5,26 @@ package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
 weft_library(
     name = "nccl",
-    srcs = [
-        "channel.cc",
-        "channels.cc",
-    ],
-    hdrs = [
-        "channel.h",
-        "channels.h",
-        "library.h",
+    files = [
+        "channel",
+        "channels",
+        "library",
     ],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
-        "//autograd/base",
         "//runtime/comm:communicator",
         "//runtime/cuda:kernel",
         "//runtime/plan",
-        "//third_party:absl",
         "//third_party:cuda",
     ],
 )
 
 weft_library(
     name = "ops",
-    srcs = ["collectives.cc"],
+    files = ["collectives"],
     deps = [
         ":nccl",
-        "//autograd/base",
-        "//autograd/ir",
+        "//autograd",
         "//runtime/cuda:kernel",
         "//runtime/cuda/general:kernels",
         "//runtime/cuda/general:mover",
@@ -43,13 +36,12 @@ weft_library(
 
 weft_library(
     name = "gpu",
-    srcs = ["library.cc"],
+    files = ["load_library"],
     deps = [
         ":nccl",
         ":ops",
         "//runtime/cuda/general:kernels_gpu",
         "//runtime/cuda/loader",
-        "//third_party:absl",
     ],
     # It defines a function that its dependencies call.
     alwayslink = True,

@@ -9,46 +9,36 @@ cuda_kernels(
     hdrs = ["copy_rows.h"],
 )
 
-cc_library(
+weft_library(
     name = "cublaslt",
-    hdrs = ["cublaslt.h"],
+    files = ["cublaslt"],
     target_compatible_with = REQUIRES_CUDA,
-    deps = [
-        "//third_party:absl",
-        "//third_party:cuda",
-    ],
+    deps = ["//third_party:cuda"],
 )
 
 weft_library(
     name = "ops",
-    srcs = [
-        "gemm.cc",
-        "product.cc",
-    ],
-    hdrs = [
-        "gemm.h",
-        "product.h",
+    files = [
+        "gemm",
+        "product",
     ],
     deps = [
         ":copy_rows",
         ":cublaslt",
-        "//autograd/base",
         "//runtime/cuda:kernel",
         "//runtime/cuda/choice",
-        "//third_party:absl",
     ],
     alwayslink = True,
 )
 
 weft_library(
     name = "gpu",
-    srcs = ["cublaslt_library.cc"],
+    files = ["cublaslt_library"],
     deps = [
         ":copy_rows_gpu",
         ":cublaslt",
         ":ops",
         "//runtime/cuda/loader",
-        "//third_party:absl",
     ],
     alwayslink = True,
 )
@@ -57,8 +47,6 @@ weft_test(
     name = "products_test",
     deps = [
         ":ops",
-        "//autograd/reference",
-        "//autograd/text",
         "//runtime/cuda/testing",
         "//runtime/cuda/testing:stand_ins",
     ],

@@ -8,22 +8,16 @@ package(default_visibility = [
 
 weft_library(
     name = "testing",
-    srcs = [
-        "check.cc",
-        "run_node.cc",
-        "run_node.h",
+    files = [
+        "check",
+        "run_node",
     ],
-    hdrs = ["check.h"],
     target_compatible_with = REQUIRES_CUDA,
     deps = [
-        "//autograd/base",
-        "//autograd/gradient",
-        "//autograd/ir",
-        "//autograd/reference",
+        "//autograd",
         "//autograd/testing:op_cases",
         "//runtime/cuda:kernel",
         "//runtime/plan",
-        "//third_party:absl",
     ],
 )
 
@@ -42,21 +36,14 @@ weft_test(
 weft_library(
     name = "stand_ins",
     testonly = True,
-    srcs = [
-        "cublaslt_math.cc",
-        "cublaslt_stand_in.cc",
-        "cudnn_stand_in.cc",
-        "nccl_clique.cc",
-        "nccl_stand_in.cc",
-    ],
-    hdrs = [
-        "cublaslt_math.h",
-        "cublaslt_stand_in.h",
-        "cudnn_stand_in.h",
-        "nccl_clique.h",
+    files = [
+        "cublaslt_math",
+        "cublaslt_stand_in",
+        "cudnn_stand_in",
+        "nccl_clique",
+        "nccl_stand_in",
     ],
     deps = [
-        "//autograd/base",
         "//runtime/cuda:kernel",
         "//runtime/cuda/attention:cudnn",
         "//runtime/cuda/attention:ops",
@@ -70,7 +57,6 @@ weft_library(
         "//runtime/cuda/products:cublaslt",
         "//runtime/cuda/products:ops",
         "//third_party:cuda",
-        "//third_party:glog",
     ],
     alwayslink = True,
 )

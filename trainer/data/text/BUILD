@@ -5,9 +5,7 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "text",
     deps = [
-        "//autograd/base",
         "//runtime/comm:start_thread",
-        "//third_party:absl",
         "//trainer/config:toml",
         "//trainer/data:files",
         "//trainer/data/tokenizer",

@@ -29,9 +29,6 @@ weft_test(
 weft_library(
     name = "tokenizer",
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
-        "//third_party:glog",
         "//third_party:pcre2",
         "//third_party:utf8proc",
         "//trainer/io",

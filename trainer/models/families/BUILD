@@ -5,7 +5,6 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "families",
     deps = [
-        "//third_party:absl",
         "//trainer/io",
         "//trainer/models/folder",
     ],

@@ -5,10 +5,8 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "folder",
     deps = [
-        "//autograd/base",
         "//autograd/base:registry",
-        "//third_party:absl",
-        "//trainer/hub:names",
+        "//trainer/hub/names",
         "//trainer/io",
     ],
 )

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
-#include "trainer/hub/hub_cache_path.h"
+#include "trainer/hub/names/hub_cache_path.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"

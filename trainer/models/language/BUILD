@@ -5,8 +5,6 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "language",
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
         "//trainer/config",
         "//trainer/data",
         "//trainer/data/tokenizer",

@@ -5,8 +5,6 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "calibrate",
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
         "//trainer/compiler",
         "//trainer/engine",
         "//trainer/engine:options",

@@ -11,21 +11,11 @@ genrule(
 
 weft_library(
     name = "page",
-    srcs = [
-        "charts.cc",
-        "charts.h",
-        "html.cc",
-        "html.h",
-        "page.cc",
-        "style.inc",
-    ],
-    hdrs = ["page.h"],
+    srcs = ["style.inc"],
     deps = [
+        "//autograd",
         "//autograd/analysis",
-        "//autograd/base",
-        "//autograd/ir",
         "//pipeline/schedule",
-        "//third_party:absl",
         "//trainer/planner",
         "//trainer/planner/search",
     ],
@@ -35,7 +25,6 @@ weft_test(
     name = "page_test",
     deps = [
         ":page",
-        "//autograd/ops",
         "//trainer/machine",
         "//trainer/models/language",
         "//trainer/testing:scratch_files",

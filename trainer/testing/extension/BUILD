@@ -5,9 +5,6 @@ weft_test(
     name = "extension_test",
     srcs = glob(["*.cc"]),
     deps = [
-        "//autograd/gradient",
-        "//autograd/ir",
-        "//autograd/ops",
         "//runtime/cpu:kernel",
         "//sharding/params",
         "//trainer/compiler",

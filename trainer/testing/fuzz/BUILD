@@ -5,11 +5,8 @@ weft_library(
     testonly = True,
     data = ["//trainer/data/tokenizer:sample"],
     deps = [
-        "//autograd/base",
-        "//autograd/text",
+        "//autograd",
         "//pipeline/schedule",
-        "//third_party:absl",
-        "//third_party:glog",
         "//trainer/checkpoint:storage",
         "//trainer/config",
         "//trainer/data:files",

@@ -8,7 +8,6 @@ weft_test(
         "sweep_test.cc",
     ],
     deps = [
-        "//autograd/testing",
         "//pipeline/schedule",
         "//trainer/config",
         "//trainer/io",

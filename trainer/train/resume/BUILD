@@ -5,13 +5,11 @@ package(default_visibility = ["//trainer:__subpackages__"])
 weft_library(
     name = "resume",
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
         "//trainer/checkpoint:storage",
         "//trainer/compiler",
         "//trainer/config",
         "//trainer/engine",
-        "//trainer/hub:names",
+        "//trainer/hub/names",
         "//trainer/io",
         "//trainer/models",
         "//trainer/models/folder",

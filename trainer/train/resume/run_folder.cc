@@ -16,7 +16,7 @@
 #include "absl/time/clock.h"
 #include "autograd/base/status.h"
 #include "trainer/checkpoint/disk.h"
-#include "trainer/hub/hub_cache_path.h"
+#include "trainer/hub/names/hub_cache_path.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"

@@ -15,8 +15,6 @@ weft_test(
 weft_library(
     name = "watch",
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
         "//trainer/checkpoint:storage",
         "//trainer/io",
         "//trainer/machine",

@@ -6,8 +6,6 @@ weft_library(
     name = "chat",
     hdrs = ["chat_template.h"],
     deps = [
-        "//autograd/base",
-        "//third_party:absl",
         "//trainer/data/tokenizer",
         "//trainer/io",
     ],

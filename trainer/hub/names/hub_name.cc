@@ -1,4 +1,4 @@
-#include "trainer/hub/hub_name.h"
+#include "trainer/hub/names/hub_name.h"
 
 #include <algorithm>
 #include <vector>

@@ -1,9 +1,8 @@
-#include "runtime/cuda/nccl/library.h"
-
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/loader/nvidia_library.h"
+#include "runtime/cuda/nccl/library.h"
 
 namespace weft::cuda {
 namespace {
