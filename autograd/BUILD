@@ -1,4 +1,4 @@
-load("//tools:facade.bzl", "facade")
+load("//tools:cc.bzl", "facade")
 
 facade(
     name = "autograd",

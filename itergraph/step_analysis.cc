@@ -4,8 +4,6 @@
 #include <ranges>
 #include <utility>
 
-#include "autograd/ir/collectives.h"
-
 namespace weft {
 namespace {
 

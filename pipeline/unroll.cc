@@ -4,7 +4,6 @@
 #include <map>
 #include <optional>
 #include <ranges>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "autograd/base/status.h"

@@ -1,10 +1,4 @@
-load("//tools:cc.bzl", "weft_library", "weft_test")
-load("//tools:facade.bzl", "facade")
-
-package(default_visibility = [
-    "//runtime:__subpackages__",
-    "//trainer:__subpackages__",
-])
+load("//tools:cc.bzl", "facade", "weft_library", "weft_test")
 
 facade(
     name = "runtime",
@@ -72,7 +66,6 @@ weft_library(
         ":backend",
         "//autograd",
         "//runtime/comm:communicator",
-        "//runtime/comm:start_thread",
         "//runtime/cpu",
         "//runtime/cpu:kernel",
         "//runtime/cpu:loops",

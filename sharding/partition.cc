@@ -1,7 +1,6 @@
 #include "sharding/partition.h"
 
 #include <algorithm>
-#include <limits>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"

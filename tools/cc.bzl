@@ -7,6 +7,9 @@ share an anonymous namespace. `--define=separate_sources=true` compiles each fil
 
 JoinedSourcesInfo = provider("The files that a joined source was made from.", fields = ["sources"])
 
+# Who may use a package's private libraries by default, where that is more than the package itself.
+_USERS = {"autograd": [""], "runtime": ["runtime", "trainer"]}
+
 # The files are pasted, not included: some warnings and lint checks look only at the main file.
 # The #undef tells clang-tidy that includes may repeat after it.
 _JOIN = r"""
@@ -66,7 +69,11 @@ def weft_library(name, files = ["*"], srcs = [], hdrs = None, deps = [], **kwarg
       deps: as for cc_library.
       **kwargs: likewise. With `copts` of its own, it does without the precompiled header.
     """
+    package = native.package_name().partition("/")[0]
+    users = ["//%s:__subpackages__" % user for user in _USERS.get(package, [package])]
+    kwargs.setdefault("visibility", users)
     hdrs = _glob(files, ".h") if hdrs == None else hdrs
+    native.exports_files(hdrs, visibility = users)  # For facades.
     srcs = _glob(files, ".cc", ["*_test.cc", "*_benchmark.cc"]) + _glob(files, ".h", hdrs) + srcs
     deps = deps + [Label("//third_party:absl"), Label("//third_party:glog")]
     if native.package_name() != "autograd/base":
@@ -88,3 +95,7 @@ def weft_test(name, srcs = None, deps = [], optimize = False, **kwargs):
     deps += [Label("//third_party:" + library) for library in ["absl", "glog", "gtest", "gtest_main"]]
     kwargs |= {"deps": deps} if optimize else _compiled_with("test_headers", ["-O0"], deps)
     native.cc_test(name = name, srcs = _joined(name, srcs or native.glob(["*_test.cc"])), **kwargs)
+
+def facade(name, hdrs, deps):
+    """Offers other projects `hdrs`, which are some of the headers of the private `deps`."""
+    native.cc_library(name = name, hdrs = hdrs, deps = deps, tags = ["facade"], visibility = ["//visibility:public"])

@@ -4,12 +4,15 @@ load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 
 def compiler_flags(ctx, context, copts):
-    """Returns the flags with which the toolchain would compile C++, less those of layering_check.
+    """The flags with which the toolchain would compile C++, less those of layering_check.
 
     Args:
       ctx: of a rule or an aspect that has the C++ toolchain and fragment.
       context: a CompilationContext, for include folders and defines.
       copts: further flags.
+
+    Returns:
+      A list of strings.
     """
     toolchain = find_cpp_toolchain(ctx)
     features = cc_common.configure_features(

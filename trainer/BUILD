@@ -1,5 +1,5 @@
 load("//third_party/cuda:defs.bzl", "if_cuda")
-load("//tools:facade.bzl", "facade")
+load("//tools:cc.bzl", "facade")
 
 package(default_visibility = ["//visibility:public"])
 

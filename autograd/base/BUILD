@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library")
 
-package(default_visibility = ["//:__subpackages__"])
-
 weft_library(
     name = "base",
     srcs = glob(["*.cc"]),

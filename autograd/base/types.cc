@@ -1,7 +1,6 @@
 #include "autograd/base/types.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>

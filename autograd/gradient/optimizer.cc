@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "autograd/base/status.h"
 #include "autograd/gradient/gradient.h"

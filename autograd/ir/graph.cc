@@ -1,9 +1,7 @@
 #include "autograd/ir/graph.h"
 
 #include <algorithm>
-#include <array>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"

@@ -2,7 +2,6 @@
 // follows from the layouts of their operands and results.
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "autograd/ir/collectives.h"
 #include "autograd/ops/element.h"

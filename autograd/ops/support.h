@@ -1,9 +1,7 @@
 // What the files that define ops have in common.
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <string>
 #include <vector>
 
 #include "absl/status/status.h"

@@ -1,6 +1,5 @@
 #include "autograd/passes/fuse.h"
 
-#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"

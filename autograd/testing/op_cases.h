@@ -2,7 +2,6 @@
 // sharding tests and each back end's comparison with the interpreter.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <ostream>
 #include <string>

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 
-#include "absl/types/span.h"
 #include "autograd/base/random.h"
 #include "autograd/ir/graph.h"
 

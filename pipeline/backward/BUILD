@@ -1,5 +1,6 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
+# One private header of :backward, for the trainer's pass.
 weft_library(
     name = "defer",
     files = ["defer"],
@@ -9,24 +10,14 @@ weft_library(
 
 weft_library(
     name = "backward",
-    srcs = glob(
-        [
-            "*.cc",
-            "groups.h",
-            "joint_graph.h",
-        ],
-        exclude = ["*_test.cc"],
-    ),
     hdrs = [
         "nest.h",
         "runner.h",
         "signature.h",
         "split.h",
     ],
-    files = [],
     visibility = ["//visibility:public"],
     deps = [
-        ":defer",
         "//autograd",
     ],
 )

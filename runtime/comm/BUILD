@@ -10,12 +10,8 @@ weft_library(
     files = [
         "communicator",
         "op_label",
+        "start_thread",
     ],
-)
-
-weft_library(
-    name = "start_thread",
-    files = ["start_thread"],
 )
 
 weft_library(
@@ -30,7 +26,6 @@ weft_library(
     visibility = ["//runtime/cuda/executor:__pkg__"],
     deps = [
         ":communicator",
-        ":start_thread",
         "//third_party:hwy",
     ],
 )
@@ -54,21 +49,17 @@ weft_library(
     name = "mpi",
     srcs = select({
         "//third_party:without_mpi": ["mpi_absent.cc"],
-        "//conditions:default": [
-            "mpi_channel.cc",
-            "mpi_channel.h",
-            "mpi_communicator.cc",
-            "mpi_job.cc",
-            "mpi_job.h",
-            "mpi_launch.cc",
-            "mpi_library.h",
-            "mpiexec.cc",
-            "mpiexec.h",
-            "process.cc",
-            "process.h",
-            "rank_guard.cc",
-            "rank_guard.h",
-        ],
+        "//conditions:default": glob(
+            [
+                "mpi*",
+                "process.*",
+                "rank_guard.*",
+            ],
+            exclude = MPI_HEADERS + [
+                "mpi_absent*",
+                "*_test.cc",
+            ],
+        ),
     }),
     hdrs = MPI_HEADERS,
     files = [],

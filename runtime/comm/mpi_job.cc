@@ -1,16 +1,12 @@
 #include "runtime/comm/mpi_job.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <string_view>
 #include <thread>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
-#include "runtime/comm/collective.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/countdown.h"
 #include "runtime/comm/mpi_library.h"

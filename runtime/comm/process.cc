@@ -11,7 +11,6 @@
 #include <system_error>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 
 namespace weft::comm {

@@ -1,11 +1,9 @@
-load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
 load("//tools:cc.bzl", "weft_library")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
 weft_library(
     name = "kernel",
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         "//autograd",
         "//runtime/cuda/choice",

@@ -1,10 +1,5 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-package(default_visibility = [
-    "//runtime:__subpackages__",
-    "//trainer:__subpackages__",
-])
-
 weft_library(
     name = "plan",
     deps = [

@@ -1,11 +1,6 @@
 load("//runtime/cpu/math:defs.bzl", "HWY_DEFINES")
 load("//tools:cc.bzl", "weft_library")
 
-package(default_visibility = [
-    "//runtime:__subpackages__",
-    "//trainer:__subpackages__",
-])
-
 # The self-test runs these too.
 weft_library(
     name = "testing",

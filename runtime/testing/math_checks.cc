@@ -2,15 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <vector>
 
-#include "autograd/base/random.h"
-#include "gtest/gtest.h"
 #include "hwy/targets.h"
-#include "runtime/cpu/math/thread_pool.h"
 
 namespace weft {
 namespace {

@@ -1,7 +1,5 @@
 #include "sharding/params/offload.h"
 
-#include <vector>
-
 #include "absl/container/flat_hash_map.h"
 #include "autograd/analysis/roles.h"
 #include "autograd/base/status.h"

@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-package(default_visibility = ["//sharding:__pkg__"])
-
 weft_library(
     name = "testing",
     files = [

@@ -1,7 +1,5 @@
 #include "sharding/testing/case.h"
 
-#include <utility>
-
 #include "autograd/base/status.h"
 #include "nlohmann/json.hpp"
 

@@ -1,7 +1,6 @@
 #include "sharding/testing/compose.h"
 
 #include <map>
-#include <numeric>
 #include <utility>
 #include <vector>
 

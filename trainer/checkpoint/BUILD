@@ -1,5 +1,4 @@
-load("//tools:cc.bzl", "weft_library")
-load("//tools:facade.bzl", "facade")
+load("//tools:cc.bzl", "facade", "weft_library")
 
 package(default_visibility = ["//trainer:__subpackages__"])
 

@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 weft_library(
     name = "printable",
     files = ["printable"],
@@ -34,18 +32,10 @@ weft_library(
 weft_library(
     name = "main",
     files = [
+        "*command*",
         "arguments",
-        "checkpoint_commands",
-        "commands",
-        "data_commands",
         "launch",
         "main",
-        "model_commands",
-        "opt_command",
-        "plan_commands",
-        "schedule_command",
-        "selftest_command",
-        "train_command",
     ],
     deps = [
         ":printable",
@@ -55,8 +45,8 @@ weft_library(
         "//pipeline",
         "//pipeline/schedule",
         "//pipeline/schedule:draw",
+        "//runtime/comm:communicator",
         "//runtime/comm:mpi",
-        "//runtime/comm:start_thread",
         "//runtime/comm:threads",
         "//sharding",
         "//sharding/params",

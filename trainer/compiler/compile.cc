@@ -6,7 +6,6 @@
 #include "autograd/passes/decompose.h"
 #include "autograd/passes/fuse.h"
 #include "autograd/passes/recompute.h"
-#include "itergraph/buckets.h"
 #include "itergraph/dead_copies.h"
 #include "itergraph/split_updates.h"
 #include "pipeline/microbatches.h"

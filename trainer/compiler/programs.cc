@@ -4,7 +4,6 @@
 #include <limits>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "autograd/analysis/slices.h"
 #include "autograd/base/status.h"

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
-#include <set>
-#include <string_view>
 #include <utility>
 
 #include "absl/strings/ascii.h"

@@ -1,8 +1,6 @@
 #include "trainer/config/toml.h"
 
 #include <algorithm>
-#include <cstdint>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"

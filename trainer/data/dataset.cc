@@ -4,8 +4,6 @@
 #include <iterator>
 #include <limits>
 #include <set>
-#include <string_view>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
@@ -13,7 +11,6 @@
 #include "trainer/data/glob.h"
 #include "trainer/data/open_sources.h"
 #include "trainer/data/shuffle.h"
-#include "trainer/data/source.h"
 #include "trainer/io/path.h"
 
 namespace weft {

@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 weft_library(
     name = "options",
     files = [
@@ -38,7 +36,6 @@ weft_library(
         "//runtime:backend",
         "//runtime:executor",
         "//runtime/comm:communicator",
-        "//runtime/comm:start_thread",
         "//runtime/comm:threads",
         "//runtime/cpu:kernel",
         "//runtime/plan",

@@ -1,7 +1,6 @@
 // Saves the parameters and state of an engine's ranks as checkpoints, and restores them.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <thread>

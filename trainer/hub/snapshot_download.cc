@@ -7,7 +7,6 @@
 #include <optional>
 #include <set>
 #include <span>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -17,7 +16,6 @@
 #include "autograd/base/status.h"
 #include "autograd/base/types.h"
 #include "trainer/hub/names/hub_name.h"
-#include "trainer/hub/settings.h"
 #include "trainer/hub/snapshot.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "trainer/hub/cache.h"
 #include "trainer/hub/client.h"
 #include "trainer/hub/settings.h"

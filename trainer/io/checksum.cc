@@ -3,7 +3,6 @@
 #include <nmmintrin.h>
 
 #include <array>
-#include <cstdint>
 #include <cstring>
 
 namespace weft {

@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <optional>
 #include <set>
 
-#include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
-#include "trainer/io/json.h"
 #include "trainer/io/path.h"
 
 namespace weft {

@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 # Each file as a pair of its name and its text.
 genrule(
     name = "built_in",

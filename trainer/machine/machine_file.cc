@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cmath>
 #include <functional>
-#include <optional>
 #include <set>
 #include <utility>
 #include <vector>

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <set>
 #include <utility>
-#include <vector>
 
 #include "absl/crc/crc32c.h"
 #include "autograd/base/status.h"

@@ -1,6 +1,5 @@
 #include "trainer/train/data_report.h"
 
-#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"

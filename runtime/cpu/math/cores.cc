@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <fstream>
 #include <limits>
-#include <optional>
-#include <string>
 
 #include "runtime/cpu/math/sizes.h"
 

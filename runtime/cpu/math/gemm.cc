@@ -1,14 +1,12 @@
 #include "runtime/cpu/math/gemm.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <limits>
 #include <numeric>
 
 #include "runtime/cpu/math/elementwise.h"
 #include "runtime/cpu/math/gemm_engines.h"
 #include "runtime/cpu/math/sizes.h"
-#include "runtime/cpu/math/thread_pool.h"
 #include "runtime/cpu/math/tile.h"
 
 namespace weft {

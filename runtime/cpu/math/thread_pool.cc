@@ -6,14 +6,11 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdint>
-#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "glog/logging.h"
 #include "runtime/cpu/math/cores.h"
 #include "runtime/cpu/math/sizes.h"

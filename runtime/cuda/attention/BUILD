@@ -17,13 +17,11 @@ cuda_kernels(
 
 weft_library(
     name = "cudnn",
-    files = ["cudnn"],
+    files = [
+        "cudnn",
+        "fallback",
+    ],
     deps = [":tiled"],
-)
-
-weft_library(
-    name = "fallback",
-    files = ["fallback"],
 )
 
 weft_library(
@@ -35,7 +33,6 @@ weft_library(
     ],
     deps = [
         ":cudnn",
-        ":fallback",
         ":tiled",
         "//runtime/cuda:kernel",
         "//runtime/cuda/choice",

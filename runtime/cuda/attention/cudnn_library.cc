@@ -4,7 +4,6 @@
 #include <mutex>
 #include <string_view>
 #include <unordered_map>
-#include <utility>
 
 #include "autograd/base/status.h"
 #include "cudnn_frontend.h"

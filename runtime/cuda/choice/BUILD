@@ -1,10 +1,5 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-package(default_visibility = [
-    "//runtime/cuda:__subpackages__",
-    "//trainer:__subpackages__",
-])
-
 # This needs no CUDA Toolkit, so that any build can plan for a GPU.
 weft_library(
     name = "choice",

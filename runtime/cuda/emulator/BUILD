@@ -42,7 +42,6 @@ cuda_kernels(
 
 weft_test(
     name = "emulator_test",
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":emulator",
         ":test_kernels",

@@ -1,12 +1,8 @@
-load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
 load("//tools:cc.bzl", "weft_library", "weft_test")
-
-package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
 weft_library(
     name = "survey",
     files = ["survey"],
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         "//runtime:backend",
         "//runtime/cuda:kernel",
@@ -33,7 +29,6 @@ weft_library(
         "memory",
         "program",
     ],
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":call_guard",
         ":survey",
@@ -41,7 +36,6 @@ weft_library(
         "//runtime:backend",
         "//runtime/cuda:kernel",
         "//runtime/cuda/attention:cudnn",
-        "//runtime/cuda/attention:fallback",
         "//runtime/cuda/nccl",
         "//runtime/plan",
         "//third_party:cuda",

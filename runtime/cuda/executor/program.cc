@@ -2,13 +2,9 @@
 
 #include <utility>
 #include <variant>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "autograd/analysis/cost_model.h"
 #include "autograd/base/status.h"
-#include "runtime/cuda/executor/handles.h"
-#include "runtime/plan/plan.h"
 
 namespace weft::cuda {
 namespace {

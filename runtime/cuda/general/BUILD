@@ -1,4 +1,4 @@
-load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
+load("//third_party/cuda:defs.bzl", "cuda_kernels")
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime/cuda:__subpackages__"])
@@ -44,7 +44,6 @@ weft_library(
         "reductions",
         "sources",
     ],
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":kernels",
         ":mover",

@@ -1,8 +1,6 @@
 // What the bindings of the general ops share.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <string>
 

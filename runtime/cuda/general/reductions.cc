@@ -1,8 +1,6 @@
 // Reductions over any axes.
 #include <array>
 #include <functional>
-#include <string>
-#include <utility>
 
 #include "autograd/ops/shapes.h"
 #include "runtime/cuda/general/binding.h"

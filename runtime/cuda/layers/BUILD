@@ -1,4 +1,4 @@
-load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
+load("//third_party/cuda:defs.bzl", "cuda_kernels")
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//runtime:__subpackages__"])
@@ -27,7 +27,6 @@ weft_library(
         "random_ops",
         "update_ops",
     ],
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":kernels",
         "//autograd/ops",
@@ -39,7 +38,6 @@ weft_library(
 
 weft_test(
     name = "layers_test",
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":kernels_emulated",
         ":ops",

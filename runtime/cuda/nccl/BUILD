@@ -1,7 +1,4 @@
-load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
 load("//tools:cc.bzl", "weft_library")
-
-package(default_visibility = ["//runtime/cuda:__subpackages__"])
 
 weft_library(
     name = "nccl",
@@ -10,7 +7,6 @@ weft_library(
         "channels",
         "library",
     ],
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         "//runtime/comm:communicator",
         "//runtime/cuda:kernel",

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "autograd/base/status.h"
-#include "runtime/cuda/kernel.h"
 
 namespace weft::cuda {
 namespace {

@@ -6,7 +6,6 @@
 // So the other matrices, such as the head's weight and its gradient, are never copied.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 

@@ -1,10 +1,4 @@
-load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA")
 load("//tools:cc.bzl", "weft_library", "weft_test")
-
-package(default_visibility = [
-    "//runtime:__subpackages__",
-    "//trainer:__subpackages__",
-])
 
 weft_library(
     name = "testing",
@@ -12,7 +6,6 @@ weft_library(
         "check",
         "run_node",
     ],
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         "//autograd",
         "//autograd/testing:op_cases",
@@ -24,7 +17,6 @@ weft_library(
 weft_test(
     name = "check_test",
     srcs = ["check_test.cc"],
-    target_compatible_with = REQUIRES_CUDA,
     deps = [
         ":testing",
         "//runtime/cuda:kernel",

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
-#include <ostream>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -13,7 +11,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "autograd/base/status.h"
 #include "trainer/cli/selftest/parts.h"
 #include "trainer/cli/selftest/worker.h"

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cmath>
 #include <memory>
-#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/substitute.h"

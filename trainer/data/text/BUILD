@@ -1,11 +1,9 @@
 load("//tools:cc.bzl", "weft_library")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 weft_library(
     name = "text",
     deps = [
-        "//runtime/comm:start_thread",
+        "//runtime/comm:communicator",
         "//trainer/config:toml",
         "//trainer/data:files",
         "//trainer/data/tokenizer",

@@ -4,7 +4,6 @@
 #include <array>
 #include <functional>
 #include <numeric>
-#include <optional>
 #include <set>
 #include <span>
 #include <string>

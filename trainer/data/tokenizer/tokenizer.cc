@@ -5,7 +5,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/added_tokens.h"

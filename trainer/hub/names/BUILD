@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 # What tells a hub model from a folder, without the code that downloads.
 weft_library(
     name = "names",

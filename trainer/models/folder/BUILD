@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 weft_library(
     name = "folder",
     deps = [

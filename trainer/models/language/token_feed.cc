@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iostream>
 #include <span>
-#include <string>
 
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"

@@ -1,7 +1,6 @@
 #include "trainer/planner/calibrate/trial.h"
 
 #include <algorithm>
-#include <span>
 #include <utility>
 
 #include "absl/strings/substitute.h"

@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 weft_library(
     name = "search",
     hdrs = [
@@ -15,7 +13,7 @@ weft_library(
         "//pipeline",
         "//pipeline/schedule",
         "//pipeline/schedule:in_flight",
-        "//runtime/comm:start_thread",
+        "//runtime/comm:communicator",
         "//trainer/compiler",
         "//trainer/config",
         "//trainer/engine:options",

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 #include <variant>
-#include <vector>
 
 #include "autograd/base/status.h"
 #include "autograd/gradient/optimizer_registry.h"

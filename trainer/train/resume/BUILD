@@ -1,7 +1,5 @@
 load("//tools:cc.bzl", "weft_library")
 
-package(default_visibility = ["//trainer:__subpackages__"])
-
 weft_library(
     name = "resume",
     deps = [

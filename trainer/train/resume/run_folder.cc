@@ -10,7 +10,6 @@
 #include <filesystem>
 #include <system_error>
 #include <tuple>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"

@@ -2,14 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -18,7 +12,6 @@
 #include "trainer/data/tokenizer/fields.h"
 #include "trainer/data/tokenizer/settings.h"
 #include "trainer/data/tokenizer/unicode.h"
-#include "trainer/io/json.h"
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
