@@ -33,12 +33,12 @@ struct Kind {
   Bucket open;
 };
 
-bool IsBucketed(const StepAnalysis& analysis, const Node* node) {
+bool IsBucketed(const itergraph::StepAnalysis& analysis, const Node* node) {
   return analysis.IsGradientReduction(node) || analysis.IsUpdateGather(node);
 }
 
 // The collective as a bucket of one, if it may join others.
-std::optional<Bucket> AsBucket(const StepAnalysis& analysis, Node* node,
+std::optional<Bucket> AsBucket(const itergraph::StepAnalysis& analysis, Node* node,
                                const BucketOptions& options) {
   if (node->num_results() > 1 || node->pinned()) return std::nullopt;
   const Node* wait = WaitFor(*node->result());
@@ -48,14 +48,14 @@ std::optional<Bucket> AsBucket(const StepAnalysis& analysis, Node* node,
     return std::nullopt;
   int64_t needed = analysis.end();
   const auto need = [&](const Node* then) { needed = std::min(needed, analysis.PositionOf(then)); };
-  ForEachSuccessor(*wait, need);
+  itergraph::ForEachSuccessor(*wait, need);
   std::ranges::for_each(node->runs_before(), need);
   return Bucket{{node}, bytes, analysis.PositionOf(node), needed};
 }
 
 // Collectives that are buckets already take no more.
-std::vector<Bucket> FillBuckets(const StepAnalysis& analysis, absl::Span<Node* const> collectives,
-                                const BucketOptions& options) {
+std::vector<Bucket> FillBuckets(const itergraph::StepAnalysis& analysis,
+                                absl::Span<Node* const> collectives, const BucketOptions& options) {
   std::vector<Bucket> closed;
   std::map<std::pair<std::optional<int>, std::optional<int>>, std::vector<Kind>> kinds;
   const auto close = [&](Kind& kind) {
@@ -86,7 +86,7 @@ std::vector<Bucket> FillBuckets(const StepAnalysis& analysis, absl::Span<Node* c
 }
 
 bool MergeBuckets(Graph& graph, const BucketOptions& options) {
-  const StepAnalysis analysis(graph);
+  const itergraph::StepAnalysis analysis(graph);
   std::vector<Node*> reductions;
   std::vector<Node*> gathers;
   for (Node* node : analysis.nodes()) {
@@ -97,17 +97,17 @@ bool MergeBuckets(Graph& graph, const BucketOptions& options) {
   std::ranges::move(FillBuckets(analysis, gathers, options), std::back_inserter(buckets));
   for (const Bucket& bucket : buckets) {
     Node* last = analysis.nodes()[bucket.start];
-    MergeCollectives(graph, bucket.members, last, last);
+    autograd::MergeCollectives(graph, bucket.members, last, last);
   }
   return !buckets.empty();
 }
 
 // Returns the collectives that it stretched.
 std::vector<Node*> StretchBucketed(Graph& graph) {
-  const StepAnalysis analysis(graph);
-  StretchCollectives(graph, [&](const Node& node) {
+  const itergraph::StepAnalysis analysis(graph);
+  itergraph::StretchCollectives(graph, [&](const Node& node) {
     const bool bucketed = IsBucketed(analysis, &node);
-    return Stretch{bucketed, bucketed};
+    return itergraph::Stretch{bucketed, bucketed};
   });
   std::vector<Node*> stretched = analysis.nodes();
   std::erase_if(stretched, [&](const Node* node) { return !IsBucketed(analysis, node); });
@@ -115,7 +115,7 @@ std::vector<Node*> StretchBucketed(Graph& graph) {
 }
 
 void StartAtWaits(Graph& graph, Node* collective) {
-  const std::vector<Node*> waits = WaitsOf(*collective);
+  const std::vector<Node*> waits = itergraph::WaitsOf(*collective);
   const auto ordered = [](const Node* node) { return !node->runs_before().empty(); };
   const auto held = [](const Node* node) { return !node->runs_after().empty(); };
   // Waits with control edges were not moved together, and so may be in any order.

@@ -30,7 +30,7 @@ absl::StatusOr<IterGraph> IterGraph::Create(std::unique_ptr<Graph> step,
 const Graph& IterGraph::graph(Phase phase) const {
   if (phase == Phase::kMain) return main();
   std::unique_ptr<Graph>& made = phase_graphs_[static_cast<int>(phase)];
-  if (made == nullptr) made = MakePhaseGraph(step_, phase);
+  if (made == nullptr) made = itergraph::MakePhaseGraph(step_, phase);
   return *made;
 }
 

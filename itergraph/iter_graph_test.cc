@@ -11,7 +11,7 @@
 #include "itergraph/testing/plain_loop.h"
 #include "itergraph/testing/toy_step.h"
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 using ::testing::AllOf;
@@ -54,8 +54,8 @@ class IterGraphTest : public ::testing::Test {
   std::string OrderOf(Phase phase) const { return Order(graph_.graph(phase)); }
   int64_t Carried() const { return std::ssize(graph_.main().inputs()) - 4; }
 
-  std::unique_ptr<Graph> plain_ = MustParse(kStep);
-  IterGraph graph_ = *IterGraph::Create(MustParse(kStep), {"norm"});
+  std::unique_ptr<Graph> plain_ = autograd::MustParse(kStep);
+  IterGraph graph_ = *IterGraph::Create(autograd::MustParse(kStep), {"norm"});
 };
 
 TEST_F(IterGraphTest, AMoveShowsInAllFourGraphs) {
@@ -153,7 +153,7 @@ TEST_F(IterGraphTest, EditsAfterAMoveAreMirrored) {
   ASSERT_OK(graph_.Prepend(N("g"), size));
   ASSERT_OK(graph_.Append(N("r"), N("loss")));
 
-  plain_ = MustParse(R"(
+  plain_ = autograd::MustParse(R"(
     %x = input : f32[3]
     %lr = input : f32[]
     %w = parameter : f32[3]
@@ -203,7 +203,7 @@ TEST_F(IterGraphTest, ReplacementCanCopyMetadata) {
   ASSERT_OK(graph_.ReplaceAllUses(V("r"), node->result(), {.copy_metadata = true}));
   ASSERT_OK(graph_.Erase(old_node));
   EXPECT_EQ(N("r"), node);
-  EXPECT_EQ(CountNodes(graph_.graph(Phase::kSetup), "tanh"), 0);
+  EXPECT_EQ(autograd::CountNodes(graph_.graph(Phase::kSetup), "tanh"), 0);
 }
 
 TEST_F(IterGraphTest, OnceFrozenEveryEditTouchesOnlyMain) {
@@ -237,7 +237,7 @@ TEST_F(IterGraphTest, PinsAndArtificialUsersKeepNodesAlive) {
   ASSERT_OK(graph_.AddNode(InsertionPoint::Before(N("new")), "neg", {add("neg")->result()}));
   ASSERT_OK(graph_.EraseDeadNodes());
   EXPECT_EQ(graph_.graph(Phase::kSetup).nodes().size(), 10);
-  EXPECT_EQ(CountNodes(graph_.main(), "neg"), 0);
+  EXPECT_EQ(autograd::CountNodes(graph_.main(), "neg"), 0);
   EXPECT_OK(CheckSameAsPlainLoop(*plain_, graph_));
   ASSERT_OK(graph_.SetPinned(pinned, false));
   ASSERT_OK(graph_.RemoveControlEdge(used, N("new")));
@@ -261,7 +261,8 @@ TEST_F(IterGraphTest, OptimizerEdgesComeAndGo) {
 }
 
 TEST(IterGraph, NamesALateOutputThatIsMissing) {
-  EXPECT_THAT(IterGraph::Create(MustParse(kStep), {"nrom"}), FailsWith("no output named \"nrom\""));
+  EXPECT_THAT(IterGraph::Create(autograd::MustParse(kStep), {"nrom"}),
+              FailsWith("no output named \"nrom\""));
 }
 
 // `calls` has s for a step, l for a last step and f for a flush.
@@ -296,4 +297,4 @@ TEST(IterRunner, AFailedStepDoesNotCount) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::itergraph

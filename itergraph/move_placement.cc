@@ -13,7 +13,7 @@
 #include "autograd/ir/collectives.h"
 #include "itergraph/reorder.h"
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 constexpr int64_t kFront = 0;
@@ -30,7 +30,7 @@ class MovePlacer {
         unplaced_(moved),
         deadlines_(analysis.end(), analysis.end()),
         after_transfer_(analysis.end()),
-        ranks_(PipelineRanks(step.mesh())) {}
+        ranks_(autograd::PipelineRanks(step.mesh())) {}
 
   std::vector<BlockMove> Plan() && {
     const std::vector<Request> first_reads = FindDeadlines();
@@ -72,7 +72,7 @@ class MovePlacer {
     return timeline_.SpanOf(*analysis_.nodes()[position]).reached;
   }
   double TimeOfDeadline(const Node* node) const { return TimeAt(DeadlineOf(node)); }
-  Rank& RankOf(const Node* node) { return ranks_[PipelineRankOf(*node->result())]; }
+  Rank& RankOf(const Node* node) { return ranks_[autograd::PipelineRankOf(*node->result())]; }
 
   // Returns a request for each new value of a parameter or state, at its first read.
   std::vector<Request> FindDeadlines() {
@@ -129,7 +129,8 @@ class MovePlacer {
       }
     }
     for (Node* node : analysis_.nodes()) {
-      if (!IsMoved(node) || PipelineRankOf(*node->result()) == 0 || IsWait(*node)) continue;
+      if (!IsMoved(node) || autograd::PipelineRankOf(*node->result()) == 0 || IsWait(*node))
+        continue;
       if (node->origin().part == StepPart::kWeights || analysis_.IsGradientReduction(node))
         requests_.push_back({kFront, node});
     }
@@ -151,8 +152,8 @@ class MovePlacer {
     double next = TimeOfDeadline(rank.transfers.back());
     for (int64_t i = std::ssize(starts) - 1; i >= 0; --i) {
       const Node* transfer = rank.transfers[i];
-      starts[i] = next =
-          std::min(next, TimeOfDeadline(transfer)) - kTransferMargin * costs_.Seconds(*transfer);
+      starts[i] = next = std::min(next, TimeOfDeadline(transfer)) -
+                         autograd::kTransferMargin * costs_.Seconds(*transfer);
     }
     double link_free = 0;
     double stalled = 0;
@@ -169,7 +170,7 @@ class MovePlacer {
       stalled = std::max(stalled, link_free - TimeOfDeadline(transfer));
     }
     const Node* first = rank.transfers.front();
-    return kTransferMargin * costs_.Seconds(*first) - TimeOfDeadline(first);
+    return autograd::kTransferMargin * costs_.Seconds(*first) - TimeOfDeadline(first);
   }
 
   // Runs updates while the rank would be idle: until its first parameter, or microbatch, arrives.
@@ -267,7 +268,8 @@ class MovePlacer {
   void FinishOffloads(const Rank& rank) {
     if (rank.offloads.empty() || rank.last_update_at == analysis_.end()) return;
     double time = TimeAt(rank.last_update_at);
-    for (const Node* offload : rank.offloads) time += kTransferMargin * costs_.Seconds(*offload);
+    for (const Node* offload : rank.offloads)
+      time += autograd::kTransferMargin * costs_.Seconds(*offload);
     const int64_t position = std::max(PositionAt(rank, time), position_);
     for (const Node* offload : std::vector(rank.offloads))
       Serve(position, WaitFor(*offload->result()));
@@ -276,7 +278,7 @@ class MovePlacer {
   const Graph& step_;
   const StepAnalysis& analysis_;
   const CostModel& costs_;
-  const Timeline timeline_;  // Of the nodes that stay.
+  const autograd::Timeline timeline_;  // Of the nodes that stay.
   // These four are by position.
   const std::vector<bool>& moved_;
   std::vector<bool> unplaced_;
@@ -296,4 +298,4 @@ std::vector<BlockMove> PlaceMovedNodes(const Graph& step, const StepAnalysis& an
   return MovePlacer(step, analysis, moved, costs).Plan();
 }
 
-}  // namespace weft
+}  // namespace weft::itergraph

@@ -8,7 +8,7 @@
 #include "itergraph/iter_graph.h"
 #include "itergraph/step_analysis.h"
 
-namespace weft {
+namespace weft::itergraph {
 
 // `moved` marks nodes by position, and must include all that depends on a marked node. The costs
 // decide only how early nodes start. Whatever they say, each update goes before the first read of
@@ -16,4 +16,4 @@ namespace weft {
 std::vector<BlockMove> PlaceMovedNodes(const Graph& step, const StepAnalysis& analysis,
                                        const std::vector<bool>& moved, const CostModel& costs);
 
-}  // namespace weft
+}  // namespace weft::itergraph

@@ -17,7 +17,7 @@ namespace {
 using Neighbours = void (*)(const Node&, absl::FunctionRef<void(Node*)>);
 
 // Marks all that `nodes` reach through `neighbours`. A collective and its waits go together.
-std::vector<bool> Closure(const StepAnalysis& analysis, std::vector<const Node*> nodes,
+std::vector<bool> Closure(const itergraph::StepAnalysis& analysis, std::vector<const Node*> nodes,
                           Neighbours neighbours) {
   std::vector<bool> reached(analysis.end());
   const auto add = [&](const Node* node) { nodes.push_back(node); };
@@ -35,7 +35,7 @@ std::vector<bool> Closure(const StepAnalysis& analysis, std::vector<const Node*>
 }
 
 // The nodes that compute an update's scalars from tensors, such as the scale that clips gradients.
-std::vector<const Node*> GlobalScalars(const StepAnalysis& analysis) {
+std::vector<const Node*> GlobalScalars(const itergraph::StepAnalysis& analysis) {
   std::vector<bool> from_tensors(analysis.end());
   const auto is_global = [&](const Value* value) {
     return value->rank() > 0 ||
@@ -65,11 +65,11 @@ std::vector<const Node*> OutputsThatCannotWait(const IterGraph& graph) {
 }
 
 // The work on gradients that is predicted to end after the first pipeline rank's backward.
-std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& analysis,
+std::vector<const Node*> TrailingNodes(const Graph& step, const itergraph::StepAnalysis& analysis,
                                        const CostModel& costs) {
-  const Timeline timeline(step, costs);
+  const autograd::Timeline timeline(step, costs);
   double backward_ends = 0;
-  for (const Timeline::Span& span : timeline.ranks()[0].spans) {
+  for (const autograd::Timeline::Span& span : timeline.ranks()[0].spans) {
     const Node& node = *span.node;
     if (node.origin().part != StepPart::kUpdate && !analysis.InOptimizer(&node) &&
         !node.op().collective && !node.op().view) {
@@ -79,7 +79,7 @@ std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& an
   std::vector<const Node*> trailing;
   for (const Node* node : analysis.nodes()) {
     if (timeline.SpanOf(*node).end <= backward_ends || IsWait(*node)) continue;
-    const bool fills_bubble = PipelineRankOf(*node->result()) > 0 &&
+    const bool fills_bubble = autograd::PipelineRankOf(*node->result()) > 0 &&
                               (node->origin().part == StepPart::kWeights || node->op().update_form);
     if (fills_bubble || analysis.IsGradientReduction(node)) trailing.push_back(node);
   }
@@ -92,11 +92,12 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
   if (graph.frozen()) return absl::FailedPreconditionError("nothing can move in a frozen graph");
   if (graph.has_moves()) return false;
   WEFT_RETURN_IF_ERROR(Verify(graph.main()));
-  const StepAnalysis analysis(graph.main(), graph.nodes());
+  const itergraph::StepAnalysis analysis(graph.main(), graph.nodes());
   std::vector<const Node*> needed = GlobalScalars(analysis);
   const bool waits_for_norm = !needed.empty();
   std::ranges::copy(OutputsThatCannotWait(graph), std::back_inserter(needed));
-  const std::vector<bool> stays = Closure(analysis, std::move(needed), ForEachPredecessor);
+  const std::vector<bool> stays =
+      Closure(analysis, std::move(needed), itergraph::ForEachPredecessor);
   const auto must_stay = [&](const Node* node) -> bool { return stays[analysis.PositionOf(node)]; };
 
   std::vector<const Node*> seeds;
@@ -109,9 +110,9 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
     if (node->op().collective && !IsPointToPoint(*node)) hides_something = true;
   }
   if (!hides_something) return false;
-  const std::vector<bool> moved = Closure(analysis, std::move(seeds), ForEachSuccessor);
+  const std::vector<bool> moved = Closure(analysis, std::move(seeds), itergraph::ForEachSuccessor);
   WEFT_RETURN_IF_ERROR(
-      graph.MoveToNextIteration(PlaceMovedNodes(graph.main(), analysis, moved, costs)));
+      graph.MoveToNextIteration(itergraph::PlaceMovedNodes(graph.main(), analysis, moved, costs)));
   return true;
 }
 

@@ -14,7 +14,7 @@
 #include "itergraph/testing/plain_loop.h"
 #include "itergraph/testing/toy_step.h"
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 using ::testing::EndsWith;
@@ -129,7 +129,7 @@ TEST(MoveTail, KeepsFewOffloadedPartsOnTheDevice) {
 }
 
 TEST(MoveTail, StartsALaterStageWithItsLeftoverWork) {
-  const auto plain = MustParse(R"(
+  const auto plain = autograd::MustParse(R"(
     mesh [pp=2]
     mesh @a [pp=1] ranks [0]
     mesh @b [pp=1] ranks [1]
@@ -169,9 +169,9 @@ TEST(MoveTail, StartsALaterStageWithItsLeftoverWork) {
 }
 
 TEST(MoveTail, KeepsEveryBitUnderAnyLayoutAndLink) {
-  for (int seed = 1; seed <= NumDraws(24); ++seed) {
+  for (int seed = 1; seed <= autograd::NumDraws(24); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
-    Dice dice(seed);
+    autograd::Dice dice(seed);
     ToyStep toy = {{1, 2, 3, 4}, dice.Pick(std::vector{0, 1, 3}), dice.OneIn(2), dice.OneIn(3)};
     for (int& layer : toy.layers) std::swap(layer, toy.layers[dice.Roll(0, 3)]);
     const BucketOptions buckets = {64 * dice.Roll(1, 2), 64 * dice.Roll(1, 3), 128,
@@ -189,4 +189,4 @@ TEST(MoveTail, KeepsEveryBitUnderAnyLayoutAndLink) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::itergraph

@@ -20,11 +20,12 @@ bool GathersParameter(const Node& node) {
 }  // namespace
 
 Pass OverlapPass(int64_t least_bytes) {
-  const auto stretch = [least_bytes](const Node& node) -> Stretch {
+  const auto stretch = [least_bytes](const Node& node) -> itergraph::Stretch {
     if (IsPointToPoint(node) || IsLocalCopy(node) || BytesSent(node) < least_bytes) return {};
     return {.start_early = !GathersParameter(node), .wait_late = true};
   };
-  return {"overlap", [stretch](Graph& graph) { return StretchCollectives(graph, stretch); }};
+  return {"overlap",
+          [stretch](Graph& graph) { return itergraph::StretchCollectives(graph, stretch); }};
 }
 
 }  // namespace weft

@@ -11,7 +11,7 @@
 #include "itergraph/testing/plain_loop.h"
 #include "itergraph/testing/toy_step.h"
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 using ::testing::EndsWith;
@@ -41,7 +41,7 @@ std::string Groups(const Graph& graph, std::string_view op) {
 constexpr BucketOptions kSmallBuckets = {.alone_bytes = 64, .least_overlapped_bytes = 0};
 
 TEST(Overlap, StartsEarlyAndWaitsLate) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[4]<dp>
@@ -57,12 +57,12 @@ TEST(Overlap, StartsEarlyAndWaitsLate) {
     output y = %y
     output whole = %whole)");
   EXPECT_FALSE(*RunPasses({OverlapPass(/*least_bytes=*/9)}, *graph));
-  ASSERT_OK(RunKeepingMeaning({OverlapPass(/*least_bytes=*/0)}, *graph));
+  ASSERT_OK(autograd::RunKeepingMeaning({OverlapPass(/*least_bytes=*/0)}, *graph));
   EXPECT_EQ(Order(*graph), "part start a b gather sum y whole");
 }
 
 TEST(Overlap, StartsABucketAfterItsLastOperandAndKeepsItsWaitsTogether) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[4]<dp>
@@ -83,7 +83,7 @@ TEST(Overlap, StartsABucketAfterItsLastOperandAndKeepsItsWaitsTogether) {
 }
 
 TEST(Overlap, LeavesWhatWasPlacedUnderABudget) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[4]
@@ -128,7 +128,7 @@ TEST(Bucket, LeavesLargeTensorsAloneAndSmallBucketsOnTheComputeStream) {
 TEST(Bucket, KeepsUnlikeReductionsApart) {
   // Whether the reduction of `b` joins that of `a`.
   const auto merges = [](std::string_view type, std::string_view attached, bool for_update = true) {
-    const auto graph = MustParse(absl::StrCat(R"(
+    const auto graph = autograd::MustParse(absl::StrCat(R"(
       mesh [dp=2, tp=2]
       partitioned
       %lr = input : f32[]
@@ -136,21 +136,21 @@ TEST(Bucket, KeepsUnlikeReductionsApart) {
       %v = parameter : f32[2]
       %a = input : f32[2]<_ | sum dp>
       %b = input : )",
-                                              type, R"(
+                                                        type, R"(
       %ra = all_reduce %a
       %sa = wait %ra
       %rb = all_reduce %b )",
-                                              attached, R"(
+                                                        attached, R"(
       %sb = wait %rb
       %gb = cast %sb (dtype=f32)
       %other = sin %)",
-                                              for_update ? "lr" : "gb", R"(
+                                                        for_update ? "lr" : "gb", R"(
       %nw, %nv = sgd %lr, %lr, %w, %v, %sa, %gb
       output other = %other
       update %w = %nw
       update %v = %nv)"));
     RunExactly({BucketPass()}, *graph);
-    return CountNodes(*graph, "all_reduce") == 1;
+    return autograd::CountNodes(*graph, "all_reduce") == 1;
   };
   EXPECT_TRUE(merges("f32[2]<_ | sum dp>", ""));
   EXPECT_FALSE(merges("bf16[2]<_ | sum dp>", ""));
@@ -163,7 +163,7 @@ TEST(Bucket, KeepsUnlikeReductionsApart) {
 }
 
 TEST(Bucket, CountsTheBytesOfTheElementType) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     partitioned
     %lr = input : f32[]
@@ -192,7 +192,7 @@ TEST(SplitUpdates, OrdersThePartsByNextUse) {
 }
 
 TEST(SplitUpdates, SplitsAnyOptimizerByItsReductions) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     partitioned
     %lr = input : f32[]
@@ -216,7 +216,7 @@ TEST(SplitUpdates, SplitsAnyOptimizerByItsReductions) {
 }
 
 TEST(RemoveDeadCopies, KeepsOnlyCopiesThatChangeSomething) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     partitioned
     %w = parameter : f32[4]
@@ -237,4 +237,4 @@ TEST(RemoveDeadCopies, KeepsOnlyCopiesThatChangeSomething) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::itergraph

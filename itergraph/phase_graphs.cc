@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 class PhaseGraphBuilder {
@@ -98,4 +98,4 @@ std::unique_ptr<Graph> MakePhaseGraph(const CutStep& step, Phase phase) {
   return step.graph().Clone();
 }
 
-}  // namespace weft
+}  // namespace weft::itergraph

@@ -7,9 +7,9 @@
 #include "itergraph/cut_step.h"
 #include "itergraph/phase.h"
 
-namespace weft {
+namespace weft::itergraph {
 
 // `step` must be parted.
 std::unique_ptr<Graph> MakePhaseGraph(const CutStep& step, Phase phase);
 
-}  // namespace weft
+}  // namespace weft::itergraph

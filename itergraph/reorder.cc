@@ -4,7 +4,7 @@
 
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 // Moves every node to the end of the graph, in the new order.
@@ -91,4 +91,4 @@ bool StretchCollectives(Graph& graph, absl::FunctionRef<Stretch(const Node&)> st
   return Reorderer(graph, stretch).Run();
 }
 
-}  // namespace weft
+}  // namespace weft::itergraph

@@ -6,7 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::itergraph {
 
 // The waits of a collective, in the order of its results. They must stay next to each other.
 std::vector<Node*> WaitsOf(const Node& collective);
@@ -20,4 +20,4 @@ struct Stretch {
 // of any result, as far as `stretch` says of each. Returns whether the order changed.
 bool StretchCollectives(Graph& graph, absl::FunctionRef<Stretch(const Node&)> stretch);
 
-}  // namespace weft
+}  // namespace weft::itergraph

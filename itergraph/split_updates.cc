@@ -18,7 +18,8 @@ namespace {
 bool IsDivisible(const Node& node) {
   if (!node.op().update_form || node.pinned()) return false;
   bool offloads = false;
-  ForEachSuccessor(node, [&](const Node* then) { offloads = offloads || CopiesToHost(*then); });
+  itergraph::ForEachSuccessor(
+      node, [&](const Node* then) { offloads = offloads || CopiesToHost(*then); });
   return !offloads;
 }
 
@@ -33,7 +34,8 @@ const Node* GatherOf(const Value* shard) {
   return nullptr;
 }
 
-std::vector<std::vector<int>> GroupByBucket(const StepAnalysis& analysis, const Node& update) {
+std::vector<std::vector<int>> GroupByBucket(const itergraph::StepAnalysis& analysis,
+                                            const Node& update) {
   std::vector<std::vector<int>> groups;
   absl::flat_hash_map<const Node*, size_t> indices;
   for (int i = 0; i < CountUpdated(update); ++i) {
@@ -47,7 +49,7 @@ std::vector<std::vector<int>> GroupByBucket(const StepAnalysis& analysis, const 
 }
 
 absl::StatusOr<bool> Split(Graph& graph) {
-  const StepAnalysis analysis(graph);
+  const itergraph::StepAnalysis analysis(graph);
   std::vector<std::pair<Node*, std::vector<std::vector<int>>>> splits;
   for (Node* node : analysis.nodes()) {
     if (!IsDivisible(*node)) continue;
@@ -55,7 +57,7 @@ absl::StatusOr<bool> Split(Graph& graph) {
     if (groups.size() > 1) splits.emplace_back(node, std::move(groups));
   }
   for (const auto& [update, groups] : splits)
-    WEFT_RETURN_IF_ERROR(SplitUpdate(graph, update, groups).status());
+    WEFT_RETURN_IF_ERROR(autograd::SplitUpdate(graph, update, groups).status());
   return !splits.empty();
 }
 
@@ -85,13 +87,15 @@ class PartOrderer {
   void FindTail() {
     for (const Node* node : analysis_.nodes()) {
       bool in_tail = IsDivisible(*node);
-      ForEachPredecessor(*node, [&](const Node* first) { in_tail = in_tail || IsUnplaced(first); });
+      itergraph::ForEachPredecessor(
+          *node, [&](const Node* first) { in_tail = in_tail || IsUnplaced(first); });
       unplaced_[analysis_.PositionOf(node)] = in_tail;
     }
     for (const Node* node : analysis_.nodes() | std::views::reverse) {
       if (!node->Is("assemble") || !analysis_.InOptimizer(node) || IsUnplaced(node)) continue;
       bool in_tail = true;
-      ForEachSuccessor(*node, [&](const Node* then) { in_tail = in_tail && IsUnplaced(then); });
+      itergraph::ForEachSuccessor(*node,
+                                  [&](const Node* then) { in_tail = in_tail && IsUnplaced(then); });
       unplaced_[analysis_.PositionOf(node)] = in_tail;
     }
   }
@@ -99,12 +103,12 @@ class PartOrderer {
   void Place(Node* node) {
     if (!IsUnplaced(node)) return;
     unplaced_[analysis_.PositionOf(node)] = false;
-    ForEachPredecessor(*node, [&](Node* first) { Place(first); });
+    itergraph::ForEachPredecessor(*node, [&](Node* first) { Place(first); });
     graph_.MoveBefore(node, nullptr);
     if (!IsWait(*node)) return;
     // The bucket's first wait to be placed brings the others.
     if (std::exchange(placing_waits_, true)) return;
-    for (Node* wait : WaitsOf(*AwaitedBy(*node))) {
+    for (Node* wait : itergraph::WaitsOf(*AwaitedBy(*node))) {
       if (wait->runs_after().empty()) Place(wait);
     }
     placing_waits_ = false;
@@ -112,10 +116,11 @@ class PartOrderer {
 
   // Whatever can run now without waiting.
   void PlaceFollowers(const Node& node) {
-    ForEachSuccessor(node, [&](Node* then) {
+    itergraph::ForEachSuccessor(node, [&](Node* then) {
       if (!IsUnplaced(then) || IsWait(*then) || then->op().update_form) return;
       bool ready = true;
-      ForEachPredecessor(*then, [&](const Node* first) { ready = ready && !IsUnplaced(first); });
+      itergraph::ForEachPredecessor(
+          *then, [&](const Node* first) { ready = ready && !IsUnplaced(first); });
       if (!ready) return;
       Place(then);
       PlaceFollowers(*then);
@@ -123,7 +128,7 @@ class PartOrderer {
   }
 
   Graph& graph_;
-  const StepAnalysis analysis_;
+  const itergraph::StepAnalysis analysis_;
   std::vector<bool> unplaced_;  // By position.
   bool placing_waits_ = false;
 };

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 bool HasOutput(const Node& node) {
@@ -121,4 +121,4 @@ void StepAnalysis::FindNextUses(const Graph& graph) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::itergraph

@@ -9,7 +9,7 @@
 #include "autograd/ir/collectives.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::itergraph {
 
 // Positions count nodes from 0. Editing the graph invalidates the result.
 class StepAnalysis {
@@ -56,4 +56,4 @@ class StepAnalysis {
 void ForEachPredecessor(const Node& node, absl::FunctionRef<void(Node*)> visit);
 void ForEachSuccessor(const Node& node, absl::FunctionRef<void(Node*)> visit);
 
-}  // namespace weft
+}  // namespace weft::itergraph

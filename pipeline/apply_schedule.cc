@@ -15,9 +15,10 @@ namespace weft {
 namespace {
 
 // The time (in seconds) and the activation memory (in bytes) of each stage, for one microbatch.
-PipelineCosts CostsOf(const Graph& graph, const Body& body, size_t stages, const CostModel& model) {
+PipelineCosts CostsOf(const Graph& graph, const pipeline::Body& body, size_t stages,
+                      const CostModel& model) {
   PipelineCosts costs = {std::vector(stages, StageCost{0, 0, 0, 0, 0})};
-  const Liveness liveness(graph);
+  const autograd::Liveness liveness(graph);
   absl::flat_hash_set<std::pair<const Value*, int>> saved;
   absl::flat_hash_set<std::pair<const Value*, int>> deferred;
   for (const Node& node : graph.nodes()) {
@@ -80,11 +81,11 @@ absl::StatusOr<std::vector<int64_t>> BytesHeldBySchedule(const Graph& graph,
                                                          const ScheduleChoice& choice, int ranks,
                                                          const CostModel& costs) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<int> placement, PlacementOf(choice, ranks));
-  const Body body(graph);
+  const pipeline::Body body(graph);
   const PipelineCosts stage_costs = CostsOf(graph, body, placement.size(), costs);
   WEFT_ASSIGN_OR_RETURN(const Schedule schedule,
                         ScheduleFor(choice, ranks, body.microbatches(), stage_costs));
-  const std::vector<double> activations = PeakMemoryByRank(schedule, stage_costs.stages);
+  const std::vector<double> activations = pipeline::PeakMemoryByRank(schedule, stage_costs.stages);
   std::vector<int64_t> bytes(activations.begin(), activations.end());
   absl::flat_hash_set<std::pair<const Node*, int>> totals;
   for (const Node& node : graph.nodes()) {
@@ -108,16 +109,16 @@ Pass SchedulePass(ScheduleChoice choice, int ranks, const CostModel& costs,
         return InvalidArgument(node.Describe(),
                                " is in no stage of the schedule; run split-backward first");
     }
-    const Body body(graph);
+    const pipeline::Body body(graph);
     const PipelineCosts stage_costs = CostsOf(graph, body, placement.size(), costs);
     WEFT_ASSIGN_OR_RETURN(const Schedule schedule,
                           ScheduleFor(choice, ranks, body.microbatches(), stage_costs));
     Simulation predicted = Simulate(schedule, stage_costs);
     // Actions are sorted by their predicted ends. A send then comes before the action that its
     // receiver is busy with at that time, so the receive is posted early enough to overlap it.
-    const ActionOrder order = {predicted.order, std::move(placement)};
+    const pipeline::ActionOrder order = {predicted.order, std::move(placement)};
     if (simulation != nullptr) *simulation = std::move(predicted);
-    WEFT_RETURN_IF_ERROR(Unroll(graph, &order));
+    WEFT_RETURN_IF_ERROR(pipeline::Unroll(graph, &order));
     return true;
   };
   return {"schedule", std::move(run), {"split-backward"}};

@@ -4,7 +4,7 @@
 
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 Body::Body(const Graph& graph)
     : has_axis_(graph.mesh().FindAxis(kMicrobatchAxis).has_value()),
@@ -49,4 +49,4 @@ void Body::FindTerms(const Node& merge) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

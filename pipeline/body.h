@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // Where there is a microbatch axis, it is the mesh's first.
 inline constexpr int kMicrobatchAxisIndex = 0;
@@ -40,4 +40,4 @@ class Body {
   absl::flat_hash_set<const Node*> absorbed_adds_;
 };
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -4,17 +4,17 @@
 #include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 TEST(SplitMicrobatches, CutsInsideEachReplicasShareAndLeavesWeightsAlone) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     %x = input : f32[8,4]<dp, ?>
     %w = parameter : f32[8,4]<dp, _>
     %y = mul %x, %w : f32[8,4]<dp, _>
     output y = %y)");
-  ASSERT_OK(RunKeepingMeaning({SplitMicrobatchesPass(3)}, *graph));
+  ASSERT_OK(autograd::RunKeepingMeaning({SplitMicrobatchesPass(3)}, *graph));
   EXPECT_EQ(ToText(*graph), R"(mesh [microbatch=3, dp=2]
 %x = input : f32[8,4]<dp, ?>
 %w = parameter : f32[8,4]<dp, _>
@@ -25,7 +25,7 @@ output y = %y
 }
 
 TEST(Unroll, AMeanOverTheBatchComesFirstAndTotalsRun) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [microbatch=2]
     partitioned
     %x = input : f32[5]
@@ -38,7 +38,7 @@ TEST(Unroll, AMeanOverTheBatchComesFirstAndTotalsRun) {
     %gather = all_gather %scaled
     %y = wait %gather
     output y = %y)");
-  ASSERT_OK(RunKeepingMeaning({UnrollMicrobatchesPass()}, *graph));
+  ASSERT_OK(autograd::RunKeepingMeaning({UnrollMicrobatchesPass()}, *graph));
   std::string order;
   for (const Node& node : graph->nodes()) order += node.op().name + " ";
   EXPECT_EQ(order, "assemble reduce_max assemble reduce_max maximum exp div exp div assemble ");
@@ -46,7 +46,7 @@ TEST(Unroll, AMeanOverTheBatchComesFirstAndTotalsRun) {
 }
 
 TEST(Unroll, RefusesWhatTimeCannotDo) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [microbatch=2]
     partitioned
     %x = input : f32[4,4]
@@ -54,10 +54,10 @@ TEST(Unroll, RefusesWhatTimeCannotDo) {
     %start = all_to_all %rows : f32[4,4]<_, microbatch>
     %columns = wait %start : f32[4,4]<_, microbatch>)");
   EXPECT_THAT(RunPasses({UnrollMicrobatchesPass()}, *graph), FailsWith("line 6: all_to_all"));
-  const auto unsaid = MustParse(
+  const auto unsaid = autograd::MustParse(
       "mesh [microbatch=2]\npartitioned\n%x = iota (size=4) : i32[4]<microbatch>\n%y = neg %x");
   EXPECT_THAT(RunPasses({UnrollMicrobatchesPass()}, *unsaid), FailsWith("line 4: neg"));
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -12,7 +12,7 @@
 #include "pipeline/schedule/csv.h"
 #include "pipeline/stages.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 using ::testing::ElementsAre;
@@ -43,16 +43,17 @@ constexpr std::string_view kTwoStages = R"(
 absl::Status Lower(Graph& graph, const ScheduleChoice& choice, int ranks) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<int> placement, PlacementOf(choice, ranks));
   const Pass partitioned = {"partition", [](Graph&) { return false; }};
-  return RunKeepingMeaning({partitioned, SplitBackwardPass(static_cast<int>(placement.size())),
-                            SchedulePass(choice, ranks, kCosts), PlaceStagesPass(placement)},
-                           graph);
+  return autograd::RunKeepingMeaning(
+      {partitioned, SplitBackwardPass(static_cast<int>(placement.size())),
+       SchedulePass(choice, ranks, kCosts), PlaceStagesPass(placement)},
+      graph);
 }
 
 // The products that a rank runs, by name and microbatch.
 std::string ProductsOn(const Graph& graph, int rank) {
   std::vector<std::string> names;
   for (const Node& node : graph.nodes()) {
-    if (node.Is("matmul") && PipelineRankOf(*node.result()) == rank)
+    if (node.Is("matmul") && autograd::PipelineRankOf(*node.result()) == rank)
       names.push_back(absl::StrCat(node.result()->name(), *node.origin().microbatch));
   }
   return absl::StrJoin(names, " ");
@@ -61,20 +62,20 @@ std::string ProductsOn(const Graph& graph, int rank) {
 TEST(Pipeline, EachRankRunsItsRowOfTheSchedule) {
   ASSERT_OK_AND_ASSIGN(const Schedule own,
                        ParseScheduleCsv("0F1,0F0,0B0,0B1\n1F1,1F0,1I0,1I1,1W1,1W0"));
-  const auto graph = MustParse(kTwoStages);
+  const auto graph = autograd::MustParse(kTwoStages);
   ASSERT_OK(Lower(*graph, {own}, 2));
   EXPECT_EQ(ProductsOn(*graph, 0), "h1 h0 da0 da1");
   EXPECT_EQ(ProductsOn(*graph, 1), "y1 y0 dh0 dh1 db1 db0");
-  EXPECT_EQ(CountNodes(*graph, "send"), 4);
+  EXPECT_EQ(autograd::CountNodes(*graph, "send"), 4);
   EXPECT_EQ(HomesIn(*graph), (Homes{{"a", 0}, {"b", 1}}));
 }
 
 TEST(Pipeline, ASendStartsBeforeTheActionThatItsReceiverIsBusyWith) {
-  const auto graph = MustParse(kTwoStages);
+  const auto graph = autograd::MustParse(kTwoStages);
   ASSERT_OK(Lower(*graph, {"1f1b"}, 2));
   std::vector<std::string> seen;
   for (const Node& node : graph->nodes()) {
-    if (PipelineRankOf(*node.result()) == 1 && node.origin().microbatch)
+    if (autograd::PipelineRankOf(*node.result()) == 1 && node.origin().microbatch)
       seen.push_back(absl::StrCat(node.op().name, *node.origin().microbatch));
   }
   const auto at = [&](std::string_view what) {
@@ -86,10 +87,12 @@ TEST(Pipeline, ASendStartsBeforeTheActionThatItsReceiverIsBusyWith) {
 
 TEST(Pipeline, AScheduleThatDoesNotFitIsRefused) {
   const Schedule one = ParseScheduleCsv("0F0,0B0\n1F0,1B0").value();
-  EXPECT_THAT(Lower(*MustParse(kTwoStages), {one}, 2),
+  EXPECT_THAT(Lower(*autograd::MustParse(kTwoStages), {one}, 2),
               FailsWith("has 1 microbatches, but the step has 2"));
-  EXPECT_THAT(Lower(*MustParse(kTwoStages), {one}, 3), FailsWith("rows for 2 ranks, but pp is 3"));
-  EXPECT_THAT(Lower(*MustParse(kTwoStages), {"1f1b"}, 1), FailsWith("is in stage 1 of 1"));
+  EXPECT_THAT(Lower(*autograd::MustParse(kTwoStages), {one}, 3),
+              FailsWith("rows for 2 ranks, but pp is 3"));
+  EXPECT_THAT(Lower(*autograd::MustParse(kTwoStages), {"1f1b"}, 1),
+              FailsWith("is in stage 1 of 1"));
 }
 
 // Residual blocks of these widths, and then a head.
@@ -152,7 +155,7 @@ TEST(CutStages, FrozenBlocksCostAThird) {
 TEST(CheckStages, NamesAMarkThatNoPipelineCouldRun) {
   const auto check = [](std::string_view nodes, int stages) {
     return RunPasses({CheckStagesPass(stages)},
-                     *MustParse(absl::StrCat("%w = parameter : f32[2]\n", nodes)));
+                     *autograd::MustParse(absl::StrCat("%w = parameter : f32[2]\n", nodes)));
   };
   EXPECT_THAT(check("%a = exp %w stage 1\n%b = neg %a stage 0", 2),
               FailsWith("line 3: neg(f32[2]) is in stage 0 but reads line 2: exp(f32[2]) from the "
@@ -162,4 +165,4 @@ TEST(CheckStages, NamesAMarkThatNoPipelineCouldRun) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -132,7 +132,7 @@ Pass PlaceStagesPass(std::vector<int> placement, Homes homes) {
 Homes HomesIn(const Graph& placed) {
   Homes homes;
   for (const Value* input : placed.inputs()) {
-    if (input->persistent()) homes[input->name()] = PipelineRankOf(*input);
+    if (input->persistent()) homes[input->name()] = autograd::PipelineRankOf(*input);
   }
   return homes;
 }

@@ -56,7 +56,7 @@ std::vector<const Node*> Followers(const Node& node) {
 }
 
 absl::Status AssignStages(Graph& graph, int stages) {
-  absl::flat_hash_set<const Node*> local = IncidentalNodes(graph);
+  absl::flat_hash_set<const Node*> local = autograd::IncidentalNodes(graph);
   AddCopiesOfStoredValues(graph, local);
   for (Node* node : graph.NodeList() | std::views::reverse) {
     std::optional<int>& stage = node->origin().stage;
@@ -79,7 +79,7 @@ void SplitBody(Graph& graph, int stages) {
   const auto turn_of = [&](const Origin& origin) {
     return origin.part == StepPart::kForward ? *origin.stage : mirrored(*origin.stage);
   };
-  const Body body(graph);
+  const pipeline::Body body(graph);
   std::vector<Node*> backward;
   absl::flat_hash_set<const Node*> awaited;
   for (Node& node : graph.nodes() | std::views::reverse) {
@@ -96,7 +96,7 @@ void SplitBody(Graph& graph, int stages) {
     if (origin.part == StepPart::kBackward) backward.push_back(&node);
   }
   std::ranges::reverse(backward);
-  DeferWeightGradients(backward, std::move(awaited));
+  pipeline::DeferWeightGradients(backward, std::move(awaited));
 }
 
 }  // namespace

@@ -42,12 +42,12 @@ absl::StatusOr<bool> Split(Graph& graph, int count) {
     return InvalidArgument("microbatches divide the ", kDataAxis, " axis, which mesh ",
                            graph.mesh().ToString(), " lacks");
   }
-  if (UsesSubMesh(graph))
+  if (autograd::UsesSubMesh(graph))
     return InvalidArgument("microbatches cannot be combined with marks on sub-meshes");
   std::vector<MeshAxis> axes = {{std::string(kMicrobatchAxis), count}};
   axes.insert(axes.end(), graph.mesh().axes().begin(), graph.mesh().axes().end());
   const Mesh mesh(std::move(axes));
-  WEFT_RETURN_IF_ERROR(Remesh(graph, mesh));
+  WEFT_RETURN_IF_ERROR(autograd::Remesh(graph, mesh));
   SplitResultMarks(graph, mesh);
 
   // An input arrives whole, so the mark goes on a copy.

@@ -26,9 +26,9 @@ struct CutPoint {
 // its inputs', if backward will compute them.
 std::vector<CutPoint> CutPointsOf(absl::Span<Node* const> nodes, const CostModel& costs,
                                   const std::function<bool(const Value&)>& trained) {
-  const std::vector<Crossing> crossings = Crossings(nodes);
-  std::vector<Crossing> by_size = crossings;
-  std::ranges::sort(by_size, {}, &Crossing::bytes);
+  const std::vector<autograd::Crossing> crossings = autograd::Crossings(nodes);
+  std::vector<autograd::Crossing> by_size = crossings;
+  std::ranges::sort(by_size, {}, &autograd::Crossing::bytes);
   absl::flat_hash_set<const Node*> differentiated;
   std::vector<CutPoint> points(1);
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -176,7 +176,7 @@ bool CutStages(Graph& graph, absl::Span<const int> placement, const CostModel& c
                const std::function<bool(const Value&)>& trained) {
   if (HasStages(graph)) return false;
   std::vector<Node*> nodes = graph.NodeList();
-  std::erase_if(nodes, [incidental = IncidentalNodes(graph)](const Node* node) {
+  std::erase_if(nodes, [incidental = autograd::IncidentalNodes(graph)](const Node* node) {
     return incidental.contains(node);
   });
   StageBalancer balancer = NarrowestGoodCut(CutPointsOf(nodes, costs, trained), placement);
@@ -189,7 +189,7 @@ bool CutStages(Graph& graph, absl::Span<const int> placement, const CostModel& c
 }
 
 absl::Status CheckStages(const Graph& graph, int stages) {
-  const absl::flat_hash_set<const Node*> incidental = IncidentalNodes(graph);
+  const absl::flat_hash_set<const Node*> incidental = autograd::IncidentalNodes(graph);
   std::optional<int> last;
   for (const Node& node : graph.nodes()) {
     const std::optional<int> stage = node.origin().stage;

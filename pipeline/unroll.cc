@@ -34,7 +34,7 @@ std::string_view CombiningOp(Reduction reduction) {
 // Appends the unrolled program to the graph, then erases the old one.
 class Unroller {
  public:
-  Unroller(Graph& graph, const Body& body, const ActionOrder* order)
+  Unroller(Graph& graph, const pipeline::Body& body, const pipeline::ActionOrder* order)
       : graph_(graph),
         body_(body),
         order_(order),
@@ -184,9 +184,10 @@ class Unroller {
     if (!value.layout() || !body_.has_axis()) return value.layout();
     Layout layout = *value.layout();
     layout.mesh = mesh_;
-    std::erase_if(layout.partial, [](const Cut& cut) { return cut.axis == kMicrobatchAxisIndex; });
+    std::erase_if(layout.partial,
+                  [](const Cut& cut) { return cut.axis == pipeline::kMicrobatchAxisIndex; });
     const auto rebase = [&](Cut& cut) {
-      if (cut.axis == kMicrobatchAxisIndex) cut = Cut::Fixed(microbatch, count_);
+      if (cut.axis == pipeline::kMicrobatchAxisIndex) cut = Cut::Fixed(microbatch, count_);
       if (!cut.fixed()) --cut.axis;
     };
     std::ranges::for_each(layout.partial, rebase);
@@ -195,8 +196,8 @@ class Unroller {
   }
 
   Graph& graph_;
-  const Body& body_;
-  const ActionOrder* order_;
+  const pipeline::Body& body_;
+  const pipeline::ActionOrder* order_;
   Builder builder_;
   std::vector<Node*> nodes_;
   int count_;
@@ -205,7 +206,7 @@ class Unroller {
   absl::flat_hash_map<const Node*, std::map<int, Value*>> totals_;  // By merge, then rank.
 };
 
-absl::Status CheckUnrollable(const Graph& graph, const Body& body) {
+absl::Status CheckUnrollable(const Graph& graph, const pipeline::Body& body) {
   if (!graph.partitioned()) return InvalidArgument("the graph must be partitioned first");
   if (!body.has_axis()) return absl::OkStatus();
   const auto in_body = [&](const Value* value) { return body.Contains(value); };
@@ -229,7 +230,7 @@ absl::Status CheckUnrollable(const Graph& graph, const Body& body) {
     if (!node.op().collective) continue;
     const Cuts moved = MovedCuts(node);
     const bool over_microbatches =
-        std::ranges::find(moved, kMicrobatchAxisIndex, &Cut::axis) != moved.end();
+        std::ranges::find(moved, pipeline::kMicrobatchAxisIndex, &Cut::axis) != moved.end();
     const bool merges = moved.size() == 1 && node.num_operands() == 1 && body.IsMerge(node);
     if (CrossesMeshes(node) || (over_microbatches && !merges)) {
       return InvalidArgument(node.Describe(),
@@ -244,8 +245,8 @@ absl::Status CheckUnrollable(const Graph& graph, const Body& body) {
 
 }  // namespace
 
-absl::Status Unroll(Graph& graph, const ActionOrder* order) {
-  const Body body(graph);
+absl::Status pipeline::Unroll(Graph& graph, const pipeline::ActionOrder* order) {
+  const pipeline::Body body(graph);
   WEFT_RETURN_IF_ERROR(CheckUnrollable(graph, body));
   return Unroller(graph, body, order).Run();
 }
@@ -253,7 +254,7 @@ absl::Status Unroll(Graph& graph, const ActionOrder* order) {
 Pass UnrollMicrobatchesPass() {
   return {"unroll", [](Graph& graph) -> absl::StatusOr<bool> {
             if (!graph.mesh().FindAxis(kMicrobatchAxis)) return false;
-            WEFT_RETURN_IF_ERROR(Unroll(graph, nullptr));
+            WEFT_RETURN_IF_ERROR(pipeline::Unroll(graph, nullptr));
             return true;
           }};
 }

@@ -6,7 +6,7 @@
 #include "autograd/ir/graph.h"
 #include "pipeline/schedule/schedule.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // The order in which stages work on microbatches, over all ranks.
 struct ActionOrder {
@@ -19,4 +19,4 @@ struct ActionOrder {
 // runs forward and backward before the next starts.
 absl::Status Unroll(Graph& graph, const ActionOrder* order);
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -15,7 +15,7 @@
 #include "autograd/base/types.h"
 #include "runtime/plan/plan.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
@@ -89,4 +89,4 @@ absl::Status Arena::Copy(int64_t from, int64_t to, int64_t bytes) const {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // A rank's memory, and the scratch file that holds what is offloaded. Both start as zeros.
 class Arena {
@@ -37,4 +37,4 @@ class Arena {
   size_t file_bytes_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

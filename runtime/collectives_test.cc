@@ -10,7 +10,7 @@
 #include "runtime/testing/collective_cases.h"
 #include "runtime/testing/thread_ranks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 absl::Status Check(const std::string& text, double tolerance = 1e-5) {
@@ -119,4 +119,4 @@ TEST(Shards, APieceOfATensorCannotBeGathered) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

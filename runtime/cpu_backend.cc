@@ -42,9 +42,9 @@ class CpuPlan final : public LoadedPlan {
       for (Stream stream = 0; stream < std::ssize(planned.streams); ++stream) {
         if (stream != kComputeStream && planned.streams[stream].empty()) continue;
         WEFT_ASSIGN_OR_RETURN(
-            PreparedStream prepared,
-            PreparedStream::Create(planned, stream,
-                                   {plan.rank, threads, arena_, link_, communicator_, channels}));
+            runtime::PreparedStream prepared,
+            runtime::PreparedStream::Create(
+                planned, stream, {plan.rank, threads, arena_, link_, communicator_, channels}));
         runners_[stream].programs.emplace(program, std::move(prepared));
       }
     }
@@ -52,9 +52,9 @@ class CpuPlan final : public LoadedPlan {
       // An empty job starts the pool's threads now, so that the first run does not pay for that.
       runner.pool.emplace(stream == kComputeStream ? threads : 1).Run([](int /*worker*/) {});
       if (stream == kComputeStream) continue;
-      WEFT_ASSIGN_OR_RETURN(runner.thread, StreamThread::Create([this, &runner](int program) {
-                              RunStream(runner, program);
-                            }));
+      WEFT_ASSIGN_OR_RETURN(runner.thread,
+                            runtime::StreamThread::Create(
+                                [this, &runner](int program) { RunStream(runner, program); }));
     }
     return absl::OkStatus();
   }
@@ -101,9 +101,9 @@ class CpuPlan final : public LoadedPlan {
  private:
   // One stream of every program. All but the compute stream have a thread of their own.
   struct StreamRunner {
-    std::map<int, PreparedStream> programs;  // Only the programs that use this stream.
+    std::map<int, runtime::PreparedStream> programs;  // Only the programs that use this stream.
     std::optional<ThreadPool> pool;
-    std::unique_ptr<StreamThread> thread;
+    std::unique_ptr<runtime::StreamThread> thread;
   };
 
   absl::Status WithHostBytes(int64_t offset, Filler use) {
@@ -121,9 +121,9 @@ class CpuPlan final : public LoadedPlan {
   }
 
   Communicator& communicator_;
-  Arena arena_;
+  runtime::Arena arena_;
   EmulatedLink link_;
-  Events events_;
+  runtime::Events events_;
   bool timed_ = false;
   double stall_seconds_ = 0;
   std::map<Stream, StreamRunner> runners_;
@@ -131,7 +131,7 @@ class CpuPlan final : public LoadedPlan {
 
 }  // namespace
 
-bool CpuBackend::HasKernel(const Node& node) const { return HasCpuKernel(node); }
+bool CpuBackend::HasKernel(const Node& node) const { return runtime::HasCpuKernel(node); }
 
 absl::StatusOr<int64_t> CpuBackend::WorkspaceBytes(const Node& node, int rank) const {
   WEFT_ASSIGN_OR_RETURN(const Kernel kernel, PrepareKernel(node, rank, threads_));

@@ -43,7 +43,7 @@ void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 #endif
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 using ::testing::ElementsAre;
@@ -87,7 +87,7 @@ TEST(Executor, RunsAllocateNothing) {
   const int64_t before = allocations;
   EXPECT_EQ(AllocationsInRuns(*Parse(kDataParallelStep), 2), 0);
   EXPECT_GT(allocations, before) << "allocations are not being counted";
-  for (const OpCase& op_case : OpCases()) {
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
     const auto graph = op_case.Build();
     ASSERT_OK(DecomposePass(HasCpuKernel).run(*graph));
     EXPECT_EQ(AllocationsInRuns(*graph, 2), 0) << op_case.name;
@@ -267,4 +267,4 @@ TEST(Executor, NamesWhatItLacks) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

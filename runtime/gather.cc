@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "runtime/plan/plan.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // The rows of a shard that overlap `part`. They are contiguous, so one read fetches just those.
@@ -105,4 +105,4 @@ absl::StatusOr<WholeTensor> GatherShards(const Shard& shard, const Window& part,
   }
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

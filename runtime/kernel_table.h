@@ -20,7 +20,7 @@
 #include "autograd/ir/graph.h"
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // An Entry has an `op`, a `priority` and an optional `why_not(node, processor)`, which gives the
 // reason why the kernel declines a node, or "" if it takes it.
@@ -56,4 +56,4 @@ class KernelTable {
   absl::flat_hash_map<std::string, std::map<int, Entry, std::greater<>>> by_op_;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -42,7 +42,7 @@ absl::Status EmulatedLink::Carry(int64_t bytes, Communicator& communicator) {
       "rank ", communicator.rank(), " timed out after ",
       absl::FormatDuration(communicator.timeout()), " on the emulated link, which needs ",
       absl::FormatDuration(absl::Ceil(time, absl::Milliseconds(1))), " for ", bytes,
-      " bytes (op: ", OpLabel::Current(), ")"));
+      " bytes (op: ", runtime::OpLabel::Current(), ")"));
 }
 
 }  // namespace weft

@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "runtime/comm/op_label.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // How often a busy stream checks, between kernels, whether the job has failed.
@@ -143,4 +143,4 @@ void PreparedStream::AddSpans(std::vector<TimedSpan>& spans) const {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -19,7 +19,7 @@
 #include "runtime/profile.h"
 #include "runtime/stream_thread.h"
 
-namespace weft {
+namespace weft::runtime {
 
 class PreparedStream {
  public:
@@ -87,4 +87,4 @@ class PreparedStream {
   Clock::duration stalled_{};
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

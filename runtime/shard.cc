@@ -9,7 +9,7 @@ void Shard::CopyFromWhole(const void* whole, void* data) const {
   const std::optional<Layout>& layout = value->layout();
   if (value->graph().partitioned() && layout &&
       RanksAlong(layout->mesh, layout->partial, rank).front() != rank) {
-    FillWith(value->dtype(), ReductionIdentity(layout->reduction), window->size(), data);
+    runtime::FillWith(value->dtype(), ReductionIdentity(layout->reduction), window->size(), data);
     return;
   }
   CopyShared(Window::Whole(value->shape()), whole, *window, data, SizeOf(value->dtype()));

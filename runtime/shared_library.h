@@ -17,7 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Keeps the first error in loading the library or finding a symbol. It is never unloaded.
 class SharedLibrary {
@@ -69,4 +69,4 @@ class SharedLibrary {
   absl::Status status_;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -5,7 +5,7 @@
 #include "autograd/base/status.h"
 #include "runtime/comm/start_thread.h"
 
-namespace weft {
+namespace weft::runtime {
 
 void Events::Reset() {
   const std::scoped_lock lock(mutex_);
@@ -79,4 +79,4 @@ void StreamThread::Work(const std::function<void(int)>& run) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // The events of a run, and the first failure of any run. Thread-safe.
 class Events {
@@ -65,4 +65,4 @@ class StreamThread {
   std::thread thread_;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

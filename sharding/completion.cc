@@ -122,7 +122,7 @@ Layout WithoutTrivialCuts(Layout layout) {
 
 class Completion {
  public:
-  Completion(Graph& graph, Provenance* provenance)
+  Completion(Graph& graph, sharding::Provenance* provenance)
       : graph_(graph),
         provenance_(provenance),
         nodes_(graph.NodeList()),
@@ -286,7 +286,7 @@ class Completion {
   }
 
   Graph& graph_;
-  Provenance* provenance_;  // Null unless notes are wanted.
+  sharding::Provenance* provenance_;  // Null unless notes are wanted.
   std::vector<Node*> nodes_;
   std::vector<Rule> rules_;
   std::vector<bool> stale_;
@@ -307,7 +307,7 @@ absl::StatusOr<bool> Complete(Graph& graph, ShardingNotes* notes) {
                         ": mark ", value.layout()->ToString(), " leaves out part of the tensor"));
   });
   WEFT_RETURN_IF_ERROR(status);
-  std::optional<Provenance> provenance;
+  std::optional<sharding::Provenance> provenance;
   if (notes != nullptr) provenance.emplace(graph);
   Completion(graph, provenance ? &*provenance : nullptr).Run();
   if (provenance) provenance->Write(*notes);

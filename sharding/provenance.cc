@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 void NameValues(Graph& graph) {
@@ -99,4 +99,4 @@ void Provenance::Write(ShardingNotes& notes) const {
   });
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -8,7 +8,7 @@
 #include "sharding/notes.h"
 #include "sharding/rules/rule.h"
 
-namespace weft {
+namespace weft::sharding {
 
 class Provenance {
  public:
@@ -34,4 +34,4 @@ class Provenance {
   std::vector<std::vector<Source>> sources_;  // By value, then axis.
 };
 
-}  // namespace weft
+}  // namespace weft::sharding

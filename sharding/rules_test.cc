@@ -8,7 +8,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "sharding/apply_rule.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // The layouts in which `line` runs, on inputs %0, %1, ... of the given types.
@@ -16,7 +16,7 @@ std::string Answer(const std::vector<std::string>& types, std::string_view line)
   std::string text = "mesh [a=2, b=2]\n";
   for (size_t i = 0; i < types.size(); ++i)
     absl::StrAppend(&text, "%", i, " = input : ", types[i], "\n");
-  const auto graph = MustParse(absl::StrCat(text, line));
+  const auto graph = autograd::MustParse(absl::StrCat(text, line));
   const Node& node = graph->nodes().back();
   const auto layouts = [&](absl::Span<Value* const> values) {
     std::vector<Layout> given;
@@ -130,4 +130,4 @@ TEST(Rules, RunBackwards) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

@@ -10,7 +10,7 @@
 #include "sharding/completion.h"
 #include "sharding/partition.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 constexpr int kNodesPerBlock = 16;  // With backward and the gradient norm.
@@ -55,4 +55,4 @@ BENCHMARK(BM_CompleteAndPartition)
     ->Complexity();
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

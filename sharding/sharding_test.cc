@@ -17,14 +17,14 @@
 #include "sharding/reshard.h"
 #include "sharding/rules/rule.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 using ::testing::DoubleNear;
 using ::testing::ElementsAre;
 
 absl::Status LowerAndShard(Graph& graph) {
-  return RunKeepingMeaning(
+  return autograd::RunKeepingMeaning(
       {DecomposePass([](const Node& node) { return HasShardingRule(node.op()); }), DeadCodePass(),
        DataParallelPass(), CompletionPass(), PartitionPass()},
       graph);
@@ -39,13 +39,13 @@ std::string Collectives(const Graph& graph) {
 }
 
 std::vector<double> ShardAndRun(std::string_view text, const Literals& inputs = {}) {
-  const auto graph = MustParse(text);
+  const auto graph = autograd::MustParse(text);
   EXPECT_OK(LowerAndShard(*graph));
   return Interpret(*graph, inputs).value().outputs.at("y").data;
 }
 
 TEST(Rules, EveryOpHasOneOrIsALoop) {
-  for (const OpCase& op_case : OpCases()) {
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
     const auto graph = op_case.Build();
     for (const Node& node : graph->nodes())
       EXPECT_TRUE(HasShardingRule(node.op()) || node.Is("while")) << node.op().name;
@@ -53,13 +53,13 @@ TEST(Rules, EveryOpHasOneOrIsALoop) {
 }
 
 TEST(Property, EveryOpIsRightUnderRandomMarks) {
-  for (const OpCase& op_case : OpCases()) {
-    for (int seed = 0; seed < NumDraws(600) / 30; ++seed) {
-      Dice dice(seed + StableHash(op_case.name));
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
+    for (int seed = 0; seed < autograd::NumDraws(600) / 30; ++seed) {
+      autograd::Dice dice(seed + StableHash(op_case.name));
       const auto graph = op_case.Build();
-      graph->set_mesh(RandomMesh(dice));
-      MarkAtRandom(dice, *graph, 2,
-                   {.unknown_axes = true, .partial = true, .sub_meshes = seed % 4 == 0});
+      graph->set_mesh(autograd::RandomMesh(dice));
+      autograd::MarkAtRandom(dice, *graph, 2,
+                             {.unknown_axes = true, .partial = true, .sub_meshes = seed % 4 == 0});
       const std::string before = ToText(*graph);
       ASSERT_OK(LowerAndShard(*graph)) << before << "became\n" << ToText(*graph);
     }
@@ -67,11 +67,12 @@ TEST(Property, EveryOpIsRightUnderRandomMarks) {
 }
 
 TEST(Property, RandomTrainingStepsEqualOneDevice) {
-  for (int seed = 0; seed < NumDraws(600); ++seed) {
-    Dice dice(seed);
-    const auto graph = RandomModel(dice, RandomMesh(dice));
-    MarkAtRandom(dice, *graph, dice.Pick(std::array{2, 5, 12}),
-                 {.unknown_axes = true, .partial = seed % 3 == 0, .sub_meshes = seed % 4 == 0});
+  for (int seed = 0; seed < autograd::NumDraws(600); ++seed) {
+    autograd::Dice dice(seed);
+    const auto graph = autograd::RandomModel(dice, autograd::RandomMesh(dice));
+    autograd::MarkAtRandom(
+        dice, *graph, dice.Pick(std::array{2, 5, 12}),
+        {.unknown_axes = true, .partial = seed % 3 == 0, .sub_meshes = seed % 4 == 0});
     const std::string before = ToText(*graph);
     ASSERT_OK(AddTrainingStep(*graph, {.optimizer = AdamW{.weight_decay = 0.1}, .clip_norm = 1}));
     ASSERT_OK(LowerAndShard(*graph)) << "seed " << seed << "\n"
@@ -82,11 +83,11 @@ TEST(Property, RandomTrainingStepsEqualOneDevice) {
 
 TEST(Property, CompletionLeavesMarksAlone) {
   for (int seed = 0; seed < 100; ++seed) {
-    Dice dice(seed);
-    const auto graph = RandomModel(dice, Mesh({{"dp", 2}, {"tp", 4}}));
+    autograd::Dice dice(seed);
+    const auto graph = autograd::RandomModel(dice, Mesh({{"dp", 2}, {"tp", 4}}));
     ASSERT_OK(RunPasses(
         {DecomposePass([](const Node& node) { return HasShardingRule(node.op()); })}, *graph));
-    MarkAtRandom(dice, *graph, 3, {.partial = true});
+    autograd::MarkAtRandom(dice, *graph, 3, {.partial = true});
     std::vector<std::pair<const Value*, Layout>> marks;
     graph->ForEachValue([&](const Value& value) {
       if (value.layout()) marks.emplace_back(&value, *value.layout());
@@ -111,7 +112,7 @@ TEST(Reshard, TakesTheDirectWay) {
 }
 
 TEST(Partition, DataParallelismReducesEachGradientAndTheLossOnce) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=3]
     %x = input : f32[8,4]
     %w = parameter : f32[4,4]
@@ -127,7 +128,7 @@ TEST(Partition, DataParallelismReducesEachGradientAndTheLossOnce) {
 }
 
 TEST(Partition, OneMarkGivesATensorParallelMlp) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [tp=2]
     %x = input : f32[8,4]<_, _>
     %up = parameter : f32[4,16]<_, tp>
@@ -217,4 +218,4 @@ TEST(Randomness, ValuesAndMasksDoNotDependOnTheLayout) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "autograd/analysis/cost_model.h"
 
-namespace weft {
+namespace weft::autograd {
 
 std::vector<Crossing> Crossings(absl::Span<Node* const> nodes) {
   absl::flat_hash_map<const Node*, size_t> positions;
@@ -46,4 +46,4 @@ absl::flat_hash_set<const Node*> IncidentalNodes(const Graph& graph) {
   return incidental;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -10,7 +10,7 @@
 #include "absl/types/span.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::autograd {
 
 struct Crossing {
   int values = 0;
@@ -24,4 +24,4 @@ std::vector<Crossing> Crossings(absl::Span<Node* const> nodes);
 // rotary angles, counts. They are cheaper to repeat than to send or to keep.
 absl::flat_hash_set<const Node*> IncidentalNodes(const Graph& graph);
 
-}  // namespace weft
+}  // namespace weft::autograd

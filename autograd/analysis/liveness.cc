@@ -4,7 +4,7 @@
 
 #include "autograd/analysis/memory_profile.h"
 
-namespace weft {
+namespace weft::autograd {
 
 Liveness::Liveness(const Graph& graph)
     : owners_(graph.value_id_limit()),
@@ -38,4 +38,4 @@ int64_t Liveness::PeakResultBytes() const {
   return memory.Peak();
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

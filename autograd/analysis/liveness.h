@@ -6,7 +6,7 @@
 
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // Positions count nodes from 0. Editing the graph invalidates the result.
 class Liveness {
@@ -32,4 +32,4 @@ class Liveness {
   int64_t end_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::autograd

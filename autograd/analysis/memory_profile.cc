@@ -4,7 +4,7 @@
 #include <bit>
 #include <ranges>
 
-namespace weft {
+namespace weft::autograd {
 
 MemoryProfile::MemoryProfile(int64_t positions)
     : root_{1, 0, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(positions)))},
@@ -59,4 +59,4 @@ bool MemoryProfile::StaysWithin(const Segment& at, int64_t begin, int64_t end,
          StaysWithin(at.Right(), begin, end, limit - added_[at.index]);
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace weft {
+namespace weft::autograd {
 
 // Ranges leave out their end, and may be empty. Each call takes logarithmic time, or its square for
 // the two searches.
@@ -46,4 +46,4 @@ class MemoryProfile {
   std::vector<int64_t> peak_;   // Within it, leaving out what was added to the segments above.
 };
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -3,7 +3,7 @@
 
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // 1 if the mesh does not start with a pipeline axis.
 inline int PipelineRanks(const Mesh& mesh) {
@@ -27,4 +27,4 @@ inline int PipelineRankOf(const Value& value) {
   return static_cast<int>(FirstRankOf(value) / FirstRankOf(mesh, 1));
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

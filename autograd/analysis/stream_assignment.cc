@@ -9,7 +9,7 @@
 #include "autograd/analysis/slices.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::autograd {
 
 StreamAssignment::StreamAssignment(const Graph& graph) {
   // The op if it is an offload or a reload, the first source and destination, and the mesh axes.
@@ -34,4 +34,4 @@ int StreamAssignment::StreamOf(const Node& node) const {
   return found == transfer_streams_.end() ? 0 : found->second;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // Stream 0 runs the computation, and any collective whose wait follows it directly. Other transfers
 // share a stream only if they go the same way among the same ranks. So a receive that waits for its
@@ -22,4 +22,4 @@ class StreamAssignment {
   int num_streams_ = 1;
 };
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -12,7 +12,7 @@
 #include "autograd/analysis/stream_assignment.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // A discrete-event simulation, which always advances the stream whose clock is earliest. No rank
 // can hang, because all run their nodes in the graph's one order.
@@ -219,4 +219,4 @@ int Timeline::IndexOf(const Node& node, int rank) const {
                                                 : sender_indices_.at(&node);
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -20,7 +20,7 @@
 #include "autograd/analysis/cost_model.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // Passes allow a transfer this many times its predicted duration. Starting one too early costs
 // little, and starting it too late stalls the rank.
@@ -74,4 +74,4 @@ class Timeline {
   absl::flat_hash_map<const Node*, int> sender_indices_;
 };
 
-}  // namespace weft
+}  // namespace weft::autograd

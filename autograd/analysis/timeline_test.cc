@@ -4,7 +4,7 @@
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/status_matchers.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // An op takes one second, and a transfer three.
@@ -101,4 +101,4 @@ TEST(MemoryProfile, FindsPeaksAndRangesWithinALimit) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

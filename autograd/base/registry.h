@@ -11,7 +11,7 @@
 
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // `Def` has a `name`. Entries are never removed, so pointers to them stay valid. Thread-safe.
 template <typename Def>
@@ -58,4 +58,4 @@ class Registry {
   std::map<std::string, Def, std::less<>> defs_;
 };
 
-}  // namespace weft
+}  // namespace weft::autograd

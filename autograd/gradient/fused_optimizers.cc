@@ -4,7 +4,7 @@
 #include "autograd/base/status.h"
 #include "autograd/gradient/optimizer_registry.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // The op has the optimizer's name, and its settings as attributes.
@@ -56,4 +56,4 @@ const OptimizerRegistration kAdamW({
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

@@ -14,7 +14,7 @@
 #include "autograd/testing/random_graph.h"
 #include "autograd/testing/status_matchers.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 using ::testing::DoubleNear;
@@ -248,4 +248,4 @@ TEST(TrainingStep, AdamsFirstStepMovesByTheRate) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

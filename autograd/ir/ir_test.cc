@@ -10,7 +10,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 using ::testing::ElementsAre;
@@ -133,4 +133,4 @@ TEST(CostModel, CountsTheLargestShard) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

@@ -30,12 +30,14 @@ OpRegistration::OpRegistration(OpDef op) {
                            std::ranges::count(op.attributes, kWideResult, &AttributeSpec::name) > 0;
   if (op.narrowing == Narrowing::kNever && (op.view || mixes_types))
     op.narrowing = Narrowing::kWithOperands;
-  Registry<OpDef>::Global().Add(std::move(op));
+  autograd::Registry<OpDef>::Global().Add(std::move(op));
 }
 
-const OpDef* FindOp(std::string_view name) { return Registry<OpDef>::Global().Find(name); }
+const OpDef* FindOp(std::string_view name) {
+  return autograd::Registry<OpDef>::Global().Find(name);
+}
 
-std::vector<const OpDef*> AllOps() { return Registry<OpDef>::Global().All(); }
+std::vector<const OpDef*> AllOps() { return autograd::Registry<OpDef>::Global().All(); }
 
 std::function<std::vector<int>(const Node&, int)> Overwrites(std::vector<int> operands) {
   return [operands = std::move(operands)](const Node&, int result) {

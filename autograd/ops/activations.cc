@@ -3,7 +3,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // GELU(x) = x * Phi(x). The approximation is Phi(x) = (1 + tanh(kSlope * (x + kCubic * x^3))) / 2.
@@ -88,6 +88,9 @@ const OpRegistration kSwiGluGrad({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Relu(Tensor x) { return Where(LessEqual(x, ScalarLike(x, 0)), ScalarLike(x, 0), x); }
 Tensor Silu(Tensor x) { return x * Sigmoid(x); }

@@ -2,7 +2,7 @@
 // counts its slots, indexed by a value that is known only at run time.
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 ResultTypes InferRead(const Node& node) {
@@ -54,6 +54,9 @@ const OpRegistration kArrayWrite({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor NewArray(Builder& builder, int64_t slots, const TensorType& slot) {
   return Constant(builder, {slot.dtype, Join({slots}, slot.shape)}, {0});

@@ -9,7 +9,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 const OpRegistration kRotary({
@@ -182,6 +182,9 @@ const OpRegistration kAttentionGrad({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Rotary(Tensor x, Tensor cos, Tensor sin) { return x.builder().Op("rotary", {x, cos, sin}); }
 

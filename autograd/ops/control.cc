@@ -5,7 +5,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 constexpr int64_t kMaxTrips = 100'000;
@@ -82,13 +82,18 @@ std::unique_ptr<Graph> BuildRegion(Operands state, absl::FunctionRef<Tensors(Ope
 }
 
 }  // namespace
+}  // namespace weft::autograd
 
-Tensors While(Operands state, int64_t max_trips, absl::FunctionRef<Tensor(Operands)> condition,
-              absl::FunctionRef<Tensors(Operands)> body) {
+namespace weft {
+
+std::vector<Tensor> While(autograd::Operands state, int64_t max_trips,
+                          absl::FunctionRef<Tensor(autograd::Operands)> condition,
+                          absl::FunctionRef<std::vector<Tensor>(autograd::Operands)> body) {
   if (state.empty()) return {};
   std::vector<std::unique_ptr<Graph>> regions;
-  regions.push_back(BuildRegion(state, [&](Operands x) { return Tensors{condition(x)}; }));
-  regions.push_back(BuildRegion(state, body));
+  regions.push_back(autograd::BuildRegion(
+      state, [&](autograd::Operands x) { return std::vector<Tensor>{condition(x)}; }));
+  regions.push_back(autograd::BuildRegion(state, body));
   return state[0].builder().MultiOp("while", state, {{"max_trips", max_trips}}, state.size(),
                                     std::move(regions));
 }

@@ -8,7 +8,7 @@
 #include "autograd/ops/element.h"
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // The operands' elements at one position.
@@ -244,6 +244,9 @@ const OpRegistration kDropoutKeeps = Register({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor operator-(Tensor x) { return x.builder().Op("neg", {x}); }
 Tensor operator+(Tensor a, Tensor b) { return a.builder().Op("add", {a, b}); }

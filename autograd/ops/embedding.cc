@@ -1,7 +1,7 @@
 // Table lookup. A rank that holds only some rows gives zeros for the others.
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // Pairs each element of `looked_up` with the element of `table` that it comes from, if held.
@@ -64,6 +64,9 @@ const OpWithAddend kEmbeddingGrad({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Embedding(Tensor table, Tensor ids) { return table.builder().Op("embedding", {table, ids}); }
 

@@ -5,7 +5,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // The length is an attribute, so that a wrong number of lists is refused even where it divides
@@ -66,14 +66,20 @@ const std::array kListOps = {
 };
 
 }  // namespace
+}  // namespace weft::autograd
 
-Tensors ForEach(std::string_view op, const std::vector<Tensors>& lists, double scalar) {
+namespace weft {
+
+std::vector<Tensor> ForEach(std::string_view op, const std::vector<std::vector<Tensor>>& lists,
+                            double scalar) {
   const std::string name = absl::StrCat("foreach_", op);
-  Tensors operands;
-  for (const Tensors& list : lists) operands.insert(operands.end(), list.begin(), list.end());
+  std::vector<Tensor> operands;
+  for (const std::vector<Tensor>& list : lists)
+    operands.insert(operands.end(), list.begin(), list.end());
   Builder& builder = operands.at(0).builder();
   const size_t length = lists[0].size();
-  if (std::ranges::any_of(lists, [&](const Tensors& list) { return list.size() != length; })) {
+  if (std::ranges::any_of(lists,
+                          [&](const std::vector<Tensor>& list) { return list.size() != length; })) {
     builder.Fail(InvalidArgument(name, ": its lists differ in length"));
   }
   return builder.MultiOp(name, operands,

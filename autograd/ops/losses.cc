@@ -6,7 +6,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 constexpr IndexOperand kTargets = {.operand = 1, .axis = -1, .negative_is_ignored = true};
@@ -34,7 +34,9 @@ Tensor IsScored(Tensor targets) { return LessEqual(ScalarLike(targets, 0), targe
 Tensor CountOf(Tensor scored, DType dtype) { return Cast(Sum(Cast(scored, DType::kI32)), dtype); }
 
 // A batch that scores nothing has loss 0 and no gradient, rather than NaN.
-Tensor MeanOver(Tensor total, Tensor count) { return total / Maximum(count, ScalarLike(count, 1)); }
+Tensor autograd::MeanOver(Tensor total, Tensor count) {
+  return total / Maximum(count, ScalarLike(count, 1));
+}
 
 // Visits each logit with its row, and whether it is that row's target.
 void ForEachLogit(const ReferenceCall& call,
@@ -162,20 +164,26 @@ const OpRegistration kNllLossGrad({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Softmax(Tensor x, int64_t axis) { return x.builder().Op("softmax", {x}, {{"axis", axis}}); }
 
 Tensor LogSoftmax(Tensor x, int64_t axis) { return x - LogSumExp(x, {axis}, true); }
 
 Tensor NllLoss(Tensor log_probabilities, Tensor targets) {
-  const Tensors sums = targets.builder().MultiOp("nll_loss", {log_probabilities, targets}, {}, 2);
-  return MeanOver(sums[0], StopGradient(sums[1]));
+  const std::vector<Tensor> sums =
+      targets.builder().MultiOp("nll_loss", {log_probabilities, targets}, {}, 2);
+  return autograd::MeanOver(sums[0], StopGradient(sums[1]));
 }
 
 Tensor CrossEntropy(Tensor logits, Tensor targets) {
-  const Tensors stats = logits.builder().MultiOp("softmax_stats", {logits, targets}, {}, 2);
-  const Tensor scored = IsScored(targets);
-  return MeanOver(Sum(WhereOrZero(scored, stats[0] - stats[1])), CountOf(scored, DType::kF32));
+  const std::vector<Tensor> stats =
+      logits.builder().MultiOp("softmax_stats", {logits, targets}, {}, 2);
+  const Tensor scored = autograd::IsScored(targets);
+  return autograd::MeanOver(Sum(WhereOrZero(scored, stats[0] - stats[1])),
+                            autograd::CountOf(scored, DType::kF32));
 }
 
 }  // namespace weft

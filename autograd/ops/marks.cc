@@ -5,7 +5,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 Tensor Marked(std::string_view op, Tensor x, const Layout& layout) {
@@ -41,20 +41,23 @@ const std::array kMarkOps = {
 };
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor StopGradient(Tensor x) { return x.builder().Op("stop_gradient", {x}); }
 
 Tensor Mark(Tensor x, const Layout& layout) {
   const bool unmarked_input =
       x.value() != nullptr && x.value()->producer() == nullptr && !x.value()->layout();
-  return Marked(unmarked_input ? "" : "identity", x, layout);
+  return autograd::Marked(unmarked_input ? "" : "identity", x, layout);
 }
 
-Tensor Reshard(Tensor x, const Layout& layout) { return Marked("reshard", x, layout); }
+Tensor Reshard(Tensor x, const Layout& layout) { return autograd::Marked("reshard", x, layout); }
 
 Tensor MarkOperand(Tensor x, const Layout& layout) {
-  return Marked(x.value() != nullptr && x.value()->persistent() ? "identity" : "reshard", x,
-                layout);
+  return autograd::Marked(x.value() != nullptr && x.value()->persistent() ? "identity" : "reshard",
+                          x, layout);
 }
 
 }  // namespace weft

@@ -1,7 +1,7 @@
 // The matrix product, with any number of axes in each of its four groups.
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 ProductShape GlobalShape(const Node& node) {
@@ -98,6 +98,9 @@ const OpWithAddend kMatMul(
     /*bias_rank=*/[](const Node& node) { return static_cast<int>(GlobalShape(node).n.size()); });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Product(Tensor a, Tensor b, const ProductSpec& spec) {
   return a.builder().Op("matmul", {a, b},

@@ -7,7 +7,7 @@
 #include "autograd/ops/element.h"
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 double NoFlops(const Node&, Shapes, Shapes) { return 0; }
@@ -84,4 +84,4 @@ const OpRegistration kToPartial({
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

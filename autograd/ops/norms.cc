@@ -9,7 +9,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // The axes of `x` that are normalised, and those that count rows.
@@ -138,6 +138,9 @@ const OpWithAddend kLayerNormGrad(InputGradient("layer_norm", 2));
 const OpRegistration kLayerNormWeightGrad(WeightGradient("layer_norm", 2));
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor LayerNorm(Tensor x, Tensor weight, Tensor bias, double eps) {
   return x.builder().Op("layer_norm", {x, weight, bias}, {{"eps", eps}});

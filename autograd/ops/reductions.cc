@@ -5,7 +5,7 @@
 #include "autograd/ops/element.h"
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 std::string OpName(Reduction reduction) {
@@ -85,19 +85,22 @@ Tensor Reduce(Reduction reduction, Tensor x, ShapeView axes, bool keep_dims) {
 }
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Sum(Tensor x, ShapeView axes, bool keep_dims) {
-  return Reduce(Reduction::kSum, x, axes, keep_dims);
+  return autograd::Reduce(Reduction::kSum, x, axes, keep_dims);
 }
 Tensor Max(Tensor x, ShapeView axes, bool keep_dims) {
-  return Reduce(Reduction::kMax, x, axes, keep_dims);
+  return autograd::Reduce(Reduction::kMax, x, axes, keep_dims);
 }
 Tensor Min(Tensor x, ShapeView axes, bool keep_dims) {
-  return Reduce(Reduction::kMin, x, axes, keep_dims);
+  return autograd::Reduce(Reduction::kMin, x, axes, keep_dims);
 }
 
 Tensor LogSumExp(Tensor x, ShapeView axes, bool keep_dims) {
-  return Reduce(Reduction::kLogSumExp, x, axes, keep_dims);
+  return autograd::Reduce(Reduction::kLogSumExp, x, axes, keep_dims);
 }
 
 Tensor Mean(Tensor x, ShapeView axes, bool keep_dims) {

@@ -3,7 +3,7 @@
 
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 void ReshapeGradient(GradientCall& call) {
@@ -108,12 +108,15 @@ const OpRegistration kBroadcast({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Reshape(Tensor x, ShapeView shape) {
   Shape target = Join(shape, {});
   if (auto* rest = std::ranges::find(target, -1); rest != target.end()) {
-    const double others = -UncheckedCount(target);
-    if (others > 0) *rest = static_cast<int64_t>(UncheckedCount(x.shape()) / others);
+    const double others = -autograd::UncheckedCount(target);
+    if (others > 0) *rest = static_cast<int64_t>(autograd::UncheckedCount(x.shape()) / others);
   }
   if (target == x.shape()) return x;
   return x.builder().Op("reshape", {x}, {{"shape", target}});

@@ -1,7 +1,7 @@
 // Ops that take tensors apart along an axis, or put them together.
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 int AxisOf(const Node& node, int rank) { return WrapAxis(node.attr<int64_t>("axis"), rank); }
@@ -192,6 +192,9 @@ const OpRegistration kSplit({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Slice(Tensor x, int64_t axis, int64_t begin, int64_t end, int64_t step) {
   return x.builder().Op("slice", {x},
@@ -208,15 +211,15 @@ Tensor Select(Tensor x, int64_t axis, int64_t index) {
   return x.builder().Op("select", {x}, {{"axis", axis}, {"index", index}});
 }
 
-Tensor Concat(Operands parts, int64_t axis) {
+Tensor Concat(autograd::Operands parts, int64_t axis) {
   return parts.at(0).builder().Op("concat", parts, {{"axis", axis}});
 }
 
-Tensor Stack(Operands parts, int64_t axis) {
+Tensor Stack(autograd::Operands parts, int64_t axis) {
   return parts.at(0).builder().Op("stack", parts, {{"axis", axis}});
 }
 
-Tensors Split(Tensor x, int64_t axis, ShapeView sizes) {
+std::vector<Tensor> Split(Tensor x, int64_t axis, ShapeView sizes) {
   return x.builder().MultiOp("split", {x}, {{"axis", axis}, {"sizes", Join(sizes, {})}},
                              sizes.size());
 }

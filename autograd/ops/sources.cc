@@ -7,7 +7,7 @@
 #include "autograd/ops/element.h"
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 const OpRegistration kConstant({
@@ -103,6 +103,9 @@ const OpRegistration kDropout({
 });
 
 }  // namespace
+}  // namespace weft::autograd
+
+namespace weft {
 
 Tensor Constant(Builder& builder, const TensorType& type, std::vector<double> values) {
   return builder.Op("constant", {},

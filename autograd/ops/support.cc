@@ -3,7 +3,7 @@
 #include <optional>
 #include <utility>
 
-namespace weft {
+namespace weft::autograd {
 
 absl::Status ExpectType(const Node& node, int operand, const TensorType& type) {
   if (node.operand(operand)->type() == type) return absl::OkStatus();
@@ -119,4 +119,4 @@ OpWithAddend::OpWithAddend(const OpDef& op, int (*bias_rank)(const Node&)) {
   const OpRegistration with_addend(std::move(fused));
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

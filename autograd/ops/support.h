@@ -15,7 +15,7 @@
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 
-namespace weft {
+namespace weft::autograd {
 
 using Operands = absl::Span<const Tensor>;
 using Tensors = std::vector<Tensor>;
@@ -60,4 +60,4 @@ class OpWithAddend {
   explicit OpWithAddend(const OpDef& op, int (*bias_rank)(const Node&) = nullptr);
 };
 
-}  // namespace weft
+}  // namespace weft::autograd

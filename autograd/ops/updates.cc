@@ -8,7 +8,7 @@
 // by. A gradient scale that is NaN skips the update: the results are then the operands.
 #include "autograd/ops/support.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // Checks the operands against the op's `update_form`.
@@ -134,4 +134,4 @@ const OpRegistration kAdamW({
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

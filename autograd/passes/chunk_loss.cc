@@ -12,7 +12,7 @@
 #include "autograd/ir/builder.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 using NodeSet = absl::flat_hash_set<const Node*>;
@@ -242,4 +242,4 @@ Pass ChunkLossPass(LossChunking limits) {
   return {"chunk-loss", run, {"partition"}};
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

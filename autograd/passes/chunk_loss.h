@@ -16,7 +16,7 @@
 
 #include "autograd/passes/pass.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // Limits on one chunk. Larger chunks are faster, because each one reads the whole weight again.
 struct LossChunking {
@@ -26,4 +26,4 @@ struct LossChunking {
 
 Pass ChunkLossPass(LossChunking limits = {});
 
-}  // namespace weft
+}  // namespace weft::autograd

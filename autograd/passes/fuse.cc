@@ -4,7 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 class Fuser {
@@ -81,4 +81,4 @@ Pass FusePass() {
   return {"fuse", [](Graph& graph) { return Fuser(graph).Run(); }};
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -10,8 +10,8 @@
 
 #include "autograd/passes/pass.h"
 
-namespace weft {
+namespace weft::autograd {
 
 Pass FusePass();
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -17,7 +17,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 using ::testing::AllOf;
@@ -231,4 +231,4 @@ TEST(Recompute, EachAmountHoldsLessAndDropoutDrawsTheSameMask) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

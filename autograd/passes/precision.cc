@@ -12,7 +12,7 @@
 #include "autograd/ir/builder.h"
 #include "autograd/ops/ops.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 class Narrower {
@@ -129,4 +129,4 @@ Pass MixedPrecisionPass(PrecisionPolicy policy) {
           }};
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -15,7 +15,7 @@
 
 #include "autograd/passes/pass.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // The element types that a step uses.
 struct PrecisionPolicy {
@@ -29,4 +29,4 @@ struct PrecisionPolicy {
 // decomposition, and before partitioning.
 Pass MixedPrecisionPass(PrecisionPolicy policy);
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -12,7 +12,7 @@
 #include "autograd/analysis/cut_points.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 using Block = std::vector<Node*>;
@@ -174,4 +174,4 @@ Pass RecomputePass(std::function<double(int stage)> amount) {
           [amount = std::move(amount)](Graph& graph) { return Recompute(graph, amount); }};
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

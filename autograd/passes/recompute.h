@@ -16,7 +16,7 @@
 
 #include "autograd/passes/pass.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // At this amount, every block recomputes its cheap ops, such as norms and activation functions.
 inline constexpr double kRecomputeCheapOps = 1;
@@ -28,4 +28,4 @@ inline constexpr double kRecomputeAll = 2;
 // everything and the others their cheap ops.
 Pass RecomputePass(std::function<double(int stage)> amount);
 
-}  // namespace weft
+}  // namespace weft::autograd

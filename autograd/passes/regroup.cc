@@ -6,7 +6,7 @@
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 void Replace(Graph& graph, Value* old_value, Value* new_value) {
@@ -74,4 +74,4 @@ Node* MergeCollectives(Graph& graph, absl::Span<Node* const> collectives, Node* 
   return bucket;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

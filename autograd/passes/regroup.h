@@ -7,7 +7,7 @@
 #include "absl/types/span.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // Replaces `update`, where it stands, by one node for each group of its parameters' positions.
 // Each position must be in exactly one group, and no group may be empty.
@@ -19,4 +19,4 @@ absl::StatusOr<std::vector<Node*>> SplitUpdate(Graph& graph, Node* update,
 Node* MergeCollectives(Graph& graph, absl::Span<Node* const> collectives, Node* start_before,
                        Node* wait_before);
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -4,7 +4,7 @@
 
 #include "autograd/base/status.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 // Visits the marked values of a graph and of its regions.
@@ -63,4 +63,4 @@ bool UsesSubMesh(const Graph& graph) {
   return found;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -6,7 +6,7 @@
 #include "autograd/ir/graph.h"
 #include "autograd/ir/mesh.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // The graph must not be partitioned yet. Marks follow their axes by name, so a
 // model is marked once and runs at any size. Marks on sub-meshes stay as they are.
@@ -17,4 +17,4 @@ absl::StatusOr<Layout> OnMesh(const Layout& old, const Mesh& mesh);
 
 bool UsesSubMesh(const Graph& graph);
 
-}  // namespace weft
+}  // namespace weft::autograd

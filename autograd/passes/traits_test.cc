@@ -8,7 +8,7 @@
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/status_matchers.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 auto Twice(Builder&, const Node&, absl::Span<const Tensor> x) { return std::vector{x[0] * 2}; }
@@ -116,4 +116,4 @@ TEST(ValueRoles, FindGradientsThatAreCarriedOrGoToOrdinaryOps) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

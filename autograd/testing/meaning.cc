@@ -8,7 +8,7 @@
 #include "autograd/text/text.h"
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::autograd {
 
 absl::Status RunKeepingMeaning(absl::Span<const Pass> passes, Graph& graph) {
   return RunAndCompare(passes, graph, RandomInputs(graph, 1));
@@ -32,4 +32,4 @@ int NumDraws(int quick) {
   return draws;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -9,7 +9,7 @@
 #include "autograd/ir/graph.h"
 #include "autograd/passes/pass.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // Runs `passes`. After each, the graph must verify and compute from random inputs what it did.
 absl::Status RunKeepingMeaning(absl::Span<const Pass> passes, Graph& graph);
@@ -22,4 +22,4 @@ int CountNodes(const Graph& graph, std::string_view op);
 // `quick` in CI; the environment variable WEFT_DRAWS asks for a longer run.
 int NumDraws(int quick);
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -6,7 +6,7 @@
 #include "autograd/text/text.h"
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 using Inputs = std::vector<std::pair<std::string_view, std::string_view>>;
@@ -287,4 +287,4 @@ const std::vector<OpCase>& OpCases() {
   return *kCases;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

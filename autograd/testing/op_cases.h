@@ -10,7 +10,7 @@
 #include "autograd/ir/graph.h"
 #include "autograd/reference/compare.h"
 
-namespace weft {
+namespace weft::autograd {
 
 struct OpCase {
   std::string name;
@@ -24,4 +24,4 @@ struct OpCase {
 // Leaves out the ops that need a partitioned graph.
 const std::vector<OpCase>& OpCases();
 
-}  // namespace weft
+}  // namespace weft::autograd

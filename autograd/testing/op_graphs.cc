@@ -9,7 +9,7 @@
 #include "autograd/passes/decompose.h"
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 bool MixesTypes(const Node& node) {
@@ -62,4 +62,4 @@ void KeepAllResults(Graph& graph) {
   });
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -7,7 +7,7 @@
 #include "autograd/ir/graph.h"
 #include "autograd/testing/op_cases.h"
 
-namespace weft {
+namespace weft::autograd {
 
 using KernelFilter = std::function<bool(const Node&)>;
 
@@ -22,4 +22,4 @@ std::unique_ptr<Graph> BFloat16Graph(OpCase op_case, const KernelFilter& has_ker
 // Makes every result an output, so that none is taken over or goes unchecked.
 void KeepAllResults(Graph& graph);
 
-}  // namespace weft
+}  // namespace weft::autograd

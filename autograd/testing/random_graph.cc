@@ -11,7 +11,7 @@
 #include "autograd/ops/shapes.h"
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 template <typename Items>
@@ -273,4 +273,4 @@ std::unique_ptr<Graph> RandomModel(Dice& dice, const Mesh& mesh) {
   return graph;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -7,7 +7,7 @@
 #include "autograd/base/random.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::autograd {
 
 // The same on every platform, unlike the standard distributions.
 class Dice {
@@ -45,4 +45,4 @@ void MarkAtRandom(Dice& dice, Graph& graph, int one_in, const LayoutChoices& cho
 // A small unmarked model with a batch, parameters, an output "loss" and some other outputs.
 std::unique_ptr<Graph> RandomModel(Dice& dice, const Mesh& mesh);
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -6,7 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 bool InName(char c) { return absl::ascii_isalnum(c) || c == '_' || c == '.'; }
@@ -59,4 +59,4 @@ Token Lexer::Quoted(Token::Kind kind) {
   return token;
 }
 
-}  // namespace weft
+}  // namespace weft::autograd

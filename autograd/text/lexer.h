@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::autograd {
 
 struct Token {
   enum Kind : uint8_t {
@@ -43,4 +43,4 @@ class Lexer {
   int line_ = 1;
 };
 
-}  // namespace weft
+}  // namespace weft::autograd

@@ -73,7 +73,7 @@ class Printer {
     for (const Node& node : graph.nodes()) PrintNode(node, indent);
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
       const auto& [name, target] = graph.output_role(i);
-      const bool is_word = IsPlainName(name) && !absl::ascii_isdigit(name[0]);
+      const bool is_word = autograd::IsPlainName(name) && !absl::ascii_isdigit(name[0]);
       absl::StrAppend(&body_, indent, target == nullptr ? "output " : "update ",
                       target != nullptr ? names_[target] : (is_word ? name : Quoted(name)), " = ",
                       names_[graph.outputs()[i]], "\n");
@@ -142,7 +142,7 @@ class Printer {
     graph.ForEachValue([&](const Value& value) {
       const std::string& name = value.name();
       if (name.empty() || !taken.insert(name).second) return;
-      names_[&value] = absl::StrCat("%", IsPlainName(name) ? name : Quoted(name));
+      names_[&value] = absl::StrCat("%", autograd::IsPlainName(name) ? name : Quoted(name));
     });
     int64_t number = 0;
     graph.ForEachValue([&](const Value& value) {

@@ -8,7 +8,7 @@
 #include "autograd/testing/random_graph.h"
 #include "autograd/testing/status_matchers.h"
 
-namespace weft {
+namespace weft::autograd {
 namespace {
 
 constexpr std::string_view kEverything = R"(mesh [dp=2, tp=4]
@@ -111,4 +111,4 @@ TEST(Text, DamagedTextParsesOrIsBadInput) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::autograd

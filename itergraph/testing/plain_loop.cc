@@ -7,7 +7,7 @@
 #include "autograd/reference/interpreter.h"
 #include "autograd/testing/random_graph.h"
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 // The interpreter keeps only the total of a partial value between runs, and that rounds. A real
@@ -86,7 +86,7 @@ std::string Order(const Graph& graph) {
 
 absl::Status CheckSameAsPlainLoop(const Graph& step, const IterGraph& graph, const Runs& runs) {
   WEFT_RETURN_IF_ERROR(graph.Lint());
-  Dice dice(runs.seed);
+  autograd::Dice dice(runs.seed);
   Literals plain_state = Draw(step, runs.seed, /*persistent=*/true);
   Literals state = plain_state;
   Literals batch;
@@ -129,4 +129,4 @@ absl::Status CheckSameAsPlainLoop(const Graph& step, const IterGraph& graph, con
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::itergraph

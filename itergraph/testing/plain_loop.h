@@ -10,7 +10,7 @@
 #include "itergraph/iter_graph.h"
 #include "itergraph/runner.h"
 
-namespace weft {
+namespace weft::itergraph {
 
 // The names of the nodes' first results, in order.
 std::string Order(const Graph& graph);
@@ -26,4 +26,4 @@ struct Runs {
 // late ones too, must have the same bits, and so must all state whenever nothing is pending.
 absl::Status CheckSameAsPlainLoop(const Graph& step, const IterGraph& graph, const Runs& runs = {});
 
-}  // namespace weft
+}  // namespace weft::itergraph

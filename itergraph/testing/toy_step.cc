@@ -8,7 +8,7 @@
 #include "absl/strings/substitute.h"
 #include "autograd/testing/meaning.h"
 
-namespace weft {
+namespace weft::itergraph {
 namespace {
 
 class ToyWriter {
@@ -135,6 +135,8 @@ class ToyWriter {
 
 }  // namespace
 
-std::unique_ptr<Graph> Build(const ToyStep& toy) { return MustParse(ToyWriter(toy).Text()); }
+std::unique_ptr<Graph> Build(const ToyStep& toy) {
+  return autograd::MustParse(ToyWriter(toy).Text());
+}
 
-}  // namespace weft
+}  // namespace weft::itergraph

@@ -6,7 +6,7 @@
 
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::itergraph {
 
 struct ToyStep {
   // Parameters w1, w2, ... are declared in order, and their layers run in this one.
@@ -20,4 +20,4 @@ struct ToyStep {
 // nodes hN (forward), rN (its gradient's reduction), nN (its update) and aN (its gather).
 std::unique_ptr<Graph> Build(const ToyStep& toy);
 
-}  // namespace weft
+}  // namespace weft::itergraph

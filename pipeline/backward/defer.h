@@ -15,7 +15,7 @@
 #include "absl/types/span.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // Sets the part of each of `backward`, which must be in graph order: kBackward (I) if it is
 // `awaited` or a node of I depends on it, and otherwise kWeights (W).
@@ -29,4 +29,4 @@ inline void DeferWeightGradients(absl::Span<Node* const> backward,
   }
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

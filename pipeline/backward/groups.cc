@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 constexpr int kNoWeight = -1;
@@ -89,4 +89,4 @@ std::vector<WeightGroup> GroupWeights(const JointGraph& joint) {
   return groups;
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -6,7 +6,7 @@
 #include "autograd/ir/graph.h"
 #include "pipeline/backward/joint_graph.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 struct WeightGroup {
   std::vector<const Value*> parameters;
@@ -19,4 +19,4 @@ struct WeightGroup {
 // Groups are ordered by their first parameters.
 std::vector<WeightGroup> GroupWeights(const JointGraph& joint);
 
-}  // namespace weft
+}  // namespace weft::pipeline

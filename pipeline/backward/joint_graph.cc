@@ -13,7 +13,7 @@
 #include "autograd/passes/decompose.h"
 #include "pipeline/backward/defer.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 // What each of the stage's inputs counts as, by its index.
@@ -212,4 +212,4 @@ absl::StatusOr<JointGraph> DifferentiateStage(const Graph& stage, const Signatur
   }
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -9,7 +9,7 @@
 #include "autograd/ir/graph.h"
 #include "pipeline/backward/signature.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // What a forward value depends on differentiably. kStageInput may include weights too.
 enum class Dependence : uint8_t { kNothing, kWeights, kStageInput };
@@ -41,4 +41,4 @@ struct JointGraph {
 absl::StatusOr<JointGraph> DifferentiateStage(const Graph& stage, const Signature& signature,
                                               const std::function<bool(const Value&)>& frozen);
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -18,7 +18,7 @@
 #include "pipeline/backward/runner.h"
 #include "pipeline/backward/split.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 double TotalFlops(const Graph& graph) {
@@ -176,7 +176,7 @@ std::unique_ptr<Graph> WithWeights(const Graph& graph, absl::FunctionRef<bool(in
 }
 
 // Every tensor is square, so that any can meet any other, and be an output.
-std::unique_ptr<Graph> RandomTangle(Dice& dice) {
+std::unique_ptr<Graph> RandomTangle(autograd::Dice& dice) {
   auto stage = std::make_unique<Graph>();
   Builder builder(stage.get());
   std::vector<Tensor> pool;
@@ -213,7 +213,7 @@ std::unique_ptr<Graph> RandomTangle(Dice& dice) {
   return stage;
 }
 
-StageSpec RandomSpec(Dice& dice, const Graph& stage) {
+StageSpec RandomSpec(autograd::Dice& dice, const Graph& stage) {
   StageSpec spec;
   if (dice.OneIn(3)) {
     spec.frozen = [frozen = dice.Roll(0, 2)](const Value& x) { return x.index() % 3 == frozen; };
@@ -226,7 +226,7 @@ StageSpec RandomSpec(Dice& dice, const Graph& stage) {
 }
 
 TEST(SplitProperty, HoldsForEveryOpWithEachOperandAsTheWeightOrTheInput) {
-  for (const OpCase& op_case : OpCases()) {
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
     const auto graph = op_case.Build();
     for (int chosen = 0; chosen < std::ssize(graph->inputs()); ++chosen) {
       if (!IsFloat(graph->inputs()[chosen]->dtype())) continue;
@@ -242,22 +242,22 @@ TEST(SplitProperty, HoldsForEveryOpWithEachOperandAsTheWeightOrTheInput) {
 }
 
 TEST(SplitProperty, HoldsForRandomModels) {
-  for (int seed = 0; seed < NumDraws(100) && !HasFailure(); ++seed) {
-    Dice dice(seed);
-    const auto model = RandomModel(dice, RandomMesh(dice));
+  for (int seed = 0; seed < autograd::NumDraws(100) && !HasFailure(); ++seed) {
+    autograd::Dice dice(seed);
+    const auto model = autograd::RandomModel(dice, autograd::RandomMesh(dice));
     const auto stage = WithWeights(*model, [&](int) { return !dice.OneIn(4); });
-    MarkAtRandom(dice, *stage, 4, {.unknown_axes = true, .partial = true});
+    autograd::MarkAtRandom(dice, *stage, 4, {.unknown_axes = true, .partial = true});
     CheckStage(*stage, RandomSpec(dice, *stage), 2);
   }
 }
 
 TEST(SplitProperty, HoldsForRandomStagesWithReusedWeights) {
-  for (int seed = 0; seed < NumDraws(200) && !HasFailure(); ++seed) {
-    Dice dice(seed);
+  for (int seed = 0; seed < autograd::NumDraws(200) && !HasFailure(); ++seed) {
+    autograd::Dice dice(seed);
     const auto stage = RandomTangle(dice);
     CheckStage(*stage, RandomSpec(dice, *stage), 3);
   }
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::pipeline

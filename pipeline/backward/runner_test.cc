@@ -6,7 +6,7 @@
 #include "autograd/testing/meaning.h"
 #include "autograd/testing/status_matchers.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 using ::testing::ElementsAre;
@@ -17,7 +17,7 @@ Literal Vector(const std::vector<double>& elements) { return {{std::ssize(elemen
 Tensors One(const std::vector<double>& elements) { return Tensors::List({Vector(elements)}); }
 
 SplitStage MustSplit(std::string_view text, const StageSpec& spec = {}) {
-  return SplitBackward(*MustParse(text), spec).value();
+  return SplitBackward(*autograd::MustParse(text), spec).value();
 }
 
 class ReusedWeight : public ::testing::Test {
@@ -226,4 +226,4 @@ TEST(AddGradients, AddingAnAbsentGradientChangesNothing) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -87,7 +87,7 @@ class SubgraphBuilder {
 
 class GraphSplitter {
  public:
-  explicit GraphSplitter(const JointGraph& joint) : joint_(joint), graph_(*joint.graph) {
+  explicit GraphSplitter(const pipeline::JointGraph& joint) : joint_(joint), graph_(*joint.graph) {
     for (int i = 0; i < std::ssize(graph_.outputs()); ++i)
       updated_.insert(graph_.output_role(i).updates);
   }
@@ -96,9 +96,10 @@ class GraphSplitter {
     Values input_gradients, totals;
     input_gradients.reserve(joint_.input_gradients.size());
     totals.reserve(joint_.weight_gradients.size());
-    for (const InputGradient& each : joint_.input_gradients)
+    for (const pipeline::InputGradient& each : joint_.input_gradients)
       input_gradients.push_back(each.gradient);
-    for (const WeightGradient& each : joint_.weight_gradients) totals.push_back(each.total);
+    for (const pipeline::WeightGradient& each : joint_.weight_gradients)
+      totals.push_back(each.total);
 
     const Nodes w_nodes = NodesFor(graph_, totals, {StepPart::kWeights});
     const Values w_reads = Reads(w_nodes);
@@ -117,7 +118,7 @@ class GraphSplitter {
         subgraph->AddOutput(gradient, InputGradientName(input->name()));
     }
     for (const Value* value : deferred) i.AddOutput(value, NameOf(value));
-    for (const WeightGradient& each : joint_.weight_gradients) {
+    for (const pipeline::WeightGradient& each : joint_.weight_gradients) {
       for (SubgraphBuilder* subgraph : {&w, &b})
         subgraph->AddOutput(each.total, "", each.accumulator);
     }
@@ -202,7 +203,7 @@ class GraphSplitter {
 
   std::vector<ParameterGroup> Groups() {
     std::vector<ParameterGroup> groups;
-    for (const WeightGroup& found : GroupWeights(joint_)) {
+    for (const pipeline::WeightGroup& found : pipeline::GroupWeights(joint_)) {
       ParameterGroup& group = groups.emplace_back();
       for (const Value* parameter : found.parameters) group.parameters.push_back(parameter->name());
       const Values reads = Reads(found.nodes);
@@ -212,7 +213,7 @@ class GraphSplitter {
     return groups;
   }
 
-  const JointGraph& joint_;
+  const pipeline::JointGraph& joint_;
   const Graph& graph_;
   absl::flat_hash_set<const Value*> updated_;
   absl::flat_hash_map<const Value*, std::string> names_;
@@ -226,7 +227,8 @@ absl::StatusOr<SplitStage> SplitBackward(const Graph& stage, const StageSpec& sp
   WEFT_RETURN_IF_ERROR(Verify(stage));
   if (stage.partitioned()) return InvalidArgument("split a stage before it is partitioned");
   WEFT_ASSIGN_OR_RETURN(Signature signature, ResolveSignature(stage, spec));
-  WEFT_ASSIGN_OR_RETURN(const JointGraph joint, DifferentiateStage(stage, signature, spec.frozen));
+  WEFT_ASSIGN_OR_RETURN(const pipeline::JointGraph joint,
+                        pipeline::DifferentiateStage(stage, signature, spec.frozen));
   SplitStage split = GraphSplitter(joint).Cut(std::move(signature));
   // This catches a stage that itself uses one of the reserved names.
   for (const Graph* graph : {split.forward.get(), split.backward.get()})
@@ -235,7 +237,8 @@ absl::StatusOr<SplitStage> SplitBackward(const Graph& stage, const StageSpec& sp
   const Graph& backward = *split.backward;
   std::erase_if(split.signature.seeds, [&](const auto& seed) {
     return std::holds_alternative<Ones>(seed.second)
-               ? joint.dependence[joint.graph->FindOutput(seed.first)->id()] == Dependence::kNothing
+               ? joint.dependence[joint.graph->FindOutput(seed.first)->id()] ==
+                     pipeline::Dependence::kNothing
                : backward.FindInput(OutputGradientName(seed.first)) == nullptr;
   });
   split.input_gradients = split.signature.inputs.Transform([&](const Port& input) {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace weft {
+namespace weft::pipeline {
 
 std::vector<int> ExecutionOrder(const Schedule& schedule) {
   constexpr int kNobody = -1;
@@ -34,4 +34,4 @@ std::vector<int> ExecutionOrder(const Schedule& schedule) {
   return turns;
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -6,7 +6,7 @@
 
 #include "pipeline/schedule/schedule.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // Numbers the values that stages hand on: an activation and a gradient for each stage and
 // microbatch.
@@ -40,4 +40,4 @@ class Handoffs {
 // schedule must have all its actions.
 std::vector<int> ExecutionOrder(const Schedule& schedule);
 
-}  // namespace weft
+}  // namespace weft::pipeline

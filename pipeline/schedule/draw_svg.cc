@@ -123,15 +123,15 @@ class SvgPainter {
       Text(x + kSwatch + 5, y + 10, "start", name);
       x += 3 * kSwatch + 6.0 * name.size();
     };
-    for (size_t kind = 0; kind < kActionNames.size(); ++kind) {
-      if (hints_.has_kind[kind]) key(kFills[kind][0], kActionNames[kind]);
+    for (size_t kind = 0; kind < pipeline::kActionNames.size(); ++kind) {
+      if (hints_.has_kind[kind]) key(kFills[kind][0], pipeline::kActionNames[kind]);
     }
     key(kIdleFill, "idle");
     if (hints_.has_chunks) key(kFills[0][1], "pale: every second stage");
   }
 
   const Simulation& simulation_;
-  const DrawingHints hints_;
+  const pipeline::DrawingHints hints_;
   const double duration_;
   const double number_width_;
   const double plot_width_;

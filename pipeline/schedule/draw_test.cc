@@ -7,7 +7,7 @@
 #include "gtest/gtest.h"
 #include "pipeline/schedule/named.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 using ::testing::HasSubstr;
@@ -60,4 +60,4 @@ TEST(DrawTest, SvgHasABoxForEachActionThatTakesTime) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -156,10 +156,10 @@ class TextPainter {
 
   std::string Legend() const {
     std::string text;
-    for (size_t kind = 0; kind < kActionNames.size(); ++kind) {
+    for (size_t kind = 0; kind < pipeline::kActionNames.size(); ++kind) {
       if (!hints_.has_kind[kind]) continue;
       const Line key = {GlyphOf(static_cast<ActionKind>(kind), false)};
-      absl::StrAppend(&text, Text(key, 0, 1), " ", kActionNames[kind], "   ");
+      absl::StrAppend(&text, Text(key, 0, 1), " ", pipeline::kActionNames[kind], "   ");
     }
     text += ". idle\n";
     if (hints_.has_chunks) text += "Every second stage of a rank is in lower case.\n";
@@ -169,7 +169,7 @@ class TextPainter {
   }
 
   const Simulation& simulation_;
-  const DrawingHints hints_;
+  const pipeline::DrawingHints hints_;
   const bool colour_;
   const int ranks_;
   int width_;   // Of one band, in columns.

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-namespace weft {
+namespace weft::pipeline {
 
 DrawingHints::DrawingHints(const Simulation& simulation) : shortest(simulation.makespan) {
   int last_microbatch = 0;
@@ -24,4 +24,4 @@ DrawingHints::DrawingHints(const Simulation& simulation) : shortest(simulation.m
   microbatch_digits = static_cast<int>(std::to_string(last_microbatch).size());
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -7,7 +7,7 @@
 
 #include "pipeline/schedule/simulate.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // Indexed by ActionKind.
 inline constexpr std::array<std::string_view, 4> kActionNames = {"forward", "input backward",
@@ -24,4 +24,4 @@ struct DrawingHints {
   int microbatch_digits = 1;
 };
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 using enum ActionKind;
@@ -155,4 +155,4 @@ Score ScheduleGreedily(const PipelineCosts& costs, int microbatches, double memo
   return GreedyScheduler(costs, microbatches, memory_limit, policy, schedule).Run();
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

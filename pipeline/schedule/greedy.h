@@ -7,7 +7,7 @@
 #include "pipeline/schedule/schedule.h"
 #include "pipeline/schedule/simulate.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 struct RankPolicy {
   // The number of forwards before the first I. They must fit in memory, and be no more than on the
@@ -38,4 +38,4 @@ struct Score {
 Score ScheduleGreedily(const PipelineCosts& costs, int microbatches, double memory_limit,
                        const Policy& policy, Schedule* schedule = nullptr);
 
-}  // namespace weft
+}  // namespace weft::pipeline

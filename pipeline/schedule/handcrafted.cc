@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 using enum ActionKind;
@@ -168,4 +168,4 @@ Schedule DualPipeV(int ranks, int microbatches) {
   });
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -3,7 +3,7 @@
 
 #include "pipeline/schedule/schedule.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // In these two, stage s is on rank s % ranks.
 Schedule GPipe(int ranks, int microbatches, int chunks);
@@ -22,4 +22,4 @@ Schedule ZeroBubbleV(int ranks, int microbatches);
 // From DeepSeek's DualPipe. Where it overlaps a forward with a backward, one follows the other.
 Schedule DualPipeV(int ranks, int microbatches);
 
-}  // namespace weft
+}  // namespace weft::pipeline

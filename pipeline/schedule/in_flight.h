@@ -8,7 +8,7 @@
 #include "pipeline/schedule/schedule.h"
 #include "pipeline/schedule/simulate.h"
 
-namespace weft {
+namespace weft::pipeline {
 
 // The microbatches that have had their F, but not yet all of their backward.
 struct InFlight {
@@ -47,4 +47,4 @@ inline std::vector<double> PeakMemoryByRank(const Schedule& schedule,
   return peaks;
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

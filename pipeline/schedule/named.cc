@@ -44,17 +44,17 @@ absl::StatusOr<Schedule> Searched(const ScheduleRequest& request) {
     return InvalidArgument("zb-auto: a memory limit of ", limit,
                            " is less than one forward, which holds ", largest);
   }
-  return SearchSchedule(request.costs, request.microbatches, limit);
+  return pipeline::SearchSchedule(request.costs, request.microbatches, limit);
 }
 
 constexpr std::array kRecipes = {
-    Recipe{"gpipe", Topology::kRing, 1, Chunked<GPipe>},
-    Recipe{"1f1b", Topology::kLine, 1, Chunked<Interleaved1F1B>},
-    Recipe{"interleaved", Topology::kRing, 2, Chunked<Interleaved1F1B>},
-    Recipe{"zb-h1", Topology::kLine, 1, Fixed<ZeroBubbleH1>},
-    Recipe{"zb-h2", Topology::kLine, 1, Fixed<ZeroBubbleH2>},
-    Recipe{"zb-v", Topology::kV, 2, Fixed<ZeroBubbleV>},
-    Recipe{"dualpipe-v", Topology::kV, 2, Fixed<DualPipeV>},
+    Recipe{"gpipe", Topology::kRing, 1, Chunked<pipeline::GPipe>},
+    Recipe{"1f1b", Topology::kLine, 1, Chunked<pipeline::Interleaved1F1B>},
+    Recipe{"interleaved", Topology::kRing, 2, Chunked<pipeline::Interleaved1F1B>},
+    Recipe{"zb-h1", Topology::kLine, 1, Fixed<pipeline::ZeroBubbleH1>},
+    Recipe{"zb-h2", Topology::kLine, 1, Fixed<pipeline::ZeroBubbleH2>},
+    Recipe{"zb-v", Topology::kV, 2, Fixed<pipeline::ZeroBubbleV>},
+    Recipe{"dualpipe-v", Topology::kV, 2, Fixed<pipeline::DualPipeV>},
     Recipe{"zb-auto", Topology::kLine, 1, Searched},
 };
 

@@ -7,7 +7,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "pipeline/schedule/csv.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 using ::testing::ElementsAre;
@@ -156,4 +156,4 @@ TEST(NamedTest, RefusesWhatItCannotMake) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -8,7 +8,7 @@
 #include "pipeline/schedule/named.h"
 #include "pipeline/schedule/simulate.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 using enum ActionKind;
@@ -122,4 +122,4 @@ TEST(SimulateTest, OrderCanRunOnOneRankEvenAtNoCost) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::pipeline

@@ -8,7 +8,7 @@
 #include "pipeline/schedule/greedy.h"
 #include "pipeline/schedule/handcrafted.h"
 
-namespace weft {
+namespace weft::pipeline {
 namespace {
 
 // The search ends after trying so many policies, or placing so many forwards.
@@ -162,4 +162,4 @@ Schedule SearchSchedule(const PipelineCosts& costs, int microbatches, double mem
   return best;
 }
 
-}  // namespace weft
+}  // namespace weft::pipeline

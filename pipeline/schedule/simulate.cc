@@ -15,9 +15,9 @@ double StageCost::TimeOf(ActionKind kind) const {
 }
 
 Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
-  const Handoffs handoffs(schedule);
+  const pipeline::Handoffs handoffs(schedule);
   const std::vector<int> placement = schedule.Placement();
-  const std::vector<int> turns = ExecutionOrder(schedule);
+  const std::vector<int> turns = pipeline::ExecutionOrder(schedule);
   std::vector<double> made_at(handoffs.size());
   std::vector<TimedAction> timed_actions;
   timed_actions.reserve(turns.size());
@@ -44,7 +44,7 @@ Simulation Simulate(const Schedule& schedule, const PipelineCosts& costs) {
   for (const std::vector<TimedAction>& row : simulation.rows)
     idle += simulation.span - (row.back().end - row.front().start);
   if (simulation.span > 0) simulation.bubble = idle / schedule.ranks() / simulation.span;
-  for (const double peak : PeakMemoryByRank(schedule, costs.stages))
+  for (const double peak : pipeline::PeakMemoryByRank(schedule, costs.stages))
     simulation.peak_memory = std::max(simulation.peak_memory, peak);
 
   // No action ends before one that it needs, and a stable sort keeps ties in dependency order.

@@ -132,7 +132,7 @@ class Validator {
 
   Fault FindCycle() const {
     std::vector<int> done(schedule_.ranks());
-    for (const int rank : ExecutionOrder(schedule_)) ++done[rank];
+    for (const int rank : pipeline::ExecutionOrder(schedule_)) ++done[rank];
     int rank = 0;
     while (done[rank] == std::ssize(schedule_.rows[rank])) {
       if (++rank == schedule_.ranks()) return std::nullopt;

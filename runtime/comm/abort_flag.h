@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 // Thread-safe, and cheap to poll.
 class AbortFlag {
@@ -29,4 +29,4 @@ class AbortFlag {
   absl::Status status_;  // Constant once set.
 };
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

@@ -10,7 +10,7 @@
 #include "autograd/base/status.h"
 #include "runtime/comm/op_label.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 namespace {
 
 Signature SignatureOf(CollectiveKind kind, DType dtype, Reduction reduction,
@@ -183,4 +183,4 @@ absl::Status CheckChannel(const Communicator& owner, int id, absl::Span<const in
   return is_member[owner.rank()] ? absl::OkStatus() : refuse("it is not a member");
 }
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

@@ -13,7 +13,7 @@
 #include "autograd/base/types.h"
 #include "runtime/comm/communicator.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 enum class CollectiveKind : uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll };
 
@@ -96,4 +96,4 @@ class BasicChannel : public Channel {
 // Whether `owner` may open such a channel.
 absl::Status CheckChannel(const Communicator& owner, int id, absl::Span<const int> ranks);
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

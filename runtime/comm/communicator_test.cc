@@ -21,7 +21,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "runtime/testing/launch_ranks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 using ::testing::AllOf;
@@ -316,4 +316,4 @@ TEST_P(CommunicatorTest, OneBadCallFailsEveryRank) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

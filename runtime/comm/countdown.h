@@ -6,7 +6,7 @@
 
 #include "absl/time/time.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 using Clock = std::chrono::steady_clock;
 
@@ -33,4 +33,4 @@ class Countdown {
   Clock::time_point last_;
 };
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

@@ -4,7 +4,7 @@
 #include "runtime/comm/mpi_communicator.h"
 #include "runtime/comm/mpi_launch.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 TEST(WithoutMpi, OneProcessRunsButSeveralAreRefused) {
@@ -22,4 +22,4 @@ TEST(WithoutMpi, AskingForItIsAnError) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

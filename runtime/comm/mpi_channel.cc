@@ -7,7 +7,7 @@
 #include "runtime/comm/mpi_library.h"
 #include "runtime/comm/reduce.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 namespace {
 
 // Starts every message. Each pair of members exchanges at least one, so both see any mismatch.
@@ -169,4 +169,4 @@ MPI_Request& MpiChannel::Request(int member, Direction direction) {
   return requests_[(2 * member) + direction];
 }
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

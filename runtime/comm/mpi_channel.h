@@ -16,7 +16,7 @@
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/mpi_job.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 // Data travels in pieces of bounded size between scratch buffers. MPI cannot cancel a send, so it
 // is never given the caller's buffer, and a failed call can return while transfers are still under
@@ -55,4 +55,4 @@ class MpiChannel final : public BasicChannel {
   std::vector<const std::byte*> sources_;
 };
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

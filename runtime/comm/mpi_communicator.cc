@@ -28,7 +28,7 @@
 #include "runtime/comm/rank_guard.h"
 
 namespace weft {
-namespace comm {
+namespace runtime::comm {
 namespace {
 
 // Processes start and end seconds apart, so allow at least that even if collectives time out
@@ -52,8 +52,9 @@ std::vector<Neighbour> FindNeighbours(const Host& host, MPI_Comm world, MPI_Comm
   std::vector<std::array<int, 3>> entries(host.ranks);
   const Process self = Process::Find(getpid()).value_or(Process());
   entries[host.own_rank] = {0, self.id, self.birth};
-  Mpi().comm_rank(world, entries[host.own_rank].data());
-  Mpi().allreduce(MPI_IN_PLACE, entries.data(), 3 * host.ranks, Mpi().integer, Mpi().sum, local);
+  runtime::Mpi().comm_rank(world, entries[host.own_rank].data());
+  runtime::Mpi().allreduce(MPI_IN_PLACE, entries.data(), 3 * host.ranks, runtime::Mpi().integer,
+                           runtime::Mpi().sum, local);
   std::vector<Neighbour> neighbours;
   for (int offset = 1; offset < host.ranks; ++offset) {
     const auto [rank, id, birth] = entries[(host.own_rank + offset) % host.ranks];
@@ -65,19 +66,20 @@ std::vector<Neighbour> FindNeighbours(const Host& host, MPI_Comm world, MPI_Comm
 }
 
 Host SurveyHost(MPI_Comm world) {
-  MPI_Comm local = Mpi().comm_null;
-  Mpi().comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, Mpi().info_null, &local);
+  MPI_Comm local = runtime::Mpi().comm_null;
+  runtime::Mpi().comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, runtime::Mpi().info_null, &local);
   Host host;
-  Mpi().comm_size(local, &host.ranks);
-  Mpi().comm_rank(local, &host.own_rank);
+  runtime::Mpi().comm_size(local, &host.ranks);
+  runtime::Mpi().comm_rank(local, &host.own_rank);
 
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) CPU_ZERO(&allowed);
   std::array<int, CPU_SETSIZE> users{};
   for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &allowed) ? 1 : 0;
-  Mpi().allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, Mpi().integer, Mpi().sum, local);
+  runtime::Mpi().allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, runtime::Mpi().integer,
+                           runtime::Mpi().sum, local);
   host.neighbours = FindNeighbours(host, world, local);
-  Mpi().comm_free(&local);
+  runtime::Mpi().comm_free(&local);
 
   int most_users = 1;
   for (int core = 0; core < CPU_SETSIZE; ++core) {
@@ -176,9 +178,10 @@ class ProcessCommunicator final : public MpiCommunicator {
   bool MeetToLeave(bool failed) {
     guard_->StopWatching();
     lowest_failed_rank_ = failed ? rank() : size();
-    std::array<MPI_Request, 1> request = {Mpi().request_null};
-    if (Mpi().iallreduce(MPI_IN_PLACE, &lowest_failed_rank_, 1, Mpi().integer, Mpi().min,
-                         job_.world(), request.data()) != MPI_SUCCESS) {
+    std::array<MPI_Request, 1> request = {runtime::Mpi().request_null};
+    if (runtime::Mpi().iallreduce(MPI_IN_PLACE, &lowest_failed_rank_, 1, runtime::Mpi().integer,
+                                  runtime::Mpi().min, job_.world(),
+                                  request.data()) != MPI_SUCCESS) {
       return false;
     }
     const absl::Span<MPI_Request> meeting = absl::MakeSpan(request);
@@ -201,7 +204,7 @@ class ProcessCommunicator final : public MpiCommunicator {
 
   void Finalize() {
     guard_->SetDeadline(TimeToMeet(timeout_), TimedOutAtTheEnd());
-    Mpi().finalize();
+    runtime::Mpi().finalize();
     guard_->ClearDeadline();
   }
 
@@ -221,48 +224,49 @@ class ProcessCommunicator final : public MpiCommunicator {
 };
 
 }  // namespace
-}  // namespace comm
+}  // namespace runtime::comm
 
 absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Duration timeout) {
   WEFT_ASSIGN_OR_RETURN(const bool launched, LaunchedByMpi());
   if (!launched) {
     return absl::FailedPreconditionError("this process was not started by mpirun or srun");
   }
-  auto guard = std::make_unique<comm::RankGuard>();
+  auto guard = std::make_unique<runtime::comm::RankGuard>();
   WEFT_RETURN_IF_ERROR(guard->status());
-  WEFT_RETURN_IF_ERROR(LoadMpi());
+  WEFT_RETURN_IF_ERROR(runtime::LoadMpi());
   int started = 0;
-  Mpi().initialized(&started);
+  runtime::Mpi().initialized(&started);
   if (started != 0) return absl::FailedPreconditionError("MPI can be started only once");
 
   // Our waits sleep. A poll that also yields loses a whole time slice to the compute thread.
   setenv("OMPI_MCA_mpi_yield_when_idle", "0", /*replace=*/0);
   const char* own_rank = std::getenv("PMIX_RANK");
   guard->SetDeadline(
-      comm::TimeToMeet(timeout),
+      runtime::comm::TimeToMeet(timeout),
       absl::StrCat("rank ", own_rank == nullptr ? "?" : own_rank, " timed out after ",
-                   absl::FormatDuration(comm::TimeToMeet(timeout)),
+                   absl::FormatDuration(runtime::comm::TimeToMeet(timeout)),
                    " in MPI_Init, waiting for the other ranks to start and connect"));
   int threading = MPI_THREAD_SINGLE;
-  WEFT_RETURN_IF_ERROR(
-      comm::MpiStatus(Mpi().init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading)));
+  WEFT_RETURN_IF_ERROR(runtime::comm::MpiStatus(
+      runtime::Mpi().init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading)));
   int size = 0;
-  Mpi().comm_size(Mpi().comm_world, &size);
-  absl::Status usable = comm::CheckAllTasksJoined(size);
+  runtime::Mpi().comm_size(runtime::Mpi().comm_world, &size);
+  absl::Status usable = runtime::comm::CheckAllTasksJoined(size);
   if (threading < MPI_THREAD_MULTIPLE) {
     usable.Update(absl::FailedPreconditionError("this MPI library lacks MPI_THREAD_MULTIPLE"));
   }
   if (!usable.ok()) {
-    Mpi().finalize();
+    runtime::Mpi().finalize();
     return usable;
   }
   // Up to here an MPI error ends the job, since there is no way to recover from one.
-  const comm::Host host = comm::SurveyHost(Mpi().comm_world);
-  MPI_Comm world = Mpi().comm_null;
-  Mpi().comm_dup(Mpi().comm_world, &world);
-  Mpi().comm_set_errhandler(world, Mpi().errors_return);
+  const runtime::comm::Host host = runtime::comm::SurveyHost(runtime::Mpi().comm_world);
+  MPI_Comm world = runtime::Mpi().comm_null;
+  runtime::Mpi().comm_dup(runtime::Mpi().comm_world, &world);
+  runtime::Mpi().comm_set_errhandler(world, runtime::Mpi().errors_return);
   guard->ClearDeadline();
-  return std::make_unique<comm::ProcessCommunicator>(world, host, timeout, std::move(guard));
+  return std::make_unique<runtime::comm::ProcessCommunicator>(world, host, timeout,
+                                                              std::move(guard));
 }
 
 }  // namespace weft

@@ -12,7 +12,7 @@
 #include "runtime/comm/mpi_library.h"
 #include "runtime/comm/op_label.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 namespace {
 
 constexpr int kAbortTag = Communicator::kMaxChannelId + 1;
@@ -127,4 +127,4 @@ absl::StatusOr<bool> MpiJob::Await(absl::Span<MPI_Request> requests, absl::Durat
   return true;
 }
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

@@ -16,7 +16,7 @@
 #include "runtime/comm/abort_flag.h"
 #include "runtime/comm/collective.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 // Turns the result of an MPI call into a status.
 absl::Status MpiStatus(int code);
@@ -71,4 +71,4 @@ class MpiJob {
   std::array<char, 256> last_label_{};
 };
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

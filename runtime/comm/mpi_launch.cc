@@ -77,7 +77,8 @@ std::string FindMpiexec() {
   // Ranks on one host do not use UCX, so turn off its slow memory hooks here and in them.
   setenv("UCX_MEM_EVENTS", "no", /*replace=*/0);
   Dl_info library;
-  if (LoadMpi().ok() && dladdr(reinterpret_cast<void*>(Mpi().init_thread), &library) != 0) {
+  if (runtime::LoadMpi().ok() &&
+      dladdr(reinterpret_cast<void*>(runtime::Mpi().init_thread), &library) != 0) {
     const std::filesystem::path beside =
         std::filesystem::path(library.dli_fname).parent_path() / "../bin/mpiexec";
     if (access(beside.c_str(), X_OK) == 0) return beside.lexically_normal();
@@ -117,7 +118,7 @@ std::vector<std::string> LaunchEnvironment() {
 
 }  // namespace
 
-absl::Status comm::CheckAllTasksJoined(int world_size) {
+absl::Status runtime::comm::CheckAllTasksJoined(int world_size) {
   if (UnderMpirun()) return absl::OkStatus();
   if (const int64_t tasks = NumberIn("SLURM_STEP_NUM_TASKS"); tasks > world_size) {
     return InvalidArgument("srun started ", tasks,
@@ -134,7 +135,7 @@ absl::StatusOr<bool> LaunchedByMpi() {
   if (UnderMpirun()) return true;
   if (InSlurmShell()) return false;
   if (IsSet("PMIX_RANK") || (kSpeaksPmi && IsSet("PMI_RANK"))) return true;
-  WEFT_RETURN_IF_ERROR(comm::CheckAllTasksJoined(1));
+  WEFT_RETURN_IF_ERROR(runtime::comm::CheckAllTasksJoined(1));
   return false;
 }
 
@@ -159,8 +160,9 @@ absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> ar
   std::string folder = "/dev/shm/weft-XXXXXX";
   const bool own_folder = mkdtemp(folder.data()) != nullptr;
   if (own_folder) setenv("OMPI_MCA_btl_sm_backing_directory", folder.c_str(), /*replace=*/0);
-  setenv(comm::kRelauncherVariable, absl::StrCat(getpid()).c_str(), /*replace=*/1);
-  absl::StatusOr<int> exit_status = comm::RunMpiexec(std::move(command), LaunchEnvironment());
+  setenv(runtime::comm::kRelauncherVariable, absl::StrCat(getpid()).c_str(), /*replace=*/1);
+  absl::StatusOr<int> exit_status =
+      runtime::comm::RunMpiexec(std::move(command), LaunchEnvironment());
   if (own_folder) std::filesystem::remove_all(folder, error);
   return exit_status;
 }

@@ -19,10 +19,10 @@ absl::StatusOr<bool> LaunchedByMpi();
 // start. The ranks get the signals that ask this process to stop, and do not outlive it.
 absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> argv);
 
-namespace comm {
+namespace runtime::comm {
 
 // Fails if MPI found `world_size` ranks where the launcher started more.
 absl::Status CheckAllTasksJoined(int world_size);
 
-}  // namespace comm
+}  // namespace runtime::comm
 }  // namespace weft

@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "runtime/shared_library.h"
 
-namespace weft {
+namespace weft::runtime {
 
 struct MpiLibrary {
   // Global, because its own plug-ins refer back to it.
@@ -56,4 +56,4 @@ inline const MpiLibrary& Mpi() {
 // May be called again, from any thread.
 inline absl::Status LoadMpi() { return Mpi().library.status(); }
 
-}  // namespace weft
+}  // namespace weft::runtime

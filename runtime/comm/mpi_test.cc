@@ -18,7 +18,7 @@
 #include "runtime/comm/op_label.h"
 #include "runtime/testing/launch_ranks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 using ::testing::AllOf;
@@ -208,4 +208,4 @@ TEST(MpiLaunchTest, RefusesWhatCannotWork) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -23,7 +23,7 @@
 #include "runtime/comm/process.h"
 #include "runtime/comm/rank_guard.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 namespace {
 
 constexpr std::array kRelayedSignals = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -179,4 +179,4 @@ absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
   return 128 + signal;
 }
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

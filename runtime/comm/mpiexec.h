@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 // Runs `command` and returns its exit status. If a signal ends it, this names the signal on
 // standard error and returns 128 plus its number. It does not outlive this process.
@@ -17,4 +17,4 @@ namespace weft::comm {
 absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
                                std::vector<std::string> environment);
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

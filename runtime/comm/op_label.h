@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-namespace weft {
+namespace weft::runtime {
 
 // Labels the calls that this thread makes while it lives. `text` must outlive it.
 class OpLabel {
@@ -21,4 +21,4 @@ class OpLabel {
   std::string_view outer_;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

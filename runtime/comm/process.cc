@@ -13,7 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 namespace {
 
 // Returns 0, or the number of the error: ESRCH or ENOENT for a process that has ended.
@@ -72,4 +72,4 @@ std::vector<pid_t> Process::Children() const {
   return children;
 }
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 struct Process {
   // Nothing if there is none, or it has ended. Allocates nothing.
@@ -22,4 +22,4 @@ struct Process {
   int birth = 0;
 };
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

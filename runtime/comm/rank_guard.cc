@@ -11,7 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 void PrintError(std::string_view message) {
   // In one write, so that the lines of several ranks do not mix.
@@ -70,4 +70,4 @@ void RankGuard::Check() {
   if (on_death_ && !peer_.IsAlive()) std::exchange(on_death_, nullptr)();
 }
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

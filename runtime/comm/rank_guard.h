@@ -13,7 +13,7 @@
 #include "runtime/comm/process.h"
 #include "runtime/comm/watchdog.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 // Holds the id of the process that ran mpiexec, if that was RelaunchUnderMpi.
 inline constexpr const char* kRelauncherVariable = "WEFT_RELAUNCHER";
@@ -56,4 +56,4 @@ class RankGuard {
   std::unique_ptr<Watchdog> watchdog_;
 };
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

@@ -8,7 +8,7 @@
 
 #include "hwy/highway.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -111,4 +111,4 @@ void Copy(const std::byte* from, std::byte* to, int64_t bytes) {
   if (bytes > 0 && from != to) std::memcpy(to, from, bytes);
 }
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

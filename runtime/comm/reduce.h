@@ -7,7 +7,7 @@
 #include "absl/types/span.h"
 #include "autograd/base/types.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 // Folds `count` elements of `sources`, from the first source to the last, and stores the result in
 // each of `destinations`. A destination may equal a source.
@@ -17,4 +17,4 @@ void Reduce(DType dtype, Reduction reduction, absl::Span<const std::byte* const>
 // memcpy, except that `from` may equal `to` and that empty buffers may be null.
 void Copy(const std::byte* from, std::byte* to, int64_t bytes);
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

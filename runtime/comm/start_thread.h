@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // As the constructor of `Thread`, but fails with kResourceExhausted where that would throw.
 template <typename Thread = std::thread, typename Work>
@@ -24,4 +24,4 @@ absl::StatusOr<Thread> StartThread(Work work) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

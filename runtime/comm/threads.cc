@@ -25,7 +25,7 @@
 #include "runtime/comm/watchdog.h"
 
 namespace weft {
-namespace comm {
+namespace runtime::comm {
 namespace {
 
 using ChannelKey = std::pair<int, std::vector<int>>;
@@ -295,22 +295,22 @@ class ThreadCommunicator final : public Communicator {
 };
 
 }  // namespace
-}  // namespace comm
+}  // namespace runtime::comm
 
 std::vector<std::unique_ptr<Communicator>> CreateThreadCommunicators(int ranks,
                                                                      absl::Duration timeout) {
   CHECK_GT(ranks, 0);
-  const auto job = std::make_shared<comm::Job>(ranks, timeout);
+  const auto job = std::make_shared<runtime::comm::Job>(ranks, timeout);
   std::vector<std::unique_ptr<Communicator>> communicators;
   communicators.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    communicators.push_back(std::make_unique<comm::ThreadCommunicator>(job, rank));
+    communicators.push_back(std::make_unique<runtime::comm::ThreadCommunicator>(job, rank));
   }
   return communicators;
 }
 
 void OnStuckThreadRank(absl::Duration grace, std::function<void(const absl::Status&)> handler) {
-  comm::Policy() = {grace, std::move(handler)};
+  runtime::comm::Policy() = {grace, std::move(handler)};
 }
 
 }  // namespace weft

@@ -9,7 +9,7 @@
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/threads.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // An f32 sum in place. The rate counts one rank's buffer.
@@ -45,4 +45,4 @@ BENCHMARK(ThreadAllReduce)
     ->Unit(benchmark::kMicrosecond);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -11,7 +11,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "runtime/testing/launch_ranks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 TEST(ThreadsTest, RefusesBadArguments) {
@@ -65,4 +65,4 @@ TEST(ThreadsTest, AThreadThatStaysStuckIsHandedOver) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/comm/start_thread.h"
 
-namespace weft::comm {
+namespace weft::runtime::comm {
 
 // Calls `check` twenty times a second until it is destroyed.
 class Watchdog {
@@ -39,4 +39,4 @@ class Watchdog {
   absl::StatusOr<std::jthread> thread_;
 };
 
-}  // namespace weft::comm
+}  // namespace weft::runtime::comm

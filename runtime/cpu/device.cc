@@ -6,7 +6,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 bool HasCpuKernel(const Node& node) {
   return node.op().view || IsLocalCopy(node) || FindKernel(node) != nullptr;
@@ -14,4 +14,4 @@ bool HasCpuKernel(const Node& node) {
 
 int ThreadsPerRank(int ranks) { return std::max(AvailableCores() / ranks, 1); }
 
-}  // namespace weft
+}  // namespace weft::runtime

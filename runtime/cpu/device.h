@@ -3,7 +3,7 @@
 
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Whether the CPU runs `node` as it is; if not, decompose it.
 bool HasCpuKernel(const Node& node);
@@ -11,4 +11,4 @@ bool HasCpuKernel(const Node& node);
 // An equal share of the cores that this process may use, and at least 1.
 int ThreadsPerRank(int ranks);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -39,7 +39,7 @@ class WideCopies {
     for (const WideCopy& copy : copies_) {
       const auto* from = static_cast<const uint16_t*>(narrow[copy.index]);
       auto* to = static_cast<float*>(pointers_[copy.index]);
-      pool.ParallelFor(copy.count, kThreadGrain, [&](int64_t begin, int64_t end) {
+      pool.ParallelFor(copy.count, runtime::kThreadGrain, [&](int64_t begin, int64_t end) {
         std::transform(from + begin, from + end, to + begin, BF16ToFloat);
       });
     }
@@ -49,7 +49,7 @@ class WideCopies {
     for (const WideCopy& copy : copies_) {
       const auto* from = static_cast<const float*>(pointers_[copy.index]);
       auto* to = static_cast<uint16_t*>(narrow[copy.index]);
-      pool.ParallelFor(copy.count, kThreadGrain, [&](int64_t begin, int64_t end) {
+      pool.ParallelFor(copy.count, runtime::kThreadGrain, [&](int64_t begin, int64_t end) {
         std::transform(from + begin, from + end, to + begin, FloatToBF16);
       });
     }
@@ -86,8 +86,8 @@ Kernel PrepareInFloat32(const std::function<Kernel(const KernelSetup&)>& prepare
       copies_bytes + wide.workspace_bytes);
 }
 
-KernelTable<KernelDef>& CpuKernels() {
-  static auto* const kTable = new KernelTable<KernelDef>;
+runtime::KernelTable<KernelDef>& CpuKernels() {
+  static auto* const kTable = new runtime::KernelTable<KernelDef>;
   return *kTable;
 }
 

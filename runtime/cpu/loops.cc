@@ -5,7 +5,7 @@
 
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr size_t kMaxAxes = 16;  // As in the IR.
@@ -142,4 +142,4 @@ void FillWith(DType dtype, double value, int64_t count, void* out) {
   Repeat(&element, SizeOf(dtype), count, out);
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -12,7 +12,7 @@
 #include "runtime/cpu/math/thread_pool.h"
 #include "runtime/plan/moves.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Fewer elements than this are not worth a second thread.
 inline constexpr int64_t kThreadGrain = 16384;
@@ -78,4 +78,4 @@ void Repeat(const void* element, int64_t element_bytes, int64_t count, void* out
 // Writes `count` copies of `value`, as `dtype` holds it.
 void FillWith(DType dtype, double value, int64_t count, void* out);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -7,7 +7,7 @@
 #include "autograd/base/status.h"
 #include "glog/logging.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // An op's kernels, by name.
@@ -50,4 +50,4 @@ absl::Status ToStatus(cudaError_t error) {
           absl::StrCat("CUDA failed: ", cudaGetErrorString(error))};
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

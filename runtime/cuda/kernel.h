@@ -18,7 +18,7 @@
 #include "runtime/cuda/device/types.h"
 #include "runtime/plan/binding.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 class NcclChannel;
 
@@ -83,4 +83,4 @@ inline Element ElementOf(const ShardType& shard) { return static_cast<Element>(s
 
 absl::Status ToStatus(cudaError_t error);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -9,7 +9,7 @@
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // The lifetime of a buffer, in node positions. A view shares its operand's.
@@ -225,4 +225,4 @@ absl::StatusOr<Buffers> AssignBuffers(const GraphIndex& graph_index, int rank) {
   return BufferAssigner(graph_index, rank).Assign();
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

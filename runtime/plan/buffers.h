@@ -10,7 +10,7 @@
 #include "runtime/plan/packing.h"
 #include "runtime/plan/plan.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // The size of the rank's window of `value`, or kNotHeld.
 int64_t BytesHeld(const Value& value, int rank);
@@ -45,4 +45,4 @@ struct Buffers {
 
 absl::StatusOr<Buffers> AssignBuffers(const GraphIndex& graph_index, int rank);
 
-}  // namespace weft
+}  // namespace weft::runtime

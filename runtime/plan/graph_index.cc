@@ -6,12 +6,12 @@
 #include "autograd/analysis/slices.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::runtime {
 
 GraphIndex::GraphIndex(const Graph& graph)
     : graph_(&graph),
-      slice_size_(FirstRankOf(graph.mesh(), 1)),
-      nodes_(graph.partitioned() ? PipelineRanks(graph.mesh()) : 1),
+      slice_size_(autograd::FirstRankOf(graph.mesh(), 1)),
+      nodes_(graph.partitioned() ? autograd::PipelineRanks(graph.mesh()) : 1),
       streams_(graph) {
   SortBySlice();
 }
@@ -33,7 +33,7 @@ void GraphIndex::SortBySlice() {
       if (entries.empty() || entries.back().node != &node) entries.push_back({&node, position});
     };
     const auto add_for = [&](const Value* value) {
-      const int64_t slice = nodes_.size() > 1 ? FirstRankOf(*value) / slice_size_ : 0;
+      const int64_t slice = nodes_.size() > 1 ? autograd::FirstRankOf(*value) / slice_size_ : 0;
       if (nodes_.size() > 1 && value->layout() && slices[slice].Contains(value->layout()->mesh)) {
         add_to(nodes_[slice]);
       } else {
@@ -48,4 +48,4 @@ void GraphIndex::SortBySlice() {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

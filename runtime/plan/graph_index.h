@@ -9,7 +9,7 @@
 #include "autograd/analysis/stream_assignment.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::runtime {
 
 class GraphIndex {
  public:
@@ -25,7 +25,7 @@ class GraphIndex {
   // In order: every node of which the rank may hold an operand or a result.
   absl::Span<const Entry> NodesOf(int rank) const;
 
-  const StreamAssignment& streams() const { return streams_; }
+  const autograd::StreamAssignment& streams() const { return streams_; }
 
  private:
   void SortBySlice();
@@ -33,7 +33,7 @@ class GraphIndex {
   const Graph* graph_;
   int64_t slice_size_;
   std::vector<std::vector<Entry>> nodes_;  // By pipeline rank.
-  StreamAssignment streams_;
+  autograd::StreamAssignment streams_;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // Nodes of different graphs match if they move the same thing in the same way.
@@ -142,4 +142,4 @@ absl::Status CheckCollectivesMatch(absl::Span<const Plan> plans) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

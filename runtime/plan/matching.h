@@ -5,7 +5,7 @@
 #include "absl/types/span.h"
 #include "runtime/plan/plan.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Simulates the streams of the planned ranks, with each collective blocking until every member has
 // reached it. The error says which ranks wait for what.
@@ -15,4 +15,4 @@ namespace weft {
 // ranks at the same position in other stages.
 absl::Status CheckCollectivesMatch(absl::Span<const Plan> plans);
 
-}  // namespace weft
+}  // namespace weft::runtime

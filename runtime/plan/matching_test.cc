@@ -9,7 +9,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "runtime/plan/planner.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 class NoWorkspace : public Device {
@@ -35,7 +35,7 @@ absl::Status Check(const std::vector<std::string>& programs) {
         absl::StrAppend(&text, "%s", started++, " = all_reduce %", std::string(1, letter), "\n");
       }
     }
-    graphs.push_back(MustParse(text));
+    graphs.push_back(autograd::MustParse(text));
     WEFT_ASSIGN_OR_RETURN(Plan plan, PlanPrograms({graphs.back().get()},
                                                   static_cast<int>(plans.size()), NoWorkspace()));
     plans.push_back(std::move(plan));
@@ -68,4 +68,4 @@ TEST(Matching, FindsCallsThatDiffer) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -8,7 +8,7 @@
 #include "autograd/ops/shapes.h"
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // A move that fills a whole result from the elements `from` of the first operand.
@@ -146,4 +146,4 @@ Rearrangement RearrangementOf(const BoundNode& bound) {
   LOG(FATAL) << bound.node.Describe() << " is no rearrangement";
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -10,7 +10,7 @@
 #include "autograd/base/window.h"
 #include "runtime/plan/binding.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Where a box of elements lies in an array.
 struct Strided {
@@ -41,4 +41,4 @@ struct Rearrangement {
 // Of a transpose, broadcast, slice, slice_scatter, concat, split, assemble or to_partial.
 Rearrangement RearrangementOf(const BoundNode& bound);
 
-}  // namespace weft
+}  // namespace weft::runtime

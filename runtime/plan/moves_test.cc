@@ -5,12 +5,12 @@
 #include "autograd/testing/meaning.h"
 #include "gtest/gtest.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 class AssembleTest : public ::testing::Test {
  protected:
-  std::unique_ptr<Graph> graph_ = MustParse(R"(
+  std::unique_ptr<Graph> graph_ = autograd::MustParse(R"(
       mesh [a=2]
       partitioned
       %x = input : f32[4,3]
@@ -45,4 +45,4 @@ TEST_F(AssembleTest, GivesZerosOnARankThatHoldsNoOperand) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -16,7 +16,7 @@
 
 #include "autograd/analysis/memory_profile.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
@@ -151,7 +151,7 @@ Packing PackOnSkyline(absl::Span<const Block> blocks, int64_t end, double size_w
 }
 
 int64_t LiveBytes(absl::Span<const Block> blocks, int64_t end) {
-  MemoryProfile memory(end + 1);
+  autograd::MemoryProfile memory(end + 1);
   for (const Block& block : blocks) memory.Add(block.first, block.last + 1, block.bytes);
   return memory.Peak();
 }
@@ -173,4 +173,4 @@ Packing Pack(absl::Span<const Block> blocks) {
   return best;
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -6,7 +6,7 @@
 
 #include "absl/types/span.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // In use from position `first` to `last`, both included.
 struct Block {
@@ -25,4 +25,4 @@ struct Packing {
 // alignment that all the sizes have. Positions must not be negative.
 Packing Pack(absl::Span<const Block> blocks);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -9,7 +9,7 @@
 #include "autograd/ir/collectives.h"
 #include "runtime/plan/plan.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 using WindowOf = absl::FunctionRef<std::optional<Window>(int tensor, int64_t member)>;
@@ -112,4 +112,4 @@ CollectiveParts::CollectiveParts(const BoundNode& collective) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -9,7 +9,7 @@
 #include "runtime/plan/binding.h"
 #include "runtime/plan/moves.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Pieces of a node's operands, or of its results.
 struct Parts {
@@ -37,4 +37,4 @@ struct CollectiveParts {
   int64_t workspace_bytes = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -18,7 +18,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 using ::testing::ElementsAre;
@@ -311,7 +311,7 @@ class Replay {
   }
 
   const ProgramPlan& program_;
-  Liveness liveness_;
+  autograd::Liveness liveness_;
   std::vector<const void*> lines_;
 };
 
@@ -425,7 +425,7 @@ TEST(Planner, PacksATransformerStepTightly) {
     ASSERT_OK_AND_ASSIGN(const Plan plan, PlanPrograms({graph.get()}, 0, FakeDevice()));
     const ProgramPlan& step = plan.programs[0];
     EXPECT_LE(step.scratch_bytes, step.live_scratch_bytes * 103 / 100);
-    EXPECT_LE(step.live_scratch_bytes, Liveness(*graph).PeakResultBytes());
+    EXPECT_LE(step.live_scratch_bytes, autograd::Liveness(*graph).PeakResultBytes());
     EXPECT_EQ(plan.memory.state, 2 * plan.memory.parameters);
     EXPECT_TRUE(std::holds_alternative<LaunchKernel>(step.streams[kComputeStream].back()))
         << "an update is copied";
@@ -433,4 +433,4 @@ TEST(Planner, PacksATransformerStepTightly) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

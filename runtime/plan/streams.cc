@@ -6,7 +6,7 @@
 
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 int FindOrAddChannel(Stream stream, const std::vector<int64_t>& group,
@@ -57,4 +57,4 @@ void PlanStreams(const GraphIndex& graph_index, absl::Span<const Task> tasks,
   for (const auto& [position, done] : pending) compute.emplace_back(AwaitEvent{done});
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace weft {
+namespace weft::runtime {
 
 const std::vector<Movement>& Movements() {
   static const std::vector<Movement> kMovements = {
@@ -50,4 +50,4 @@ std::string GraphOf(const Movement& movement, const std::string& type, bool over
   return absl::StrCat(text, "%y = wait %moving", typed(movement.to), "output y = %y\n");
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace weft {
+namespace weft::runtime {
 
 inline constexpr std::string_view kMeshes = R"(
     mesh [a=2, b=3]
@@ -24,4 +24,4 @@ const std::vector<Movement>& Movements();
 // The operand is different on each rank that it is partial over, and dies at the collective.
 std::string GraphOf(const Movement& movement, const std::string& type, bool overlapped);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -16,7 +16,7 @@
 #include "runtime/comm/mpi_launch.h"
 #include "runtime/comm/threads.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 std::string ReadFile(const std::string& path) {
@@ -92,4 +92,4 @@ absl::Status Sum(Channel& channel, std::vector<float>& data) {
                            Reduction::kSum);
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -14,7 +14,7 @@
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/mpi_communicator.h"
 
-namespace weft {
+namespace weft::runtime {
 
 using Environment = std::map<std::string, std::string>;
 
@@ -44,4 +44,4 @@ Channel& Open(Communicator& communicator, int id = 0, absl::Span<const int> rank
 absl::Status Barrier(Channel& channel);
 absl::Status Sum(Channel& channel, std::vector<float>& data);
 
-}  // namespace weft
+}  // namespace weft::runtime

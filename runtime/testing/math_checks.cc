@@ -6,7 +6,7 @@
 
 #include "hwy/targets.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr unsigned char kNanByte = 0xff;
@@ -75,4 +75,4 @@ testing::AssertionResult MathTest::Near(const FloatArray& actual, const DoubleAr
   return testing::AssertionSuccess();
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -10,7 +10,7 @@
 #include "gtest/gtest.h"
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 using FloatArray = std::vector<float>;
 using DoubleArray = std::vector<double>;
@@ -55,4 +55,4 @@ class MathTest : public testing::TestWithParam<MathSetup> {
   size_t guard_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

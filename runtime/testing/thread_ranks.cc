@@ -10,7 +10,7 @@
 #include "runtime/cpu/loops.h"
 #include "runtime/plan/planner.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 Literal ToLiteral(const WholeTensor& tensor) {
@@ -92,4 +92,4 @@ absl::Status CheckAgainstInterpreter(const Graph& graph, const Literals& inputs,
   });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -10,7 +10,7 @@
 #include "runtime/cpu_backend.h"
 #include "runtime/executor.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Calls `body` on all ranks of the programs' mesh at once. Returns the error of the lowest rank.
 absl::Status OnAllRanks(absl::Span<const Graph* const> programs, const Backend& backend,
@@ -36,4 +36,4 @@ inline absl::Status CheckAgainstInterpreter(const Graph& graph, const Literals& 
   return CheckAgainstInterpreter(graph, inputs, CpuBackend(threads), tolerance);
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -7,7 +7,7 @@
 #include "autograd/ir/collectives.h"
 #include "sharding/params/transfer_schedule.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // With memory to spare, the wait for an outgoing transfer is put off by this share of the step
@@ -65,7 +65,7 @@ class BudgetSpender {
       const auto [fetch, range] = order[i];
       double& start = next_start[StreamOf(*fetch)];
       start = std::min(start, schedule_.times[fetch->ranges[range].first_use]) -
-              kTransferMargin * fetch->seconds;
+              autograd::kTransferMargin * fetch->seconds;
       wanted[i] = PositionAt(start) - 1;
     }
     std::array<int64_t, 2> previous = {0, 0};
@@ -95,7 +95,7 @@ class BudgetSpender {
     double link_free = 0;
     for (OutgoingTransfer& transfer : schedule_.outgoing) {
       link_free = std::max(link_free, schedule_.times[transfer.started]) +
-                  kTransferMargin * transfer.seconds;
+                  autograd::kTransferMargin * transfer.seconds;
       transfer.end =
           Extend(transfer.end, std::min(PositionAt(link_free + spare_seconds), transfer.latest_end),
                  transfer.bytes);
@@ -108,7 +108,8 @@ class BudgetSpender {
     for (Fetch& fetch : schedule_.fetches) {
       if (!fetch.is_activation || fetch.ranges.size() < 2) continue;
       LiveRange& own = fetch.ranges[0];
-      link_free = std::max(link_free, schedule_.times[own.end]) + kTransferMargin * fetch.seconds;
+      link_free =
+          std::max(link_free, schedule_.times[own.end]) + autograd::kTransferMargin * fetch.seconds;
       own.end =
           Extend(own.end, std::min(PositionAt(link_free), fetch.ranges[1].begin), fetch.bytes);
     }
@@ -164,7 +165,7 @@ class BudgetSpender {
   }
 
   TransferSchedule& schedule_;
-  MemoryProfile& memory_;
+  autograd::MemoryProfile& memory_;
   int64_t budget_;
   const PlacementOptions& options_;
 };
@@ -175,4 +176,4 @@ void SpendBudget(TransferSchedule& schedule, int64_t budget, const PlacementOpti
   BudgetSpender(schedule, budget, options).Run();
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -5,7 +5,7 @@
 #include "autograd/analysis/roles.h"
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // A parameter or state, or a copy of one that a transfer has brought, as from another stage.
@@ -40,4 +40,4 @@ absl::flat_hash_set<const Node*> FetchingNodes(const Graph& graph) {
   return fetching;
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::sharding {
 
 // An op like `cast`, which gives each element of its operand in another form.
 bool IsConversion(const Node& node);
@@ -14,4 +14,4 @@ bool IsConversion(const Node& node);
 // and views of what those give.
 absl::flat_hash_set<const Node*> FetchingNodes(const Graph& graph);
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -25,7 +25,7 @@ absl::StatusOr<bool> DivideUpdates(Graph& graph, int64_t bytes) {
       groups.back().push_back(i);
     }
     if (groups.size() == 1) continue;
-    WEFT_RETURN_IF_ERROR(SplitUpdate(graph, node, groups).status());
+    WEFT_RETURN_IF_ERROR(autograd::SplitUpdate(graph, node, groups).status());
     changed = true;
   }
   return changed;

@@ -23,7 +23,7 @@ Action ActionOf(const Node& node) {
 class Orderer {
  public:
   explicit Orderer(Graph& graph)
-      : graph_(graph), liveness_(graph), fetching_(FetchingNodes(graph)) {
+      : graph_(graph), liveness_(graph), fetching_(sharding::FetchingNodes(graph)) {
     for (Node& node : graph.nodes()) {
       if (fetching_.contains(&node)) continue;
       for (const Value* operand : node.operands()) readers_[KeyOf(operand, node)].push_back(&node);
@@ -100,7 +100,7 @@ class Orderer {
   }
 
   Graph& graph_;
-  Liveness liveness_;
+  autograd::Liveness liveness_;
   absl::flat_hash_set<const Node*> fetching_;
   absl::flat_hash_set<const Node*> placed_;
   absl::flat_hash_map<Key, std::vector<Node*>> readers_;  // Those to come, the next one last.

@@ -18,7 +18,7 @@
 #include "sharding/params/zero.h"
 #include "sharding/partition.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 using ::testing::ElementsAre;
@@ -43,16 +43,17 @@ constexpr std::string_view kMlp = R"(
 
 std::unique_ptr<Graph> Sharded(std::string_view mesh, const ZeroOptions& zero,
                                std::string_view model = kMlp) {
-  auto graph = MustParse(absl::StrCat("mesh ", mesh, "\n", model));
+  auto graph = autograd::MustParse(absl::StrCat("mesh ", mesh, "\n", model));
   EXPECT_OK(AddTrainingStep(*graph, {.clip_norm = 1}));
-  EXPECT_OK(RunKeepingMeaning({DeadCodePass(), DataParallelPass(), CompletionPass(),
-                               ShardStatePass(zero), PartitionPass(), DeadCodePass()},
-                              *graph));
+  EXPECT_OK(autograd::RunKeepingMeaning({DeadCodePass(), DataParallelPass(), CompletionPass(),
+                                         ShardStatePass(zero), PartitionPass(), DeadCodePass()},
+                                        *graph));
   return graph;
 }
 
 void RunOn(const Pass& pass, Graph& graph) {
-  EXPECT_OK(RunKeepingMeaning({{"partition", [](Graph&) { return false; }}, pass}, graph));
+  EXPECT_OK(
+      autograd::RunKeepingMeaning({{"partition", [](Graph&) { return false; }}, pass}, graph));
 }
 
 std::string LayoutOf(const Graph& graph, std::string_view input) {
@@ -78,21 +79,21 @@ TEST(ShardState, EachLevelShardsMore) {
   const auto one = Sharded("[dp=2]", {.level = 1});
   EXPECT_EQ(LayoutOf(*one, "w"), "<_, _>");
   EXPECT_EQ(LayoutOf(*one, "w.adam_mean"), "<dp, _>");
-  EXPECT_EQ(CountNodes(*one, "reduce_scatter"), 2);
-  EXPECT_EQ(CountNodes(*one, "all_gather"), 2);
+  EXPECT_EQ(autograd::CountNodes(*one, "reduce_scatter"), 2);
+  EXPECT_EQ(autograd::CountNodes(*one, "all_gather"), 2);
   const auto three = Sharded("[dp=3]", {.level = 3});
   EXPECT_EQ(LayoutOf(*three, "w"), "<_, dp>");  // 4 rows would be uneven.
   EXPECT_EQ(LayoutOf(*three, "v"), "<dp, _>");
   EXPECT_EQ(LayoutOf(*three, "unused"), "<_, dp>");
   EXPECT_EQ(LayoutOf(*three, "scale"), "<>");
-  EXPECT_EQ(CountNodes(*three, "all_gather"), 2);
+  EXPECT_EQ(autograd::CountNodes(*three, "all_gather"), 2);
 }
 
 TEST(ShardState, AGroupScattersWithinItselfAndSumsOnlyShardsAcross) {
   const auto graph = Sharded("[dp=4]", {.level = 3, .group = 2});
   EXPECT_EQ(LayoutOf(*graph, "w"), "<dp(2,1), _>");
   EXPECT_THAT(ToText(*graph), HasSubstr("f32[4,6]<dp(2,1), _ | sum dp(2,2)>"));
-  EXPECT_EQ(CountNodes(*graph, "reduce_scatter"), 2);
+  EXPECT_EQ(autograd::CountNodes(*graph, "reduce_scatter"), 2);
   EXPECT_THAT(ShardStatePass({.level = 1, .group = 3}).run(*graph),
               FailsWith("does not divide dp * cp = 4"));
 }
@@ -113,14 +114,14 @@ TEST(ShardState, Level2ReducesEachMicrobatchUnlessItMayKeepWholeSums) {
 }
 
 TEST(ShardState, ANarrowingCastComesBeforeTheGather) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     %x = input : bf16[8,4]
     %w = parameter : f32[4,4]
     %narrow = cast %w (dtype=bf16)
     %y = matmul %x, %narrow
     output y = %y)");
-  ASSERT_OK(RunKeepingMeaning(
+  ASSERT_OK(autograd::RunKeepingMeaning(
       {DataParallelPass(), CompletionPass(), ShardStatePass({.level = 3}), PartitionPass()},
       *graph));
   EXPECT_EQ(Listing(*graph), "narrow all_gather(narrow) wait y");
@@ -156,7 +157,7 @@ constexpr std::string_view kTwoUses = R"(
   output g = %g)";
 
 std::unique_ptr<Graph> Placed(int64_t budget, bool overlap = false, int64_t lone_bytes = 0) {
-  auto graph = MustParse(kTwoUses);
+  auto graph = autograd::MustParse(kTwoUses);
   RunOn(PlaceTransfersPass({.budgets = {budget},
                             .overlap = overlap,
                             .shortest_release = 1,
@@ -190,7 +191,7 @@ TEST(PlaceTransfers, PrefetchesAsEarlyAsTheBudgetAllowsAndNoFurther) {
   EXPECT_EQ(Listing(*Placed(10'000, true)),
             "all_gather(big) wait all_gather(mid) all_gather(small) a wait b wait c peak d e f g");
   for (int64_t budget = 1240; budget < 1700; budget += 20)
-    EXPECT_LE(224 + Liveness(*Placed(budget, true)).PeakResultBytes(), budget);
+    EXPECT_LE(224 + autograd::Liveness(*Placed(budget, true)).PeakResultBytes(), budget);
 }
 
 TEST(PlaceTransfers, SmallGathersShareABucket) {
@@ -200,7 +201,7 @@ TEST(PlaceTransfers, SmallGathersShareABucket) {
 
 TEST(PlaceTransfers, OffloadsActivationsThatDoNotFitAndReloadsThemEarly) {
   const auto placed = [](int64_t budget) {
-    const auto graph = MustParse(R"(
+    const auto graph = autograd::MustParse(R"(
       partitioned
       %x = input : f32[100]
       %saved = exp %x
@@ -229,14 +230,15 @@ TEST(OffloadState, KindsMixFreely) {
             *graph);
       EXPECT_EQ(graph->FindInput("w")->offloaded(), parameters);
       EXPECT_EQ(graph->FindInput("w.adam_variance")->offloaded(), optimizer);
-      EXPECT_GT(CountNodes(*graph, "offload"), (optimizer ? 6 : 0) + (parameters ? 3 : 0));
+      EXPECT_GT(autograd::CountNodes(*graph, "offload"),
+                (optimizer ? 6 : 0) + (parameters ? 3 : 0));
     }
   }
   EXPECT_THAT(OffloadOf({"gradients"}), FailsWith("cannot offload \"gradients\""));
 }
 
 TEST(OrderForMemory, FinishesWithOneParameterBeforeGatheringTheNext) {
-  const auto graph = MustParse(R"(
+  const auto graph = autograd::MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[1,8]
@@ -296,7 +298,7 @@ TEST(PlaceTransfers, AGatherStartsOnlyOnceTheSumWhoseMemoryItTakesHasEnded) {
     %sum = wait %summing : f32[1000]<dp>
   )";
   for (int i = 0; i < 10; ++i) absl::StrAppend(&text, "%x", i + 1, " = neg %x", i, "\n");
-  const auto graph = MustParse(text + R"(
+  const auto graph = autograd::MustParse(text + R"(
     %gathering = all_gather %w : f32[1000]
     %whole = wait %gathering
     %norm = sum_squares %whole
@@ -305,8 +307,8 @@ TEST(PlaceTransfers, AGatherStartsOnlyOnceTheSumWhoseMemoryItTakesHasEnded) {
     output norm = %norm)");
   constexpr int64_t kInputs = 6004;
   RunOn(PlaceTransfersPass({.budgets = {kInputs + 7000}}, kCosts), *graph);
-  EXPECT_LE(Liveness(*graph).PeakResultBytes(), 7000) << ToText(*graph);
+  EXPECT_LE(autograd::Liveness(*graph).PeakResultBytes(), 7000) << ToText(*graph);
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

@@ -21,7 +21,7 @@ namespace {
 // Makes the graph do what a schedule says. The fetches that it had are left as dead code.
 class Rewriter {
  public:
-  Rewriter(Graph& graph, TransferSchedule& schedule,
+  Rewriter(Graph& graph, sharding::TransferSchedule& schedule,
            const absl::flat_hash_set<const Node*>& fetching, bool overlap)
       : graph_(graph),
         builder_(&graph),
@@ -30,11 +30,11 @@ class Rewriter {
         overlap_(overlap) {}
 
   void Run() {
-    for (Fetch& fetch : schedule_.fetches) {
+    for (sharding::Fetch& fetch : schedule_.fetches) {
       if (fetch.is_activation) Offload(fetch);
     }
     // A fetch may be counting on the memory that an outgoing transfer frees at the same position.
-    for (const OutgoingTransfer& transfer : schedule_.outgoing) {
+    for (const sharding::OutgoingTransfer& transfer : schedule_.outgoing) {
       // If nothing would overlap it, a wait right after the start keeps it on the compute stream.
       Node* place = transfer.end == transfer.started + 1 ? graph_.Next(At(transfer.started))
                                                          : At(transfer.end);
@@ -44,7 +44,7 @@ class Rewriter {
       }
     }
     // All starts are added before any wait, so that no start is held up by a wait at its position.
-    const auto order = FetchesInOrder(schedule_);
+    const auto order = sharding::FetchesInOrder(schedule_);
     std::vector<std::vector<Node*>> chains;
     chains.reserve(order.size());
     for (const auto& [fetch, range] : order) chains.push_back(Start(*fetch, range));
@@ -57,7 +57,7 @@ class Rewriter {
     }
     for (const auto& [bucket, gathers] : buckets) {
       if (gathers.size() > 1)
-        MergeCollectives(graph_, gathers, gathers[0], WaitFor(*gathers[0]->result()));
+        autograd::MergeCollectives(graph_, gathers, gathers[0], WaitFor(*gathers[0]->result()));
     }
   }
 
@@ -66,8 +66,8 @@ class Rewriter {
     return position < schedule_.end() ? schedule_.nodes[position] : nullptr;
   }
 
-  void Offload(Fetch& fetch) {
-    if (std::ranges::all_of(fetch.ranges | std::views::drop(1), &LiveRange::kept)) return;
+  void Offload(sharding::Fetch& fetch) {
+    if (std::ranges::all_of(fetch.ranges | std::views::drop(1), &sharding::LiveRange::kept)) return;
     const Node* maker = fetch.value->producer();
     Value* whole = maker->op().collective ? WaitFor(*fetch.value)->result() : fetch.value;
     builder_.origin() = maker->origin();
@@ -79,8 +79,8 @@ class Rewriter {
   }
 
   // Adds the nodes of one fetch where it starts, and returns them.
-  std::vector<Node*> Start(const Fetch& fetch, size_t index) {
-    const LiveRange& range = fetch.ranges[index];
+  std::vector<Node*> Start(const sharding::Fetch& fetch, size_t index) {
+    const sharding::LiveRange& range = fetch.ranges[index];
     Node* place = At(range.begin);
     const Node* reader = range.uses[0].user;
     builder_.origin() = (reader != nullptr ? reader : fetch.value->producer())->origin();
@@ -102,8 +102,8 @@ class Rewriter {
     return chain;
   }
 
-  void Finish(const Fetch& fetch, size_t index, absl::Span<Node* const> chain) {
-    const LiveRange& range = fetch.ranges[index];
+  void Finish(const sharding::Fetch& fetch, size_t index, absl::Span<Node* const> chain) {
+    const sharding::LiveRange& range = fetch.ranges[index];
     Node* first_reader = At(range.first_use);
     if (range.begin < range.first_use) {
       // A reload and the gather that follows it share the head start.
@@ -135,24 +135,25 @@ class Rewriter {
 
   Graph& graph_;
   Builder builder_;
-  TransferSchedule& schedule_;
+  sharding::TransferSchedule& schedule_;
   const absl::flat_hash_set<const Node*>& fetching_;
   bool overlap_;
-  absl::flat_hash_map<const Fetch*, Value*> stored_;
+  absl::flat_hash_map<const sharding::Fetch*, Value*> stored_;
 };
 
 absl::StatusOr<bool> PlaceTransfers(Graph& graph, const PlacementOptions& options,
                                     const CostModel& costs) {
-  const absl::flat_hash_set<const Node*> fetching = FetchingNodes(graph);
+  const absl::flat_hash_set<const Node*> fetching = sharding::FetchingNodes(graph);
   if (fetching.empty() && !options.offload_activations &&
-      std::ranges::none_of(graph.nodes(), IsOutgoing))
+      std::ranges::none_of(graph.nodes(), sharding::IsOutgoing))
     return false;
-  std::vector<TransferSchedule> schedules = LeanestSchedules(graph, options, costs);
+  std::vector<sharding::TransferSchedule> schedules =
+      sharding::LeanestSchedules(graph, options, costs);
   if (options.budgets.size() != 1 && options.budgets.size() != schedules.size())
     return InvalidArgument("there are ", options.budgets.size(), " budgets for ", schedules.size(),
                            " pipeline ranks");
   for (size_t rank = 0; rank < schedules.size(); ++rank) {
-    SpendBudget(schedules[rank], options.budgets[rank % options.budgets.size()], options);
+    sharding::SpendBudget(schedules[rank], options.budgets[rank % options.budgets.size()], options);
     Rewriter(graph, schedules[rank], fetching, options.overlap).Run();
   }
   WEFT_RETURN_IF_ERROR(DeadCodePass().run(graph).status());

@@ -32,7 +32,7 @@ ParameterTable::ParameterTable(const Graph& graph, int64_t rank)
 }
 
 void ParameterTable::NoteReads(const Graph& graph) {
-  const Liveness liveness(graph);
+  const autograd::Liveness liveness(graph);
   std::vector<const Node*> nodes;
   for (const Node& node : graph.nodes()) nodes.push_back(&node);
   nodes.push_back(nullptr);

@@ -10,7 +10,7 @@
 #include "autograd/ir/collectives.h"
 #include "sharding/params/fetches.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // Offloading an activation this much smaller than the largest is not worth a copy.
@@ -31,7 +31,7 @@ struct GraphFacts {
     }
   }
 
-  Liveness liveness;
+  autograd::Liveness liveness;
   absl::flat_hash_set<const Node*> fetching;
   absl::flat_hash_set<const Value*> in_place;
 };
@@ -65,8 +65,9 @@ class ScheduleBuilder {
            !finished_transfer_.contains(&node);
   }
 
-  TransferSchedule Finish(const Graph& graph, const Timeline& timeline, int rank) && {
-    TransferSchedule schedule = {.nodes = nodes_, .memory = MemoryProfile(std::ssize(nodes_) + 1)};
+  TransferSchedule Finish(const Graph& graph, const autograd::Timeline& timeline, int rank) && {
+    TransferSchedule schedule = {.nodes = nodes_,
+                                 .memory = autograd::MemoryProfile(std::ssize(nodes_) + 1)};
     schedule.memory.Add(0, end() + 1, resident_);
     for (Node* node : nodes_) {
       schedule.times.push_back(timeline.SpanOf(*node, rank).reached);
@@ -78,7 +79,7 @@ class ScheduleBuilder {
     }
     schedule.times.push_back(timeline.ranks()[rank].end);
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
-      if (PipelineRankOf(*graph.outputs()[i]) == rank)
+      if (autograd::PipelineRankOf(*graph.outputs()[i]) == rank)
         NoteRead(graph.outputs()[i], {end(), end(), {nullptr, i}});
     }
     int64_t largest = 0;
@@ -131,7 +132,7 @@ class ScheduleBuilder {
     const bool waits_here = node.op().collective && !sent_.contains(&node);
     const int64_t until = waits_here ? PositionOf(WaitFor(*node.result())) : position;
     for (int i = 0; i < node.num_operands(); ++i) {
-      if (PipelineRankOf(*node.operand(i)) == rank)
+      if (autograd::PipelineRankOf(*node.operand(i)) == rank)
         NoteRead(node.operand(i), {position, until, {&node, i}});
     }
   }
@@ -255,16 +256,18 @@ bool IsOutgoing(const Node& node) { return Scatters(node) || CopiesToHost(node);
 std::vector<TransferSchedule> LeanestSchedules(Graph& graph, const PlacementOptions& options,
                                                const CostModel& costs) {
   const GraphFacts facts(graph);
-  std::vector builders(PipelineRanks(graph.mesh()), ScheduleBuilder(facts, options, costs));
-  for (const Value* input : graph.inputs()) builders[PipelineRankOf(*input)].AddState(*input);
+  std::vector builders(autograd::PipelineRanks(graph.mesh()),
+                       ScheduleBuilder(facts, options, costs));
+  for (const Value* input : graph.inputs())
+    builders[autograd::PipelineRankOf(*input)].AddState(*input);
   for (Node& node : graph.nodes()) {
-    const int rank = PipelineRankOf(*node.result());
+    const int rank = autograd::PipelineRankOf(*node.result());
     builders[rank].AddNode(node, /*own=*/true);
-    if (IsPointToPoint(node) && PipelineRankOf(*node.operand(0)) != rank)
-      builders[PipelineRankOf(*node.operand(0))].AddNode(node, /*own=*/false);
+    if (IsPointToPoint(node) && autograd::PipelineRankOf(*node.operand(0)) != rank)
+      builders[autograd::PipelineRankOf(*node.operand(0))].AddNode(node, /*own=*/false);
   }
-  const Timeline timeline(graph, costs, [&](const Node& node) {
-    return !builders[PipelineRankOf(*node.result())].Computes(node);
+  const autograd::Timeline timeline(graph, costs, [&](const Node& node) {
+    return !builders[autograd::PipelineRankOf(*node.result())].Computes(node);
   });
   std::vector<TransferSchedule> schedules;
   schedules.reserve(builders.size());
@@ -285,4 +288,4 @@ std::vector<std::pair<Fetch*, size_t>> FetchesInOrder(TransferSchedule& schedule
   return order;
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

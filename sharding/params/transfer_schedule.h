@@ -12,7 +12,7 @@
 #include "autograd/ir/graph.h"
 #include "sharding/params/placement.h"
 
-namespace weft {
+namespace weft::sharding {
 
 // Positions between which a fetched value is in memory.
 struct LiveRange {
@@ -52,7 +52,7 @@ bool IsOutgoing(const Node& node);
 struct TransferSchedule {
   std::vector<Node*> nodes;   // The fixed ones.
   std::vector<double> times;  // When each position is reached, if all transfers are hidden.
-  MemoryProfile memory;
+  autograd::MemoryProfile memory;
   std::vector<Fetch> fetches;
   std::vector<OutgoingTransfer> outgoing;
 
@@ -71,4 +71,4 @@ void SpendBudget(TransferSchedule& schedule, int64_t budget, const PlacementOpti
 // The live ranges that start with a fetch, as (fetch, index of the range), in order of first use.
 std::vector<std::pair<Fetch*, size_t>> FetchesInOrder(TransferSchedule& schedule);
 
-}  // namespace weft
+}  // namespace weft::sharding

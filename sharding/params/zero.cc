@@ -138,7 +138,7 @@ class StateSharder {
     if (stored == working) return;
     parameter.set_layout(stored);
     const auto narrows = [&](const Use& use) {
-      return IsConversion(*use.user) &&
+      return sharding::IsConversion(*use.user) &&
              SizeOf(use.user->result()->dtype()) < SizeOf(parameter.dtype());
     };
     const auto needs_whole = [&](const Use& use) { return !InUpdate(use) && !narrows(use); };

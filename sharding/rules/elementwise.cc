@@ -1,7 +1,7 @@
 // Elementwise ops need a rule of their own only to say where they are linear.
 #include "sharding/rules/support.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 auto LinearIn(const std::vector<std::vector<int>>& sets, Reduction over = Reduction::kSum) {
@@ -40,4 +40,4 @@ const RuleRegistration kDropout({"dropout"}, [](const Node& node) {
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "sharding/rules/support.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // The letters of a norm's tensors. The normalised axes stay whole.
@@ -96,4 +96,4 @@ const RuleRegistration kNllLossGrad({"nll_loss_grad"}, [](const Node& node) {
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

@@ -4,7 +4,7 @@
 #include "autograd/ops/shapes.h"
 #include "sharding/rules/support.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 const RuleRegistration kMatMul({"matmul"}, [](const Node& node) {
@@ -47,4 +47,4 @@ const RuleRegistration kEmbeddingGrad({"embedding_grad"}, [](const Node& node) {
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

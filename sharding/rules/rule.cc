@@ -17,7 +17,9 @@ struct RuleDef {
   std::function<Rule(const Node&)> rule;
 };
 
-const RuleDef* FindRule(std::string_view op) { return Registry<RuleDef>::Global().Find(op); }
+const RuleDef* FindRule(std::string_view op) {
+  return autograd::Registry<RuleDef>::Global().Find(op);
+}
 
 // The addend is split like the result's trailing axes, and must count once in a partial sum.
 Rule WithAddend(Rule rule, const Node& node) {
@@ -73,7 +75,7 @@ std::string Letters(int count, int first) {
 
 RuleRegistration::RuleRegistration(const std::vector<std::string>& ops,
                                    const std::function<Rule(const Node&)>& rule) {
-  for (const std::string& op : ops) Registry<RuleDef>::Global().Add({op, rule});
+  for (const std::string& op : ops) autograd::Registry<RuleDef>::Global().Add({op, rule});
 }
 
 bool HasShardingRule(const OpDef& op) {
@@ -84,7 +86,7 @@ Rule RuleFor(const Node& node) {
   if (const RuleDef* def = FindRule(node.op().name)) return def->rule(node);
   if (const RuleDef* def = FindRule(node.op().adds_to)) return WithAddend(def->rule(node), node);
   CHECK(node.op().elementwise) << node.op().name << " has no sharding rule";
-  return {ElementwiseClause(node)};
+  return {sharding::ElementwiseClause(node)};
 }
 
 }  // namespace weft

@@ -5,7 +5,7 @@
 
 #include "sharding/rules/support.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // Matches runs of operand axes with runs of result axes that have as many elements: [6,4] to
@@ -97,4 +97,4 @@ const RuleRegistration kReductions(
     });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

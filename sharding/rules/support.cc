@@ -4,7 +4,7 @@
 
 #include "autograd/ops/shapes.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // Letters for an operand that is broadcast to `result`, whose letters are Letters(result.size()).
@@ -35,4 +35,4 @@ std::string WholeAlong(int rank, int64_t axis) {
 
 std::string WholeAfter(int split, int whole) { return Letters(split).append(whole, kWholeAxis); }
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -6,7 +6,7 @@
 #include "autograd/ir/graph.h"
 #include "sharding/rules/rule.h"
 
-namespace weft {
+namespace weft::sharding {
 
 Clause ElementwiseClause(const Node& node);
 
@@ -15,4 +15,4 @@ std::string WholeAlong(int rank, int64_t axis);
 // Letters for `split` axes, then `whole` axes that must be whole.
 std::string WholeAfter(int split, int whole);
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -3,7 +3,7 @@
 
 #include "sharding/rules/support.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 const RuleRegistration kSumSquares({"sum_squares"}, [](const Node& node) {
@@ -45,4 +45,4 @@ const std::array kForEach = {
 };
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

@@ -3,7 +3,7 @@
 #include "autograd/base/status.h"
 #include "nlohmann/json.hpp"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 using Json = nlohmann::json;
@@ -81,4 +81,4 @@ absl::StatusOr<std::vector<RuleCase>> ParseRuleCases(std::string_view json) {
   return cases;
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

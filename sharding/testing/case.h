@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "autograd/base/types.h"
 
-namespace weft {
+namespace weft::sharding {
 
 // For each tensor axis, the mesh axis that splits it, or -1. Absent: unknown, or not checked.
 using Mapping = std::optional<Shape>;
@@ -42,4 +42,4 @@ struct RuleCase {
 
 absl::StatusOr<std::vector<RuleCase>> ParseRuleCases(std::string_view json);
 
-}  // namespace weft
+}  // namespace weft::sharding

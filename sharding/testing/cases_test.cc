@@ -5,7 +5,7 @@
 #include "sharding/testing/case.h"
 #include "sharding/testing/judge.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 using ::testing::HasSubstr;
@@ -65,4 +65,4 @@ TEST(RuleCases, AMalformedFileNamesTheCase) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding

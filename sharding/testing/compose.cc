@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 // Stands for the graph in its region, to give ApplyRule the types.
@@ -109,4 +109,4 @@ NodeLayouts ApplyComposedRule(const Graph& graph, const NodeLayouts& given) {
                    [](const Term&, const Term&, const Cut&) { return true; });
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -6,7 +6,7 @@
 #include "sharding/apply_rule.h"
 #include "sharding/rules/rule.h"
 
-namespace weft {
+namespace weft::sharding {
 
 // The clause from the graph's inputs to its outputs that its nodes' rules add up to.
 Clause ComposeRules(const Graph& graph);
@@ -14,4 +14,4 @@ Clause ComposeRules(const Graph& graph);
 // ApplyRule with that clause.
 NodeLayouts ApplyComposedRule(const Graph& graph, const NodeLayouts& given);
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -16,7 +16,7 @@
 #include "sharding/testing/compose.h"
 #include "sharding/testing/translate.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 constexpr int64_t kMaxRanksChecked = 256;
@@ -203,4 +203,4 @@ Verdict Judge(const RuleCase& rule_case) {
   return {Verdict::kFails, std::string(verdict.status().message())};
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

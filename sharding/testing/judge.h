@@ -5,7 +5,7 @@
 
 #include "sharding/testing/case.h"
 
-namespace weft {
+namespace weft::sharding {
 
 struct Verdict {
   enum Kind : uint8_t {
@@ -20,4 +20,4 @@ struct Verdict {
 
 Verdict Judge(const RuleCase& rule_case);
 
-}  // namespace weft
+}  // namespace weft::sharding

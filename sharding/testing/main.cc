@@ -11,7 +11,7 @@
 #include "sharding/testing/case.h"
 #include "sharding/testing/judge.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 absl::StatusOr<std::vector<RuleCase>> ReadCases(const char* path) {
@@ -53,6 +53,8 @@ int Run(absl::Span<char* const> paths) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::sharding
 
-int main(int argc, char** argv) { return weft::Run({argv + 1, static_cast<size_t>(argc - 1)}); }
+int main(int argc, char** argv) {
+  return weft::sharding::Run({argv + 1, static_cast<size_t>(argc - 1)});
+}

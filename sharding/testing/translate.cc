@@ -9,7 +9,7 @@
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 
-namespace weft {
+namespace weft::sharding {
 namespace {
 
 using Tensors = std::vector<Tensor>;
@@ -339,4 +339,4 @@ absl::StatusOr<std::unique_ptr<Graph>> Translate(const RuleCase& rule_case) {
   return graph;
 }
 
-}  // namespace weft
+}  // namespace weft::sharding

@@ -15,7 +15,9 @@
 
 namespace weft {
 
+namespace trainer {
 class InputFile;
+}
 
 // Thread-safe. It holds the ranks' files open, so that they can be read while a live run prunes
 // them, unless there are more than 256 or more than a quarter of the limit on open files.
@@ -37,11 +39,11 @@ class Checkpoint {
   Checkpoint(std::string path, Manifest manifest)
       : path_(std::move(path)), manifest_(std::move(manifest)) {}
 
-  absl::StatusOr<std::shared_ptr<const InputFile>> Shard(int rank) const;
+  absl::StatusOr<std::shared_ptr<const trainer::InputFile>> Shard(int rank) const;
 
   std::string path_;
   Manifest manifest_;
-  std::vector<std::shared_ptr<const InputFile>> held_;
+  std::vector<std::shared_ptr<const trainer::InputFile>> held_;
 };
 
 }  // namespace weft

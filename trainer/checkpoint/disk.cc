@@ -15,7 +15,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr int64_t kChunkBytes = 4 << 20;
@@ -95,4 +95,4 @@ bool IsLeftover(std::string_view name) {
          name.substr(0, before_digits + 1).ends_with(".partial-");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

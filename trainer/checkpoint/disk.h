@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Sets `bytes` to the contents from `at` on.
 using ByteSource = absl::FunctionRef<absl::Status(int64_t at, std::span<char> bytes)>;
@@ -32,4 +32,4 @@ absl::Status Discard(const std::string& path);
 // Whether `name` is that of a temporary file or folder which a crash left behind.
 bool IsLeftover(std::string_view name);
 
-}  // namespace weft
+}  // namespace weft::trainer

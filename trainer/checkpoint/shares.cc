@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // A smaller piece is not worth its entry in the manifest.
@@ -39,4 +39,4 @@ std::vector<Piece> Shares::Add(DType dtype, absl::Span<const std::optional<Windo
   return pieces;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "autograd/base/window.h"
 #include "trainer/checkpoint/manifest.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class Shares {
  public:
@@ -24,4 +24,4 @@ class Shares {
   std::vector<int64_t> bytes_;  // So far, by rank.
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

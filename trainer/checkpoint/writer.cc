@@ -16,7 +16,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/safetensors.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr std::string_view kShardPrefix = "rank-";
@@ -148,4 +148,4 @@ absl::Status WriteCheckpoint(std::string path, Manifest manifest, ShardSource& s
   return peers.Agree(status);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/checkpoint/peers.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The tensors of this process's ranks.
 class ShardSource {
@@ -32,4 +32,4 @@ class ShardSource {
 absl::Status WriteCheckpoint(std::string path, Manifest manifest, ShardSource& source,
                              const Attachments& attachments, const Peers& peers);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -16,8 +16,8 @@ version=$$(sed -n 's/^ *version = "\\(.*\\)",$$/\\1/p' $<)
 commit=$$(sed -n 's/^STABLE_WEFT_COMMIT //p' bazel-out/stable-status.txt)
 cat >$@ <<END
 #include "trainer/cli/version.h"
-const char weft::kVersion[] = "$$version";
-const char weft::kCommit[] = "$${commit:-unknown}";
+const char weft::trainer::kVersion[] = "$$version";
+const char weft::trainer::kCommit[] = "$${commit:-unknown}";
 END
 """,
     stamp = True,

@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "trainer/engine/options.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 bool IsFlag(std::string_view word) { return word.starts_with("--"); }
@@ -88,4 +88,4 @@ absl::StatusOr<DeviceKind> TakeDevice(Arguments& arguments) {
   return InvalidArgument("--device=", *device, ": expected auto, cpu or cuda");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,9 +13,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
 
-namespace weft {
-
-enum class DeviceKind : uint8_t;
+namespace weft::trainer {
 
 using CommandLine = std::span<const std::string>;
 
@@ -50,4 +48,4 @@ class Arguments {
 // --device=auto, cpu or cuda.
 absl::StatusOr<DeviceKind> TakeDevice(Arguments& arguments);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -14,7 +14,7 @@
 #include "trainer/train/resume/start.h"
 #include "trainer/train/validation.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 struct EvalFlags {
@@ -90,4 +90,4 @@ absl::Status ExportCommand(Arguments& arguments) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -263,4 +263,4 @@ TEST(PrintableText, PassesTextAndReplacesTheRest) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "trainer/cli/arguments.h"
 
-namespace weft {
+namespace weft::trainer {
 
 absl::Status TrainCommand(Arguments& arguments);
 absl::Status EvalCommand(Arguments& arguments);
@@ -27,4 +27,4 @@ int ExitStatus(const absl::Status& status);
 // The one line that reports a failure.
 std::string ErrorLine(const absl::Status& status);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -20,7 +20,7 @@
 #include "trainer/models/job.h"
 #include "trainer/train/data_report.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Needs only a tokenizer, so it works for models that Weft cannot train too.
@@ -129,4 +129,4 @@ absl::Status DataCommand(Arguments& arguments) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

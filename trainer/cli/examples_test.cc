@@ -6,7 +6,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 Json PlanExample(const std::string& name, std::vector<std::string> flags = {}) {
@@ -67,4 +67,4 @@ TEST(Examples, Llama405B) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

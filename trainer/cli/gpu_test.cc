@@ -10,7 +10,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -163,4 +163,4 @@ TEST_F(Devices, TheRealBinaryNeedsNoGpu) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -151,4 +151,4 @@ TEST(Opt, AnImpossibleMarkNamesTheLineTheOpAndTheLayout) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

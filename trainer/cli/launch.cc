@@ -22,7 +22,7 @@
 #include "trainer/planner/run_machine.h"
 #include "trainer/planner/search/search.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr char kTerminalVariable[] = "WEFT_LAUNCHED_FROM_TERMINAL";
@@ -74,7 +74,7 @@ absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* commu
   std::packaged_task<absl::StatusOr<std::string>()> task(choose);
   std::future<absl::StatusOr<std::string>> result = task.get_future();
   absl::StatusOr<std::jthread> searcher = std::jthread();
-  if (peers.leads()) searcher = StartThread<std::jthread>(std::move(task));
+  if (peers.leads()) searcher = runtime::StartThread<std::jthread>(std::move(task));
   const std::chrono::duration<double> pause(std::min(config.parallel.timeout_s / 4, 1.0));
   std::string flags;
   while (flags.empty()) {
@@ -108,4 +108,4 @@ bool OutputIsTerminal(const Job& job) {
   return isatty(STDOUT_FILENO) == 1;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

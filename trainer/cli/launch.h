@@ -12,7 +12,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct ChosenLayout {
   Machine machine;
@@ -33,4 +33,4 @@ absl::Status Launch(CommandLine command_line, const absl::StatusOr<RunConfig>& c
 // even when its output goes to a file.
 bool OutputIsTerminal(const Job& job);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 #include "gtest/gtest.h"
 #include "trainer/testing/tiny_run.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 class Launching : public TinyRun {
@@ -66,4 +66,4 @@ TEST_F(Launching, ACheckpointMayHaveMoreRanksThanFilesMayBeOpen) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -112,4 +112,4 @@ TEST_F(Loading, ARotaryBaseMeansTheSameInEitherPlace) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

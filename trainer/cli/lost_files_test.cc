@@ -7,7 +7,7 @@
 
 #include "trainer/testing/tiny_run.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -220,4 +220,4 @@ TEST_F(LostFiles, TokensOfAPrivateCorpusArePrivate) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

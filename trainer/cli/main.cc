@@ -15,7 +15,7 @@
 #include "trainer/cli/printable.h"
 #include "trainer/cli/version.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 struct Command {
@@ -166,7 +166,7 @@ std::string ErrorLine(const absl::Status& status) {
   return Printable(absl::StrCat("weft: ", status.message()));  // Messages quote users' files.
 }
 
-}  // namespace weft
+}  // namespace weft::trainer
 
 int main(int argc, char** argv) {
   std::set_new_handler([] {
@@ -177,12 +177,12 @@ int main(int argc, char** argv) {
     std::_Exit(2);
   });
   weft::OnStuckThreadRank(absl::Seconds(5), [](const absl::Status& timeout) {
-    std::cerr << weft::ErrorLine(timeout) << "; a thread is stuck\n";
+    std::cerr << weft::trainer::ErrorLine(timeout) << "; a thread is stuck\n";
     std::_Exit(1);
   });
   FLAGS_logtostderr = true;
   google::InitGoogleLogging(argv[0]);
-  const absl::Status status = weft::Run(std::vector<std::string>(argv, argv + argc));
-  if (!status.ok()) std::cerr << weft::ErrorLine(status) << '\n';
-  return weft::ExitStatus(status);
+  const absl::Status status = weft::trainer::Run(std::vector<std::string>(argv, argv + argc));
+  if (!status.ok()) std::cerr << weft::trainer::ErrorLine(status) << '\n';
+  return weft::trainer::ExitStatus(status);
 }

@@ -9,7 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "trainer/testing/tiny_run.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using std::string_view_literals::operator""sv;
@@ -431,4 +431,4 @@ TEST_F(MeantData, OtherTrainersNamesLeadToOursAndNoneIsGuessed) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -20,7 +20,7 @@
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/models/sampler.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status ContinueIds(const ModelFolder& folder, std::string_view list,
@@ -120,4 +120,4 @@ absl::Status DownloadCommand(Arguments& arguments) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -22,7 +22,7 @@
 #include "trainer/io/text.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr int64_t kMaxCount = 1 << 16;
@@ -64,11 +64,11 @@ absl::StatusOr<std::vector<Pass>> ChoosePasses(std::string_view names,
          return true;
        }},
       DisableDropoutPass(),
-      MixedPrecisionPass({DType::kBF16}),
+      autograd::MixedPrecisionPass({DType::kBF16}),
       StageCompletionPass(),
       UnrollMicrobatchesPass(),
       MemoryOrderPass(),
-      RecomputePass([](int /*stage*/) { return kRecomputeAll; })};
+      autograd::RecomputePass([](int /*stage*/) { return autograd::kRecomputeAll; })};
   for (const std::vector<Pass>* passes : {&lowering, &others}) {
     for (const Pass& pass : *passes) {
       if (std::ranges::count(known, pass.name, &Pass::name) == 0) known.push_back(pass);
@@ -147,4 +147,4 @@ absl::Status OptCommand(Arguments& arguments) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "pipeline/schedule/named.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 class Oracle : public ::testing::TestWithParam<OracleRun> {};
@@ -106,4 +106,4 @@ INSTANTIATE_TEST_SUITE_P(
     CaseName);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

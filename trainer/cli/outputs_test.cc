@@ -6,7 +6,7 @@
 #include "trainer/testing/tiny_run.h"
 #include "trainer/train/watch/tensorboard.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -101,4 +101,4 @@ TEST_F(OutputsTest, ExportNeedsOnlyTheCheckpoint) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

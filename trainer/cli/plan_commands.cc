@@ -21,7 +21,7 @@
 #include "trainer/planner/search/search.h"
 #include "trainer/train/verify.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // "llama3-8b/model" for a folder, and "openai-community/gpt2" for a hub name.
@@ -135,4 +135,4 @@ absl::Status CalibrateCommand(Arguments& arguments) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

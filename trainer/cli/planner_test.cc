@@ -11,7 +11,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -235,7 +235,7 @@ TEST_F(Planner, ThePageReplacesOnlyAnEarlierPage) {
   for (const std::string& path :
        {folder_.Path("run.toml"), folder_.Write("index.html", "<!DOCTYPE html>\nMine")}) {
     const std::string before = ContentsOf(path);
-    EXPECT_THAT(Run({"--html=" + path}).err, HasSubstr("is not a page that weft plan wrote"));
+    EXPECT_THAT(Run({"--html=" + path}).err, HasSubstr("cannot tell that it wrote it"));
     EXPECT_EQ(ContentsOf(path), before);
   }
 }
@@ -308,4 +308,4 @@ TEST_F(Planner, TheSearchFindsATightFitAndKnowsWhatIsFrozen) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -4,7 +4,7 @@
 
 #include "trainer/data/tokenizer/unicode.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr std::string_view kReplacement = "\uFFFD";
@@ -36,4 +36,4 @@ std::string Printable(std::string_view bytes) {
   return shown + text.Finish();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

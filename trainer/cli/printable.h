@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::trainer {
 
 // Makes bytes safe to show: whatever is not UTF-8, or would steer a terminal, becomes U+FFFD.
 class PrintableText {
@@ -19,4 +19,4 @@ class PrintableText {
 // The same for a whole text.
 std::string Printable(std::string_view bytes);
 
-}  // namespace weft
+}  // namespace weft::trainer

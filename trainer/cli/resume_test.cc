@@ -15,7 +15,7 @@
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/testing/tiny_run.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -229,4 +229,4 @@ TEST_F(Resume, AStoredCheckpointOfVersion1GoesOn) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/testing/tiny_run.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::ElementsAre;
@@ -149,4 +149,4 @@ TEST_F(RunFolderTest, EpochsCountSequencesAcrossAChangeOfBatch) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -21,7 +21,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr int kDefaultRanks = 4;
@@ -197,4 +197,4 @@ absl::Status ScheduleCommand(Arguments& arguments) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::HasSubstr;
@@ -95,4 +95,4 @@ TEST(ScheduleCommandTest, RefusesBadFlags) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "trainer/cli/commands.h"
 #include "trainer/cli/selftest/selftest.h"
 
-namespace weft {
+namespace weft::trainer {
 
 absl::Status SelfTestCommand(Arguments& arguments) {
   SelfTestOptions options = {.quick = arguments.TakeSwitch("quick")};
@@ -24,4 +24,4 @@ absl::Status SelfTestCommand(Arguments& arguments) {
   return json ? SelfTest(options, std::cerr, &std::cout) : SelfTest(options, std::cout, nullptr);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,7 +5,7 @@
 
 #include "trainer/testing/tiny_run.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -75,4 +75,4 @@ TEST_F(StoredRuns, ACopiedCheckpointIsKnownByItsRecord) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

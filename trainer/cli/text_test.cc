@@ -10,7 +10,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -154,4 +154,4 @@ TEST_F(Text, PackedRowsTrainAsIfEachStoodAlone) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "trainer/train/resume/signals.h"
 #include "trainer/train/train.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 struct TrainFlags {
@@ -59,4 +59,4 @@ absl::Status TrainCommand(Arguments& arguments) {
   });
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -19,7 +19,7 @@
 #include "trainer/machine/known.h"
 #include "trainer/machine/machine_costs.h"
 
-namespace weft {
+namespace weft::trainer {
 
 std::shared_ptr<const CostModel> DefaultCosts() {
   static const auto* const kCosts = [] {
@@ -56,7 +56,7 @@ std::vector<Pass> LayoutPasses(const CompileOptions& options) {
                                 return HasShardingRule(node.op()) && has_kernel(node);
                               }),
                               CommonSubexpressionPass(), DeadCodePass()};
-  if (options.precision.mixed()) passes.push_back(MixedPrecisionPass(options.precision));
+  if (options.precision.mixed()) passes.push_back(autograd::MixedPrecisionPass(options.precision));
   if (options.settings.offload.optimizer || options.settings.offload.parameters)
     passes.push_back(DivideUpdatesPass(options.offloaded_update_bytes));
   passes.insert(passes.end(),
@@ -73,8 +73,8 @@ std::vector<Pass> BodyPasses(const CompileOptions& options) {
                             .group = options.settings.zero_group,
                             .whole_accumulators = options.whole_accumulators};
   std::vector<Pass> passes = {ShardStatePass(zero), PartitionPass(options.notes)};
-  if (!options.recompute.empty()) passes.push_back(RecomputePass(recomputed));
-  passes.push_back(ChunkLossPass(options.loss_chunking));
+  if (!options.recompute.empty()) passes.push_back(autograd::RecomputePass(recomputed));
+  passes.push_back(autograd::ChunkLossPass(options.loss_chunking));
   return passes;
 }
 
@@ -91,7 +91,7 @@ std::vector<Pass> ProgramPasses(const CompileOptions& options) {
       {DeadCodePass(), SplitBackwardPass(stages),
        SchedulePass(options.settings.schedule, options.pipeline_ranks(), *options.costs)});
   add(!options.pipelined(), {UnrollMicrobatchesPass()});
-  add(true, {FusePass(), DeadCodePass()});
+  add(true, {autograd::FusePass(), DeadCodePass()});
   add(options.settings.zero == 3, {MemoryOrderPass()});
   add(options.pipelined(), {PlaceStagesPass(options.placement, options.homes)});
   add(true, {OffloadStatePass(options.settings.offload)});
@@ -107,4 +107,4 @@ std::vector<Pass> LoweringPasses(const CompileOptions& options) {
   return passes;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

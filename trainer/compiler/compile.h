@@ -23,7 +23,7 @@
 #include "sharding/params/placement.h"
 #include "trainer/engine/options.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // For a graph that belongs to no job: any number of ranks on one CPU host, with a core each.
 std::shared_ptr<const CostModel> DefaultCosts();
@@ -33,8 +33,8 @@ struct CompileOptions {
   // What the user asked for. The fields below are worked out from it, or chosen by the fitter.
   EngineOptions settings;
   // A node that has no kernel is decomposed.
-  std::function<bool(const Node&)> has_kernel = HasCpuKernel;
-  PrecisionPolicy precision;
+  std::function<bool(const Node&)> has_kernel = runtime::HasCpuKernel;
+  autograd::PrecisionPolicy precision;
   // The pipeline rank of each stage, from the schedule. With one stage there is no pipeline.
   std::vector<int> placement = {0};
   Homes homes;
@@ -44,7 +44,7 @@ struct CompileOptions {
   std::vector<double> recompute;
   // `transfers.overlap` applies to all collectives, and not only to the ones that it places.
   PlacementOptions transfers;
-  LossChunking loss_chunking;
+  autograd::LossChunking loss_chunking;
   int64_t least_overlapped_bytes = kLeastOverlappedBytes;
   BucketOptions buckets;
   // Whether the end of a step may move into the next, after the passes.
@@ -69,4 +69,4 @@ std::vector<Pass> ProgramPasses(const CompileOptions& options);
 // The layout and program passes together.
 std::vector<Pass> LoweringPasses(const CompileOptions& options);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/machine/host.h"
 #include "trainer/machine/known.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 int RanksOnHost(const EngineOptions& options, const Mesh& mesh) {
@@ -85,7 +85,7 @@ MachineCosts CostsOf(const EngineOptions& options, const Mesh& mesh) {
   return {std::move(machine), occupancy};
 }
 
-PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh) {
+autograd::PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh) {
   const bool narrow = options.precision == Precision::kAuto
                           ? UsesGpu(options, mesh)
                           : options.precision == Precision::kBFloat16;
@@ -93,7 +93,8 @@ PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh) {
 }
 
 int ThreadsOf(const EngineOptions& options, const Mesh& mesh) {
-  return options.threads > 0 ? options.threads : ThreadsPerRank(RanksOnHost(options, mesh));
+  return options.threads > 0 ? options.threads
+                             : runtime::ThreadsPerRank(RanksOnHost(options, mesh));
 }
 
 int64_t MemoryLimit(const EngineOptions& options, const Mesh& mesh) {
@@ -114,4 +115,4 @@ int64_t FreeMemory(const EngineOptions& options, const Mesh& mesh) {
   return gpus.ok() ? gpus->arena_bytes : FindMachine("h100")->memory_bytes;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

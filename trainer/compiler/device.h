@@ -12,7 +12,7 @@
 #include "trainer/engine/options.h"
 #include "trainer/machine/machine_costs.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The most ranks that are threads of one process.
 inline constexpr int kMaxLocalRanks = 1024;
@@ -34,7 +34,7 @@ absl::StatusOr<int> CountUsableGpus(std::string_view cpu_setting);
 
 // A program that was built without CUDA plans for a GPU with the CPU's kernels.
 std::shared_ptr<const Backend> BackendOf(const EngineOptions& options, const Mesh& mesh);
-PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh);
+autograd::PrecisionPolicy PrecisionOf(const EngineOptions& options, const Mesh& mesh);
 
 MachineCosts CostsOf(const EngineOptions& options, const Mesh& mesh);
 
@@ -44,4 +44,4 @@ int64_t MemoryLimit(const EngineOptions& options, const Mesh& mesh);
 // What the device has free for each rank now.
 int64_t FreeMemory(const EngineOptions& options, const Mesh& mesh);
 
-}  // namespace weft
+}  // namespace weft::trainer

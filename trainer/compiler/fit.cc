@@ -17,7 +17,7 @@
 #include "autograd/passes/recompute.h"
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using Bytes = std::vector<int64_t>;  // By pipeline rank.
@@ -212,7 +212,7 @@ class Fitter {
             << "] with budgets [" << absl::StrJoin(choices.transfers.budgets, " ") << "] takes ["
             << absl::StrJoin(bytes, " ") << "]";
     if (!AllWithin(bytes, limits_)) return bytes;
-    const double seconds = timed ? Timeline(programs.main(), *choices.costs).seconds()
+    const double seconds = timed ? autograd::Timeline(programs.main(), *choices.costs).seconds()
                                  : std::numeric_limits<double>::infinity();
     if (!best_ || seconds <= best_->seconds * (1 + kEqualTimes))
       best_.emplace(std::move(programs), bytes, seconds);
@@ -254,10 +254,10 @@ std::vector<CompileOptions> MemoryTradeOffs(CompileOptions fastest, bool may_rec
   if (first.moves) next().moves = false;
   if (zb_auto) next().settings.schedule.forwards_held = 1.5 * ranks;
   if (zb_auto) next().settings.schedule.forwards_held = ranks;
-  if (may_recompute) next().recompute.assign(ranks, kRecomputeCheapOps);
+  if (may_recompute) next().recompute.assign(ranks, autograd::kRecomputeCheapOps);
   if (first.settings.zero >= 2 && first.settings.microbatches > 1)
     next().whole_accumulators = false;
-  if (may_recompute) next().recompute.assign(ranks, kRecomputeAll);
+  if (may_recompute) next().recompute.assign(ranks, autograd::kRecomputeAll);
   for (int forwards = ranks / 2; zb_auto && forwards >= 1; forwards /= 2)
     next().settings.schedule.forwards_held = forwards;
   if (first.transfers.overlap && HasTransfersToPlace(first)) next().transfers.overlap = false;
@@ -275,4 +275,4 @@ absl::StatusOr<Programs> FitToMemory(const CompileOptions& fastest, FitRequest r
   return Fitter(std::move(trade_offs), request).Run();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

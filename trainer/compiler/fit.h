@@ -26,7 +26,7 @@
 #include "trainer/compiler/compile.h"
 #include "trainer/compiler/programs.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // `fastest`, and then choices that each give up one more thing to save memory. In each, all
 // pipeline ranks recompute alike, and the transfer budget is that of `fastest`.
@@ -49,4 +49,4 @@ struct FitRequest {
 // with its size as the limit succeeds.
 absl::StatusOr<Programs> FitToMemory(const CompileOptions& fastest, FitRequest request);
 
-}  // namespace weft
+}  // namespace weft::trainer

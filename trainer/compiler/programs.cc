@@ -17,7 +17,7 @@
 #include "runtime/plan/planner.h"
 #include "trainer/compiler/fit.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status CheckModel(const Graph& model, const EngineOptions& options) {
@@ -52,9 +52,10 @@ absl::StatusOr<Mesh> MeshOfOneStage(const Mesh& mesh) {
 std::vector<int> RanksToPlan(const Graph& step_graph, absl::Span<const int> also = {}) {
   constexpr int64_t kMostNodesPlanned = 200'000;
   const Mesh& mesh = step_graph.mesh();
-  const bool all = FirstRankOf(mesh, 1) * std::ssize(step_graph.nodes()) <= kMostNodesPlanned &&
-                   mesh.size() <= 64;
-  const int step = all ? 1 : FirstRankOf(mesh, 1);
+  const bool all =
+      autograd::FirstRankOf(mesh, 1) * std::ssize(step_graph.nodes()) <= kMostNodesPlanned &&
+      mesh.size() <= 64;
+  const int step = all ? 1 : autograd::FirstRankOf(mesh, 1);
   std::set<int> ranks(also.begin(), also.end());
   for (int64_t rank = 0; rank < mesh.size(); rank += step) ranks.insert(static_cast<int>(rank));
   return {ranks.begin(), ranks.end()};
@@ -109,8 +110,8 @@ class Compiler {
     for (Value* input : evaluate_->inputs()) {
       if (!input->persistent()) continue;
       const Layout trained = step_->inputs()[input->index()]->LayoutOrReplicated();
-      WEFT_ASSIGN_OR_RETURN(Layout layout,
-                            trained.mesh == step_->mesh() ? OnMesh(trained, mesh) : trained);
+      WEFT_ASSIGN_OR_RETURN(
+          Layout layout, trained.mesh == step_->mesh() ? autograd::OnMesh(trained, mesh) : trained);
       input->set_layout(std::move(layout));
     }
     evaluate_->RemoveOutputs([](const OutputRole& role) { return role.updates != nullptr; });
@@ -141,12 +142,12 @@ class Compiler {
     WEFT_ASSIGN_OR_RETURN(programs.measured,
                           PlanProgramsOn(programs.Graphs(), RanksToPlan(*programs.step),
                                          *BackendOf(options_, mesh), /*ranks_to_run=*/{}));
-    std::vector<int64_t> bytes(PipelineRanks(mesh));
+    std::vector<int64_t> bytes(autograd::PipelineRanks(mesh));
     for (const Plan& plan : programs.measured) {
       for (const ProgramPlan& program : plan.programs)
         VLOG(1) << "rank " << plan.rank << " packs " << program.live_scratch_bytes
                 << " bytes of scratch into " << program.scratch_bytes;
-      int64_t& largest = bytes[plan.rank / FirstRankOf(mesh, 1)];
+      int64_t& largest = bytes[plan.rank / autograd::FirstRankOf(mesh, 1)];
       largest = std::max(largest, plan.memory.total());
     }
     return bytes;
@@ -226,10 +227,10 @@ absl::StatusOr<StagedModel> StageModel(const Graph& model, const EngineOptions& 
   WEFT_ASSIGN_OR_RETURN(staged.options.placement,
                         PlacementOf(options.schedule, static_cast<int>(pipeline_ranks)));
   if (options.recompute == Recompute::kFull)
-    staged.options.recompute.assign(pipeline_ranks, kRecomputeAll);
-  if (staged.options.pipelined() && UsesSubMesh(model))
+    staged.options.recompute.assign(pipeline_ranks, autograd::kRecomputeAll);
+  if (staged.options.pipelined() && autograd::UsesSubMesh(model))
     return InvalidArgument("a pipeline cannot be combined with marks on sub-meshes");
-  WEFT_RETURN_IF_ERROR(Remesh(*staged.graph, mesh));
+  WEFT_RETURN_IF_ERROR(autograd::Remesh(*staged.graph, mesh));
   WEFT_RETURN_IF_ERROR(Verify(*staged.graph));
   WEFT_RETURN_IF_ERROR(
       RunPasses(StagePasses(staged.options), *staged.graph, options.passes).status());
@@ -266,7 +267,7 @@ absl::StatusOr<std::vector<Plan>> PlanRanks(const Programs& programs, const Engi
   WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans,
                         PlanProgramsOn(programs.Graphs(), RanksToPlan(*programs.step, ranks_to_run),
                                        *BackendOf(options, mesh), ranks_to_run));
-  WEFT_RETURN_IF_ERROR(CheckCollectivesMatch(plans));
+  WEFT_RETURN_IF_ERROR(runtime::CheckCollectivesMatch(plans));
   return plans;
 }
 
@@ -274,4 +275,4 @@ const Plan& LargestPlan(const std::vector<Plan>& plans) {
   return *std::ranges::max_element(plans, {}, [](const Plan& plan) { return plan.memory.total(); });
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -16,7 +16,7 @@
 #include "trainer/compiler/device.h"
 #include "trainer/engine/options.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Programs {
   std::unique_ptr<Graph> step;
@@ -57,4 +57,4 @@ absl::StatusOr<std::vector<Plan>> PlanRanks(const Programs& programs, const Engi
 // The one with the largest arena.
 const Plan& LargestPlan(const std::vector<Plan>& plans);
 
-}  // namespace weft
+}  // namespace weft::trainer

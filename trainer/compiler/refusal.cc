@@ -9,7 +9,7 @@
 #include "autograd/gradient/optimizer_registry.h"
 #include "sharding/params/zero.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 bool HasOptimizerState(const EngineOptions& options) {
@@ -98,4 +98,4 @@ absl::Status CheckPlanFits(const MemoryUse& memory, const Mesh& mesh, const Engi
                 options, limit, ways);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "runtime/plan/plan.h"
 #include "trainer/engine/options.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A quick check before compiling, which takes a while for a large model: the weights and the
 // optimizer's state alone may be too large.
@@ -18,4 +18,4 @@ absl::Status CheckWeightsFit(const Graph& model, const EngineOptions& options, i
 absl::Status CheckPlanFits(const MemoryUse& memory, const Mesh& mesh, const EngineOptions& options,
                            int64_t limit);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::ElementsAre;
@@ -272,4 +272,4 @@ TEST(LearningRate, WarmsUpThenFollowsTheSchedule) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

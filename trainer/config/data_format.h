@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-namespace weft {
+namespace weft::trainer {
 
 // What to do with a row of data that is longer than a sequence.
 enum class Overflow : uint8_t { kError, kTruncate, kDrop };
@@ -22,4 +22,4 @@ struct DataFormat {
   std::string encoding = "utf-8";
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

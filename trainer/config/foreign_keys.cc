@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 struct ForeignKey {
@@ -100,4 +100,4 @@ std::optional<std::string> AdviceOnForeignKey(std::string_view name) {
   return std::nullopt;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::trainer {
 
 // Advice for a user who wrote `name`, in any section, as another trainer spells it.
 std::optional<std::string> AdviceOnForeignKey(std::string_view name);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -15,7 +15,7 @@
 #include "trainer/config/spelling.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Upper bounds far above any real run, which keep products of sizes within 64 bits.
@@ -314,4 +314,4 @@ std::vector<Key> KeysOf(RunConfig& config) {
   return keys;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

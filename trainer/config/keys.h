@@ -10,7 +10,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A typed view of one field of a RunConfig.
 struct Field {
@@ -34,4 +34,4 @@ struct Key {
 // Every key, bound to the fields of `config`, which must outlive the result.
 std::vector<Key> KeysOf(RunConfig& config);
 
-}  // namespace weft
+}  // namespace weft::trainer

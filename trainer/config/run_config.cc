@@ -23,7 +23,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 std::string_view SectionOf(std::string_view name) { return name.substr(0, name.find('.')); }
@@ -245,4 +245,4 @@ double LearningRate(const RunConfig::Optim& optim, int64_t step, int64_t steps) 
   return optim.min_lr + ((optim.lr - optim.min_lr) * share);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -18,7 +18,7 @@
 #include "trainer/config/data_format.h"
 #include "trainer/engine/options.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct RunConfig {
   struct Model {
@@ -138,4 +138,4 @@ int64_t TotalSteps(const RunConfig::Train& train, int64_t num_sequences);
 // The rate of `step`, counted from 1, in a run of `steps`.
 double LearningRate(const RunConfig::Optim& optim, int64_t step, int64_t steps);
 
-}  // namespace weft
+}  // namespace weft::trainer

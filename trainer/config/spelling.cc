@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // The fewest insertions, deletions, changes and swaps of neighbours that turn `a` into `b`.
@@ -90,4 +90,4 @@ std::optional<int64_t> ParseByteCount(const Json& json) {
   return std::nullopt;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The name in `known` that `typed` is probably a mistake for: a letter or two apart, with a word
 // more or less ("batch_size" for "batch"), or in the wrong section. Names are "key" or
@@ -23,4 +23,4 @@ std::string DidYouMean(std::string_view typed, std::span<const std::string_view>
 // "6GiB", "1.5 GB" or 4096: at least one byte. As in Slurm and Docker, a bare "G" is binary.
 std::optional<int64_t> ParseByteCount(const Json& json);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -24,7 +24,7 @@
 #include "toml++/toml.h"
 // clang-format on
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // The length of the string or comment that `text` starts with.
@@ -99,4 +99,4 @@ absl::StatusOr<std::vector<TomlEntry>> ParseToml(std::string_view text) {
   return entries;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A section, or a key with its value.
 struct TomlEntry {
@@ -22,4 +22,4 @@ struct TomlEntry {
 // The entries in the order written. Errors start with "line L".
 absl::StatusOr<std::vector<TomlEntry>> ParseToml(std::string_view text);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
@@ -115,4 +115,4 @@ absl::StatusOr<std::vector<DataFile>> IdentifyFiles(std::span<const std::string>
   return files;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

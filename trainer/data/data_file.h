@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/config/data_format.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct DataFile {
   std::string path;
@@ -29,4 +29,4 @@ DataFiles TakeFilesOfOneKind(DataFiles& files);
 // Whether the path's ending says that it holds rows.
 bool IsNamedAsRows(std::string_view path);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -24,7 +24,7 @@
 #include "trainer/io/text.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::ElementsAre;
@@ -450,4 +450,4 @@ TEST_F(Data, RefusesBadRows) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "trainer/data/shuffle.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // A glob such as "corpus.*" matches a Megatron file and its index, which is no data of its own.
@@ -172,4 +172,4 @@ absl::Status Dataset::Check(int64_t first, int64_t count) const {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

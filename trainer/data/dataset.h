@@ -17,7 +17,7 @@
 #include "trainer/data/source.h"
 #include "trainer/data/survey.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct DatasetOptions {
   std::vector<std::string> files;     // Files or globs.
@@ -92,4 +92,4 @@ class Dataset {
   DataSurvey survey_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 
 #include "autograd/base/random.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class Digest {
  public:
@@ -21,4 +21,4 @@ class Digest {
   uint64_t value_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -16,7 +16,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using Paths = std::set<std::string>;
@@ -145,4 +145,4 @@ absl::StatusOr<GlobMatches> ExpandGlobs(std::span<const std::string> patterns,
   return matches;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct GlobMatches {
   std::vector<std::string> files;
@@ -24,4 +24,4 @@ struct GlobMatches {
 absl::StatusOr<GlobMatches> ExpandGlobs(std::span<const std::string> patterns,
                                         std::span<const std::string> not_data);
 
-}  // namespace weft
+}  // namespace weft::trainer

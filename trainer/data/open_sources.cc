@@ -18,7 +18,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 class Opener {
@@ -204,4 +204,4 @@ absl::StatusOr<Sources> OpenSources(DataFiles files, const DatasetOptions& optio
   return Opener(options, survey).Open(files);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/data/dataset.h"
 #include "trainer/data/source.h"
 
-namespace weft {
+namespace weft::trainer {
 
 using Sources = std::vector<std::shared_ptr<const SequenceSource>>;
 
@@ -18,4 +18,4 @@ using Sources = std::vector<std::shared_ptr<const SequenceSource>>;
 absl::StatusOr<Sources> OpenSources(DataFiles files, const DatasetOptions& options,
                                     DataSurvey& survey);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -14,7 +14,7 @@
 #include "trainer/data/digest.h"
 #include "trainer/data/text/stored_tokens.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Gives each row in turn the fullest sequence that has room for it, and returns their numbers. A
@@ -187,4 +187,4 @@ absl::Status RowSet::Read(int64_t index, std::span<int32_t> inputs,
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

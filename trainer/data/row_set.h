@@ -16,7 +16,7 @@
 #include "trainer/data/text/row.h"
 #include "trainer/data/token_cache.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Only where each row lies is kept in memory.
 class RowSet final : public SequenceSource {
@@ -66,4 +66,4 @@ class RowSet final : public SequenceSource {
   std::vector<size_t> packs_;    // Where in offsets_ each sequence starts, if rows are packed.
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 
 #include "autograd/base/random.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Where `position` goes under the permutation of [0, size) that `seed` and `epoch` pick.
 constexpr int64_t ShuffledIndex(int64_t position, int64_t size, uint64_t seed, int64_t epoch) {
@@ -31,4 +31,4 @@ constexpr int64_t ShuffledIndex(int64_t position, int64_t size, uint64_t seed, i
   return static_cast<int64_t>(index);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

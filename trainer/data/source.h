@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The target of a position that adds nothing to the loss.
 inline constexpr int32_t kUnscoredTarget = -100;
@@ -45,4 +45,4 @@ inline std::string OutsideVocabulary(int64_t token, int64_t vocab_size) {
   return absl::StrCat("token ", token, " is outside the model's vocabulary of ", vocab_size);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

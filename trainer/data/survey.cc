@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Adds "3 rows WHAT" unless the count is 0.
@@ -45,4 +45,4 @@ std::vector<std::string> DataSurvey::Notes(Overflow overflow) const {
   return notes;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

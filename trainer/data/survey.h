@@ -8,7 +8,7 @@
 
 #include "trainer/config/data_format.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct DataSurvey {
   // Files that the patterns matched.
@@ -40,4 +40,4 @@ struct DataSurvey {
   std::vector<std::string> Notes(Overflow overflow) const;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -20,7 +20,7 @@
 #include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Tokens decode to the corpus, which others may have no right to read.
@@ -138,4 +138,4 @@ absl::StatusOr<uint64_t> StampOfFile(const std::string& path) {
   return Mix64(file.bytes().size()) ^ ChecksumOf(file);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

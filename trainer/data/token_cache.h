@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/file.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Bytes in memory, or at the start of a mapped file.
 class TokenBytes {
@@ -48,4 +48,4 @@ absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey&
 // The size and checksum of a file, for a stamp.
 absl::StatusOr<uint64_t> StampOfFile(const std::string& path);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,7 +5,7 @@
 #include "autograd/base/status.h"
 #include "trainer/data/digest.h"
 
-namespace weft {
+namespace weft::trainer {
 
 absl::StatusOr<TokenFile> TokenFile::OpenBinary(const std::string& path, TokenType type,
                                                 int64_t vocab_size) {
@@ -91,4 +91,4 @@ absl::Status TokenStream::ReadTokens(int64_t first, std::span<int32_t> tokens) c
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

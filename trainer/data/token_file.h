@@ -16,7 +16,7 @@
 #include "trainer/data/token_layout.h"
 #include "trainer/io/file.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class TokenFile {
  public:
@@ -82,4 +82,4 @@ class TokenStream final : public SequenceSource {
   int64_t vocab_size_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

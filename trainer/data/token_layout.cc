@@ -12,7 +12,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using std::string_view_literals::operator""sv;
@@ -236,4 +236,4 @@ std::optional<VocabularyMark> VocabularyMarkOf(std::string_view file) {
   return VocabularyMark{words.vocabulary_count, words.vocabulary_digest};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/config/data_format.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Names the tokenizer of a file that `weft tokenize` wrote. The file's ids are below `count`, so
 // it suits any tokenizer with this VocabularyDigest(count), such as one with tokens added later.
@@ -38,4 +38,4 @@ inline constexpr int64_t kLlmcHeaderBytes = 1024;
 std::string LlmcHeader(int64_t token_bytes, int64_t count, const VocabularyMark& vocabulary);
 std::optional<VocabularyMark> VocabularyMarkOf(std::string_view file);
 
-}  // namespace weft
+}  // namespace weft::trainer

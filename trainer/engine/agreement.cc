@@ -10,7 +10,7 @@
 #include "runtime/plan/plan.h"
 #include "trainer/compiler/device.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::StatusOr<int64_t> LeastOverProcesses(Communicator* communicator, int64_t own) {
@@ -63,4 +63,4 @@ absl::StatusOr<Channel*> Everyone(Communicator& communicator) {
   return communicator.OpenChannel(kComputeStream, ranks);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

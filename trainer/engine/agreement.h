@@ -10,7 +10,7 @@
 #include "runtime/comm/communicator.h"
 #include "trainer/engine/options.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Agreement {
   EngineOptions options;  // With a count of threads, and with kCpu or kCuda.
@@ -24,4 +24,4 @@ absl::StatusOr<Agreement> AgreeOnResources(EngineOptions options, const Mesh& me
 // The channel of all ranks.
 absl::StatusOr<Channel*> Everyone(Communicator& communicator);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -78,8 +78,8 @@ EngineOptions OptionsToKeep(EngineOptions options, const Graph& model) {
 
 class Engine::Impl {
  public:
-  Impl(const Graph& model, Programs programs, const EngineOptions& options, std::string device,
-       int64_t limit)
+  Impl(const Graph& model, trainer::Programs programs, const EngineOptions& options,
+       std::string device, int64_t limit)
       : model_(model.Clone()),
         options_(OptionsToKeep(options, model)),
         limit_(limit),
@@ -106,17 +106,17 @@ class Engine::Impl {
       return InvalidArgument("the mesh has ", ranks(), " ranks, but ", processes->size(),
                              " processes were started");
     }
-    if (processes == nullptr && ranks() > kMaxLocalRanks) {
+    if (processes == nullptr && ranks() > trainer::kMaxLocalRanks) {
       return InvalidArgument(ranks(),
                              " ranks are too many to be threads of one process; the most is ",
-                             kMaxLocalRanks);
+                             trainer::kMaxLocalRanks);
     }
     const int count = processes != nullptr ? 1 : static_cast<int>(ranks());
     std::vector<int> own(count);
     std::iota(own.begin(), own.end(), processes != nullptr ? processes->rank() : 0);
-    WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, PlanRanks(programs_, options_, own));
-    const MemoryUse largest = LargestPlan(plans).memory;
-    WEFT_RETURN_IF_ERROR(CheckPlanFits(largest, programs_.step->mesh(), options_, limit_));
+    WEFT_ASSIGN_OR_RETURN(std::vector<Plan> plans, trainer::PlanRanks(programs_, options_, own));
+    const MemoryUse largest = trainer::LargestPlan(plans).memory;
+    WEFT_RETURN_IF_ERROR(trainer::CheckPlanFits(largest, programs_.step->mesh(), options_, limit_));
     planned_bytes_ = largest.total();
     if (processes != nullptr) {
       std::erase_if(plans, [&](const Plan& plan) { return plan.rank != processes->rank(); });
@@ -124,7 +124,7 @@ class Engine::Impl {
       own_communicators_ = CreateThreadCommunicators(count, options_.timeout);
     }
 
-    const auto backend = BackendOf(options_, programs_.step->mesh());
+    const auto backend = trainer::BackendOf(options_, programs_.step->mesh());
     executors_.resize(count);
     saver_.emplace(processes, count, options_.device);
     threads_.emplace(count);
@@ -142,7 +142,8 @@ class Engine::Impl {
     if (!std::isfinite(learning_rate) || learning_rate < 0) {
       return InvalidArgument("the learning rate must be 0 or more, not ", learning_rate);
     }
-    WEFT_RETURN_IF_ERROR(Feed(Programs::NumberOf(runner_.NextPhase()), batch, learning_rate));
+    WEFT_RETURN_IF_ERROR(
+        Feed(trainer::Programs::NumberOf(runner_.NextPhase()), batch, learning_rate));
     ++steps_;
     WEFT_RETURN_IF_ERROR(runner_.Step());
     StepResult result = {.previous_grad_norm = grad_norm_, .outputs = std::move(outputs_)};
@@ -168,8 +169,8 @@ class Engine::Impl {
 
   absl::StatusOr<Outputs> Evaluate(const Batch& batch) {
     WEFT_RETURN_IF_ERROR(runner_.Flush());
-    WEFT_RETURN_IF_ERROR(Feed(Programs::kEvaluate, batch, 0));
-    WEFT_RETURN_IF_ERROR(Run(Programs::kEvaluate, "evaluate"));
+    WEFT_RETURN_IF_ERROR(Feed(trainer::Programs::kEvaluate, batch, 0));
+    WEFT_RETURN_IF_ERROR(Run(trainer::Programs::kEvaluate, "evaluate"));
     return std::move(outputs_);
   }
 
@@ -239,7 +240,8 @@ class Engine::Impl {
     if (missed == options_.training->missed_updates) return nullptr;
     EngineOptions options = options_;
     options.training->missed_updates = std::move(missed);
-    WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(*model_, options, limit_));
+    WEFT_ASSIGN_OR_RETURN(trainer::Programs programs,
+                          trainer::CompilePrograms(*model_, options, limit_));
     auto other = std::make_unique<Impl>(*model_, std::move(programs), options, device_, limit_);
     other->profiling_ = profiling_;
     return other;
@@ -258,15 +260,15 @@ class Engine::Impl {
     if (!on || !traces_.empty()) return absl::OkStatus();
     // Hosts' clocks differ, so each process counts time from the end of one barrier.
     if (options_.communicator != nullptr) WEFT_RETURN_IF_ERROR(first_executor().Barrier());
-    const RankTrace::TimePoint origin = std::chrono::steady_clock::now();
+    const trainer::RankTrace::TimePoint origin = std::chrono::steady_clock::now();
     for (const auto& executor : executors_) traces_.emplace_back(executor->plan().rank, origin);
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::string> Trace() {
     std::string events;
-    for (const RankTrace& trace : traces_) events += trace.events();
-    return TraceFile(std::move(events), options_.communicator);
+    for (const trainer::RankTrace& trace : traces_) events += trace.events();
+    return trainer::TraceFile(std::move(events), options_.communicator);
   }
 
   Executor& first_executor() const { return *executors_[0]; }
@@ -304,7 +306,7 @@ class Engine::Impl {
 
   absl::Status RunPhase(Phase phase) {
     // The engine has no cleanup program, so a trace shows the flush under that name.
-    WEFT_RETURN_IF_ERROR(Run(Programs::NumberOf(phase),
+    WEFT_RETURN_IF_ERROR(Run(trainer::Programs::NumberOf(phase),
                              PhaseName(phase == Phase::kFlush ? Phase::kCleanup : phase)));
     const auto late = outputs_.extract(absl::StrCat(kLatePrefix, kGradNormOutput));
     if (!late.empty()) grad_norm_ = late.mapped().floats[0];
@@ -355,7 +357,7 @@ class Engine::Impl {
   std::unique_ptr<Graph> model_;
   EngineOptions options_;
   int64_t limit_;
-  Programs programs_;
+  trainer::Programs programs_;
   std::string device_;
   IterRunner runner_;
   int64_t steps_ = 0;
@@ -364,12 +366,12 @@ class Engine::Impl {
   Outputs outputs_;
   bool profiling_ = false;
   bool tracing_ = false;
-  std::vector<RankTrace> traces_;
+  std::vector<trainer::RankTrace> traces_;
   int64_t planned_bytes_ = 0;
   std::vector<std::unique_ptr<Communicator>> own_communicators_;
-  std::optional<Saver> saver_;
+  std::optional<trainer::Saver> saver_;
   std::vector<std::unique_ptr<Executor>> executors_;
-  std::optional<RankThreads> threads_;
+  std::optional<trainer::RankThreads> threads_;
 };
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
@@ -378,10 +380,11 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
   WEFT_RETURN_IF_ERROR(mesh.Validate());
   if (options.threads < 0)
     return InvalidArgument("threads must be 0 or more, not ", options.threads);
-  WEFT_ASSIGN_OR_RETURN(const Agreement agreed, AgreeOnResources(options, mesh));
+  WEFT_ASSIGN_OR_RETURN(const trainer::Agreement agreed, trainer::AgreeOnResources(options, mesh));
   const auto& [settled, device, limit] = agreed;
-  WEFT_RETURN_IF_ERROR(CheckWeightsFit(model, settled, limit));
-  WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(model, settled, limit));
+  WEFT_RETURN_IF_ERROR(trainer::CheckWeightsFit(model, settled, limit));
+  WEFT_ASSIGN_OR_RETURN(trainer::Programs programs,
+                        trainer::CompilePrograms(model, settled, limit));
   auto impl = std::make_unique<Impl>(model, std::move(programs), settled, device, limit);
   WEFT_RETURN_IF_ERROR(
       impl->Start(options.initializer ? options.initializer : DefaultInitializer(options.seed)));

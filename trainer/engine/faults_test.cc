@@ -13,7 +13,7 @@
 #include "trainer/compiler/programs.h"
 #include "trainer/engine/engine.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::Each;
@@ -100,7 +100,7 @@ TEST_F(Staged, AWeightTiedAcrossStagesGetsBothGradientsAndCountsOnceInTheNorm) {
               35 * 21 + 52 * 33);  // Both read the new w.
   }
   // Activations and their gradients, then once a step the weight, its gradient and nothing else.
-  EXPECT_EQ(CountNodes(*Compiled(On(2, "zb-h1", 2)), "send"), 2 * 2 + 2);
+  EXPECT_EQ(autograd::CountNodes(*Compiled(On(2, "zb-h1", 2)), "send"), 2 * 2 + 2);
 }
 
 TEST_F(Staged, ALateWIsInTheDataParallelSum) {
@@ -239,4 +239,4 @@ TEST_F(Staged, BothStagesClipByTheGlobalNorm) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -14,7 +14,7 @@
 #include "trainer/io/json.h"
 #include "trainer/machine/known.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::IsSupersetOf;
@@ -183,4 +183,4 @@ TEST_F(Layers, ATraceHasEveryRankAndStreamAndPhase) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

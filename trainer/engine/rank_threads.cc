@@ -5,11 +5,11 @@
 #include "autograd/base/status.h"
 #include "runtime/comm/start_thread.h"
 
-namespace weft {
+namespace weft::trainer {
 
 RankThreads::RankThreads(int count) {
   for (int index = 1; index < count; ++index) {
-    absl::StatusOr<std::thread> thread = StartThread([this, index] { Serve(index); });
+    absl::StatusOr<std::thread> thread = runtime::StartThread([this, index] { Serve(index); });
     if (!thread.ok()) {
       start_status_ = WithContext(thread.status(), absl::StrCat("rank ", index, " of ", count));
       return;
@@ -60,4 +60,4 @@ void RankThreads::Finish(const absl::Status& status) {
   if (--running_ == 0) finished_.notify_one();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A thread for each rank in this process. The first is the caller's own.
 class RankThreads {
@@ -39,4 +39,4 @@ class RankThreads {
   std::vector<std::thread> threads_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -22,7 +22,7 @@
 #include "trainer/io/safetensors.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::ElementsAre;
@@ -306,4 +306,4 @@ TEST(LargeTensors, AreCutAmongRanksAndWrittenInChunks) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "trainer/io/path.h"
 #include "trainer/machine/host.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // A partial state holds one term of a sum on each rank. The terms would mean nothing under another
@@ -215,7 +215,7 @@ absl::Status Saver::Start(const std::string& path, Manifest manifest, SaveOption
     if (options.done) options.done(written_);
   };
   const auto shared_write = std::make_shared<decltype(write)>(std::move(write));
-  if (auto thread = StartThread([shared_write] { (*shared_write)(); }); thread.ok()) {
+  if (auto thread = runtime::StartThread([shared_write] { (*shared_write)(); }); thread.ok()) {
     writer_ = *std::move(thread);
   } else {
     (*shared_write)();  // Better to pause training than to lose the steps since the last save.
@@ -255,4 +255,4 @@ absl::Status Saver::Restore(const Checkpoint& checkpoint, const RestoreOptions& 
   }));
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

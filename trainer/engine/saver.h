@@ -14,7 +14,7 @@
 #include "trainer/engine/rank_threads.h"
 #include "trainer/engine/state_fence.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class Saver {
  public:
@@ -54,4 +54,4 @@ class Saver {
   absl::Status written_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

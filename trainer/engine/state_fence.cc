@@ -7,7 +7,7 @@
 #include "itergraph/phase.h"
 #include "runtime/cpu/kernel.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr char kOpName[] = "await_checkpoint";
@@ -74,4 +74,4 @@ bool StateFence::awaited() const {
   return awaited_;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

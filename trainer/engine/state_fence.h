@@ -9,7 +9,7 @@
 #include "autograd/ir/graph.h"
 #include "runtime/plan/plan.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Whether a parameter or state of this name still holds a value after a flush. State that only
 // carries work from one step into the next does not.
@@ -38,4 +38,4 @@ class StateFence : public Node {
   bool closed_ = false;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "runtime/plan/plan.h"
 #include "trainer/engine/agreement.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr int kStepTrack = 0;
@@ -117,4 +117,4 @@ absl::StatusOr<std::string> TraceFile(std::string events, Communicator* communic
                       events.substr(0, events.rfind(',')), "\n]}\n");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

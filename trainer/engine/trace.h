@@ -13,7 +13,7 @@
 #include "runtime/profile.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class RankTrace {
  public:
@@ -42,4 +42,4 @@ class RankTrace {
 // The whole file, from this process's events and, with a communicator, those of all the others.
 absl::StatusOr<std::string> TraceFile(std::string events, Communicator* communicator);
 
-}  // namespace weft
+}  // namespace weft::trainer

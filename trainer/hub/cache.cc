@@ -18,7 +18,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 namespace {
 
 absl::Status CreateFolderOf(std::string_view path) {
@@ -115,4 +115,4 @@ absl::Status Cache::Link(std::string_view commit, std::string_view file,
   return status;
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

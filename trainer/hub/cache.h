@@ -21,7 +21,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/file.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 // Every name given to it must have been checked (see hub_name.h).
 class Cache {
@@ -57,4 +57,4 @@ class Cache {
   std::string name_;
 };
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

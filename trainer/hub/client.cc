@@ -17,7 +17,7 @@
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 namespace {
 
 constexpr int kMaxRedirects = 10;
@@ -276,4 +276,4 @@ absl::Status Client::Download(const RemoteFile& file, const std::string& path,
   return WithContext(status, absl::StrCat("cannot download ", file.name));
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

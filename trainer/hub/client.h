@@ -14,7 +14,7 @@
 #include "trainer/hub/http.h"
 #include "trainer/hub/settings.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 // What the hub says of a file. The names in it are safe to use in paths.
 struct RemoteFile {
@@ -69,4 +69,4 @@ class Client {
   absl::Duration requested_delay_;  // By the last response.
 };
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -9,7 +9,7 @@
 #include "autograd/base/status.h"
 #include "trainer/hub/libraries.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 absl::StatusOr<std::string> DigestOf(const InputFile& file, DigestKind kind) {
   WEFT_ASSIGN_OR_RETURN(const CryptoLibrary crypto, LoadForDownload<CryptoLibrary>());
@@ -37,4 +37,4 @@ absl::StatusOr<std::string> DigestOf(const InputFile& file, DigestKind kind) {
   return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), size});
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/file.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 enum class DigestKind : uint8_t {
   kGitBlob,  // Of a file that Git holds itself: SHA-1 over a header and the contents.
@@ -17,4 +17,4 @@ enum class DigestKind : uint8_t {
 // In lower-case hexadecimal.
 absl::StatusOr<std::string> DigestOf(const InputFile& file, DigestKind kind);
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

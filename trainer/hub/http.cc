@@ -18,7 +18,7 @@
 #include "trainer/hub/url.h"
 #include "trainer/io/environment.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 namespace {
 
 using CurlNumber = long;  // NOLINT(google-runtime-int): what libcurl's variadic functions take.
@@ -197,4 +197,4 @@ absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
   return transfer.response;
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 struct HttpResponse {
   std::string_view Header(const std::string& lower_case_name) const;  // Empty if absent.
@@ -49,4 +49,4 @@ class HttpClient {
   std::shared_ptr<void> handle_;  // Made at the first request.
 };
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

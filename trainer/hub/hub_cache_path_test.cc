@@ -6,7 +6,7 @@
 #include "gtest/gtest.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 class HubCachePath : public ::testing::Test {
@@ -54,4 +54,4 @@ TEST_F(HubCachePath, TellsAFileThatWasNotFetchedFromOneThatDoesNotExist) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

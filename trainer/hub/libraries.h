@@ -10,10 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/shared_library.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 struct CurlLibrary {
-  SharedLibrary library{"libcurl", {"libcurl.so.4", "libcurl-gnutls.so.4"}};
+  runtime::SharedLibrary library{"libcurl", {"libcurl.so.4", "libcurl-gnutls.so.4"}};
   decltype(&curl_global_init) global_init = library.Find("curl_global_init");
   decltype(&curl_easy_cleanup) cleanup = library.Find("curl_easy_cleanup");
   decltype(&curl_easy_getinfo) get_info = library.Find("curl_easy_getinfo");
@@ -31,8 +31,8 @@ struct CryptoLibrary {
   struct Algorithm;
   struct Context;
 
-  SharedLibrary library{"OpenSSL's libcrypto",
-                        {"libcrypto.so.3", "libcrypto.so.1.1", "libcrypto.so"}};
+  runtime::SharedLibrary library{"OpenSSL's libcrypto",
+                                 {"libcrypto.so.3", "libcrypto.so.1.1", "libcrypto.so"}};
   const Algorithm* (*sha1)() = library.Find("EVP_sha1");
   const Algorithm* (*sha256)() = library.Find("EVP_sha256");
   Context* (*new_context)() = library.Find("EVP_MD_CTX_new");
@@ -54,4 +54,4 @@ absl::StatusOr<Library> LoadForDownload() {
                    "; downloading needs it, so install it, or fetch the model with `hf download`"));
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -13,7 +13,7 @@
 #include "trainer/hub/url.h"
 #include "trainer/models/folder/model_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 namespace files = model_files;
@@ -164,4 +164,4 @@ absl::StatusOr<ModelFolder> OpenModel(std::string_view name_or_path, ModelParts 
   return ModelFolder::Open(folder, /*ignore_weights=*/wanted != ModelParts::kAll);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "trainer/io/path.h"
 #include "trainer/models/folder/model_folder.h"
 
-namespace weft {
+namespace weft::trainer {
 
 enum class ModelParts : uint8_t {
   kAllButWeights,  // The config, tokenizer, chat template and generation settings.
@@ -29,4 +29,4 @@ absl::StatusOr<std::string> ResolveModel(
 absl::StatusOr<ModelFolder> OpenModel(std::string_view name_or_path, ModelParts wanted,
                                       std::string_view base = UserFolder());
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "gtest/gtest.h"
 #include "trainer/testing/hub_fixture.h"
 
-namespace weft::hub_testing {
+namespace weft::trainer::hub_testing {
 namespace {
 
 using hub::MockHub;
@@ -206,4 +206,4 @@ TEST_F(Hub, NeitherAProxysPasswordNorASignatureIsShown) {
 }
 
 }  // namespace
-}  // namespace weft::hub_testing
+}  // namespace weft::trainer::hub_testing

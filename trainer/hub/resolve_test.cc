@@ -19,7 +19,7 @@
 #include "trainer/testing/mock_hub.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft::hub_testing {
+namespace weft::trainer::hub_testing {
 namespace {
 
 using hub::MockHub;
@@ -248,4 +248,4 @@ TEST_F(Hub, AnExportHasCopiesOfWhatTheSnapshotLinksTo) {
 }
 
 }  // namespace
-}  // namespace weft::hub_testing
+}  // namespace weft::trainer::hub_testing

@@ -12,7 +12,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 bool IsOn(std::initializer_list<const char*> names) {
@@ -52,4 +52,4 @@ HubSettings HubSettings::FromEnvironment() {
   return settings;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct HubSettings {
   static HubSettings FromEnvironment();
@@ -28,4 +28,4 @@ struct HubSettings {
   bool log_is_terminal = false;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "trainer/io/path.h"
 #include "trainer/models/folder/model_files.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 namespace files = model_files;
 
@@ -51,4 +51,4 @@ bool MayLackTokenizer(const Cache& cache, std::string_view commit) {
          MayAwaitDownload(cache.Snapshot(commit), files::kTokenizer);
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

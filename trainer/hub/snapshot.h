@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/hub/cache.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 // The files that the snapshot's index of weights names.
 absl::StatusOr<std::set<std::string>> ShardsOf(const Cache& cache, std::string_view commit);
@@ -22,4 +22,4 @@ bool HasAnyWeights(const Cache& cache, std::string_view commit);
 // Whether it has no tokenizer, though the model is not known to be without one.
 bool MayLackTokenizer(const Cache& cache, std::string_view commit);
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

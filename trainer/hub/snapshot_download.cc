@@ -22,7 +22,7 @@
 #include "trainer/models/folder/model_config.h"
 #include "trainer/models/folder/model_files.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 namespace {
 
 namespace files = model_files;
@@ -235,4 +235,4 @@ absl::Status DownloadSnapshot(const std::string& repository, const RemoteFile& c
   return with_weights ? download.FetchWeights() : absl::OkStatus();
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -8,11 +8,11 @@
 #include "trainer/hub/client.h"
 #include "trainer/hub/settings.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 // `config` is the model's config.json, and gives the commit. Asks only for what the snapshot lacks.
 absl::Status DownloadSnapshot(const std::string& repository, const RemoteFile& config,
                               bool with_weights, const HubSettings& settings, const Cache& cache,
                               Client& client);
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

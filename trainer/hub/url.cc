@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 namespace {
 
 // With its "://". Zero if there is none.
@@ -49,4 +49,4 @@ std::string WithoutSecrets(std::string_view url) {
   return absl::StrFormat("%s***%s", url.substr(0, start), host_and_path);
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 // Percent-encodes all but the unreserved characters and those in `kept`.
 std::string PercentEncoded(std::string_view text, std::string_view kept = "");
@@ -19,4 +19,4 @@ std::string OriginOf(std::string_view url);
 // does so for a malformed URL too, such as one whose password has a slash that is not encoded.
 std::string WithoutSecrets(std::string_view url);
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // The instruction has a latency of three, so it takes several sums at once to keep it busy.
@@ -49,4 +49,4 @@ uint32_t ChecksumOf(const MappedFile& file, size_t size) {
   return static_cast<uint32_t>(checksum);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

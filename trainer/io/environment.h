@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::trainer {
 
 // The value of the first of `names` that is set.
 inline std::string FirstVariable(std::initializer_list<const char*> names,
@@ -17,4 +17,4 @@ inline std::string FirstVariable(std::initializer_list<const char*> names,
   return std::string(fallback);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -15,7 +15,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // A clone made without Git LFS holds short notes in place of its large files.
@@ -148,4 +148,4 @@ absl::Status WriteFile(const std::string& path, std::string_view contents) {
   return file.Commit();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Owns a file descriptor.
 class Descriptor {
@@ -113,4 +113,4 @@ absl::Status CheckReplaceable(const std::string& path,
 // A name beside `path`, for work in progress, that no other thread or process will pick.
 std::string PartialPath(std::string_view path);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -25,7 +25,7 @@
 #include "trainer/io/text.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using std::string_view_literals::operator""sv;
@@ -307,4 +307,4 @@ TEST(Safetensors, FollowsAnIndex) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "nlohmann/json.hpp"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr size_t kMaxDepth = 64;
@@ -240,4 +240,4 @@ absl::StatusOr<Json> ReadJsonObject(const std::string& path) {
   return json;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class Json {
  public:
@@ -89,4 +89,4 @@ absl::StatusOr<Json> ParseJson(std::string_view text, int64_t first_line = 1,
 // Reads a file that must hold one object.
 absl::StatusOr<Json> ReadJsonObject(const std::string& path);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "trainer/io/environment.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -139,4 +139,4 @@ absl::Status FileError(std::string_view path, std::string_view action, int error
                                              std::generic_category().message(error_number))};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // "folder/name", or `name` alone if it is absolute or `folder` is empty.
 std::string JoinPath(std::string_view folder, std::string_view name);
@@ -56,4 +56,4 @@ absl::Status RemovePath(const std::string& path);
 // fault of the system, such as a full disk, is kUnavailable.
 absl::Status FileError(std::string_view path, std::string_view action, int error_number);
 
-}  // namespace weft
+}  // namespace weft::trainer

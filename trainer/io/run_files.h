@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-namespace weft::run_files {
+namespace weft::trainer::run_files {
 
 // It marks a folder as a run's. Each checkpoint has one too.
 inline constexpr std::string_view kRecord = "weft-run.json";
@@ -25,4 +25,4 @@ inline constexpr std::string_view kModelFiles = "model_files";
 inline constexpr std::array kAll = {kBest,    kCheckpoints, kMetrics, kModel,
                                     kSummary, kTrace,       kRecord};
 
-}  // namespace weft::run_files
+}  // namespace weft::trainer::run_files

@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "files are read as they lie");
@@ -296,4 +296,4 @@ absl::Status SafetensorsWriter::Commit() {
   return file_.Commit();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -18,7 +18,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct NamedShape {
   std::string name;
@@ -86,4 +86,4 @@ class SafetensorsWriter {
   int64_t values_written_ = 0;  // Of the next tensor.
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/file.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using std::string_view_literals::operator""sv;
@@ -144,4 +144,4 @@ absl::StatusOr<std::string> ReadTextStart(const std::string& path, const std::st
   return NextOfData(decoder, /*max_bytes=*/8192, path);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

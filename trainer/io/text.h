@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 inline constexpr const char* kUtf8 = "utf-8";
 
@@ -31,4 +31,4 @@ absl::Status ReadTextBlocks(const std::string& path, const std::string& encoding
 // The first few KiB of that text.
 absl::StatusOr<std::string> ReadTextStart(const std::string& path, const std::string& encoding);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // What follows `prefix` on the first line that starts with it.
@@ -84,4 +84,4 @@ double SecondsSinceLaunch() {
 
 void PassOnLaunchTime() { setenv(kLaunchVariable, LaunchTicks().c_str(), /*replace=*/1); }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace weft {
+namespace weft::trainer {
 
 // What can be used without swapping: the kernel's estimate, capped by the cgroup's limit.
 int64_t AvailableMemoryBytes();
@@ -18,4 +18,4 @@ double SecondsSinceLaunch();
 // Makes processes that this one starts count from its launch, not their own.
 void PassOnLaunchTime();
 
-}  // namespace weft
+}  // namespace weft::trainer

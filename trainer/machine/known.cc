@@ -15,7 +15,7 @@
 #include "trainer/io/text.h"
 #include "trainer/machine/machine_file.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr auto kBuiltIn = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -63,7 +63,7 @@ Machine UncalibratedHost(const std::optional<std::string>& gpu_name) {
   const char* gpu = gpu_name && absl::StrContains(*gpu_name, "A100") ? "a100" : "h100";
   Machine machine = ParseMachine(*BuiltInMachineText(gpu_name ? gpu : "cpu")).value();
   machine.memory_bytes = 0;
-  if (!gpu_name) machine.cores = ThreadsPerRank(1);
+  if (!gpu_name) machine.cores = runtime::ThreadsPerRank(1);
   if (gpu_name && !gpu_name->empty()) absl::StrAppend(&machine.name, " in place of ", *gpu_name);
   return machine;
 }
@@ -78,4 +78,4 @@ std::string CalibrationPath(const std::optional<std::string>& gpu_name) {
 
 std::string ProcessorName() { return CpuInfo("model name"); }
 
-}  // namespace weft
+}  // namespace weft::trainer

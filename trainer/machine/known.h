@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/machine/machine.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The file of "h100", "a100", or "cpu", which has round figures for one core.
 std::optional<std::string_view> BuiltInMachineText(std::string_view name);
@@ -25,4 +25,4 @@ std::string CalibrationPath(const std::optional<std::string>& gpu_name);
 
 std::string ProcessorName();
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 
 #include "autograd/ir/collectives.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // The emulated link sleeps, and Linux wakes a sleeper about this late.
@@ -53,7 +53,7 @@ double MachineCosts::Seconds(const Node& node) const {
   if (node.op().view) return 0;
   if (node.op().collective) return CostOf(node).total();
   const OpRates& rates = RatesOf(node.op());
-  const cuda::KernelChoice kernel = KernelOf(node);
+  const runtime::cuda::KernelChoice kernel = KernelOf(node);
   const double arithmetic = Flops(node) * CausalImbalance(node) / FlopsPerSecond(node, kernel);
   const double memory = static_cast<double>(BytesAccessed(node)) / rates.bytes_per_s +
                         (kernel.copied_bytes > 0 ? CopySeconds(kernel.copied_bytes) : 0);
@@ -61,12 +61,14 @@ double MachineCosts::Seconds(const Node& node) const {
   return (rates.launch_s + (arithmetic + memory) / devices_) * pace;
 }
 
-cuda::KernelChoice MachineCosts::KernelOf(const Node& node) const {
+runtime::cuda::KernelChoice MachineCosts::KernelOf(const Node& node) const {
   if (!machine_.gpu) return {"cpu"};
-  return cuda::ChooseKernel(node, {static_cast<int>(machine_.compute_capability), machine_.cudnn});
+  return runtime::cuda::ChooseKernel(
+      node, {static_cast<int>(machine_.compute_capability), machine_.cudnn});
 }
 
-double MachineCosts::FlopsPerSecond(const Node& node, const cuda::KernelChoice& kernel) const {
+double MachineCosts::FlopsPerSecond(const Node& node,
+                                    const runtime::cuda::KernelChoice& kernel) const {
   const OpRates& rates = RatesOf(node.op());
   const bool narrow = node.num_operands() > 0 && node.operand(0)->dtype() == DType::kBF16;
   if (!narrow) return rates.float32_flops_per_s;
@@ -192,4 +194,4 @@ const OpRates& MachineCosts::RatesOf(const OpDef& op) const {
   return found == machine_.ops.end() ? machine_.compute : found->second;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "runtime/cuda/choice/kernel_choice.h"
 #include "trainer/machine/machine.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // How much of a machine a job uses.
 struct Occupancy {
@@ -35,8 +35,8 @@ class MachineCosts final : public CostModel {
   int64_t WorkspaceBytes(const Node& node) const override;
 
   // The kernel that would take a node on this machine, and the rate at which it is priced.
-  cuda::KernelChoice KernelOf(const Node& node) const;
-  double FlopsPerSecond(const Node& node, const cuda::KernelChoice& kernel) const;
+  runtime::cuda::KernelChoice KernelOf(const Node& node) const;
+  double FlopsPerSecond(const Node& node, const runtime::cuda::KernelChoice& kernel) const;
 
   // Within a rank's memory.
   double CopySeconds(int64_t bytes) const;
@@ -62,4 +62,4 @@ class MachineCosts final : public CostModel {
   double devices_;  // A rank's share of the cores, or its one GPU.
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -18,7 +18,7 @@
 #include "trainer/config/toml.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr std::string_view kOpsPrefix = "ops.";
@@ -216,4 +216,4 @@ std::string MachineToText(const Machine& machine) {
   return text;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

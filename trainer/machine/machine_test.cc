@@ -10,7 +10,7 @@
 #include "trainer/machine/machine_file.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::StatusOr<Machine> H100With(std::string_view before, std::string_view after) {
@@ -48,7 +48,7 @@ TEST(MachineFile, SaysWhatIsWrong) {
 // Of the first node, on four hosts.
 double SecondsOf(const std::string& text) {
   return MachineCosts(*FindMachine("h100"), {.ranks = 32})
-      .Seconds(MustParse(text)->nodes().front());
+      .Seconds(autograd::MustParse(text)->nodes().front());
 }
 
 TEST(MachineCosts, AnOpTakesItsLaunchItsArithmeticAndItsBytes) {
@@ -70,13 +70,13 @@ TEST(MachineCosts, AProductWithOddRowsPaysForItsPaddingOrLosesItsFastKernel) {
 
 // The rate at which a machine prices the backward pass of bfloat16 attention with 32 heads.
 double BackwardRate(const Machine& machine, int64_t length, int64_t head_dim) {
-  const auto graph = MustParse(absl::Substitute(R"(
+  const auto graph = autograd::MustParse(absl::Substitute(R"(
       %q = input : bf16[1,$0,8,4,$1]
       %k = input : bf16[1,$0,8,$1]
       %lse = input : f32[1,$0,8,4]
       %at = iota (size=$0)
       %dq, %dk, %dv = attention_grad %q, %k, %k, %q, %lse, %q, %at (scale=1.0))",
-                                                length, head_dim));
+                                                          length, head_dim));
   const Node& node = graph->nodes().back();
   return Flops(node) / (MachineCosts(machine, {}).Seconds(node) - machine.compute.launch_s);
 }
@@ -115,4 +115,4 @@ TEST(MachineCosts, RanksShareTheCores) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

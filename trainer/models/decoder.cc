@@ -11,7 +11,7 @@
 #include "autograd/ops/shapes.h"
 #include "trainer/models/marks.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 Tensor Activate(Activation activation, Tensor x) {
@@ -261,4 +261,4 @@ absl::StatusOr<LanguageModel> BuildDecodingModel(const ModelConfig& config, int6
   return model;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

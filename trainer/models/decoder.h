@@ -9,7 +9,7 @@
 #include "trainer/models/folder/model_config.h"
 #include "trainer/models/model.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct LanguageModel : Model {
   static constexpr std::string_view kTokens = "tokens";      // i32[batch, seq_len]
@@ -30,4 +30,4 @@ absl::StatusOr<LanguageModel> BuildTrainingModel(const ModelConfig& config, int6
 // earlier positions are state (the KV cache), which each step updates.
 absl::StatusOr<LanguageModel> BuildDecodingModel(const ModelConfig& config, int64_t context);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "autograd/analysis/cost_model.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 struct GpuPeak {
@@ -94,4 +94,4 @@ std::optional<double> GpuPeakFlops(std::string_view name, DType compute) {
   return std::nullopt;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "autograd/gradient/optimizer.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The FLOPs of one training step. `model` is a forward graph that is not yet partitioned. This
 // counts its matrix products and causal attention, and those of their gradients that a trained
@@ -21,4 +21,4 @@ double CorePeakFlops();
 // The maker's peak rate for dense products on one GPU, if the name is a known one.
 std::optional<double> GpuPeakFlops(std::string_view name, DType compute);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/io/text.h"
 #include "trainer/models/weights.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int launched_ranks) {
@@ -132,4 +132,4 @@ absl::StatusOr<ScheduleChoice> ScheduleNamed(const std::string& name_or_path) {
   return ScheduleChoice{*std::move(schedule)};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

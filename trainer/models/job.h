@@ -8,7 +8,7 @@
 #include "trainer/engine/options.h"
 #include "trainer/models/task.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // `options` points into the other two members, so a job must not be moved.
 struct Job {
@@ -34,4 +34,4 @@ EngineOptions DeviceOptionsOf(const RunConfig& config);
 
 absl::StatusOr<ScheduleChoice> ScheduleNamed(const std::string& name_or_path);
 
-}  // namespace weft
+}  // namespace weft::trainer

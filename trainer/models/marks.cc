@@ -4,7 +4,7 @@
 
 #include "autograd/ops/ops.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Into how many pieces tp splits the key heads. The ranks that share a piece divide its query
@@ -60,4 +60,4 @@ Tensor Marks::BlockOutput(Tensor y, const Cuts& shared_over) const {
   return Mark(y, layout);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "trainer/models/folder/model_config.h"
 #include "trainer/models/model.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class Marks {
  public:
@@ -40,4 +40,4 @@ class Marks {
   Cut dp_, cp_, tp_, key_heads_, groups_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "autograd/base/types.h"
 #include "autograd/ir/graph.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // In the graph a weight may have more axes than in its file, such as [key head, group, channel,
 // width], so that an uneven split falls between heads. Its elements are in the same order.
@@ -41,4 +41,4 @@ struct ModelLayout {
   bool sequence_parallel = false;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

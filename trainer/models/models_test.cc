@@ -10,7 +10,7 @@
 #include "trainer/models/weights.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 TEST(Decoding, CachedStepsGiveTheLossOfTheWholeSequence) {
@@ -79,4 +79,4 @@ TEST(PickToken, HonoursTemperatureAndTopK) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "trainer/models/decoder.h"
 #include "trainer/models/weights.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::StatusOr<std::vector<float>> NextLogits(Engine& engine, int32_t token, int32_t position) {
@@ -105,4 +105,4 @@ absl::Status Sample(const ModelFolder& folder, std::vector<int32_t> prompt,
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

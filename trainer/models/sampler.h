@@ -11,7 +11,7 @@
 #include "trainer/engine/options.h"
 #include "trainer/models/folder/model_folder.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct SamplingOptions {
   int64_t max_tokens = 200;
@@ -33,4 +33,4 @@ absl::Status Sample(const ModelFolder& folder, std::vector<int32_t> prompt,
 absl::StatusOr<int32_t> PickToken(std::span<const float> logits, const SamplingOptions& options,
                                   double uniform);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,16 +5,16 @@
 #include "autograd/base/registry.h"
 #include "autograd/base/status.h"
 
-namespace weft {
+namespace weft::trainer {
 
 TaskRegistration::TaskRegistration(TaskKind kind) {
-  Registry<TaskKind>::Global().Add(std::move(kind));
+  autograd::Registry<TaskKind>::Global().Add(std::move(kind));
 }
 
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenTask(const RunConfig& config,
                                                              Weights weights) {
   const TaskKind* fallback = nullptr;
-  for (const TaskKind* kind : Registry<TaskKind>::Global().All()) {
+  for (const TaskKind* kind : autograd::Registry<TaskKind>::Global().All()) {
     if (!kind->recognizes) {
       fallback = kind;
     } else if (kind->recognizes(config.model)) {
@@ -25,4 +25,4 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenTask(const RunConfig& co
   return fallback->open(config, weights);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

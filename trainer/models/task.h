@@ -18,7 +18,7 @@
 #include "trainer/models/folder/model_export.h"
 #include "trainer/models/model.h"
 
-namespace weft {
+namespace weft::trainer {
 
 enum class DataSplit : uint8_t { kTrain, kValid };
 
@@ -111,4 +111,4 @@ class TaskRegistration {
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenTask(const RunConfig& config,
                                                              Weights weights);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "absl/crc/crc32c.h"
 #include "autograd/base/status.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 void Draw(const WeightInfo& info, uint64_t seed, const Value& parameter, const Window& window,
@@ -141,4 +141,4 @@ absl::Status ExportWeights(const Model& model, const Checkpoint& checkpoint,
       });
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

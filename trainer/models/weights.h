@@ -16,7 +16,7 @@
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/models/model.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // As Hugging Face names and shapes them.
 std::vector<NamedShape> StoredTensors(const Model& model);
@@ -43,4 +43,4 @@ absl::Status ExportWeights(const Model& model, Engine& engine, const ModelFiles&
 absl::Status ExportWeights(const Model& model, const Checkpoint& checkpoint,
                            const ModelFiles& files, const ExportTarget& target);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
-namespace weft {
+namespace weft::trainer {
 
 Json PricedAttention::ToJson() const {
   return Json::Object{{"pass", pass},
@@ -28,7 +28,7 @@ std::vector<PricedAttention> AttentionKernelsOf(const Graph& step, const Machine
   std::vector<PricedAttention> kernels;
   for (const Node& node : step.nodes()) {
     if (!node.op().causal_axis) continue;
-    const cuda::KernelChoice kernel = costs.KernelOf(node);
+    const runtime::cuda::KernelChoice kernel = costs.KernelOf(node);
     const PricedAttention priced = {node.Is("attention") ? "forward" : "backward", kernel.name,
                                     kernel.why_slow, costs.FlopsPerSecond(node, kernel)};
     if (std::ranges::count(kernels, priced) == 0) kernels.push_back(priced);
@@ -55,4 +55,4 @@ Evidence EvidenceFor(const Machine& machine) {
           "ranks and several hosts are unchecked."};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

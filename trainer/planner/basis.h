@@ -9,7 +9,7 @@
 #include "trainer/io/json.h"
 #include "trainer/machine/machine_costs.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct PricedAttention {
   std::string_view pass;      // "forward" or "backward".
@@ -33,4 +33,4 @@ struct Evidence {
 
 Evidence EvidenceFor(const Machine& machine);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "itergraph/phase.h"
 #include "runtime/plan/buffers.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 MemoryKind KindOfRole(ValueRole role) {
@@ -31,25 +31,26 @@ MemoryKind KindOfRole(ValueRole role) {
 int64_t Total(const BytesByKind& bytes) { return std::reduce(bytes.begin(), bytes.end()); }
 
 // A profile for each kind. Its positions count the rank's tasks.
-std::vector<MemoryProfile> ProfilesByKind(const Buffers& buffers,
-                                          const std::vector<MemoryKind>& kinds, int rank) {
+std::vector<autograd::MemoryProfile> ProfilesByKind(const runtime::Buffers& buffers,
+                                                    const std::vector<MemoryKind>& kinds,
+                                                    int rank) {
   const int64_t tasks = std::ssize(buffers.tasks);
-  std::vector profiles(kMemoryKindNames.size(), MemoryProfile(tasks));
+  std::vector profiles(kMemoryKindNames.size(), autograd::MemoryProfile(tasks));
   std::vector<int> block_kinds(buffers.blocks.size());
   for (const Value* value : buffers.held) {
     if (value->offloaded()) continue;
     const int kind = static_cast<int>(kinds[value->id()]);
     const int64_t block = buffers.locations[value->id()].block;
-    if (block != Location::kNoBlock) block_kinds[block] = kind;
+    if (block != runtime::Location::kNoBlock) block_kinds[block] = kind;
     if (value->producer() == nullptr)
-      profiles[kind].Add(0, tasks, AlignInArena(BytesHeld(*value, rank)));
+      profiles[kind].Add(0, tasks, AlignInArena(runtime::BytesHeld(*value, rank)));
   }
   const auto task_at = [&](int64_t position) {
-    return std::ranges::lower_bound(buffers.tasks, position, {}, &Task::start) -
+    return std::ranges::lower_bound(buffers.tasks, position, {}, &runtime::Task::start) -
            buffers.tasks.begin();
   };
   for (size_t i = 0; i < buffers.blocks.size(); ++i) {
-    const Block& block = buffers.blocks[i];
+    const runtime::Block& block = buffers.blocks[i];
     profiles[block_kinds[i]].Add(task_at(block.first), task_at(block.last + 1), block.bytes);
   }
   return profiles;
@@ -65,13 +66,14 @@ std::vector<MemoryKind> KindsOfValues(const Graph& step) {
   return kinds;
 }
 
-absl::StatusOr<MemoryHistory> TraceMemory(const GraphIndex& graph_index,
+absl::StatusOr<MemoryHistory> TraceMemory(const runtime::GraphIndex& graph_index,
                                           const std::vector<MemoryKind>& kinds, const Plan& plan,
-                                          const Timeline::Rank& times) {
-  WEFT_ASSIGN_OR_RETURN(const Buffers buffers, AssignBuffers(graph_index, plan.rank));
-  const std::vector<MemoryProfile> profiles = ProfilesByKind(buffers, kinds, plan.rank);
+                                          const autograd::Timeline::Rank& times) {
+  WEFT_ASSIGN_OR_RETURN(const runtime::Buffers buffers,
+                        runtime::AssignBuffers(graph_index, plan.rank));
+  const std::vector<autograd::MemoryProfile> profiles = ProfilesByKind(buffers, kinds, plan.rank);
   absl::flat_hash_map<const Node*, double> starts;
-  for (const Timeline::Span& span : times.spans) {
+  for (const autograd::Timeline::Span& span : times.spans) {
     if (span.stream == kComputeStream) starts[span.node] = span.start;
   }
   MemoryHistory history;
@@ -86,4 +88,4 @@ absl::StatusOr<MemoryHistory> TraceMemory(const GraphIndex& graph_index,
   return history;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

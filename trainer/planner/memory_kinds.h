@@ -11,7 +11,7 @@
 #include "runtime/plan/graph_index.h"
 #include "runtime/plan/plan.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Buffers are gathered or narrowed copies of weights, inputs and workspaces.
 enum class MemoryKind : uint8_t { kParameters, kGradients, kOptimizer, kActivations, kBuffers };
@@ -36,8 +36,8 @@ struct MemoryHistory {
 };
 
 // `kinds` and `times` are those of the indexed graph, which is one of the plan's programs.
-absl::StatusOr<MemoryHistory> TraceMemory(const GraphIndex& graph_index,
+absl::StatusOr<MemoryHistory> TraceMemory(const runtime::GraphIndex& graph_index,
                                           const std::vector<MemoryKind>& kinds, const Plan& plan,
-                                          const Timeline::Rank& times);
+                                          const autograd::Timeline::Rank& times);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "runtime/plan/matching.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // The runtime skips these, as it does for a microbatch without rows.
@@ -40,7 +40,7 @@ Outlook OutlookOf(const Prediction& prediction, int64_t limit) {
   double last_end = 0;
   double mean_end = 0;
   for (size_t stage = 0; stage < prediction.stage_plans.size(); ++stage) {
-    const Timeline::Rank& rank = prediction.timeline.ranks()[stage];
+    const autograd::Timeline::Rank& rank = prediction.timeline.ranks()[stage];
     const double copy_s = FinalCopySeconds(*prediction.stage_plans[stage], prediction.costs);
     outlook.compute_s += (rank.compute_s + copy_s) / stages;
     outlook.exposed_s += rank.exposed_s / stages;
@@ -72,17 +72,17 @@ absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
   const int64_t limit = MemoryLimit(options, mesh);
   WEFT_ASSIGN_OR_RETURN(Programs programs, CompilePrograms(*job->model.graph, options, limit));
   std::vector<Plan> plans = std::move(programs.measured);
-  WEFT_RETURN_IF_ERROR(CheckCollectivesMatch(plans));
+  WEFT_RETURN_IF_ERROR(runtime::CheckCollectivesMatch(plans));
   if (plans.empty()) {
     WEFT_ASSIGN_OR_RETURN(plans, PlanRanks(programs, options));
   }
   MachineCosts costs = CostsOf(options, mesh);
-  Timeline timeline(programs.main(), costs, HasOnlyEmptyResults);
+  autograd::Timeline timeline(programs.main(), costs, HasOnlyEmptyResults);
   auto prediction =
       std::make_unique<Prediction>(config, std::move(job), std::move(costs), std::move(programs),
                                    std::move(plans), std::move(timeline));
   for (const Plan& plan : prediction->plans) {
-    if (plan.rank % FirstRankOf(mesh, 1) == 0) prediction->stage_plans.push_back(&plan);
+    if (plan.rank % autograd::FirstRankOf(mesh, 1) == 0) prediction->stage_plans.push_back(&plan);
     const Plan*& largest = prediction->stage_plans.back();
     if (plan.memory.total() > largest->memory.total()) largest = &plan;
   }
@@ -90,4 +90,4 @@ absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
   return prediction;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

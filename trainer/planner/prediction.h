@@ -13,7 +13,7 @@
 #include "trainer/machine/machine_costs.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The predicted time and memory of one layout. The parts of a step are means over the pipeline's
 // ranks.
@@ -37,7 +37,7 @@ struct Prediction {
   MachineCosts costs;
   Programs programs;
   std::vector<Plan> plans;               // Without their offsets.
-  Timeline timeline;                     // Of `main()`.
+  autograd::Timeline timeline;           // Of `main()`.
   std::vector<const Plan*> stage_plans;  // The largest of each pipeline rank.
   Outlook outlook;
 
@@ -52,4 +52,4 @@ absl::StatusOr<std::unique_ptr<Prediction>> Predict(const RunConfig& config,
                                                     const std::shared_ptr<const TrainingTask>& task,
                                                     const Machine& machine);
 
-}  // namespace weft
+}  // namespace weft::trainer

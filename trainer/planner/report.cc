@@ -16,11 +16,11 @@
 #include "trainer/models/flops.h"
 #include "trainer/planner/units.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 int64_t BytesOn(const Value& value, int rank) {
-  return std::max<int64_t>(BytesHeld(value, rank), 0);
+  return std::max<int64_t>(runtime::BytesHeld(value, rank), 0);
 }
 
 Json LayoutOf(const Prediction& prediction) {
@@ -121,9 +121,9 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
   report.mfu = TrainingFlops(*prediction.job->model.graph, options.training->frozen) /
                report.outlook.step_s() /
                prediction.costs.PeakFlops(PrecisionOf(options, mesh).compute);
-  WEFT_ASSIGN_OR_RETURN(
-      const MemoryHistory history,
-      TraceMemory(GraphIndex(prediction.main()), KindsOfValues(prediction.main()), largest, {}));
+  WEFT_ASSIGN_OR_RETURN(const MemoryHistory history,
+                        TraceMemory(runtime::GraphIndex(prediction.main()),
+                                    KindsOfValues(prediction.main()), largest, {}));
   report.peak = history.peak;
   report.state_bytes = report.peak[static_cast<int>(MemoryKind::kParameters)] +
                        report.peak[static_cast<int>(MemoryKind::kOptimizer)] +
@@ -203,4 +203,4 @@ std::string PlanReport::ToString() const {
   return text;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

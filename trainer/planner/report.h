@@ -13,7 +13,7 @@
 #include "trainer/planner/memory_kinds.h"
 #include "trainer/planner/prediction.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct PlanReport {
   struct Traffic {
@@ -45,4 +45,4 @@ struct PlanReport {
 
 absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 #include "trainer/machine/machine_file.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Enough of an engine's options to say which device they mean here.
@@ -98,4 +98,4 @@ Machine WithFreeMemory(Machine machine, const RunConfig& config, Communicator* c
   return machine;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/machine/machine.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The one that `train.machine` names, or else this host: as `weft calibrate` left it, or with round
 // figures.
@@ -27,4 +27,4 @@ void DescribeKernels(const GpuOffer& gpu, Machine& machine);
 // With no more memory than this host's device has free.
 Machine WithFreeMemory(Machine machine, const RunConfig& config, Communicator* communicator);
 
-}  // namespace weft
+}  // namespace weft::trainer

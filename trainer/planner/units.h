@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 
-namespace weft {
+namespace weft::trainer {
 
 inline std::string Duration(double seconds) {
   if (seconds >= 1) return absl::StrFormat("%.2f s", seconds);
@@ -21,4 +21,4 @@ inline std::string Count(double count) {
 
 inline std::string Percent(double share) { return absl::StrFormat("%.1f%%", 100 * share); }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -14,7 +14,7 @@
 #include "trainer/testing/mock_hub.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft::hub_testing {
+namespace weft::trainer::hub_testing {
 
 inline constexpr const char* kConfig = R"({"model_type": "gpt2"})";
 inline constexpr const char* kWeights = "0123456789abcdef";
@@ -70,4 +70,4 @@ class Hub : public ::testing::Test {
   std::vector<int64_t> waits_;  // In seconds.
 };
 
-}  // namespace weft::hub_testing
+}  // namespace weft::trainer::hub_testing

@@ -16,7 +16,7 @@
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 namespace {
 
 std::string Response(int status, std::string_view headers, std::string_view body = "") {
@@ -197,4 +197,4 @@ std::string MockHub::AnswerAsStorage(const Request& request) {
   return answer;
 }
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

@@ -13,7 +13,7 @@
 
 #include "trainer/io/file.h"
 
-namespace weft::hub {
+namespace weft::trainer::hub {
 
 class MockHub {
  public:
@@ -85,4 +85,4 @@ class MockHub {
   std::array<Host, 2> hosts_;  // The hub, and its storage.
 };
 
-}  // namespace weft::hub
+}  // namespace weft::trainer::hub

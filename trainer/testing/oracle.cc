@@ -13,7 +13,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Relative. PyTorch's own float32 run is at least twenty times closer on all three.
@@ -90,4 +90,4 @@ std::string CaseName(const ::testing::TestParamInfo<OracleRun>& info) {
                               {".", "_"}});
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 
 #include "gtest/gtest.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A case, and flags without their dashes. After "then" come those of a launch that resumes.
 using OracleRun = std::tuple<std::string, std::string>;
@@ -15,4 +15,4 @@ void ExpectMatchesPyTorch(const OracleRun& run, const std::string& binary);
 
 std::string CaseName(const ::testing::TestParamInfo<OracleRun>& info);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -15,7 +15,7 @@
 #include "glog/logging.h"
 #include "trainer/io/file.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 bool StartsMpi(std::string_view argument) {
@@ -97,4 +97,4 @@ std::vector<Json> ReadJsonLines(const std::string& path) {
   return lines;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

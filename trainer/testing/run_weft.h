@@ -10,7 +10,7 @@
 #include "trainer/io/json.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Outcome {
   int exit_status;  // 128 and the signal's number if it was killed.
@@ -43,4 +43,4 @@ std::string OraclePath(std::string_view name, std::string_view file);
 std::string ContentsOf(const std::string& path);
 std::vector<Json> ReadJsonLines(const std::string& path);
 
-}  // namespace weft
+}  // namespace weft::trainer

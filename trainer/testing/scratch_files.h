@@ -10,7 +10,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // An empty folder that is removed with the object. Its name is as awkward as a user's can be.
 class ScratchFolder {
@@ -42,4 +42,4 @@ std::string BytesOf(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

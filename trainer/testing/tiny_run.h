@@ -13,7 +13,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 
 using Words = std::vector<std::string>;
 
@@ -125,4 +125,4 @@ class TinyRun : public ::testing::Test {
   ScratchFolder folder_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "trainer/models/language/token_feed.h"
 #include "trainer/train/resume/run_folder.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // A token that stands for no text shows as its id.
@@ -141,4 +141,4 @@ Json DataReport::ToJson() const {
   return json;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

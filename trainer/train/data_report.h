@@ -12,7 +12,7 @@
 #include "trainer/io/json.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct DataReport {
   // A row, or a piece of a stream. Labels line up with tokens, as in Hugging Face.
@@ -45,4 +45,4 @@ struct DataReport {
 // Shows the first `rows` rows that the run would read.
 absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, int64_t rows);
 
-}  // namespace weft
+}  // namespace weft::trainer

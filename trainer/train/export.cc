@@ -15,7 +15,7 @@
 #include "trainer/models/weights.h"
 #include "trainer/train/resume/run_record.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenFolder(const std::string& path,
@@ -105,4 +105,4 @@ absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& p
   return ExportWeights(model, checkpoint, files, {path, record.step});
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,10 +7,10 @@
 #include "absl/status/status.h"
 #include "trainer/checkpoint/checkpoint.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Unless `force` is set, `path` must be new, empty or an earlier export, and not the model that the
 // run began with. Holds only a few rows of the model at a time.
 absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& path, bool force);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/machine/host.h"
 #include "trainer/models/flops.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // The epochs of the whole run, including the steps that it has taken already.
@@ -90,4 +90,4 @@ ProgressScale ProgressScaleOf(const RunConfig& config, const Job& job, const Eng
   return scale;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/train/resume/start.h"
 #include "trainer/train/watch/progress.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The model, the data, the layout and where the run starts from, then any warnings.
 // `valid` may be null.
@@ -19,4 +19,4 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
 ProgressScale ProgressScaleOf(const RunConfig& config, const Job& job, const Engine& engine,
                               int64_t steps);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -20,7 +20,7 @@
 #include "trainer/train/watch/metrics_log.h"
 #include "trainer/train/watch/progress.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // A trace has these first steps of a launch, and the last one.
@@ -329,4 +329,4 @@ absl::Status Train(const RunConfig& config, const Job& job, const TrainReporting
   return Trainer(config, job, *feed, reporting).Run(other_run);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

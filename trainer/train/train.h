@@ -8,7 +8,7 @@
 #include "trainer/models/job.h"
 #include "trainer/train/resume/start.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct TrainReporting {
   std::ostream& out;
@@ -22,4 +22,4 @@ struct TrainReporting {
 absl::Status Train(const RunConfig& config, const Job& job, const TrainReporting& reporting,
                    OtherRun other_run = OtherRun::kRefuse);
 
-}  // namespace weft
+}  // namespace weft::trainer

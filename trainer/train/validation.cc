@@ -7,7 +7,7 @@
 #include "autograd/base/status.h"
 #include "trainer/train/resume/run_folder.h"
 
-namespace weft {
+namespace weft::trainer {
 
 std::string ValidationLoss::ToString() const {
   return absl::StrFormat("valid_loss %.6f  perplexity %.2f  on %d tokens", loss, std::exp(loss),
@@ -45,4 +45,4 @@ absl::StatusOr<std::optional<ValidationLoss>> Validation::Run(
   return ValidationLoss{sum / static_cast<double>(tokens), tokens};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

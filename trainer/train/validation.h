@@ -13,7 +13,7 @@
 #include "trainer/engine/engine.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Checking this many tokens before the first step takes a fraction of a second. Any beyond are
 // checked as they are read.
@@ -53,4 +53,4 @@ class Validation {
   std::string fingerprint_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -15,7 +15,7 @@
 #include "trainer/machine/host.h"
 #include "trainer/train/resume/run_folder.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::StatusOr<Literals> FirstStepInputs(const RunConfig& config, const Job& job,
@@ -52,7 +52,7 @@ absl::StatusOr<Literals> FirstStepInputs(const RunConfig& config, const Job& job
 // The interpreter holds every rank's values and the single device's, all as doubles.
 absl::Status CheckFits(const Graph& plain, const Graph& compiled) {
   const auto bytes_of = [](const Graph& graph) {
-    auto bytes = static_cast<double>(Liveness(graph).PeakResultBytes());
+    auto bytes = static_cast<double>(autograd::Liveness(graph).PeakResultBytes());
     for (const Value* input : graph.inputs())
       bytes += static_cast<double>(NumElements(input->LargestShard())) * sizeof(float);
     return 2 * bytes;
@@ -130,4 +130,4 @@ absl::Status VerifyJob(const RunConfig& config, const Job& job, std::ostream& ou
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

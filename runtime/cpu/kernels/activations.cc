@@ -1,7 +1,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/math/activation.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 GeluForm FormOf(const Node& node) {
@@ -39,4 +39,4 @@ const KernelRegistration kSwiGlu({"swiglu", PrepareSwiGlu});
 const KernelRegistration kSwiGluGrad({"swiglu_grad", PrepareSwiGluGrad});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

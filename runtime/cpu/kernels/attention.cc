@@ -3,7 +3,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/math/rotary.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 Kernel PrepareRotary(const KernelSetup& setup) {
@@ -75,4 +75,4 @@ const KernelRegistration kAttention({"attention", PrepareAttention});
 const KernelRegistration kAttentionGrad({"attention_grad", PrepareAttentionGrad});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

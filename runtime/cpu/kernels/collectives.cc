@@ -10,7 +10,7 @@
 #include "runtime/cpu/kernels/mover.h"
 #include "runtime/plan/parts.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 Kernel PrepareCollective(const KernelSetup& setup) {
@@ -52,4 +52,4 @@ const std::array kCollectives = {
 };
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

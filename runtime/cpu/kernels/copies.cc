@@ -8,7 +8,7 @@
 #include "runtime/cpu/loops.h"
 #include "runtime/plan/moves.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 Kernel PrepareCopy(const KernelSetup& setup) {
@@ -31,4 +31,4 @@ const std::array kCopies = {
 };
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -15,7 +15,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/loops.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr size_t kMaxOperands = LoopNest::kMaxArrays - 1;
@@ -236,4 +236,4 @@ const KernelRegistration kCast({"cast", PrepareCast});
 const KernelRegistration kDropoutKeeps({"dropout_keeps", PrepareDropoutKeeps});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

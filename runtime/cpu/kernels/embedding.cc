@@ -2,7 +2,7 @@
 
 #include "runtime/cpu/kernel.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 EmbeddingShape ShapeOf(const Window& table, const Window& ids) {
@@ -30,4 +30,4 @@ const KernelRegistration kEmbeddingGrad({"embedding_grad", PrepareEmbeddingGrad}
 const KernelRegistration kEmbeddingGradAdd({"embedding_grad_add", PrepareEmbeddingGrad});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

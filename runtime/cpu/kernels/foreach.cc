@@ -6,7 +6,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/kernels/tensor_list.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // One element of each list, and the node's scalar. Terms of lists that the op lacks are
@@ -56,4 +56,4 @@ const std::array kKernels = {
 };
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -18,14 +18,14 @@
 #include "runtime/plan/planner.h"
 #include "runtime/testing/thread_ranks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // What the shared cases are too small for: threads, blocks, tiles, and tensors with no elements.
-const std::vector<OpCase> kMoreCases = {
+const std::vector<autograd::OpCase> kMoreCases = {
     {"large_broadcasts", R"(
         %x = input : f32[3,11,1031]
         %row = input : f32[1031]
@@ -119,7 +119,9 @@ const std::vector<OpCase> kMoreCases = {
         %count = cast %p (dtype=i32))"},
 };
 
-std::unique_ptr<Graph> ForCpu(const OpCase& op_case) { return Float32Graph(op_case, HasCpuKernel); }
+std::unique_ptr<Graph> ForCpu(const autograd::OpCase& op_case) {
+  return autograd::Float32Graph(op_case, HasCpuKernel);
+}
 
 // Gives each result a copy of the `choice`th operand that it may overwrite, and returns the pairs.
 std::vector<std::pair<Value*, Value*>> OfferOperands(Graph& graph, size_t choice) {
@@ -139,11 +141,11 @@ std::vector<std::pair<Value*, Value*>> OfferOperands(Graph& graph, size_t choice
   return pairs;
 }
 
-class KernelTest : public testing::TestWithParam<OpCase> {};
+class KernelTest : public testing::TestWithParam<autograd::OpCase> {};
 
 TEST_P(KernelTest, MatchesTheInterpreter) {
   const auto graph = ForCpu(GetParam());
-  KeepAllResults(*graph);
+  autograd::KeepAllResults(*graph);
   for (const int threads : {1, 3}) {
     EXPECT_OK(CheckAgainstInterpreter(*graph, RandomInputs(*graph, threads), threads));
   }
@@ -152,7 +154,7 @@ TEST_P(KernelTest, MatchesTheInterpreter) {
 TEST_P(KernelTest, MatchesInEveryAllowedPlace) {
   for (size_t choice = 0;; ++choice) {
     const auto graph = ForCpu(GetParam());
-    KeepAllResults(*graph);
+    autograd::KeepAllResults(*graph);
     const auto pairs = OfferOperands(*graph, choice);
     if (pairs.empty()) break;
     ASSERT_OK_AND_ASSIGN(const Plan plan, PlanPrograms({graph.get()}, 0, CpuBackend(1)));
@@ -165,16 +167,17 @@ TEST_P(KernelTest, MatchesInEveryAllowedPlace) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Shared, KernelTest, testing::ValuesIn(OpCases()),
+INSTANTIATE_TEST_SUITE_P(Shared, KernelTest, testing::ValuesIn(autograd::OpCases()),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(More, KernelTest, testing::ValuesIn(kMoreCases),
                          testing::PrintToStringParamName());
 
 TEST(Kernels, RunInBF16) {
-  for (const OpCase& op_case : OpCases()) {
-    const auto graph = BFloat16Graph(op_case, HasCpuKernel);
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
+    const auto graph = autograd::BFloat16Graph(op_case, HasCpuKernel);
     if (graph == nullptr) continue;
-    EXPECT_OK(CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), 1, kBFloat16CaseTolerance))
+    EXPECT_OK(CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), 1,
+                                      autograd::kBFloat16CaseTolerance))
         << op_case.name;
   }
 }
@@ -187,7 +190,7 @@ TEST(Kernels, EveryOpHasOneOrADecomposition) {
 
 TEST(Kernels, FusedOpsAreNotDecomposed) {
   std::set<std::string> decomposed;
-  for (const OpCase& op_case : OpCases()) {
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
     const auto graph = op_case.Build();
     for (const Node& node : graph->nodes()) {
       const bool inner_softmax = node.Is("softmax") && node.attr<int64_t>("axis") != -1;
@@ -199,7 +202,7 @@ TEST(Kernels, FusedOpsAreNotDecomposed) {
 }
 
 Literals RunOnCpu(std::string text, const Literals& inputs, int threads = 1) {
-  const auto graph = OpCase{"graph", std::move(text)}.Build();
+  const auto graph = autograd::OpCase{"graph", std::move(text)}.Build();
   Evaluation results;
   EXPECT_OK(OnAllRanks({graph.get()}, threads, [&](Executor& executor) -> absl::Status {
     WEFT_RETURN_IF_ERROR(WriteInputs(executor, 0, inputs));
@@ -229,7 +232,7 @@ TEST(Kernels, IntegersWrap) {
 }
 
 TEST(Kernels, ValuesThatAreNotFiniteFollowTheInterpreter) {
-  const auto graph = OpCase{"graph", R"(
+  const auto graph = autograd::OpCase{"graph", R"(
       %x = input : f32[5,2]
       %t = transpose %x (permutation=[1,0])
       %a, %b = split %t (axis=0, sizes=[1,1])
@@ -340,7 +343,7 @@ TEST_F(RankedKernels, WideningIsTheLastResort) {
 
 TEST_F(RankedKernels, TheChoiceIsKnownForAnyProcessor) {
   const auto choose = [](const std::string& type, const CpuTraits& cpu) {
-    const auto graph = OpCase{"graph", TextOf(type)}.Build();
+    const auto graph = autograd::OpCase{"graph", TextOf(type)}.Build();
     const CpuKernelChoice choice = ChooseCpuKernel(graph->nodes().back(), cpu);
     return std::pair(choice.kernel->priority, choice.why_slow);
   };
@@ -356,10 +359,11 @@ TEST_F(RankedKernels, TwoOfOnePriorityAreRefused) {
 }
 
 TEST(Kernels, ANodeWithoutOneIsAnError) {
-  const auto graph = OpCase{"graph", "%x = input : f32[2,3]\n%y = softmax %x (axis=0)"}.Build();
+  const auto graph =
+      autograd::OpCase{"graph", "%x = input : f32[2,3]\n%y = softmax %x (axis=0)"}.Build();
   EXPECT_THAT(PlanPrograms({graph.get()}, 0, CpuBackend(1)),
               FailsWith("line 2: softmax(f32[2,3]) has no CPU kernel"));
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -2,7 +2,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/math/softmax.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // The first operand, as a matrix that may hold only some of the classes.
@@ -52,4 +52,4 @@ const KernelRegistration kSoftmaxStats({"softmax_stats", PrepareSoftmaxStats});
 const KernelRegistration kSoftmaxStatsGrad({"softmax_stats_grad", PrepareSoftmaxStatsGrad});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -2,7 +2,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/math/gemm.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 Kernel PrepareMatMul(const KernelSetup& setup) {
@@ -28,4 +28,4 @@ const KernelRegistration kMatMul({"matmul", PrepareMatMul});
 const KernelRegistration kMatMulAdd({"matmul_add", PrepareMatMul});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -6,7 +6,7 @@
 #include "runtime/cpu/loops.h"
 #include "runtime/plan/moves.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // Runs a list of strided copies on the CPU.
 class Mover {
@@ -34,4 +34,4 @@ class Mover {
   std::vector<Step> steps_;
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -2,7 +2,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/math/norm.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 float EpsilonOf(const Node& node) { return static_cast<float>(node.attr<double>("eps")); }
@@ -74,4 +74,4 @@ const KernelRegistration kLayerNormWeightGrad({"layer_norm_weight_grad",
                                                PrepareLayerNormWeightGrad});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

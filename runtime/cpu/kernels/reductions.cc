@@ -10,7 +10,7 @@
 #include "runtime/cpu/loops.h"
 #include "runtime/cpu/math/norm.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // A monoid has an Element type, a State that an element converts to, and these three members.
@@ -222,4 +222,4 @@ const KernelRegistration kMinimum({"reduce_min", PrepareExtreme<false>});
 const KernelRegistration kLogSumExp({"reduce_logsumexp", PrepareLogSumExp});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

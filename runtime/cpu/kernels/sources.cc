@@ -8,7 +8,7 @@
 #include "runtime/cpu/loops.h"
 #include "runtime/cpu/math/dropout.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // The result's elements, in runs that are contiguous both in the shard and in the whole tensor.
@@ -91,4 +91,4 @@ const KernelRegistration kRandomBits({"random_bits", PrepareRandomBits});
 const KernelRegistration kDropout({"dropout", PrepareDropout});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

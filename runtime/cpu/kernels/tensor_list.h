@@ -8,7 +8,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/loops.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // A node's first `count` results, as if they lay end to end, so that one parallel region covers
 // all.
@@ -35,4 +35,4 @@ class TensorList {
   std::vector<int64_t> starts_ = {0};
 };
 
-}  // namespace weft
+}  // namespace weft::runtime

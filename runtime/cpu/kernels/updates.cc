@@ -8,7 +8,7 @@
 #include "runtime/cpu/math/elementwise.h"
 #include "runtime/cpu/math/optimizer.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 Kernel PrepareSumSquares(const KernelSetup& setup) {
@@ -99,4 +99,4 @@ const KernelRegistration kSgd({"sgd", PrepareSgd});
 const KernelRegistration kAdamW({"adamw", PrepareAdamW});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -13,7 +13,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 HWY_INLINE Floats Sigmoid(Floats x) {
@@ -96,11 +96,11 @@ void SwiGluGradSpan(Range span, const float* dy, const float* gate, const float*
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(GeluSpan);
 HWY_EXPORT(GeluGradSpan);
@@ -133,5 +133,5 @@ void SwiGluGrad(ThreadPool& pool, int64_t count, const float* dy, const float* g
   });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

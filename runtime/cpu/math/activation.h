@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 enum class GeluForm : uint8_t { kTanh, kErf };
 
@@ -18,4 +18,4 @@ void SwiGlu(ThreadPool& pool, int64_t count, const float* gate, const float* up,
 void SwiGluGrad(ThreadPool& pool, int64_t count, const float* dy, const float* gate,
                 const float* up, float* d_gate, float* d_up);
 
-}  // namespace weft
+}  // namespace weft::runtime

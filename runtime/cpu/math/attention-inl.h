@@ -20,7 +20,7 @@
 #include "runtime/cpu/math/tile.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 
 // A head's rows lie too far apart for the processor to fetch them ahead by itself.
 inline constexpr int64_t kRowsAhead = 12;
@@ -218,7 +218,7 @@ HWY_INLINE void ForEachPanel(const AttentionShape& shape, const AttentionInputs&
   }
 }
 
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

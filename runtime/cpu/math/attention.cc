@@ -18,7 +18,7 @@
 #include "runtime/cpu/math/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 struct Scratch {
@@ -118,11 +118,11 @@ int64_t ScratchFloats(const AttentionShape& shape) {
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(AttendHead);
 HWY_EXPORT(ScratchFloats);
@@ -141,5 +141,5 @@ void Attention(ThreadPool& pool, const AttentionShape& shape, const AttentionInp
   });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // q, out and their gradients: [batch, queries, key_heads, group, head_dim].
 // k, v and their gradients:   [batch, keys, key_heads, head_dim].
@@ -50,4 +50,4 @@ void AttentionGrad(ThreadPool& pool, const AttentionShape& shape, const Attentio
                    const float* out, const float* lse, const float* d_out, float* dq, float* dk,
                    float* dv, void* workspace);
 
-}  // namespace weft
+}  // namespace weft::runtime

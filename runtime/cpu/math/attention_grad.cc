@@ -16,7 +16,7 @@
 #include "runtime/cpu/math/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 struct Scratch {
@@ -154,11 +154,11 @@ int64_t GradScratchFloats(const AttentionShape& shape) {
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(HeadGrad);
 HWY_EXPORT(StoreKeyGrads);
@@ -190,5 +190,5 @@ void AttentionGrad(ThreadPool& pool, const AttentionShape& shape, const Attentio
     pool.ForEachTask(heads, [&](int /*worker*/, int64_t head) { store(head, head * shares); });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

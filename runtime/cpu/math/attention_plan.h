@@ -8,7 +8,7 @@
 #include "runtime/cpu/math/sizes.h"
 #include "runtime/cpu/math/tile.h"
 
-namespace weft::inline math {
+namespace weft::runtime::inline math {
 
 // Keys are taken this many at a time, so that their scores stay in the L1 cache.
 inline constexpr int64_t kKeyChunk = 16 * kTileRows;
@@ -40,4 +40,4 @@ class ScratchCutter {
   int64_t floats_ = 0;
 };
 
-}  // namespace weft::inline math
+}  // namespace weft::runtime::inline math

@@ -7,7 +7,7 @@
 
 #include "runtime/cpu/math/sizes.h"
 
-namespace weft::inline math {
+namespace weft::runtime::inline math {
 namespace {
 
 constexpr int64_t kUnlimited = std::numeric_limits<int>::max();
@@ -45,4 +45,4 @@ std::optional<int> CgroupCores(const std::string& membership, const std::string&
   return static_cast<int>(cores);
 }
 
-}  // namespace weft::inline math
+}  // namespace weft::runtime::inline math

@@ -12,7 +12,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 void DropoutSpan(RandomStream stream, uint64_t first_index, float rate, int64_t count,
@@ -29,11 +29,11 @@ void DropoutSpan(RandomStream stream, uint64_t first_index, float rate, int64_t 
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(DropoutSpan);
 
@@ -42,5 +42,5 @@ void Dropout(const RandomStream& stream, uint64_t first_index, float rate, int64
   HWY_DYNAMIC_DISPATCH(DropoutSpan)(stream, first_index, rate, count, x, y);
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

@@ -16,7 +16,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 void AddSpan(int64_t begin, int64_t end, const float* a, const float* b, float* y) {
@@ -49,11 +49,11 @@ double SumOfSquaresSpan(int64_t count, const float* x) {
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(AddSpan);
 HWY_EXPORT(MultiplySpan);
@@ -108,5 +108,5 @@ double SumOfSquares(ThreadPool& pool, int64_t count, const float* x) {
   return std::accumulate(sums.begin(), sums.begin() + parts, 0.0);
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 void Add(ThreadPool& pool, int64_t count, const float* a, const float* b, float* y);
 void Multiply(ThreadPool& pool, int64_t count, const float* a, const float* b, float* y);
@@ -20,4 +20,4 @@ void Copy(ThreadPool& pool, int64_t count, const float* x, float* y);
 double SumOfSquares(int64_t count, const float* x);
 double SumOfSquares(ThreadPool& pool, int64_t count, const float* x);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -13,7 +13,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 // Each thread owns some rows of the table and reads all the ids, so no two add to the same row.
@@ -36,11 +36,11 @@ void EmbeddingGradRows(Range rows, const EmbeddingShape& shape, const float* dy,
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(EmbeddingGradRows);
 
@@ -66,5 +66,5 @@ void EmbeddingGrad(ThreadPool& pool, const EmbeddingShape& shape, const float* d
   });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

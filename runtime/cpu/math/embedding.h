@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // The table is [table_rows, width] and holds the rows from first_row on. There are `count` ids.
 struct EmbeddingShape {
@@ -24,4 +24,4 @@ void Embedding(ThreadPool& pool, const EmbeddingShape& shape, const float* table
 void EmbeddingGrad(ThreadPool& pool, const EmbeddingShape& shape, const float* dy,
                    const int32_t* ids, const float* addend, float* d_table);
 
-}  // namespace weft
+}  // namespace weft::runtime

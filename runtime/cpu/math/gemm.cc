@@ -9,7 +9,7 @@
 #include "runtime/cpu/math/sizes.h"
 #include "runtime/cpu/math/tile.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 // The multiply-adds that take about as long as handing a task to another thread.
@@ -184,4 +184,4 @@ void Gemm(ThreadPool& pool, const GemmShape& shape, const float* a, const float*
   });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime

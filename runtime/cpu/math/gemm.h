@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // c is [batch, m, n]. a is [batch, m, k], or [batch, k, m] if transposed. b is [batch, k, n], or
 // [batch, n, k] if transposed.
@@ -37,4 +37,4 @@ int64_t GemmWorkspaceBytes(const GemmShape& shape, int threads);
 void Gemm(ThreadPool& pool, const GemmShape& shape, const float* a, const float* b,
           GemmAddend addend, float* c, void* workspace, GemmEngine engine = GemmEngine::kFastest);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -6,7 +6,7 @@
 #include "runtime/cpu/math/sizes.h"
 #include "runtime/cpu/math/tile.h"
 
-namespace weft::inline math {
+namespace weft::runtime::inline math {
 
 // c [m, n] = op(a) * op(b) + addend, where m, n and k are positive. addend is null, c or disjoint.
 struct Product {
@@ -46,4 +46,4 @@ bool HighwayIsTuned();
 // oneDNN ran out of memory for its buffers.
 bool OneDnnMultiply(const Product& product, bool accumulate);
 
-}  // namespace weft::inline math
+}  // namespace weft::runtime::inline math

@@ -18,7 +18,7 @@
 #include "runtime/cpu/math/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 // A block of b fills half of a 512 KiB L2 cache.
@@ -277,11 +277,11 @@ void MultiplyProduct(const Product& product, float* scratch) {
 bool IsTuned() { return HWY_TARGET == HWY_AVX2; }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft::inline math {
+namespace weft::runtime::inline math {
 
 HWY_EXPORT(ScratchFloats);
 HWY_EXPORT(MultiplyProduct);
@@ -297,5 +297,5 @@ void HighwayMultiply(const Product& product, float* scratch) {
 
 bool HighwayIsTuned() { return HWY_DYNAMIC_DISPATCH(IsTuned)(); }
 
-}  // namespace weft::inline math
+}  // namespace weft::runtime::inline math
 #endif

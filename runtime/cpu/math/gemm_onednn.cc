@@ -2,7 +2,7 @@
 #include "runtime/cpu/math/gemm_engines.h"
 #include "runtime/shared_library.h"
 
-namespace weft::inline math {
+namespace weft::runtime::inline math {
 namespace {
 
 // The OpenMP runtime that oneDNN brought into the process, if any. Linking one could give another.
@@ -33,4 +33,4 @@ bool OneDnnMultiply(const Product& product, bool accumulate) {
   return status == dnnl_success;
 }
 
-}  // namespace weft::inline math
+}  // namespace weft::runtime::inline math

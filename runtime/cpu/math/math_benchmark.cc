@@ -24,7 +24,7 @@
 #include "runtime/cpu/math/softmax.h"
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
@@ -249,10 +249,10 @@ void RegisterAll() {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime
 
 int main(int argc, char** argv) {
-  weft::RegisterAll();
+  weft::runtime::RegisterAll();
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   benchmark::RunSpecifiedBenchmarks();

@@ -14,7 +14,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 // RMS norm is layer norm without the mean. These routines do both: `mean` is null for the first.
@@ -120,11 +120,11 @@ void MergeSums(int64_t parts, int64_t width, const float* partial, const float* 
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(NormRows);
 HWY_EXPORT(InputGradRows);
@@ -187,5 +187,5 @@ void LayerNormWeightGrad(ThreadPool& pool, int64_t rows, int64_t width, const fl
   HWY_DYNAMIC_DISPATCH(MergeSums)(parts, width, partial, addend, d_weight);
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

@@ -7,7 +7,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // y = x * rstd * weight. y may be x.
 void RmsNorm(ThreadPool& pool, int64_t rows, int64_t width, const float* x, const float* weight,
@@ -38,4 +38,4 @@ void LayerNormWeightGrad(ThreadPool& pool, int64_t rows, int64_t width, const fl
                          const float* x, const float* mean, const float* rstd, const float* addend,
                          float* d_weight, void* workspace);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -10,7 +10,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 HWY_INLINE Floats Rounded(double value) { return Splat(static_cast<float>(value)); }
@@ -54,11 +54,11 @@ void SgdSpan(const SgdStep& step, int64_t count, const float* gradient, const fl
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(AdamWSpan);
 HWY_EXPORT(SgdSpan);
@@ -75,5 +75,5 @@ void Sgd(const SgdStep& step, int64_t count, const float* gradient, const float*
   HWY_DYNAMIC_DISPATCH(SgdSpan)(step, count, gradient, weight, new_weight);
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace weft {
+namespace weft::runtime {
 
 struct AdamWStep {
   double learning_rate = 0;
@@ -32,4 +32,4 @@ struct SgdStep {
 void Sgd(const SgdStep& step, int64_t count, const float* gradient, const float* weight,
          float* new_weight);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -20,7 +20,7 @@
 #include "runtime/cpu/math/thread_pool.h"
 #include "runtime/testing/math_checks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 constexpr int64_t kCounts[] = {0, 1, 7, 64, 1003, 30011};
@@ -468,4 +468,4 @@ TEST_P(PointwiseTest, Sgd) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

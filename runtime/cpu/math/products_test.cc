@@ -14,7 +14,7 @@
 #include "runtime/cpu/math/gemm.h"
 #include "runtime/testing/math_checks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 DoubleArray PlainProduct(const GemmShape& shape, const FloatArray& a, const FloatArray& b) {
@@ -361,4 +361,4 @@ TEST_P(AttentionTest, ScratchIsLinearInTheLength) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

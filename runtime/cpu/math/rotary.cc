@@ -12,7 +12,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 void RotateTokens(Range tokens, RotaryShape shape, const float* x, const float* cos,
@@ -37,11 +37,11 @@ void RotateTokens(Range tokens, RotaryShape shape, const float* x, const float* 
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(RotateTokens);
 
@@ -53,5 +53,5 @@ void Rotary(ThreadPool& pool, const RotaryShape& shape, const float* x, const fl
   });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 struct RotaryShape {
   int64_t batch = 0;
@@ -20,4 +20,4 @@ struct RotaryShape {
 void Rotary(ThreadPool& pool, const RotaryShape& shape, const float* x, const float* cos,
             const float* sin, bool inverse, float* y);
 
-}  // namespace weft
+}  // namespace weft::runtime

@@ -7,7 +7,7 @@
 #include "autograd/base/types.h"
 
 // Names in this folder are short, so an inline namespace keeps them from clashing at link time.
-namespace weft::inline math {
+namespace weft::runtime::inline math {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
 
@@ -38,4 +38,4 @@ constexpr Range EvenPart(int64_t count, int64_t grain, int64_t parts, int64_t pa
   return {.begin = edge(part), .end = edge(part + 1)};
 }
 
-}  // namespace weft::inline math
+}  // namespace weft::runtime::inline math

@@ -13,7 +13,7 @@
 #include "runtime/cpu/math/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 // The largest element, or 0 if that is infinite. A NaN may be missed, and then shows in the sum.
@@ -89,11 +89,11 @@ void StatsGradRows(Range rows, int64_t classes, int64_t first_class, const float
 }
 
 }  // namespace
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace weft {
+namespace weft::runtime {
 
 HWY_EXPORT(SoftmaxRows);
 HWY_EXPORT(StatsRows);
@@ -122,5 +122,5 @@ void SoftmaxStatsGrad(ThreadPool& pool, int64_t rows, int64_t classes, int64_t f
   });
 }
 
-}  // namespace weft
+}  // namespace weft::runtime
 #endif

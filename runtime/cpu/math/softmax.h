@@ -5,7 +5,7 @@
 
 #include "runtime/cpu/math/thread_pool.h"
 
-namespace weft {
+namespace weft::runtime {
 
 // x and y are [rows, width]. y may be x.
 void Softmax(ThreadPool& pool, int64_t rows, int64_t width, const float* x, float* y);
@@ -22,4 +22,4 @@ void SoftmaxStatsGrad(ThreadPool& pool, int64_t rows, int64_t classes, int64_t f
                       const float* logits, const int32_t* targets, const float* lse,
                       const float* d_lse, const float* d_picked, float* d_logits);
 
-}  // namespace weft
+}  // namespace weft::runtime

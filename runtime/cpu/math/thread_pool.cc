@@ -115,7 +115,7 @@ int AvailableCores() {
   const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
-  const int quota = CgroupCores("/proc/self/cgroup", "/sys/fs/cgroup").value_or(cores);
+  const int quota = runtime::CgroupCores("/proc/self/cgroup", "/sys/fs/cgroup").value_or(cores);
   return std::max(1, std::min(cores, quota));
 }
 
@@ -195,7 +195,7 @@ void ThreadPool::ParallelFor(int64_t count, int64_t grain,
   grain = std::clamp<int64_t>(grain, 1, count);
   const int64_t parts = std::min<int64_t>(threads_, CeilDiv(count, grain));
   ForEachTask(parts, [&](int /*worker*/, int64_t part) {
-    const Range range = EvenPart(count, grain, parts, part);
+    const runtime::Range range = runtime::EvenPart(count, grain, parts, part);
     body(range.begin, range.end);
   });
 }

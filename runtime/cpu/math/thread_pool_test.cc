@@ -14,7 +14,7 @@
 #include "gtest/gtest.h"
 #include "runtime/cpu/math/cores.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 TEST(ThreadPoolTest, RunsEachWorkerOnItsOwnThread) {
@@ -129,4 +129,4 @@ TEST(AvailableCoresTest, IsWithinTheMachine) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

@@ -14,7 +14,7 @@
 #include "runtime/cpu/math/tile.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace weft::HWY_NAMESPACE {
+namespace weft::runtime::HWY_NAMESPACE {
 
 // The columns of a tile, and of a panel: a matrix [any, kPanel].
 inline constexpr int64_t kPanel = 2 * kLanes;
@@ -166,7 +166,7 @@ HWY_INLINE void TransposeToPanel(ConstMatrix from, int64_t count, int64_t depth,
   }
 }
 
-}  // namespace weft::HWY_NAMESPACE
+}  // namespace weft::runtime::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace weft::inline math {
+namespace weft::runtime::inline math {
 
 // Six rows of two vectors: 12 sums and 3 operands, in AVX2's 16 registers.
 inline constexpr int kTileRows = 6;
@@ -31,4 +31,4 @@ struct MatrixView {
 using Matrix = MatrixView<float>;
 using ConstMatrix = MatrixView<const float>;
 
-}  // namespace weft::inline math
+}  // namespace weft::runtime::inline math

@@ -14,7 +14,7 @@
 #include "runtime/cuda/testing/check.h"
 #include "runtime/cuda/testing/cudnn_stand_in.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 using Fault = FakeCudnn::Fault;
@@ -205,4 +205,4 @@ TEST(FusedAttention, TakesALargeBatchInParts) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -3,7 +3,7 @@
 #include "runtime/cuda/attention/tiled.h"
 #include "runtime/cuda/attention/tiles.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace tiles {
 namespace {
 
@@ -130,4 +130,4 @@ cudaError_t LaunchAttentionGrad(cudaStream_t stream, const AttentionProblem& pro
   return tiles::LaunchAll(stream, problem, tensors, scratch);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/cuda/attention/tiled.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 enum class Direction : uint8_t { kForward, kBackward };
 
@@ -30,4 +30,4 @@ absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
                                                          const AttentionProblem& problem,
                                                          int64_t workspace_limit);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -1,6 +1,6 @@
 #include "runtime/cuda/attention/cudnn.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 absl::Status LoadCudnn() {
   return absl::UnimplementedError("this binary was built without cuDNN's headers");
@@ -11,4 +11,4 @@ absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction, const Attent
   return LoadCudnn();
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

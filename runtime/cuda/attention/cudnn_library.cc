@@ -13,7 +13,7 @@
 // The frontend looks up every function of cuDNN in this.
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 namespace fe = cudnn_frontend;
@@ -186,4 +186,4 @@ absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
   return plan;
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include "glog/logging.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 struct Fallbacks {
@@ -38,4 +38,4 @@ absl::Status TakeFallbackCause() {
   return std::exchange(fallbacks.first_cause, absl::OkStatus());
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

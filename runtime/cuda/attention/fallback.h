@@ -3,7 +3,7 @@
 
 #include "absl/status/status.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Warns, once for each cause.
 void ReportFallback(const absl::Status& cause);
@@ -11,4 +11,4 @@ void ReportFallback(const absl::Status& cause);
 // The first cause since the last call, or OK.
 absl::Status TakeFallbackCause();
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 #include "runtime/cuda/attention/tiled.h"
 #include "runtime/cuda/attention/tiles.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace tiles {
 namespace {
 
@@ -104,4 +104,4 @@ cudaError_t LaunchTransposeStatistics(cudaStream_t stream, int64_t batch, int64_
                 columns, from, to);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -6,7 +6,7 @@
 #include "runtime/cuda/choice/attention_choice.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int64_t kMostScoreBytes = int64_t{1} << 30;
@@ -94,4 +94,4 @@ absl::Status FusedAttention::Run(cudaStream_t stream, const AttentionTensors& te
   return absl::OkStatus();
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -12,7 +12,7 @@
 #include "runtime/cuda/attention/cudnn.h"
 #include "runtime/cuda/attention/tiled.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // The alignment of each part of an attention kernel's workspace.
 inline constexpr int64_t kScratchAlignment = 256;
@@ -45,4 +45,4 @@ class FusedAttention {
   std::unique_ptr<CudnnPlan> plan_;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

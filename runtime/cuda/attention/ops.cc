@@ -18,7 +18,7 @@
 #include "runtime/cuda/choice/attention_choice.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 AttentionProblem ProblemOf(const BoundNode& bound) {
@@ -204,4 +204,4 @@ const std::array kAttentionKernels = {
 };
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

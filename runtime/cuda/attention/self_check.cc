@@ -13,7 +13,7 @@
 #include "runtime/cuda/attention/fused.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // As a share of a tensor's largest magnitude. Both sides round their results to bfloat16, which can
@@ -160,4 +160,4 @@ absl::Status CheckCudnn(cudaStream_t stream, Direction direction, const Attentio
   return repeats ? absl::OkStatus() : absl::InternalError("cuDNN gave other bits the second time");
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -6,10 +6,10 @@
 #include "runtime/cuda/attention/cudnn.h"
 #include "runtime/cuda/attention/tiled.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Runs both on a small random problem with the head size, group and scale of `like`. It allocates,
 // and synchronises the stream.
 absl::Status CheckCudnn(cudaStream_t stream, Direction direction, const AttentionProblem& like);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // q, out and their gradients: [batch, queries, key_heads, group, head_dim].
 // k, v and their gradients:   [batch, keys, key_heads, head_dim].
@@ -53,4 +53,4 @@ cudaError_t LaunchAttentionGrad(cudaStream_t stream, const AttentionProblem& pro
 cudaError_t LaunchTransposeStatistics(cudaStream_t stream, int64_t batch, int64_t rows,
                                       int64_t columns, const float* from, float* to);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "runtime/cuda/attention/tiled.h"
 #include "runtime/cuda/device/device.cuh"
 
-namespace weft::cuda::tiles {
+namespace weft::runtime::cuda::tiles {
 
 constexpr int kTile = 64;
 constexpr int kPatch = 4;
@@ -254,4 +254,4 @@ cudaError_t LaunchOnTiles(void (*narrow)(AttentionProblem, Params...),
                 p, args...);
 }
 
-}  // namespace weft::cuda::tiles
+}  // namespace weft::runtime::cuda::tiles

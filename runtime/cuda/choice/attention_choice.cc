@@ -2,7 +2,7 @@
 
 #include "autograd/ir/collectives.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // A batch can be run in parts, but one sequence cannot. This allows 32 heads at 8,192 tokens.
@@ -72,4 +72,4 @@ int64_t CudnnScoreBytes(int64_t sequences, int64_t heads, int64_t length) {
   return sequences * heads * CudnnPaddedLength(length) * CudnnPaddedLength(length) * 2;
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "autograd/ir/graph.h"
 #include "runtime/cuda/choice/kernel_choice.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 struct AttentionTraits {
   bool backward;
@@ -34,4 +34,4 @@ int64_t CudnnPaddedLength(int64_t length);
 // To be deterministic, cuDNN's backward pass may keep the gradient of every score, in bfloat16.
 int64_t CudnnScoreBytes(int64_t sequences, int64_t heads, int64_t length);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

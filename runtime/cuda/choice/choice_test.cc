@@ -4,7 +4,7 @@
 #include "autograd/text/text.h"
 #include "runtime/cuda/choice/kernel_choice.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 using ::testing::FieldsAre;
@@ -47,4 +47,4 @@ TEST(ChooseKernel, AnOpWithoutRulesHasThePlainKernel) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -6,7 +6,7 @@
 #include "runtime/cuda/choice/product_choice.h"
 #include "runtime/kernel_table.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 struct KernelRule {
@@ -59,4 +59,4 @@ KernelChoice ChooseKernel(const Node& node, const GpuTraits& gpu) {
   return {rule->name, why_slow, rule->copied_bytes == nullptr ? 0 : rule->copied_bytes(node)};
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include "autograd/ir/graph.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // The defaults describe the GPU on which cuDNN takes the most.
 struct GpuTraits {
@@ -28,4 +28,4 @@ struct KernelChoice {
 // Decides from the largest shard, so the answer holds for all ranks.
 KernelChoice ChooseKernel(const Node& node, const GpuTraits& gpu);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

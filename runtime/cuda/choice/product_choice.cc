@@ -4,7 +4,7 @@
 
 #include "autograd/ops/shapes.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int64_t kPaddedRowBytes = 128;  // A cache line.
@@ -72,4 +72,4 @@ std::string_view WhyProductIsSlow(const ProductProblem& problem) {
   return fast ? "" : "its rows are not a multiple of 16 bytes";
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "autograd/base/types.h"
 #include "autograd/ir/graph.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 inline constexpr int64_t kFastRowBytes = 16;
 
@@ -38,4 +38,4 @@ int64_t BytesCopiedForPadding(const ProductProblem& problem);
 // Why the product misses the fast kernels even so, or "" if it does not.
 std::string_view WhyProductIsSlow(const ProductProblem& problem);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

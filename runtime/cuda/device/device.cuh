@@ -15,7 +15,7 @@
 #include "runtime/cuda/emulator/intrinsics.h"
 #endif
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kFullWarp = 0xffffffff;
@@ -190,4 +190,4 @@ __device__ __forceinline__ float BlockMax(float value) {
   return WarpMax(GatherFromWarps(WarpMax(value), -INFINITY));
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // In the order of DType, so that static_cast converts.
 enum class Element : uint8_t { kF32, kBF16, kI32, kBool };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 
 #include "runtime/cuda/emulator/machine.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 cudaError_t CheckDevice(Machine& machine, int device) {
@@ -167,4 +167,4 @@ cudaError_t cudaDeviceReset() {
 }
 
 }  // extern "C"
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -14,7 +14,7 @@
 
 #define EXPECT_CUDA(call) EXPECT_EQ(call, cudaSuccess) << LastComplaint()
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 using ::testing::Each;
@@ -302,4 +302,4 @@ TEST_F(Emulator, OnlyAGlobalCaptureBindsOtherThreads) {
 }
 
 }  // namespace
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -4,11 +4,11 @@
 #include <cstdlib>
 #include <string_view>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 inline bool HasFault(std::string_view name) {
   const char* fault = std::getenv("WEFT_EMULATED_FAULT");
   return fault != nullptr && name == fault;
 }
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -29,7 +29,7 @@ WeftSwitchStack:
     .popsection
 )");
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 constexpr size_t kStackBytes = size_t{256} << 10;
@@ -99,4 +99,4 @@ void Fiber::SwitchTo(Fiber& next) {
 #endif
 }
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

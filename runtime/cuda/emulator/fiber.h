@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 // Only one host thread at a time may use fibers.
 class Fiber {
@@ -34,4 +34,4 @@ class Fiber {
   [[maybe_unused]] void* race_context_ = nullptr;
 };
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -4,7 +4,7 @@
 
 #include "runtime/cuda/emulator/machine.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 // Whether the origin stream has waited for everything that was captured.
@@ -132,4 +132,4 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
 }
 
 }  // extern "C"
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -20,7 +20,7 @@ dim3 gridDim;
 extern char static_shared_begin[] asm("__start_weft_shared") __attribute__((weak));
 extern char static_shared_end[] asm("__stop_weft_shared") __attribute__((weak));
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 constexpr unsigned kLanes = 32;
@@ -274,4 +274,4 @@ uint64_t MeetWarp(WarpOp op, unsigned mask, uint64_t value, int selector, int wi
   return running->MeetWarp({op, mask, value, selector, width});
 }
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -4,7 +4,7 @@
 
 #include "runtime/cuda/emulator/machine.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 template <typename Body>
@@ -62,4 +62,4 @@ std::string LastComplaint() {
   return Locked([](Machine& machine) { return machine.complaint; });
 }
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 // Decides the order of streams, blocks and threads. It starts as WEFT_EMULATOR_SEED, or else 0.
 void SetSeed(uint64_t seed);
@@ -30,4 +30,4 @@ void ResetHooks();
 // Why the emulator last refused a call or stopped a kernel, in more detail than an error code.
 std::string LastComplaint();
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -26,7 +26,7 @@ extern uint3 blockIdx;
 extern dim3 blockDim;
 extern dim3 gridDim;
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace emulator {
 
 template <typename T>
@@ -76,6 +76,6 @@ inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(va
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda
 
 // NOLINTEND(readability-identifier-naming)

@@ -4,7 +4,7 @@
 #include "runtime/cuda/emulator/simt.h"
 #include "runtime/cuda/emulator/streams.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 constexpr size_t kMaxParameterBytes = 32764;
@@ -88,4 +88,4 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
 }
 
 }  // extern "C"
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 uint32_t NumberFromEnvironment(const char* name, uint32_t fallback) {
@@ -147,4 +147,4 @@ cudaError_t Machine::WaitForDevice(int device) {
   return Wait(scheduler.Add(nullptr, 0, ends), device);
 }
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -24,7 +24,7 @@
     if (const cudaError_t failure = (call); failure != cudaSuccess) return failure; \
   } while (false)
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 // An H100's.
 inline constexpr size_t kDeviceBytes = size_t{80} << 30;
@@ -201,4 +201,4 @@ cudaError_t StreamCall(cudaStream_t handle, Body body) {
 // caller holds the machine's lock. Returns the error that stopped the kernel, if any.
 cudaError_t RunGrid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& body);
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

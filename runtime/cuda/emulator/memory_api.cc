@@ -8,7 +8,7 @@
 #include "runtime/cuda/emulator/machine.h"
 #include "runtime/cuda/emulator/streams.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 constexpr size_t kAlignment = 256;
@@ -209,4 +209,4 @@ cudaError_t cudaMemset(void* to, int value, size_t bytes) {
 }
 
 }  // extern "C"
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 constexpr int kMeanTasksPerRanking = 32;
@@ -56,4 +56,4 @@ bool Scheduler::RunOne() {
   return false;
 }
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

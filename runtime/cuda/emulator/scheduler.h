@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 // Returns false while it is blocked. Null does nothing. Launches of a graph share their work.
 using Work = std::shared_ptr<std::function<bool()>>;
@@ -42,4 +42,4 @@ class Scheduler {
   std::map<int64_t, uint64_t> rank_of_lane_;
 };
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

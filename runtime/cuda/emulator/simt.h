@@ -8,7 +8,7 @@
 #include <functional>
 #include <utility>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 // Copies a launch's arguments, and returns what each of its threads runs.
 using KernelBinder = std::function<void()> (*)(const void* kernel, void** arguments);
@@ -46,4 +46,4 @@ enum class WarpOp : uint8_t { kSync, kBallot, kShuffle, kShuffleXor, kShuffleDow
 // `width` name, and a ballot the lanes whose `value` is not zero.
 uint64_t MeetWarp(WarpOp op, unsigned mask, uint64_t value = 0, int selector = 0, int width = 32);
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

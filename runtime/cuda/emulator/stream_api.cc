@@ -5,7 +5,7 @@
 #include "runtime/cuda/emulator/machine.h"
 #include "runtime/cuda/emulator/streams.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 cudaError_t AwaitStream(cudaStream_t handle, bool block) {
@@ -186,4 +186,4 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
 }
 
 }  // extern "C"
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <functional>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 // Adds work to a stream of the current device, or to the graph that it is capturing, and then every
 // launch of the graph runs the same object. `try_run` returns false while it is blocked, and is
@@ -20,4 +20,4 @@ int CurrentDevice();
 // Whether the bytes lie within one live cudaMalloc, of any device.
 bool IsDeviceMemory(const void* address, size_t bytes);
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

@@ -1,7 +1,7 @@
 #include "runtime/cuda/device/device.cuh"
 #include "runtime/cuda/emulator/test_kernels.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 __global__ void Add(const float* x, float* y) {
@@ -91,4 +91,4 @@ cudaError_t LaunchMistake(cudaStream_t stream, Mistake mistake, float* out) {
   return Launch(Make, {2, 64}, stream, mistake, out);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

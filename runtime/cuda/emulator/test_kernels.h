@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // y += x, for each thread of the launch.
 cudaError_t LaunchAdd(cudaStream_t stream, dim3 grid, dim3 block, const float* x, float* y);
@@ -33,4 +33,4 @@ enum class Mistake {
 // Two blocks of 64 threads, which may write a value each.
 cudaError_t LaunchMistake(cudaStream_t stream, Mistake mistake, float* out);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -22,7 +22,7 @@
 #include "runtime/cuda/executor/survey.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -246,4 +246,4 @@ class CudaBackend final : public GpuBackend {
 const GpuBackendRegistration kCuda(std::make_shared<CudaBackend>());
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

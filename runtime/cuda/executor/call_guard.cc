@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 absl::Status CallGuard::Watch(std::string_view activity, absl::FunctionRef<absl::Status()> call) {
   if (!watchdog_) watchdog_.emplace([this] { Check(); });
@@ -35,4 +35,4 @@ void CallGuard::Check() {
   std::_Exit(1);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

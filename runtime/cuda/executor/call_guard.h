@@ -12,7 +12,7 @@
 #include "runtime/comm/communicator.h"
 #include "runtime/comm/watchdog.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // NCCL waits for ever for a peer that dies while it connects, and a launch waits for ever for room
 // behind a kernel that is stuck. At the time-out the guard aborts the communicator, which stops
@@ -43,4 +43,4 @@ class CallGuard {
   std::optional<comm::Watchdog> watchdog_;  // From the first call on.
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

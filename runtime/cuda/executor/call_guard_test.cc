@@ -4,7 +4,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "runtime/comm/threads.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 TEST(CallGuard, StopsThePeersOfABlockedRank) {
@@ -33,4 +33,4 @@ TEST(CallGuard, EndsAProcessThatStaysBlocked) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

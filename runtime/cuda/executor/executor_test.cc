@@ -12,7 +12,7 @@
 #include "runtime/testing/collective_cases.h"
 #include "runtime/testing/thread_ranks.h"
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 namespace emulator = cuda::emulator;
@@ -41,7 +41,7 @@ TEST(GpuKernels, CoverWhatTheCpuRuns) {
   const auto check = [](const Node& node) {
     EXPECT_TRUE(!HasCpuKernel(node) || FindGpuBackend()->HasKernel(node)) << node.op().name;
   };
-  for (const OpCase& op_case : OpCases()) {
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
     const auto graph = op_case.Build();
     for (const Node& node : graph->nodes()) {
       seen.insert(&node.op());
@@ -234,4 +234,4 @@ TEST(GpuExecutor, SaysWhatDoesNotFit) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::runtime

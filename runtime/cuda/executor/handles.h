@@ -13,7 +13,7 @@
 #include "autograd/base/status.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 template <auto kRelease>
 struct Releaser {
@@ -50,4 +50,4 @@ class NvtxRange {
   NvtxRange& operator=(const NvtxRange&) = delete;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // Larger outputs are copied only if they are asked for.
@@ -125,4 +125,4 @@ absl::Status Memory::Read(int64_t offset, int64_t bytes, LoadedPlan::Reader read
   return read(host.data());
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -12,7 +12,7 @@
 #include "runtime/cuda/executor/handles.h"
 #include "runtime/plan/plan.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 class Memory {
  public:
@@ -62,4 +62,4 @@ class Memory {
   int finished_ = kNone;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

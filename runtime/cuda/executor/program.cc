@@ -6,7 +6,7 @@
 #include "autograd/analysis/cost_model.h"
 #include "autograd/base/status.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // All of a program's streams as the one sequence in which a thread enqueues them. Work comes in the
@@ -208,4 +208,4 @@ void Program::AddProfile(std::map<std::string, OpProfile>& by_op) const {
   }
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

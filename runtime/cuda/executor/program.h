@@ -17,7 +17,7 @@
 #include "runtime/plan/plan.h"
 #include "runtime/profile.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // What all the programs of a rank work with.
 struct Resources {
@@ -94,4 +94,4 @@ class Program {
   double stall_seconds_ = 0;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -13,7 +13,7 @@
 #include "runtime/cuda/nccl/library.h"
 #include "runtime/cuda/products/cublaslt.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 8;
@@ -103,4 +103,4 @@ absl::StatusOr<GpuOffer> SurveyGpus(const GpuRequest& request) {
   return least;
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -3,7 +3,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/backend.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // The GPU of that number, or the only one that the process sees.
 int DeviceOf(int local_rank);
@@ -11,4 +11,4 @@ int DeviceOf(int local_rank);
 // As GpuBackend::Survey: checks the driver, the GPUs and the libraries.
 absl::StatusOr<GpuOffer> SurveyGpus(const GpuRequest& request);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "runtime/cuda/nccl/library.h"
 #include "runtime/cuda/products/cublaslt.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int64_t kGiB = int64_t{1} << 30;
@@ -115,4 +115,4 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 }  // extern "C"
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -6,7 +6,7 @@
 #include "runtime/cuda/general/fills.h"
 #include "runtime/cuda/general/walk.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 KernelRegistration RegisterStrided(std::string op,
                                    std::function<Kernel(const BoundNode&)> prepare) {
@@ -26,4 +26,4 @@ Kernel Filling(const ShardType& shard, double value) {
   }};
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "runtime/cuda/device/types.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // For an op whose kernel walks axes. It declines tensors with more than kMaxAxes of them.
 KernelRegistration RegisterStrided(std::string op, std::function<Kernel(const BoundNode&)> prepare);
@@ -16,4 +16,4 @@ KernelRegistration RegisterStrided(std::string op, std::function<Kernel(const Bo
 // A kernel that sets every element of its first result, which is `shard`, to `value`.
 Kernel Filling(const ShardType& shard, double value);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

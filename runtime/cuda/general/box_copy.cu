@@ -2,7 +2,7 @@
 #include "runtime/cuda/general/elements.cuh"
 #include "runtime/cuda/general/parts.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // The offsets of `words` count elements.
@@ -50,4 +50,4 @@ cudaError_t LaunchBoxCopy(cudaStream_t stream, const BoxCopy& copy, const void* 
   return Launch(kernel, ThreadForEach(words.size()), stream, words, copy.element_bytes, from, to);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

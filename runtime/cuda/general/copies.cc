@@ -6,7 +6,7 @@
 #include "runtime/cuda/general/mover.h"
 #include "runtime/plan/moves.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 Kernel PrepareCopy(const BoundNode& bound) {
@@ -26,4 +26,4 @@ const std::array kCopies = {
 };
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "runtime/cuda/device/device.cuh"
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 inline constexpr int kBlockThreads = 256;
 
@@ -63,4 +63,4 @@ __device__ __forceinline__ void Store(void* array, Element element, int64_t inde
 __device__ __forceinline__ float Maximum(float a, float b) { return a > b || isnan(a) ? a : b; }
 __device__ __forceinline__ float Minimum(float a, float b) { return a < b || isnan(a) ? a : b; }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -9,7 +9,7 @@
 #include "runtime/cuda/general/binding.h"
 #include "runtime/cuda/general/maps.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 Kernel PrepareMap(MapOp op, const BoundNode& bound) {
@@ -66,4 +66,4 @@ const std::array kMaps = {
 };
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

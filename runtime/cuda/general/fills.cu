@@ -1,7 +1,7 @@
 #include "runtime/cuda/general/elements.cuh"
 #include "runtime/cuda/general/fills.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int64_t kWordBytes = sizeof(uint4);
@@ -31,4 +31,4 @@ cudaError_t LaunchIota(cudaStream_t stream, int64_t first, int64_t count, int32_
   return Launch(Iota, ThreadForEach(count), stream, first, count, out);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,11 +5,11 @@
 
 #include <cstdint>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Repeats the four bytes of `pattern`, the lowest first. `out` is aligned to 16 bytes.
 cudaError_t LaunchFill(cudaStream_t stream, uint32_t pattern, int64_t bytes, void* out);
 
 cudaError_t LaunchIota(cudaStream_t stream, int64_t first, int64_t count, int32_t* out);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 #include "runtime/cuda/general/binding.h"
 #include "runtime/cuda/general/maps.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 Kernel PrepareListMap(ListOp op, const BoundNode& bound) {
@@ -52,4 +52,4 @@ const std::array kListMaps = {
 };
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -2,7 +2,7 @@
 #include "runtime/cuda/general/elements.cuh"
 #include "runtime/cuda/general/maps.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kElementsPerBlock = 4 * kBlockThreads;
@@ -61,4 +61,4 @@ cudaError_t LaunchListMap(cudaStream_t stream, ListOp op, float scalar, const Li
                 batch, starts);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

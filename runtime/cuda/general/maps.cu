@@ -4,7 +4,7 @@
 #include "runtime/cuda/general/elements.cuh"
 #include "runtime/cuda/general/maps.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 __device__ __forceinline__ float Arithmetic(MapOp op, float a, float b) {
@@ -183,4 +183,4 @@ cudaError_t LaunchMap(cudaStream_t stream, const Map& map, const MapOperands& op
   return LaunchRest(stream, map, operands, result, 0);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -9,7 +9,7 @@
 #include "runtime/cuda/device/types.h"
 #include "runtime/cuda/general/walk.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 inline constexpr int kMaxMapOperands = 3;
 
@@ -59,4 +59,4 @@ struct ListBatch {
 
 cudaError_t LaunchListMap(cudaStream_t stream, ListOp op, float scalar, const ListBatch& batch);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

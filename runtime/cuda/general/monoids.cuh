@@ -8,7 +8,7 @@
 #include "runtime/cuda/general/elements.cuh"
 #include "runtime/cuda/general/parts.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 inline constexpr float kFloatInfinity = std::numeric_limits<float>::infinity();
 // Adding -0 changes no value, whereas adding +0 would turn -0 into +0.
@@ -99,4 +99,4 @@ struct PackSumMonoid {
   }
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -9,7 +9,7 @@
 #include "runtime/cuda/kernel.h"
 #include "runtime/plan/moves.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Runs a list of strided copies on a GPU. Each has at most kMaxAxes axes.
 class Mover {
@@ -41,4 +41,4 @@ class Mover {
   std::vector<Step> steps_;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -10,7 +10,7 @@
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/testing/check.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // clang-format off
@@ -35,7 +35,8 @@ class GeneralOpsTest : public testing::TestWithParam<DType> {
  protected:
   static absl::Status Check(std::string_view text, const Literals& given = {}, int rank = 0) {
     const auto graph =
-        OpCase{"graph", absl::StrReplaceAll(text, {{"T", DTypeName(GetParam())}})}.Build();
+        autograd::OpCase{"graph", absl::StrReplaceAll(text, {{"T", DTypeName(GetParam())}})}
+            .Build();
     const double tolerance = GetParam() == DType::kF32 ? 1e-5 : 0x1p-7;
     return CheckOnDevice(*graph, given.empty() ? RandomInputs(*graph, 1) : given, tolerance, rank);
   }
@@ -213,9 +214,10 @@ INSTANTIATE_TEST_SUITE_P(Floats, GeneralOpsTest, testing::Values(DType::kF32, DT
                          [](const auto& info) { return std::string(DTypeName(info.param)); });
 
 TEST(GeneralOps, DeclineMoreAxesThanTheyCanWalk) {
-  const auto graph = OpCase{"graph", "%x = input : f32[2,2,2,2,2,2,2,2,2]\n%y = neg %x"}.Build();
+  const auto graph =
+      autograd::OpCase{"graph", "%x = input : f32[2,2,2,2,2,2,2,2,2]\n%y = neg %x"}.Build();
   EXPECT_THAT(PrepareKernel(*graph->NodeList().back(), 0), FailsWith("has no CUDA kernel"));
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

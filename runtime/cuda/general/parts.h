@@ -9,7 +9,7 @@
 #include "runtime/cuda/device/types.h"
 #include "runtime/cuda/general/walk.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // A box of elements in two arrays.
 struct BoxCopy {
@@ -31,4 +31,4 @@ enum class Combiner : uint8_t { kSum, kMax, kMin, kLogSumExp };
 cudaError_t LaunchFold(cudaStream_t stream, Element element, Combiner combiner, int64_t parts,
                        int64_t count, const void* in, void* out);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

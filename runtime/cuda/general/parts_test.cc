@@ -13,7 +13,7 @@
 #include "gtest/gtest.h"
 #include "runtime/plan/moves.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 using ::testing::Each;
@@ -138,4 +138,4 @@ TEST(Fold, CombinesEveryTypeInEveryWay) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

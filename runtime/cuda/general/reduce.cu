@@ -7,7 +7,7 @@
 #include "runtime/cuda/general/monoids.cuh"
 #include "runtime/cuda/general/reduce.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // Enough to keep an A100 or H100 busy. It is not asked of the device, so that every device
@@ -178,4 +178,4 @@ cudaError_t LaunchFold(cudaStream_t stream, Element element, Combiner combiner, 
   return LaunchPass(stream, fold, Unshared(fold, IsPackAligned(in)), in, out);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -9,7 +9,7 @@
 #include "runtime/cuda/general/parts.h"
 #include "runtime/cuda/general/walk.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Result i combines the operand's elements at kept[i] + reduced[j]. Neither walk is empty.
 struct Reduce {
@@ -26,4 +26,4 @@ int64_t ReduceWorkspaceBytes(const Reduce& reduce);
 cudaError_t LaunchReduce(cudaStream_t stream, const Reduce& reduce, const void* operand,
                          void* result, void* workspace);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

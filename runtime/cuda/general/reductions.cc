@@ -6,7 +6,7 @@
 #include "runtime/cuda/general/binding.h"
 #include "runtime/cuda/general/reduce.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 Kernel PrepareReduction(Reduction reduction, const BoundNode& bound) {
@@ -33,4 +33,4 @@ const std::array kReductions = {
 };
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 #include "runtime/cuda/general/binding.h"
 #include "runtime/cuda/general/fills.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 Kernel PrepareConstant(const BoundNode& bound) {
@@ -35,4 +35,4 @@ const KernelRegistration kConstant({"constant", PrepareConstant});
 const KernelRegistration kIota({"iota", PrepareIota});
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Kernels take their axes by value, so there has to be a limit.
 inline constexpr int kMaxAxes = 8;
@@ -118,4 +118,4 @@ class Walk {
   int64_t size_ = 1;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -1,7 +1,7 @@
 #include "runtime/cuda/layers/activations.h"
 #include "runtime/cuda/layers/tile.cuh"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kThreads = 256;
@@ -130,4 +130,4 @@ cudaError_t LaunchSwiGluGrad(cudaStream_t stream, Element element, int64_t size,
   });
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // `approximate` picks the tanh form over the erf form.
 cudaError_t LaunchGelu(cudaStream_t stream, Element element, int64_t size, bool approximate,
@@ -20,4 +20,4 @@ cudaError_t LaunchSwiGlu(cudaStream_t stream, Element element, int64_t size, con
 cudaError_t LaunchSwiGluGrad(cudaStream_t stream, Element element, int64_t size, const void* dy,
                              const void* gate, const void* up, void* d_gate, void* d_up);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -3,7 +3,7 @@
 #include "runtime/cuda/layers/embedding.h"
 #include "runtime/cuda/layers/tile.cuh"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kThreads = 256;
@@ -200,4 +200,4 @@ cudaError_t LaunchEmbeddingGrad(cudaStream_t stream, const EmbeddingShape& shape
   });
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 struct EmbeddingShape {
   Element element;  // Of the looked-up rows.
@@ -41,4 +41,4 @@ cudaError_t LaunchEmbeddingGrad(cudaStream_t stream, const EmbeddingShape& shape
                                 const int32_t* ids, bool wide, const void* addend, void* d_table,
                                 void* workspace);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

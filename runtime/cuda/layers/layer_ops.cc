@@ -9,7 +9,7 @@
 #include "runtime/cuda/layers/norms.h"
 #include "runtime/cuda/layers/rotary.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // Layer norm is `kCentred`: it has a mean just before the rstd, which RMS norm lacks.
@@ -183,4 +183,4 @@ const KernelRegistration kSoftmaxStats({"softmax_stats", PrepareSoftmaxStats});
 const KernelRegistration kSoftmaxStatsGrad({"softmax_stats_grad", PrepareSoftmaxStatsGrad});
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

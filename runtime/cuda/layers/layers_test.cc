@@ -15,7 +15,7 @@
 #include "runtime/cuda/emulator/hooks.h"
 #include "runtime/cuda/testing/check.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -23,7 +23,9 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr double kF32Tolerance = 1e-5;
 constexpr double kBF16Tolerance = 0x1p-7;  // One unit in the last place.
 
-std::unique_ptr<Graph> Parse(std::string text) { return OpCase{"graph", std::move(text)}.Build(); }
+std::unique_ptr<Graph> Parse(std::string text) {
+  return autograd::OpCase{"graph", std::move(text)}.Build();
+}
 
 class LayersTest : public testing::TestWithParam<DType> {
  protected:
@@ -313,4 +315,4 @@ TEST(Barriers, AColumnSumIsWrongWithoutItsOwn) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

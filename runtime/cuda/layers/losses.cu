@@ -4,7 +4,7 @@
 #include "runtime/cuda/layers/losses.h"
 #include "runtime/cuda/layers/tile.cuh"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // A chunk of the loss has only about four rows for each multiprocessor, so each thread loads
@@ -132,4 +132,4 @@ cudaError_t LaunchSoftmaxStatsGrad(cudaStream_t stream, const LogitsShape& shape
   });
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // A matrix that may hold only some of the classes. Its rows need not be aligned.
 struct LogitsShape {
@@ -29,4 +29,4 @@ cudaError_t LaunchSoftmaxStatsGrad(cudaStream_t stream, const LogitsShape& shape
                                    const void* logits, const int32_t* targets, const float* lse,
                                    const float* d_lse, const float* d_picked, void* d_logits);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -1,7 +1,7 @@
 #include "runtime/cuda/layers/norms.h"
 #include "runtime/cuda/layers/tile.cuh"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // A block takes one row at a time. A row that fits in a tile stays in registers between the passes
@@ -213,4 +213,4 @@ cudaError_t LaunchNormWeightGrad(cudaStream_t stream, const NormShape& shape,
                 stream, parts, shape.width, partial_sums, d_weight);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // `element` is the type of the arrays that are passed as void. Statistics have one float32 for each
 // row, and weights one for each column.
@@ -44,4 +44,4 @@ inline int64_t NormWeightGradParts(const NormShape& shape) {
 cudaError_t LaunchNormWeightGrad(cudaStream_t stream, const NormShape& shape,
                                  const NormSaved& saved, float* partial_sums, float* d_weight);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

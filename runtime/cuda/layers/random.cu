@@ -2,7 +2,7 @@
 #include "runtime/cuda/layers/random.h"
 #include "runtime/cuda/layers/tile.cuh"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kThreads = 256;
@@ -71,4 +71,4 @@ cudaError_t LaunchDropout(cudaStream_t stream, Element element, const ShardRuns&
   });
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 struct RunAxis {
   int64_t extent;
@@ -31,4 +31,4 @@ cudaError_t LaunchRandomBits(cudaStream_t stream, const ShardRuns& runs, const i
 cudaError_t LaunchDropout(cudaStream_t stream, Element element, const ShardRuns& runs,
                           const int32_t* key, int64_t purpose, float rate, const void* x, void* y);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

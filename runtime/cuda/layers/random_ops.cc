@@ -5,7 +5,7 @@
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/layers/random.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // A kernel that calls `launch(call, runs of the result, number of the random stream)`. The runs'
@@ -56,4 +56,4 @@ const KernelRegistration kRandomBits({"random_bits", PrepareRandomBits});
 const KernelRegistration kDropout({"dropout", PrepareDropout});
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

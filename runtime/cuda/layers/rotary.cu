@@ -1,7 +1,7 @@
 #include "runtime/cuda/layers/rotary.h"
 #include "runtime/cuda/layers/tile.cuh"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kThreads = 256;
@@ -48,4 +48,4 @@ cudaError_t LaunchRotary(cudaStream_t stream, const RotaryShape& shape, const vo
   });
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

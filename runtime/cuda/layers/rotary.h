@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // x is [batch, length, heads, 2 * half], and the tables are [length, half].
 struct RotaryShape {
@@ -22,4 +22,4 @@ struct RotaryShape {
 cudaError_t LaunchRotary(cudaStream_t stream, const RotaryShape& shape, const void* x,
                          const float* cos, const float* sin, bool inverse, void* y);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 
 #include "runtime/cuda/device/device.cuh"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 __host__ __device__ constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 __host__ __device__ constexpr int64_t Smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -154,4 +154,4 @@ cudaError_t WithLanes(Element element, int64_t width, Launcher launch) {
   });
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -4,7 +4,7 @@
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/layers/updates.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 Kernel PrepareSumSquares(const BoundNode& op) {
@@ -79,4 +79,4 @@ const KernelRegistration kSgd({"sgd", PrepareSgd});
 const KernelRegistration kAdamW({"adamw", PrepareAdamW});
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -3,7 +3,7 @@
 #include "runtime/cuda/layers/tile.cuh"
 #include "runtime/cuda/layers/updates.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kThreads = 256;
@@ -205,4 +205,4 @@ cudaError_t LaunchAdamW(cudaStream_t stream, std::span<const UpdatedTensor> tens
   return LaunchUpdate(stream, tensors, scalars, optimizer);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

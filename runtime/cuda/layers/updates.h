@@ -8,7 +8,7 @@
 
 #include "runtime/cuda/device/types.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 inline constexpr int kMaxSumSquaresParts = 1024;
 
@@ -53,4 +53,4 @@ cudaError_t LaunchSgd(cudaStream_t stream, std::span<const UpdatedTensor> tensor
 cudaError_t LaunchAdamW(cudaStream_t stream, std::span<const UpdatedTensor> tensors,
                         const UpdateScalars& scalars, const AdamWSettings& settings);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -11,7 +11,7 @@
 #include "runtime/cuda/loader/nvidia_library.h"
 #include "runtime/cuda/nccl/library.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 namespace fs = std::filesystem;
@@ -62,4 +62,4 @@ TEST_F(Loader, GivesCudnnItsCompilerAndReportsItsLastError) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

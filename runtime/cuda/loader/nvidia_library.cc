@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_split.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // Only Python knows where its packages are, across virtual environments, conda and pyenv.
@@ -51,4 +51,4 @@ SharedLibrary OpenNvidiaLibrary(std::string_view name, const std::string& file) 
   return from_system;
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -6,10 +6,10 @@
 
 #include "runtime/shared_library.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Opens `file` from the system's folders or LD_LIBRARY_PATH, or else from `nvidia/*/lib` among the
 // packages of the `python3` on PATH. `name` is the one that users know.
 SharedLibrary OpenNvidiaLibrary(std::string_view name, const std::string& file);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 ncclDataType_t TypeOf(DType dtype) {
@@ -118,4 +118,4 @@ absl::Status NcclChannel::AllToAll(cudaStream_t stream, const void* in,
   });
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

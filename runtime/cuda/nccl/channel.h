@@ -11,7 +11,7 @@
 #include "autograd/base/types.h"
 #include "runtime/cuda/nccl/library.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 absl::Status ToStatus(const Nccl& nccl, ncclResult_t result);
 
@@ -47,4 +47,4 @@ class NcclChannel {
   int index_;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

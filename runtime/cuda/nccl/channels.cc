@@ -6,7 +6,7 @@
 
 #include "autograd/base/status.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 NcclChannels::~NcclChannels() {
   for (ncclComm_t comm : in_order_) nccl_->comm_destroy(comm);
@@ -65,4 +65,4 @@ void NcclChannels::Abort() {
   channels_.clear();
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

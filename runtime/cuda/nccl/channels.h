@@ -10,7 +10,7 @@
 #include "runtime/cuda/nccl/channel.h"
 #include "runtime/plan/plan.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Every call needs the rank's device to be current. NCCL waits for the graphs that captured a
 // communicator, so destroy those before this is aborted or destroyed.
@@ -39,4 +39,4 @@ class NcclChannels {
   std::vector<ncclComm_t> in_order_;  // As they were opened.
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -14,7 +14,7 @@
 #include "runtime/cuda/nccl/channel.h"
 #include "runtime/plan/parts.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // Takes the addresses of the two lists of parts.
@@ -90,4 +90,4 @@ const std::array kCollectives = {
 };
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 struct Nccl {
   decltype(&ncclGetUniqueId) get_unique_id;
@@ -29,4 +29,4 @@ struct Nccl {
 // The first call sets environment variables, so make it before the ranks' threads start.
 absl::StatusOr<const Nccl*> LoadNccl();
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -4,7 +4,7 @@
 #include "runtime/cuda/loader/nvidia_library.h"
 #include "runtime/cuda/nccl/library.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // Several communicators must run at once on a GPU. 2.26 allows that, but then runs all captured
@@ -57,4 +57,4 @@ absl::StatusOr<const Nccl*> LoadNccl() {
   return &**kLibrary;
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -1,7 +1,7 @@
 #include "runtime/cuda/device/device.cuh"
 #include "runtime/cuda/products/copy_rows.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kThreads = 256;
@@ -37,4 +37,4 @@ cudaError_t LaunchCopyRows(cudaStream_t stream, const RowCopy& copy) {
                 segments_per_row);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

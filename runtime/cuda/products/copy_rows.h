@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Pitches count elements, of 2 or 4 bytes. A source pitch of 0 repeats one row.
 struct RowCopy {
@@ -20,4 +20,4 @@ struct RowCopy {
 
 cudaError_t LaunchCopyRows(cudaStream_t stream, const RowCopy& copy);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

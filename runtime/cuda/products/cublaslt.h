@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 struct CublasLt {
   decltype(&cublasLtCreate) create;
@@ -27,4 +27,4 @@ struct CublasLt {
 // NVIDIA's library or the stand-in, whichever the binary was built with.
 absl::StatusOr<const CublasLt*> LoadCublasLt();
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

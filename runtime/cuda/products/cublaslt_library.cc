@@ -2,7 +2,7 @@
 #include "runtime/cuda/loader/nvidia_library.h"
 #include "runtime/cuda/products/cublaslt.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 absl::StatusOr<CublasLt> Load() {
@@ -35,4 +35,4 @@ absl::StatusOr<const CublasLt*> LoadCublasLt() {
   return &kLibrary->value();
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -11,7 +11,7 @@
 #include "autograd/base/status.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 // The power of two that divides the address of every row.
@@ -149,4 +149,4 @@ const void* Gemm::addend_or_result() const {
   return arguments_.addend != nullptr ? arguments_.addend : arguments_.d.data;
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

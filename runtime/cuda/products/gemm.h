@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/cuda/products/cublaslt.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // What cuBLASLt demands of its workspace, and the most that it can use of any other address.
 inline constexpr int64_t kGemmAlignment = 256;
@@ -74,4 +74,4 @@ class Gemm {
   cublasLtMatmulAlgo_t algorithm_ = {};
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

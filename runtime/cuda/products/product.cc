@@ -5,7 +5,7 @@
 
 #include "autograd/base/status.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 int64_t RoundUp(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
@@ -184,4 +184,4 @@ absl::Status DeviceProduct::Split(const GemmArguments& whole) {
   return absl::OkStatus();
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

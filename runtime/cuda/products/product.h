@@ -15,7 +15,7 @@
 #include "runtime/cuda/products/copy_rows.h"
 #include "runtime/cuda/products/gemm.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 class DeviceProduct {
  public:
@@ -44,4 +44,4 @@ class DeviceProduct {
   std::vector<RowCopy> after_;
 };
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -10,7 +10,7 @@
 #include "runtime/cuda/testing/check.h"
 #include "runtime/cuda/testing/cublaslt_stand_in.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr double kF32Tolerance = 1e-6;
@@ -165,4 +165,4 @@ TEST_F(ProductsTest, TheStandInRefusesWhatCublasLtForbids) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

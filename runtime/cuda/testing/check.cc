@@ -16,7 +16,7 @@
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/testing/run_node.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 constexpr double kF32Tolerance = 1e-5;
@@ -120,7 +120,7 @@ absl::Status CheckNode(const Node& node, const NodeOperands& whole, double toler
 }
 
 // The case's graph, and its gradients unless it has none.
-std::unique_ptr<Graph> BuildWithGradients(const OpCase& op_case) {
+std::unique_ptr<Graph> BuildWithGradients(const autograd::OpCase& op_case) {
   std::unique_ptr<Graph> graph = op_case.Build();
   Builder builder(graph.get());
   std::vector<Tensor> inputs;
@@ -172,7 +172,7 @@ absl::Status CheckOpCases(absl::Span<const std::string_view> ops, DType dtype) {
   const double tolerance = dtype == DType::kBF16 ? kBF16Tolerance : kF32Tolerance;
   const auto wanted = [&](const Node& node) { return std::ranges::count(ops, node.op().name) > 0; };
   std::set<std::string_view> unchecked(ops.begin(), ops.end());
-  for (const OpCase& op_case : OpCases()) {
+  for (const autograd::OpCase& op_case : autograd::OpCases()) {
     const std::unique_ptr<Graph> graph = BuildWithGradients(op_case);
     if (std::ranges::none_of(graph->nodes(), wanted)) continue;
     WEFT_ASSIGN_OR_RETURN(const auto all_operands,
@@ -195,4 +195,4 @@ absl::Status CheckOpCases(absl::Span<const std::string_view> ops, DType dtype) {
   return InvalidArgument("no op case runs a CUDA kernel of ", *unchecked.begin());
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

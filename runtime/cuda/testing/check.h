@@ -9,7 +9,7 @@
 #include "autograd/ir/graph.h"
 #include "autograd/reference/interpreter.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // Runs each node that has a kernel by itself, on `rank`'s windows of the operands that the
 // interpreter computes: once in a captured graph, and again in place where its op allows that.
@@ -21,4 +21,4 @@ absl::Status CheckOnDevice(const Graph& graph, const Literals& inputs, double to
 // float type. Fails if that leaves one of `ops` unchecked.
 absl::Status CheckOpCases(absl::Span<const std::string_view> ops, DType dtype);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 #include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 enum class Flaw { kNone, kSkipsLast, kNotInPlace, kChangesOperand };
@@ -47,4 +47,4 @@ TEST(Check, FailsForAnOpThatItCannotCheck) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

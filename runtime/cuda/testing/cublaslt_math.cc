@@ -5,7 +5,7 @@
 
 #include "autograd/base/types.h"
 
-namespace weft::cuda::stand_in {
+namespace weft::runtime::cuda::stand_in {
 namespace {
 
 float Read(const void* data, cudaDataType type, int64_t index) {
@@ -51,4 +51,4 @@ void Matmul::Compute() const {
   }
 }
 
-}  // namespace weft::cuda::stand_in
+}  // namespace weft::runtime::cuda::stand_in

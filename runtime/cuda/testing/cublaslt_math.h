@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace weft::cuda::stand_in {
+namespace weft::runtime::cuda::stand_in {
 
 struct Layout {
   int64_t element_bytes() const { return type == CUDA_R_16BF ? 2 : 4; }
@@ -38,4 +38,4 @@ struct Matmul {
   const void* bias;  // Of D's type, or null.
 };
 
-}  // namespace weft::cuda::stand_in
+}  // namespace weft::runtime::cuda::stand_in

@@ -11,7 +11,7 @@
 #include "runtime/cuda/products/cublaslt.h"
 #include "runtime/cuda/testing/cublaslt_math.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace stand_in {
 namespace {
 
@@ -311,4 +311,4 @@ absl::StatusOr<const CublasLt*> LoadCublasLt() {
   return &stand_in::kLibrary;
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 struct CublasLtStandIn {
   std::atomic<bool> has_bias_algorithms = true;
@@ -20,4 +20,4 @@ struct CublasLtStandIn {
 
 CublasLtStandIn& TheCublasLtStandIn();
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

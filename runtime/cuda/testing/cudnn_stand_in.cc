@@ -13,7 +13,7 @@
 #include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 using Fault = FakeCudnn::Fault;
@@ -138,4 +138,4 @@ absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction direction,
                                     workspace_limit + (fault == Fault::kGreedy ? 1 : 0));
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

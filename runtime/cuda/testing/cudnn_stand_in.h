@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 struct FakeCudnn {
   enum class Fault : uint8_t { kNone, kMissing, kGreedy, kFailsToRun, kWrongMask, kWritesNothing };
@@ -16,4 +16,4 @@ struct FakeCudnn {
 
 FakeCudnn& TheFakeCudnn();
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

@@ -6,7 +6,7 @@
 
 #include "autograd/base/types.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 using Bytes = std::vector<std::byte>;
@@ -147,4 +147,4 @@ void Clique::RunTransfers(Wire& wire) {
   }
 }
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

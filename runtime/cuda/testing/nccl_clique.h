@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 
 struct NcclCall {
   enum class Kind : uint8_t {
@@ -76,4 +76,4 @@ class Clique {
   std::string error_;
 };
 
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator

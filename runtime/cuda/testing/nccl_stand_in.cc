@@ -18,7 +18,7 @@
 #include "runtime/cuda/nccl/library.h"
 #include "runtime/cuda/testing/nccl_clique.h"
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 using Kind = NcclCall::Kind;
@@ -48,14 +48,14 @@ struct GroupLaunch {
 };
 
 }  // namespace
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator
 
 struct ncclComm {
-  std::shared_ptr<weft::cuda::emulator::Member> member;
+  std::shared_ptr<weft::runtime::cuda::emulator::Member> member;
   std::vector<std::weak_ptr<const void>> captured;
 };
 
-namespace weft::cuda::emulator {
+namespace weft::runtime::cuda::emulator {
 namespace {
 
 struct Id {
@@ -272,9 +272,9 @@ constexpr Nccl kStandIn = {
 };
 
 }  // namespace
-}  // namespace weft::cuda::emulator
+}  // namespace weft::runtime::cuda::emulator
 
-absl::StatusOr<const weft::cuda::Nccl*> weft::cuda::LoadNccl() {
+absl::StatusOr<const weft::runtime::cuda::Nccl*> weft::runtime::cuda::LoadNccl() {
   if (emulator::HasFault("no_nccl")) return absl::UnavailableError("cannot load NCCL");
   return &emulator::kStandIn;
 }

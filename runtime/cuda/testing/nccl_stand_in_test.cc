@@ -7,7 +7,7 @@
 #include "gtest/gtest.h"
 #include "runtime/cuda/nccl/library.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 using ::testing::HasSubstr;
@@ -110,4 +110,4 @@ TEST_F(StandIn, RefusesWhatTheManualForbids) {
 }
 
 }  // namespace
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

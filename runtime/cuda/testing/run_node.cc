@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "runtime/cuda/kernel.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 namespace {
 
 using Bytes = std::vector<std::byte>;
@@ -140,4 +140,4 @@ Literal Rounded(const Literal& literal, DType dtype) {
   return Decode(Encode(literal, dtype), literal.window, dtype);
 }
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

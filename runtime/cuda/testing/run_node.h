@@ -10,7 +10,7 @@
 #include "autograd/ir/op_calls.h"
 #include "runtime/plan/binding.h"
 
-namespace weft::cuda {
+namespace weft::runtime::cuda {
 
 // The operand whose memory a result takes over, by result.
 using Overwritten = std::map<int, int>;
@@ -23,4 +23,4 @@ absl::StatusOr<std::vector<Literal>> RunNode(const BoundNode& bound,
 // What is left of the values once they are stored as `dtype`.
 Literal Rounded(const Literal& literal, DType dtype);
 
-}  // namespace weft::cuda
+}  // namespace weft::runtime::cuda

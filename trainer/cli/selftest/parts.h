@@ -14,7 +14,7 @@
 #include "trainer/engine/engine.h"
 #include "trainer/io/json.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 
 // The devices under test.
 struct Testbed {
@@ -61,4 +61,4 @@ std::vector<Check> CollectiveChecks(const Testbed& testbed);
 std::vector<Check> TrainingChecks(const Testbed& testbed);
 std::vector<Check> SpeedChecks(const Testbed& testbed);
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

@@ -13,21 +13,23 @@
 #include "trainer/cli/selftest/parts.h"
 #include "trainer/planner/calibrate/trial.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 namespace {
 
 constexpr int64_t kTokens = 1024;
 
-using KernelTest = bool (*)(const cuda::KernelChoice&);
+using KernelTest = bool (*)(const runtime::cuda::KernelChoice&);
 
 // The last node of `text` must take the GPU kernel that the case is meant for.
 Case CaseOf(const Testbed& testbed, std::string name, std::string text, KernelTest is_meant) {
   return {std::move(name), [=, text = std::move(text)]() -> absl::StatusOr<Finding> {
-            const auto graph = OpCase{"", text}.Build();
-            if (!is_meant(cuda::ChooseKernel(graph->nodes().back(), cuda::GpuTraits())))
+            const auto graph = autograd::OpCase{"", text}.Build();
+            if (!is_meant(
+                    runtime::cuda::ChooseKernel(graph->nodes().back(), runtime::cuda::GpuTraits())))
               return absl::InternalError("this case no longer reaches the kernel that it tests");
-            WEFT_RETURN_IF_ERROR(CheckAgainstInterpreter(
-                *graph, RandomInputs(*graph, 1), *testbed.BackendFor(1), kBFloat16CaseTolerance));
+            WEFT_RETURN_IF_ERROR(runtime::CheckAgainstInterpreter(
+                *graph, RandomInputs(*graph, 1), *testbed.BackendFor(1),
+                autograd::kBFloat16CaseTolerance));
             return Finding();
           }};
 }
@@ -35,15 +37,16 @@ Case CaseOf(const Testbed& testbed, std::string name, std::string text, KernelTe
 // The three products of a head whose vocabulary is odd.
 std::vector<Case> PaddedProducts(const Testbed& testbed) {
   const auto product = [&](std::string name, std::string_view node) {
-    return CaseOf(testbed, std::move(name),
-                  absl::StrCat(R"(
+    return CaseOf(
+        testbed, std::move(name),
+        absl::StrCat(R"(
         %x = input : bf16[384,384]
         %weight = input : bf16[1001,384]
         %d_logits = input : bf16[384,1001]
         %sum = input : f32[1001,384]
         %y = )",
-                               node),
-                  [](const cuda::KernelChoice& kernel) { return kernel.copied_bytes > 0; });
+                     node),
+        [](const runtime::cuda::KernelChoice& kernel) { return kernel.copied_bytes > 0; });
   };
   return {product("logits", "matmul %x, %weight (transpose_b=true)"),
           product("gradient of the input", "matmul %d_logits, %weight"),
@@ -69,8 +72,12 @@ std::string AttentionText(std::string_view masks, double dropout) {
 }
 
 std::vector<Case> AttentionCases(const Testbed& testbed) {
-  const KernelTest cudnn = [](const cuda::KernelChoice& kernel) { return kernel.name == "cudnn"; };
-  const KernelTest tiled = [](const cuda::KernelChoice& kernel) { return kernel.name == "tiled"; };
+  const KernelTest cudnn = [](const runtime::cuda::KernelChoice& kernel) {
+    return kernel.name == "cudnn";
+  };
+  const KernelTest tiled = [](const runtime::cuda::KernelChoice& kernel) {
+    return kernel.name == "tiled";
+  };
   return {CaseOf(testbed, "causal", AttentionText("", 0), cudnn),
           CaseOf(testbed, "packed", AttentionText(", %first", 0), tiled),
           CaseOf(testbed, "packed with dropout", AttentionText(", %first, %bits", 0.1), tiled)};
@@ -87,4 +94,4 @@ std::vector<Check> RealSizeChecks(const Testbed& testbed) {
   return checks;
 }
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

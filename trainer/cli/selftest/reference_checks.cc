@@ -9,14 +9,14 @@
 #include "runtime/testing/thread_ranks.h"
 #include "trainer/cli/selftest/parts.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 namespace {
 
 constexpr double kFloat32Tolerance = 1e-5;
 
 // Sizes at which a GPU takes other paths: several blocks and tiles, and tensor cores.
-const std::vector<OpCase>& LargerCases() {
-  static const std::vector<OpCase> kCases = {
+const std::vector<autograd::OpCase>& LargerCases() {
+  static const std::vector<autograd::OpCase> kCases = {
       {"large_products", R"(
         %a = input : f32[192,128]
         %b = input : f32[128,264]
@@ -38,19 +38,21 @@ const std::vector<OpCase>& LargerCases() {
 
 std::vector<Case> KernelCases(const Testbed& testbed, DType dtype) {
   const std::shared_ptr<const Backend> backend = testbed.BackendFor(1);
-  const KernelFilter has_kernel = [&](const Node& node) { return backend->HasKernel(node); };
+  const autograd::KernelFilter has_kernel = [&](const Node& node) {
+    return backend->HasKernel(node);
+  };
   const bool wide = dtype == DType::kF32;
   std::vector<Case> cases;
-  for (const std::vector<OpCase>* op_cases : {&OpCases(), &LargerCases()}) {
-    for (const OpCase& op_case : *op_cases) {
-      const std::shared_ptr<Graph> graph =
-          wide ? Float32Graph(op_case, has_kernel) : BFloat16Graph(op_case, has_kernel);
+  for (const std::vector<autograd::OpCase>* op_cases : {&autograd::OpCases(), &LargerCases()}) {
+    for (const autograd::OpCase& op_case : *op_cases) {
+      const std::shared_ptr<Graph> graph = wide ? autograd::Float32Graph(op_case, has_kernel)
+                                                : autograd::BFloat16Graph(op_case, has_kernel);
       if (graph == nullptr) continue;
-      if (wide) KeepAllResults(*graph);
+      if (wide) autograd::KeepAllResults(*graph);
       cases.emplace_back(op_case.name, [=]() -> absl::StatusOr<Finding> {
-        WEFT_RETURN_IF_ERROR(
-            CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), *backend,
-                                    wide ? kFloat32Tolerance : kBFloat16CaseTolerance));
+        WEFT_RETURN_IF_ERROR(runtime::CheckAgainstInterpreter(
+            *graph, RandomInputs(*graph, 1), *backend,
+            wide ? kFloat32Tolerance : autograd::kBFloat16CaseTolerance));
         return Finding();
       });
     }
@@ -102,9 +104,10 @@ std::string GraphOf(const Collective& collective, int ranks, std::string_view sh
 absl::StatusOr<Finding> CheckCollective(const Collective& collective, const Testbed& testbed) {
   for (const std::string_view shape : {"48,24", "37,11", "1,3"}) {
     WEFT_ASSIGN_OR_RETURN(const auto graph, ParseGraph(GraphOf(collective, testbed.ranks, shape)));
-    WEFT_RETURN_IF_ERROR(WithContext(CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1),
-                                                             *testbed.BackendFor(testbed.ranks)),
-                                     absl::StrCat("[", shape, "]")));
+    WEFT_RETURN_IF_ERROR(
+        WithContext(runtime::CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1),
+                                                     *testbed.BackendFor(testbed.ranks)),
+                    absl::StrCat("[", shape, "]")));
   }
   return Finding{absl::StrCat(testbed.ranks, " ranks; even, uneven and empty shards")};
 }
@@ -129,4 +132,4 @@ std::vector<Check> CollectiveChecks(const Testbed& testbed) {
   return checks;
 }
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

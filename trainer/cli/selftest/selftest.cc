@@ -17,7 +17,7 @@
 #include "trainer/compiler/device.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using selftest::Case;
@@ -175,4 +175,4 @@ absl::Status SelfTest(const SelfTestOptions& options, std::ostream& out, std::os
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

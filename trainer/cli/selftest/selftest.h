@@ -8,7 +8,7 @@
 #include "absl/time/time.h"
 #include "trainer/engine/options.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct SelfTestOptions {
   DeviceKind device = DeviceKind::kAuto;
@@ -23,4 +23,4 @@ struct SelfTestOptions {
 // one object. This forks, so call it before starting a thread or using a GPU.
 absl::Status SelfTest(const SelfTestOptions& options, std::ostream& out, std::ostream* json);
 
-}  // namespace weft
+}  // namespace weft::trainer

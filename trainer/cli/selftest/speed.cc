@@ -15,7 +15,7 @@
 #include "trainer/cli/selftest/parts.h"
 #include "trainer/planner/calibrate/trial.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 namespace {
 
 struct Ceilings {
@@ -54,12 +54,14 @@ absl::Status FillAtRandom(Executor& executor, const Value& state) {
 absl::StatusOr<double> SecondsOf(const std::string& text, const Backend& backend) {
   WEFT_ASSIGN_OR_RETURN(const auto graph, ParseGraph(text));
   double first = 0;
-  WEFT_RETURN_IF_ERROR(OnAllRanks({graph.get()}, backend, [&](Executor& executor) -> absl::Status {
-    for (const Value* state : graph->inputs()) WEFT_RETURN_IF_ERROR(FillAtRandom(executor, *state));
-    WEFT_ASSIGN_OR_RETURN(const double seconds, SecondsOf(9, [&] { return executor.Run(0); }));
-    if (executor.plan().rank == 0) first = seconds;
-    return absl::OkStatus();
-  }));
+  WEFT_RETURN_IF_ERROR(
+      runtime::OnAllRanks({graph.get()}, backend, [&](Executor& executor) -> absl::Status {
+        for (const Value* state : graph->inputs())
+          WEFT_RETURN_IF_ERROR(FillAtRandom(executor, *state));
+        WEFT_ASSIGN_OR_RETURN(const double seconds, SecondsOf(9, [&] { return executor.Run(0); }));
+        if (executor.plan().rank == 0) first = seconds;
+        return absl::OkStatus();
+      }));
   return first;
 }
 
@@ -192,4 +194,4 @@ std::vector<Check> SpeedChecks(const Testbed& testbed) {
   return checks;
 }
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

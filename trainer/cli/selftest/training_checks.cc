@@ -13,7 +13,7 @@
 #include "trainer/engine/engine.h"
 #include "trainer/planner/calibrate/trial.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 namespace {
 
 struct Variant {
@@ -113,4 +113,4 @@ std::vector<Check> TrainingChecks(const Testbed& testbed) {
   return checks;
 }
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

@@ -18,7 +18,7 @@
 #include "absl/time/clock.h"
 #include "autograd/base/status.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 namespace {
 
 absl::Status SystemError(std::string_view what) {
@@ -115,4 +115,4 @@ int Worker::Stop() {
   return wait_status;
 }
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "trainer/io/json.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 
 // The child is forked, so the caller must have no other threads, and must not have used CUDA.
 class Worker {
@@ -42,4 +42,4 @@ class Worker {
   int socket_ = -1;
 };
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

@@ -14,7 +14,7 @@
 #include "runtime/comm/start_thread.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using Convert = absl::FunctionRef<absl::StatusOr<std::string>(const Chunk&, Encoder&)>;
@@ -104,7 +104,7 @@ class Converter {
     };
     std::vector<std::thread> helpers;
     for (size_t thread = 1; thread < std::min(encoders_.size(), batch_.size()); ++thread) {
-      absl::StatusOr<std::thread> helper = StartThread([&work, thread] { work(thread); });
+      absl::StatusOr<std::thread> helper = runtime::StartThread([&work, thread] { work(thread); });
       if (!helper.ok()) break;  // The other threads take its share.
       helpers.push_back(*std::move(helper));
     }
@@ -136,4 +136,4 @@ absl::Status ConvertChunks(DataFiles files, const Tokenizer& tokenizer, CutAt cu
   return Converter(files, tokenizer, cut_at, convert, sink).Run();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "trainer/data/token_cache.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Chunk {
   std::string text;  // Decoded, and not empty.
@@ -30,4 +30,4 @@ absl::Status ConvertChunks(
     DataFiles files, const Tokenizer& tokenizer, CutAt cut_at,
     absl::FunctionRef<absl::StatusOr<std::string>(const Chunk&, Encoder&)> convert, ByteSink sink);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -18,7 +18,7 @@
 #include "trainer/data/source.h"
 #include "trainer/data/tokenizer/fields.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 template <typename... Name>
@@ -272,4 +272,4 @@ absl::Status CheckNoOtherMarks(const Json& row) {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

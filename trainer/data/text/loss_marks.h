@@ -11,7 +11,7 @@
 #include "trainer/data/text/row.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A field in any letter case, or in camelCase. Null counts as absent: exporters write it for what a
 // row lacks.
@@ -36,4 +36,4 @@ absl::StatusOr<std::vector<Row>> Unpack(const Json& json, Row row);
 // Fails on any other field that seems to say what is scored, or where rows start.
 absl::Status CheckNoOtherMarks(const Json& row);
 
-}  // namespace weft
+}  // namespace weft::trainer

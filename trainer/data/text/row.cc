@@ -14,7 +14,7 @@
 #include "trainer/data/text/loss_marks.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::StatusOr<std::vector<int32_t>> ParseTokens(const Json& list, std::string_view name,
@@ -244,4 +244,4 @@ absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, int64_t line,
   return rows;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/data/text/text_format.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // What the line of a row said or held, for the notes on a run's data.
 struct RowFacts {
@@ -33,4 +33,4 @@ struct Row {
 absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, int64_t line,
                                            const TextFormat& format, Encoder& encoder);
 
-}  // namespace weft
+}  // namespace weft::trainer

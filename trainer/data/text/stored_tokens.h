@@ -9,7 +9,7 @@
 
 #include "trainer/data/source.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // In two bytes, this stands for kUnscoredTarget.
 inline constexpr uint16_t kNarrowUnscored = 0xFFFF;
@@ -44,4 +44,4 @@ inline void LoadTokens(std::string_view bytes, int64_t token_bytes, std::span<in
   }
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

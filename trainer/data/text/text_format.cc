@@ -5,7 +5,7 @@
 #include "trainer/data/source.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 TextFormat TextFormat::Open(const std::string& tokenizer_folder, int64_t vocab_size,
                             std::optional<int32_t> end_of_text) {
@@ -39,4 +39,4 @@ absl::Status TextFormat::CheckTokens(std::span<const int32_t> tokens) const {
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 #include "trainer/data/tokenizer/chat/chat_template.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A tokenizer or template that cannot be used is an error only for data that needs it.
 struct TextFormat {
@@ -33,4 +33,4 @@ struct TextFormat {
   std::optional<int32_t> end_of_turn;  // Of the chat template.
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

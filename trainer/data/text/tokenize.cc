@@ -15,7 +15,7 @@
 #include "trainer/data/token_layout.h"
 #include "trainer/io/file.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Tokenizing line by line finds where in a chunk the fault is.
@@ -158,4 +158,4 @@ absl::StatusOr<int64_t> WriteTokenFile(DataFiles files, const TextFormat& format
   return count;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 #include "trainer/data/text/text_format.h"
 #include "trainer/data/token_cache.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The files as one stream of stored tokens. Each starts with the tokenizer's prefix, and the
 // end-of-text token stands between two. Neither is added where the text spells it out.
@@ -35,4 +35,4 @@ absl::Status ForEachToken(DataFiles files, const TextFormat& format,
 absl::StatusOr<int64_t> WriteTokenFile(DataFiles files, const TextFormat& format,
                                        const std::string& path);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,7 +5,7 @@
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/unicode.h"
 
-namespace weft {
+namespace weft::trainer {
 
 void AddedTokens::Add(AddedToken token) {
   size_t node = 0;
@@ -58,4 +58,4 @@ absl::Status AddedTokens::Encode(std::string_view text, std::vector<int32_t>& id
   return done < text.size() ? between(text.substr(done)) : absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct AddedToken {
   std::string text;
@@ -41,4 +41,4 @@ class AddedTokens {
   std::bitset<256> first_bytes_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

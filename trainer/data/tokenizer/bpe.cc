@@ -10,7 +10,7 @@
 #include "trainer/data/tokenizer/fields.h"
 #include "trainer/data/tokenizer/unicode.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr int64_t kMaxId = int64_t{1} << 22;
@@ -196,4 +196,4 @@ void Bpe::AppendWord(std::string_view word, std::vector<int32_t>& ids) const {
   for (int64_t i = 0; i < size; i = links[i].after) ids.push_back(tokens[i]);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -14,7 +14,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Thread-safe.
 class Bpe {
@@ -50,4 +50,4 @@ class Bpe {
   bool prefers_whole_words_ = false;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

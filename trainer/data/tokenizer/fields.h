@@ -9,7 +9,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 inline absl::Status UnsupportedField(const Json& object, std::string_view name) {
   return InvalidArgument(name, " ", FieldOf(object, name).Brief(), " is not supported");
@@ -25,4 +25,4 @@ inline std::string SnakeCase(std::string_view name) {
   return snake;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

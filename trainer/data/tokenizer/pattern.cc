@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 std::string ErrorText(int code) {
@@ -115,4 +115,4 @@ absl::StatusOr<Pattern::Match> Pattern::Find(std::string_view text, size_t from)
   return Match{offsets[0], offsets[1]};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 
 struct pcre2_real_code_8;
 
-namespace weft {
+namespace weft::trainer {
 
 // Thread-safe.
 class Pattern {
@@ -33,4 +33,4 @@ class Pattern {
   bool is_native_ = false;  // A system may forbid the just-in-time compiler.
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

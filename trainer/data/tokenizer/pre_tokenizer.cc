@@ -7,7 +7,7 @@
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/fields.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // GPT-2's, which ByteLevel stands for.
@@ -92,4 +92,4 @@ absl::Status PreTokenizer::Apply(size_t index, std::string_view text, WordSink s
   return absl::OkStatus();
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "trainer/data/tokenizer/pattern.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Thread-safe.
 class PreTokenizer {
@@ -41,4 +41,4 @@ class PreTokenizer {
   bool is_byte_level_ = false;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

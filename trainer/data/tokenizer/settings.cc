@@ -9,7 +9,7 @@
 #include "trainer/data/tokenizer/fields.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 
 absl::StatusOr<Json> ReadOptionalObject(const std::string& folder, std::string_view name) {
   const std::string path = JoinPath(folder, name);
@@ -80,4 +80,4 @@ std::string_view ContentOfToken(const Json& token) {
   return token.string() != nullptr ? *token.string() : TextField(token, "content");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // An empty object if the folder has no such file.
 absl::StatusOr<Json> ReadOptionalObject(const std::string& folder, std::string_view name);
@@ -23,4 +23,4 @@ Json::Object NamedTokens(const Json& settings);
 // Settings give a token as a string, or as an object with its `content`. Empty for anything else.
 std::string_view ContentOfToken(const Json& token);
 
-}  // namespace weft
+}  // namespace weft::trainer

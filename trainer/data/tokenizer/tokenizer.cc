@@ -16,7 +16,7 @@
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // This much text on each side of a place decides how the place is tokenized.
@@ -282,4 +282,4 @@ bool Encoder::CutChangesNothing(std::string_view text, size_t cut) {
          Append(text.substr(begin, end - begin), together).ok() && apart == together;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

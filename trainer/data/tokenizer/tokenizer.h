@@ -19,7 +19,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Thread-safe; copies share their tables.
 class Tokenizer {
@@ -86,4 +86,4 @@ class Encoder {
   absl::flat_hash_map<std::string, absl::InlinedVector<int32_t, 4>> known_words_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

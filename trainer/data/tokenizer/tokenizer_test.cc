@@ -11,7 +11,7 @@
 #include "trainer/io/json.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::ElementsAre;
@@ -221,4 +221,4 @@ TEST_F(Tokenizing, RefusesTemplatesThatItCannotFollow) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 
 #include "glog/logging.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 bool IsAscii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
@@ -112,4 +112,4 @@ std::string ToNfc(std::string_view text) {
   }
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The length of the longest start of `bytes` that is UTF-8.
 size_t ValidUtf8Bytes(std::string_view bytes);
@@ -30,4 +30,4 @@ std::string_view StripBack(std::string_view text, absl::FunctionRef<bool(char32_
 
 std::string ToNfc(std::string_view text);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -95,4 +95,4 @@ bool MayAwaitDownload(const std::string& folder, std::string_view file) {
   });
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

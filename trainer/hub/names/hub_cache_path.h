@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::trainer {
 
 // The folders that huggingface_hub would use, given the same environment variables.
 std::string HubHomeFolder();
@@ -18,4 +18,4 @@ bool IsInHubCache(const std::string& path);
 // snapshot holds only the files that some program has asked for.
 bool MayAwaitDownload(const std::string& folder, std::string_view file);
 
-}  // namespace weft
+}  // namespace weft::trainer

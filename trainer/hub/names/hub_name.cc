@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
@@ -49,4 +49,4 @@ bool IsHexadecimal(std::string_view text, size_t digits) {
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace weft {
+namespace weft::trainer {
 
 struct HubName {
   std::string repository;         // "gpt2" or "org/name"
@@ -21,4 +21,4 @@ bool IsSafeRelativePath(std::string_view path);
 bool IsHexadecimal(std::string_view text, size_t digits);
 inline bool IsCommit(std::string_view text) { return IsHexadecimal(text, 40); }
 
-}  // namespace weft
+}  // namespace weft::trainer

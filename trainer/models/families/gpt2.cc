@@ -3,7 +3,7 @@
 
 #include "trainer/models/folder/family.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 ModelConfig ReadGpt2(const ConfigFields& fields) {
@@ -67,4 +67,4 @@ ModelConfig ReadGpt2(const ConfigFields& fields) {
 const FamilyRegistration kGpt2({"gpt2", ReadGpt2});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

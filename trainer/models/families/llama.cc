@@ -1,7 +1,7 @@
 // Llama 1 to 3, and the models that share its class, such as SmolLM2.
 #include "trainer/models/families/llama_like.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 ModelConfig ReadLlama(const ConfigFields& fields) {
@@ -20,4 +20,4 @@ ModelConfig ReadLlama(const ConfigFields& fields) {
 const FamilyRegistration kLlama({"llama", ReadLlama});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

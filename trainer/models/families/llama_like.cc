@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Slows the low frequencies by `factor`, keeps the high ones, and blends those between.
@@ -137,4 +137,4 @@ ModelConfig ReadLlamaLike(const ConfigFields& fields, const LlamaDefaults& defau
   return config;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "trainer/io/json.h"
 #include "trainer/models/folder/family.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The values that a family's class in `transformers` gives to absent fields.
 struct LlamaDefaults {
@@ -23,4 +23,4 @@ struct LlamaDefaults {
 // All of the result's layers are alike, and have no biases.
 ModelConfig ReadLlamaLike(const ConfigFields& fields, const LlamaDefaults& defaults);
 
-}  // namespace weft
+}  // namespace weft::trainer

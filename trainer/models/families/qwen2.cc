@@ -3,7 +3,7 @@
 
 #include "trainer/models/families/llama_like.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Most Qwen2 configs name a window that no layer uses.
@@ -33,4 +33,4 @@ ModelConfig ReadQwen2(const ConfigFields& fields) {
 const FamilyRegistration kQwen2({"qwen2", ReadQwen2});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 
-namespace weft {
+namespace weft::trainer {
 
 absl::StatusOr<FileStamp> FileStamp::Of(const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
@@ -37,4 +37,4 @@ absl::Status WriteExportMark(const std::string& folder, std::span<const std::str
   return WriteFile(JoinPath(folder, run_files::kExportMark), json.Dump(2) + "\n");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Tells whether a file is still as Weft wrote it, or has been changed or replaced since.
 struct FileStamp {
@@ -33,4 +33,4 @@ struct ExportMark {
 absl::Status WriteExportMark(const std::string& folder, std::span<const std::string> names,
                              std::optional<int64_t> step);
 
-}  // namespace weft
+}  // namespace weft::trainer

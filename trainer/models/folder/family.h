@@ -20,7 +20,7 @@
 #include "trainer/io/json.h"
 #include "trainer/models/folder/model_config.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Bounds far above any real model, which keep counts of parameters and bytes within 64 bits.
 inline constexpr int64_t kMaxVocabulary = int64_t{1} << 28;
@@ -126,4 +126,4 @@ class FamilyRegistration {
   explicit FamilyRegistration(FamilyDef family);
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

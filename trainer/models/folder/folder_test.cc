@@ -20,7 +20,7 @@
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::DoubleEq;
@@ -305,4 +305,4 @@ TEST_F(Folder, MayHaveMoreShardsThanAProcessMayOpen) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

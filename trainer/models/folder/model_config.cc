@@ -9,7 +9,7 @@
 #include "autograd/base/status.h"
 #include "trainer/models/folder/family.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 void RefuseOtherArithmetic(const ConfigFields& fields) {
@@ -80,13 +80,13 @@ void ReadSpecialTokens(const ConfigFields& fields, const Json& default_eos, Mode
 }
 
 FamilyRegistration::FamilyRegistration(FamilyDef family) {
-  Registry<FamilyDef>::Global().Add(std::move(family));
+  autograd::Registry<FamilyDef>::Global().Add(std::move(family));
 }
 
 absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json) {
   absl::Status status;
   const ConfigFields fields(json, status);
-  const auto& families = Registry<FamilyDef>::Global();
+  const auto& families = autograd::Registry<FamilyDef>::Global();
   const FamilyDef* family = families.Find(fields.Text("model_type", ""));
   if (family == nullptr) {
     fields.Refuse("model_type", "Weft supports " + families.Names());
@@ -124,4 +124,4 @@ Json Fingerprint(const ModelConfig& config) {
   return fields;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

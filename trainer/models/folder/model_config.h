@@ -12,8 +12,10 @@
 #include "trainer/io/json.h"
 
 namespace weft {
-
 class Tensor;
+}
+
+namespace weft::trainer {
 
 enum class Activation : uint8_t { kGeluTanh, kGeluExact, kRelu, kSilu };
 
@@ -100,4 +102,4 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json);
 // this, so a member must never change its name or meaning.
 Json Fingerprint(const ModelConfig& config);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -12,7 +12,7 @@
 #include "trainer/models/folder/export_mark.h"
 #include "trainer/models/folder/model_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 namespace names = model_files;
@@ -169,4 +169,4 @@ absl::Status WriteModelFolder(const ModelFiles& files, const ExportTarget& targe
   return exists ? ReplaceModel(staging, written, folder) : Rename(staging, folder);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/models/folder/model_folder.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // The contents of all of a model's files but its weights, by their paths in its folder: the config,
 // the tokenizer, chat templates and generation settings.
@@ -53,4 +53,4 @@ struct ExportTarget {
 absl::Status WriteModelFolder(const ModelFiles& files, const ExportTarget& target,
                               std::span<const NamedShape> tensors, TensorSource values);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-namespace weft::model_files {
+namespace weft::trainer::model_files {
 
 inline constexpr const char* kConfig = "config.json";
 inline constexpr const char* kWeights = "model.safetensors";
@@ -46,4 +46,4 @@ inline bool MatchesAny(const std::string& name, std::span<const char* const> pat
   });
 }
 
-}  // namespace weft::model_files
+}  // namespace weft::trainer::model_files

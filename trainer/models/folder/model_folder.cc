@@ -15,7 +15,7 @@
 #include "trainer/io/run_files.h"
 #include "trainer/models/folder/model_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 namespace files = model_files;
@@ -193,4 +193,4 @@ absl::Status ModelFolder::ReadTensor(std::string_view name, const Window& window
   return weights_->Read(StoredName(*weights_, config_, name), window, values, view);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

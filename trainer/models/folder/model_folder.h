@@ -15,7 +15,7 @@
 #include "trainer/io/safetensors.h"
 #include "trainer/models/folder/model_config.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A vocabulary up to this size is taken to be the 256 bytes, with special tokens and padding.
 inline constexpr int64_t kLargestByteVocabulary = 384;
@@ -65,4 +65,4 @@ class ModelFolder {
   bool has_tokenizer_ = false;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

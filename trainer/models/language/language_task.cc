@@ -14,7 +14,7 @@
 #include "trainer/models/task.h"
 #include "trainer/models/weights.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 class LanguageTask : public TrainingTask {
@@ -117,4 +117,4 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunCo
 const TaskRegistration kLanguage({.name = "language", .open = OpenLanguageTask});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

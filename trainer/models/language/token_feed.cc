@@ -9,7 +9,7 @@
 #include "trainer/models/decoder.h"
 #include "trainer/models/folder/model_export.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 DatasetOptions DatasetOptionsOf(const RunConfig& config, const ModelFolder& model, bool trains,
@@ -92,4 +92,4 @@ int64_t TokenFeed::scored() const {
   return std::ssize(targets_) - std::ranges::count(targets_, kUnscoredTarget);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

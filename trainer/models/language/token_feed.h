@@ -13,7 +13,7 @@
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/models/task.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class TokenFeed : public Feed {
  public:
@@ -48,4 +48,4 @@ class TokenFeed : public Feed {
   std::vector<int32_t> row_starts_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -19,7 +19,7 @@
 #include "trainer/planner/calibrate/trial.h"
 #include "trainer/planner/run_machine.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using selftest::Trial;
@@ -276,4 +276,4 @@ absl::StatusOr<Calibration> Calibrate(DeviceKind device, bool quick) {
   return calibration;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "trainer/engine/options.h"
 #include "trainer/machine/machine.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Calibration {
   Machine machine;
@@ -19,4 +19,4 @@ struct Calibration {
 // are so small that the rates mean nothing.
 absl::StatusOr<Calibration> Calibrate(DeviceKind device, bool quick);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace weft {
+namespace weft::trainer {
 
 // Coordinate descent, which with three unknowns needs no library and keeps them from going
 // negative.
@@ -26,4 +26,4 @@ Terms FitCosts(absl::Span<const Observation> observations) {
   return costs;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,7 +5,7 @@
 
 #include "absl/types/span.h"
 
-namespace weft {
+namespace weft::trainer {
 
 using Terms = std::array<double, 3>;
 
@@ -18,4 +18,4 @@ struct Observation {
 // The seconds for a unit of each amount, none negative.
 Terms FitCosts(absl::Span<const Observation> observations);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -2,7 +2,7 @@
 
 #include "autograd/testing/status_matchers.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 TEST(FitCosts, FindsTheTermsAndKeepsThemFromGoingNegative) {
@@ -12,4 +12,4 @@ TEST(FitCosts, FindsTheTermsAndKeepsThemFromGoingNegative) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

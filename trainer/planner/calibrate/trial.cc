@@ -8,7 +8,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/json.h"
 
-namespace weft::selftest {
+namespace weft::trainer::selftest {
 namespace {
 
 constexpr double kLearningRate = 3e-4;
@@ -90,4 +90,4 @@ absl::StatusOr<StepResult> Trial::StepWith(std::span<const int32_t> targets) {
   return engine_->Step(batch, kLearningRate);
 }
 
-}  // namespace weft::selftest
+}  // namespace weft::trainer::selftest

@@ -16,7 +16,7 @@
 #include "trainer/planner/memory_kinds.h"
 #include "trainer/planner/units.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Spans of one kind are drawn as one if they are less than this share of the step apart.
@@ -47,7 +47,7 @@ bool SplitsBackward(const CompileOptions& choices) {
          });
 }
 
-Bar BarOf(const Timeline::Span& span, bool splits_backward) {
+Bar BarOf(const autograd::Timeline::Span& span, bool splits_backward) {
   const Node& node = *span.node;
   if (node.op().collective) {
     const bool named = Reduces(node) || Gathers(node) || IsPointToPoint(node);
@@ -62,11 +62,11 @@ Bar BarOf(const Timeline::Span& span, bool splits_backward) {
   return bar;
 }
 
-std::vector<Bar> BarsOf(const Timeline::Rank& rank, bool transfers, bool splits_backward,
+std::vector<Bar> BarsOf(const autograd::Timeline::Rank& rank, bool transfers, bool splits_backward,
                         double step_s) {
   std::vector<Bar> bars;
   std::map<std::string, size_t> latest;  // By title.
-  for (const Timeline::Span& span : rank.spans) {
+  for (const autograd::Timeline::Span& span : rank.spans) {
     if (span.node->op().view || span.node->op().collective != transfers) continue;
     Bar bar = BarOf(span, splits_backward);
     const auto [found, is_new] = latest.try_emplace(bar.title, bars.size());
@@ -140,8 +140,8 @@ Html StackedAreas(const std::vector<BytesByKind>& columns, int64_t top, int64_t 
 }  // namespace
 
 std::string RanksOf(const Mesh& mesh, int pipeline_rank) {
-  const int first = FirstRankOf(mesh, pipeline_rank);
-  const int last = FirstRankOf(mesh, pipeline_rank + 1) - 1;
+  const int first = autograd::FirstRankOf(mesh, pipeline_rank);
+  const int last = autograd::FirstRankOf(mesh, pipeline_rank + 1) - 1;
   return first == last ? absl::StrCat("rank ", first) : absl::StrCat("ranks ", first, "–", last);
 }
 
@@ -198,7 +198,7 @@ Html TimelineChart(const Prediction& prediction) {
 }
 
 absl::StatusOr<Html> MemoryCharts(const Prediction& prediction) {
-  const GraphIndex graph_index(prediction.main());
+  const runtime::GraphIndex graph_index(prediction.main());
   const std::vector<MemoryKind> kinds = KindsOfValues(prediction.main());
   const Outlook& outlook = prediction.outlook;
   // A limit that is far above the peak would flatten the picture.
@@ -230,4 +230,4 @@ absl::StatusOr<Html> MemoryCharts(const Prediction& prediction) {
          Legend(legend) + Div("charts", charts);
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "trainer/planner/page/html.h"
 #include "trainer/planner/prediction.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // "rank 3", or "ranks 8-15" for a pipeline rank that has several.
 std::string RanksOf(const Mesh& mesh, int pipeline_rank);
@@ -19,4 +19,4 @@ Html TimelineChart(const Prediction& prediction);
 
 absl::StatusOr<Html> MemoryCharts(const Prediction& prediction);
 
-}  // namespace weft
+}  // namespace weft::trainer

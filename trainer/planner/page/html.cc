@@ -4,7 +4,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 
-namespace weft {
+namespace weft::trainer {
 
 Html::Html(const std::string& text)
     : markup_(absl::StrReplaceAll(
@@ -54,4 +54,4 @@ Html Table(absl::Span<const std::string> headings, absl::Span<const std::vector<
   return Div("table", Html::Element("table", {}, table));
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

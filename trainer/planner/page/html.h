@@ -8,7 +8,7 @@
 
 #include "absl/types/span.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class Html {
  public:
@@ -44,4 +44,4 @@ Html Legend(absl::Span<const std::pair<std::string, std::string>> entries);
 // A heading that starts with '#' makes its column one of numbers.
 Html Table(absl::Span<const std::string> headings, absl::Span<const std::vector<Html>> rows);
 
-}  // namespace weft
+}  // namespace weft::trainer

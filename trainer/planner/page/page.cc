@@ -10,7 +10,7 @@
 #include "trainer/planner/page/charts.h"
 #include "trainer/planner/units.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr std::string_view kStyle =
@@ -108,7 +108,7 @@ Html Parameters(const Graph& step) {
         {input->name(), ShapeToString(input->shape()),
          input->LayoutOrReplicated().ToString() + (input->offloaded() ? ", offloaded" : ""),
          ShapeToString(input->LargestShard()), BytesToString(input->LargestShardBytes()),
-         RanksOf(step.mesh(), PipelineRankOf(*input))});
+         RanksOf(step.mesh(), autograd::PipelineRankOf(*input))});
   }
   return Heading("Parameters",
                  "As stored. A layout names the mesh axes that split each axis of the tensor, or _ "
@@ -150,4 +150,4 @@ absl::StatusOr<std::string> PlanPage(const Prediction& prediction, const PlanRep
   return absl::StrCat("<!DOCTYPE html>\n", page.markup(), "\n");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "trainer/planner/report.h"
 #include "trainer/planner/search/search.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Whether a file that starts with this is a page from `PlanPage`. 256 bytes are enough to tell.
 bool IsPlanPage(std::string_view start);
@@ -17,4 +17,4 @@ bool IsPlanPage(std::string_view start);
 absl::StatusOr<std::string> PlanPage(const Prediction& prediction, const PlanReport& report,
                                      const Search* search, std::string_view name);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "trainer/machine/known.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::AllOf;
@@ -52,4 +52,4 @@ TEST(PlanReport, NamesThePassesThatDeclinedInEveryForm) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

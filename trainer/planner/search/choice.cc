@@ -17,7 +17,7 @@
 #include "trainer/config/keys.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr auto kSearchedKeys = std::to_array<std::string_view>(
@@ -255,4 +255,4 @@ std::vector<std::string> FixedKeys(const RunConfig& config) {
   return fixed;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

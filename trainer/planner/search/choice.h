@@ -10,7 +10,7 @@
 #include "trainer/machine/machine.h"
 #include "trainer/models/task.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Choice {
   int dp = 1;
@@ -41,4 +41,4 @@ absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const Ta
 // Those keys, as "parallel.tp = 2".
 std::vector<std::string> FixedKeys(const RunConfig& config);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "pipeline/schedule/named.h"
 #include "trainer/compiler/fit.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Forward's share of a microbatch's time. Gradient reductions can hide only under backward, and
@@ -32,7 +32,7 @@ std::vector<CompileOptions> TradeOffsOf(const Choice& choice) {
   CompileOptions fastest = {.settings = {.microbatches = choice.microbatches, .zero = choice.zero},
                             .whole_accumulators = true,
                             .transfers = {.overlap = false}};
-  if (choice.recompute == Recompute::kFull) fastest.recompute = {kRecomputeAll};
+  if (choice.recompute == Recompute::kFull) fastest.recompute = {autograd::kRecomputeAll};
   return MemoryTradeOffs(fastest, /*may_recompute=*/choice.recompute == Recompute::kAuto);
 }
 
@@ -120,7 +120,7 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
       static_cast<double>(StateSuffixes(OptimizerNamed(config_.optim.name, config_.optim)).size());
   const bool accumulates = trade_off.whole_accumulators && choice.microbatches > 1;
   double bytes = weights * trained_share_ * (accumulates ? 1 : share_at(2)) + ends.working_bytes +
-                 (recompute > kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
+                 (recompute > autograd::kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
   if (!config_.engine.offload.parameters) bytes += weights * share_at(3);
   if (!config_.engine.offload.optimizer) bytes += weights * trained_share_ * moments * share_at(1);
   double activations = 0;
@@ -188,7 +188,7 @@ absl::StatusOr<const Estimator::ScheduleTraits*> Estimator::ScheduleTraitsOf(con
   const double work = (stage.f + stage.i + stage.w) * choice.chunks * choice.microbatches;
   ScheduleTraits& traits = schedules_[key] = {Simulate(schedule, costs).makespan / work};
   for (const std::vector<Action>& row : schedule.rows) {
-    InFlight held;
+    pipeline::InFlight held;
     for (const Action& action : row) {
       held.Advance(action.kind);
       if (held.before_w == std::ssize(traits.forwards)) traits.forwards.push_back(0);
@@ -198,4 +198,4 @@ absl::StatusOr<const Estimator::ScheduleTraits*> Estimator::ScheduleTraitsOf(con
   return &traits;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "trainer/planner/search/choice.h"
 #include "trainer/planner/search/probe.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Estimate {
   Outlook outlook;  // If it does not fit, that of the leanest way to run the choice.
@@ -57,4 +57,4 @@ class Estimator {
   std::map<std::tuple<std::string, int, int, int>, ScheduleTraits> schedules_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,12 +9,12 @@
 #include "trainer/compiler/programs.h"
 #include "trainer/planner/memory_kinds.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 Footprint FootprintOf(const Graph& step, const CostModel& costs) {
   const std::vector<MemoryKind> kinds = KindsOfValues(step);
-  const Liveness liveness(step);
+  const autograd::Liveness liveness(step);
   absl::flat_hash_set<const Value*> saved;
   absl::flat_hash_set<const Value*> deferred;
   Footprint footprint;
@@ -88,4 +88,4 @@ Footprint Probe::At(int layers, int64_t rows) const {
   return one.Plus(two.Plus(one, -1), static_cast<double>(rows - 1));
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

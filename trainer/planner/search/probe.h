@@ -7,7 +7,7 @@
 #include "trainer/engine/options.h"
 #include "trainer/models/task.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Footprint {
   // For one microbatch.
@@ -43,4 +43,4 @@ class Probe {
   Footprint measured_[2][2];  // By layers, then rows.
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -18,7 +18,7 @@
 #include "trainer/planner/search/estimate.h"
 #include "trainer/planner/units.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // The total `Estimate::effort` that is compiled. It covers all choices of a small model that could
@@ -147,7 +147,7 @@ absl::Status Compile(const std::vector<Choice>& choices, const RunConfig& config
   // If the system refuses a thread, the others take its share.
   std::vector<absl::StatusOr<std::jthread>> threads;
   for (int i = 1; i < std::min(ThreadsOf({}, Mesh()), kMostThreads); ++i)
-    threads.push_back(StartThread<std::jthread>(work));
+    threads.push_back(runtime::StartThread<std::jthread>(work));
   work();
   threads.clear();
   return search.finalists.empty() ? failure : absl::OkStatus();
@@ -266,4 +266,4 @@ Json Search::ToJson() const {
                       {"toml", finalists[0].choice.ToToml()}};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

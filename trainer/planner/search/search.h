@@ -11,7 +11,7 @@
 #include "trainer/planner/prediction.h"
 #include "trainer/planner/search/choice.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct Finalist {
   Choice choice;
@@ -37,4 +37,4 @@ absl::StatusOr<Search> SearchLayouts(const RunConfig& config,
                                      const std::shared_ptr<const TrainingTask>& task,
                                      const Machine& machine);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -24,7 +24,7 @@
 #include "trainer/train/export.h"
 #include "trainer/train/train.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 using ::testing::DoubleNear;
@@ -235,4 +235,4 @@ TEST_F(Extension, ANewKindOfJobIsPlannedTrainedResumedAndExported) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

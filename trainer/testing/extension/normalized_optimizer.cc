@@ -6,7 +6,7 @@
 #include "autograd/gradient/optimizer_registry.h"
 #include "autograd/ops/ops.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 void NormalizedUpdate(UpdateCall& call) {
@@ -28,4 +28,4 @@ const OptimizerRegistration kNormalized({
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

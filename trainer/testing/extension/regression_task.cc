@@ -12,7 +12,7 @@
 #include "trainer/io/path.h"
 #include "trainer/models/task.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr int64_t kFeatures = 4;
@@ -103,4 +103,4 @@ const TaskRegistration kRegression({
 });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

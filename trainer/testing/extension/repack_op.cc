@@ -9,7 +9,7 @@
 #include "autograd/ops/ops.h"
 #include "runtime/cpu/kernel.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 const OpRegistration kRepack({
@@ -45,4 +45,4 @@ const KernelRegistration kRepackKernel({.op = "repack",
                                         .handles_bf16 = true});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -3,7 +3,7 @@
 #include "autograd/ir/builder.h"
 #include "trainer/models/families/llama_like.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 Tensor Rounded(Tensor matrix) {
@@ -28,4 +28,4 @@ ModelConfig ReadTapered(const ConfigFields& fields) {
 const FamilyRegistration kTapered({"tapered", ReadTapered});
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "trainer/io/path.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzChatTemplate(std::string_view input) {
@@ -22,4 +22,4 @@ absl::Status FuzzChatTemplate(std::string_view input) {
 const FuzzTarget kFuzzChatTemplate("chat_template", FuzzChatTemplate);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 struct TemporaryFolder {
@@ -53,11 +53,11 @@ std::string FuzzFile(std::string_view name, std::string_view contents) {
   return path;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const char* const kTarget = CHECK_NOTNULL(std::getenv("WEFT_FUZZ_TARGET"));
-  weft::RunFuzzCase(kTarget, {reinterpret_cast<const char*>(data), size}).IgnoreError();
+  weft::trainer::RunFuzzCase(kTarget, {reinterpret_cast<const char*>(data), size}).IgnoreError();
   return 0;
 }

@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Registers `fuzz`, which parses its input and CHECKs what must hold of the result. `name` is that
 // of its folder of seeds.
@@ -20,4 +20,4 @@ absl::Status RunFuzzCase(std::string_view target, std::string_view input);
 // Writes a file in a folder that is removed at exit, and returns its path.
 std::string FuzzFile(std::string_view name, std::string_view contents);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzGraph(std::string_view input) {
@@ -20,4 +20,4 @@ absl::Status FuzzGraph(std::string_view input) {
 const FuzzTarget kFuzzGraph("graph", FuzzGraph);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

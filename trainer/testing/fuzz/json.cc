@@ -6,7 +6,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzJson(std::string_view input) {
@@ -19,4 +19,4 @@ absl::Status FuzzJson(std::string_view input) {
 const FuzzTarget kFuzzJson("json", FuzzJson);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

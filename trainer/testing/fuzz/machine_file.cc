@@ -6,7 +6,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzMachineFile(std::string_view input) {
@@ -18,4 +18,4 @@ absl::Status FuzzMachineFile(std::string_view input) {
 const FuzzTarget kFuzzMachineFile("machine_file", FuzzMachineFile);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -10,7 +10,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzManifest(std::string_view input) {
@@ -28,4 +28,4 @@ absl::Status FuzzManifest(std::string_view input) {
 const FuzzTarget kFuzzManifest("manifest", FuzzManifest);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "trainer/io/json.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzModelConfig(std::string_view input) {
@@ -25,4 +25,4 @@ absl::Status FuzzModelConfig(std::string_view input) {
 const FuzzTarget kFuzzModelConfig("model_config", FuzzModelConfig);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/io/path.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr char kSeeds[] = "trainer/testing/fuzz/seeds";
@@ -33,4 +33,4 @@ INSTANTIATE_TEST_SUITE_P(Targets, Replay, ::testing::ValuesIn(ListFolder(kSeeds)
                          [](const auto& target) { return target.param; });
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -6,7 +6,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzRow(std::string_view input) {
@@ -24,4 +24,4 @@ absl::Status FuzzRow(std::string_view input) {
 const FuzzTarget kFuzzRow("row", FuzzRow);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -5,7 +5,7 @@
 #include "trainer/config/run_config.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzRunFile(std::string_view input) {
@@ -17,4 +17,4 @@ absl::Status FuzzRunFile(std::string_view input) {
 const FuzzTarget kFuzzRunFile("run_file", FuzzRunFile);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

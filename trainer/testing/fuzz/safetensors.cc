@@ -8,7 +8,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzSafetensors(std::string_view input) {
@@ -26,4 +26,4 @@ absl::Status FuzzSafetensors(std::string_view input) {
 const FuzzTarget kFuzzSafetensors("safetensors", FuzzSafetensors);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

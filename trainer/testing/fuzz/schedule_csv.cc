@@ -5,7 +5,7 @@
 #include "pipeline/schedule/csv.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzScheduleCsv(std::string_view input) {
@@ -17,4 +17,4 @@ absl::Status FuzzScheduleCsv(std::string_view input) {
 const FuzzTarget kFuzzScheduleCsv("schedule_csv", FuzzScheduleCsv);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

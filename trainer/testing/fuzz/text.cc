@@ -7,7 +7,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzText(std::string_view input) {
@@ -19,4 +19,4 @@ absl::Status FuzzText(std::string_view input) {
 const FuzzTarget kFuzzText("text", FuzzText);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

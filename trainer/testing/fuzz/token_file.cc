@@ -9,7 +9,7 @@
 #include "glog/logging.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzTokenFile(std::string_view input) {
@@ -30,4 +30,4 @@ absl::Status FuzzTokenFile(std::string_view input) {
 const FuzzTarget kFuzzTokenFile("token_file", FuzzTokenFile);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -8,7 +8,7 @@
 #include "trainer/io/path.h"
 #include "trainer/testing/fuzz/fuzz.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 absl::Status FuzzTokenizer(std::string_view input) {
@@ -23,4 +23,4 @@ absl::Status FuzzTokenizer(std::string_view input) {
 const FuzzTarget kFuzzTokenizer("tokenizer", FuzzTokenizer);
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

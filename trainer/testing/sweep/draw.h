@@ -9,7 +9,7 @@
 
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // A run file's keys, as "section.key", and their values.
 using RunKeys = Json::Object;
@@ -32,4 +32,4 @@ struct DrawnRun {
 // Every run that this gives is one that the manual allows.
 DrawnRun DrawRun(uint64_t seed);
 
-}  // namespace weft
+}  // namespace weft::trainer

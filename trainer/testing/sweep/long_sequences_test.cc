@@ -7,7 +7,7 @@
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 int64_t PeakBytes(const Json& workload, int64_t stretch, const std::string& layout) {
@@ -40,4 +40,4 @@ TEST(LongSequences, TenTimesTheLengthTakesAtMostTenTimesTheMemory) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

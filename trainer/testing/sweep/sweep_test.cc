@@ -25,7 +25,7 @@
 #include "trainer/testing/sweep/draw.h"
 #include "trainer/train/train.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Relative; for a weight, to how far training moved it.
@@ -198,7 +198,7 @@ TEST_P(Sweep, GivesTheOneDeviceResult) {
   ExpectSameWeights(run, alone, coarse ? kBFloat16 : kFloat32);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seed, Sweep, ::testing::Range(0, NumDraws(80)));
+INSTANTIATE_TEST_SUITE_P(Seed, Sweep, ::testing::Range(0, autograd::NumDraws(80)));
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/io/run_files.h"
 #include "trainer/train/watch/metrics_log.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr char kUnknownData[] = "unknown";
@@ -92,4 +92,4 @@ absl::Status BestSteps::Write() const {
   return WriteFile(path_, Json(Json::Object{{"steps", list}}).Dump(2) + "\n");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

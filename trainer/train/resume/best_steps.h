@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/checkpoint/series.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct ValidatedStep {
   int64_t step = 0;
@@ -50,4 +50,4 @@ class BestSteps {
   std::vector<ValidatedStep> steps_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // Until a save has been timed, assume that it writes a rank's whole arena to a slow disk.
@@ -74,4 +74,4 @@ absl::Status Checkpointer::Finish() {
                                       status.message(), "; earlier checkpoints are untouched")};
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

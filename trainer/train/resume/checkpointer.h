@@ -12,7 +12,7 @@
 #include "trainer/engine/engine.h"
 #include "trainer/train/resume/run_record.h"
 
-namespace weft {
+namespace weft::trainer {
 
 class Checkpointer {
  public:
@@ -54,4 +54,4 @@ class Checkpointer {
   std::atomic<double> seconds_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -25,7 +25,7 @@
 #include "trainer/models/folder/model_files.h"
 #include "trainer/train/watch/tensorboard.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -261,4 +261,4 @@ absl::Status RunFolder::WriteSummary(const RunSummary& summary) const {
   return WriteFile(PathOf(kSummary), json.Dump(2) + "\n");
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

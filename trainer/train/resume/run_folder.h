@@ -15,7 +15,7 @@
 #include "trainer/train/resume/best_steps.h"
 #include "trainer/train/resume/run_record.h"
 
-namespace weft {
+namespace weft::trainer {
 
 enum class Ending : uint8_t { kFinished, kStopped, kInterrupted };
 
@@ -78,4 +78,4 @@ class RunFolder {
   Descriptor lock_{-1};
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr int64_t kVersion = 1;
@@ -190,4 +190,4 @@ std::vector<std::string> ModelChangesSince(const Checkpoint& checkpoint, const R
   return changes;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "trainer/io/json.h"
 #include "trainer/models/job.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // Goes up whenever the same data files may give other tokens or labels.
 inline constexpr int64_t kDataRules = 2;
@@ -61,4 +61,4 @@ bool BeganWith(const RunRecord& record, std::string_view weights);
 std::vector<std::string> ModelChangesSince(const Checkpoint& checkpoint, const RunRecord& record,
                                            const TrainingTask& task);
 
-}  // namespace weft
+}  // namespace weft::trainer

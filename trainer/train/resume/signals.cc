@@ -8,7 +8,7 @@
 #include <ctime>
 #include <tuple>
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 std::atomic<bool> deferred = false;
@@ -57,4 +57,4 @@ std::string_view StopSignalName(int signal) {
   return signal == SIGTERM ? "SIGTERM" : "SIGUSR1";
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-namespace weft {
+namespace weft::trainer {
 
 // From now on these signals end the process with exit status 1, since there is nothing to save yet.
 // Also, a file that exceeds its size limit becomes an error to report, like a full disk.
@@ -18,4 +18,4 @@ int StopSignal();
 
 std::string_view StopSignalName(int signal);
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr std::string_view kRemedies =
@@ -208,4 +208,4 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const Job& job, const Checkp
   return engine;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

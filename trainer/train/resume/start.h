@@ -16,7 +16,7 @@
 #include "trainer/train/resume/run_folder.h"
 #include "trainer/train/resume/run_record.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // What to do if output.dir holds a run that differs from this one.
 enum class OtherRun : uint8_t {
@@ -59,4 +59,4 @@ absl::StatusOr<Checkpoint> OpenNamedCheckpoint(const std::string& path, const Pe
 // The job's engine, with the weights and state of `checkpoint` if that is not null.
 absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const Job& job, const Checkpoint* checkpoint);
 
-}  // namespace weft
+}  // namespace weft::trainer

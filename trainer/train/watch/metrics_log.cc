@@ -16,7 +16,7 @@
 #include "trainer/io/run_files.h"
 #include "trainer/train/watch/tensorboard.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // JSON has no word for NaN or infinity.
@@ -106,7 +106,7 @@ absl::Status MetricsLog::RecordValidation(int64_t step, double loss) {
   return Append(Json::Object{{"step", step}, {"valid_loss", IfFinite(loss)}});
 }
 
-absl::Status MetricsLog::Sync() const { return weft::Sync(lines_.path); }
+absl::Status MetricsLog::Sync() const { return weft::trainer::Sync(lines_.path); }
 
 absl::Status MetricsLog::Append(const Json& line) {
   WEFT_RETURN_IF_ERROR(lines_.Append(line.Dump() + "\n"));
@@ -122,4 +122,4 @@ absl::Status MetricsLog::AddEvent(const Json& line, absl::Time time) {
   return events_.Append(ScalarsEvent(time, *StepOf(line), scalars));
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct StepMetrics {
   int64_t step;
@@ -62,4 +62,4 @@ class MetricsLog {
   std::optional<int64_t> validated_step_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 #include "autograd/base/types.h"
 #include "trainer/machine/host.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr double kRedrawMs = 200;
@@ -56,4 +56,4 @@ void Progress::EndLine() {
   if (std::exchange(line_open_, false)) out_ << '\n' << std::flush;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

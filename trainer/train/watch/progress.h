@@ -6,7 +6,7 @@
 
 #include "trainer/train/watch/metrics_log.h"
 
-namespace weft {
+namespace weft::trainer {
 
 // What the progress line measures a run against.
 struct ProgressScale {
@@ -44,4 +44,4 @@ class Progress {
   double pending_tokens_ = 0;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 constexpr std::string_view kFilePrefix = "events.out.tfevents.";
@@ -82,4 +82,4 @@ std::string ScalarsEvent(absl::Time time, int64_t step,
   return Record(time, step, BytesField(kSummary, summary));
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

@@ -9,7 +9,7 @@
 
 #include "absl/time/time.h"
 
-namespace weft {
+namespace weft::trainer {
 
 std::string NewEventFileName(absl::Time now);
 // Whether it is one of those.
@@ -22,4 +22,4 @@ std::string OpeningEvents(absl::Time time);
 std::string ScalarsEvent(absl::Time time, int64_t step,
                          std::span<const std::pair<std::string_view, double>> scalars);
 
-}  // namespace weft
+}  // namespace weft::trainer

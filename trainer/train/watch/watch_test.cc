@@ -10,7 +10,7 @@
 #include "trainer/models/folder/model_config.h"
 #include "trainer/train/watch/tensorboard.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 TEST(Events, AreTheBytesThatTensorBoardWrites) {
@@ -62,4 +62,4 @@ TEST(Flops, PeaksAreKnownByName) {
 }
 
 }  // namespace
-}  // namespace weft
+}  // namespace weft::trainer

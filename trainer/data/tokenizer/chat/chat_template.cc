@@ -15,7 +15,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/text.h"
 
-namespace weft {
+namespace weft::trainer {
 namespace {
 
 // A template does not mark which of its text is the assistant's, so each family of templates lists
@@ -274,4 +274,4 @@ absl::StatusOr<ChatTokens> ChatTemplate::Encode(const Json& messages, Encoder& e
   return tokens;
 }
 
-}  // namespace weft
+}  // namespace weft::trainer

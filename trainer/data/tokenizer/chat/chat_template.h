@@ -13,7 +13,7 @@
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/io/json.h"
 
-namespace weft {
+namespace weft::trainer {
 
 struct ChatTokens {
   std::vector<int32_t> ids;
@@ -46,4 +46,4 @@ class ChatTemplate {
   std::shared_ptr<const Parsed> parsed_;
 };
 
-}  // namespace weft
+}  // namespace weft::trainer

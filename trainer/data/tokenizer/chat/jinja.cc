@@ -14,7 +14,7 @@
 #include "trainer/data/tokenizer/fields.h"
 #include "trainer/data/tokenizer/unicode.h"
 
-namespace weft::jinja {
+namespace weft::trainer::jinja {
 namespace {
 
 // Null stands for Jinja's `undefined`. An item shares ownership with what holds it.
@@ -305,4 +305,4 @@ absl::StatusOr<Rendering> Render(std::span<const Statement> statements,
   return renderer.TakeRendering();
 }
 
-}  // namespace weft::jinja
+}  // namespace weft::trainer::jinja

@@ -10,7 +10,7 @@
 #include "trainer/data/tokenizer/chat/jinja_syntax.h"
 #include "trainer/io/json.h"
 
-namespace weft::jinja {
+namespace weft::trainer::jinja {
 
 struct Rendering {
   // What one iteration of a loop printed for an object with a `role`.
@@ -27,4 +27,4 @@ struct Rendering {
 absl::StatusOr<Rendering> Render(std::span<const Statement> statements,
                                  const Json::Object& variables);
 
-}  // namespace weft::jinja
+}  // namespace weft::trainer::jinja

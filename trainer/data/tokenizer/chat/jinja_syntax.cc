@@ -15,7 +15,7 @@
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/unicode.h"
 
-namespace weft::jinja {
+namespace weft::trainer::jinja {
 namespace {
 
 using Words = std::span<const std::string_view>;
@@ -353,4 +353,4 @@ absl::StatusOr<std::vector<Statement>> Parse(std::string_view source) {
   return statements;
 }
 
-}  // namespace weft::jinja
+}  // namespace weft::trainer::jinja

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
 
-namespace weft::jinja {
+namespace weft::trainer::jinja {
 
 struct Expression {
   enum class Kind : uint8_t {
@@ -45,4 +45,4 @@ absl::StatusOr<std::vector<Statement>> Parse(std::string_view source);
 // Python's str.isspace.
 bool IsSpace(char32_t character);
 
-}  // namespace weft::jinja
+}  // namespace weft::trainer::jinja
