@@ -17,9 +17,7 @@ weft_library(
         "split.h",
     ],
     visibility = ["//visibility:public"],
-    deps = [
-        "//autograd",
-    ],
+    deps = ["//autograd"],
 )
 
 weft_test(

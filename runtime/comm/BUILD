@@ -78,9 +78,7 @@ weft_test(
         "mpi_absent.cc",
         "mpi_absent_test.cc",
     ],
-    deps = [
-        ":communicator",
-    ],
+    deps = [":communicator"],
 )
 
 weft_test(

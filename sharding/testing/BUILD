@@ -25,7 +25,5 @@ weft_library(
 
 weft_test(
     name = "cases_test",
-    deps = [
-        ":testing",
-    ],
+    deps = [":testing"],
 )
