@@ -16,6 +16,8 @@
 namespace weft {
 namespace {
 
+using itergraph::StepAnalysis;
+
 // A bucket starts where its last member did, which must be before any member's result is needed.
 // No member ever starts earlier than it did, so buckets that are valid one by one are valid
 // together.
@@ -33,12 +35,12 @@ struct Kind {
   Bucket open;
 };
 
-bool IsBucketed(const itergraph::StepAnalysis& analysis, const Node* node) {
+bool IsBucketed(const StepAnalysis& analysis, const Node* node) {
   return analysis.IsGradientReduction(node) || analysis.IsUpdateGather(node);
 }
 
 // The collective as a bucket of one, if it may join others.
-std::optional<Bucket> AsBucket(const itergraph::StepAnalysis& analysis, Node* node,
+std::optional<Bucket> AsBucket(const StepAnalysis& analysis, Node* node,
                                const BucketOptions& options) {
   if (node->num_results() > 1 || node->pinned()) return std::nullopt;
   const Node* wait = WaitFor(*node->result());
@@ -54,8 +56,8 @@ std::optional<Bucket> AsBucket(const itergraph::StepAnalysis& analysis, Node* no
 }
 
 // Collectives that are buckets already take no more.
-std::vector<Bucket> FillBuckets(const itergraph::StepAnalysis& analysis,
-                                absl::Span<Node* const> collectives, const BucketOptions& options) {
+std::vector<Bucket> FillBuckets(const StepAnalysis& analysis, absl::Span<Node* const> collectives,
+                                const BucketOptions& options) {
   std::vector<Bucket> closed;
   std::map<std::pair<std::optional<int>, std::optional<int>>, std::vector<Kind>> kinds;
   const auto close = [&](Kind& kind) {
@@ -86,7 +88,7 @@ std::vector<Bucket> FillBuckets(const itergraph::StepAnalysis& analysis,
 }
 
 bool MergeBuckets(Graph& graph, const BucketOptions& options) {
-  const itergraph::StepAnalysis analysis(graph);
+  const StepAnalysis analysis(graph);
   std::vector<Node*> reductions;
   std::vector<Node*> gathers;
   for (Node* node : analysis.nodes()) {
@@ -104,7 +106,7 @@ bool MergeBuckets(Graph& graph, const BucketOptions& options) {
 
 // Returns the collectives that it stretched.
 std::vector<Node*> StretchBucketed(Graph& graph) {
-  const itergraph::StepAnalysis analysis(graph);
+  const StepAnalysis analysis(graph);
   itergraph::StretchCollectives(graph, [&](const Node& node) {
     const bool bucketed = IsBucketed(analysis, &node);
     return itergraph::Stretch{bucketed, bucketed};

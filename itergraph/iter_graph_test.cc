@@ -14,6 +14,7 @@
 namespace weft::itergraph {
 namespace {
 
+using autograd::MustParse;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -54,8 +55,8 @@ class IterGraphTest : public ::testing::Test {
   std::string OrderOf(Phase phase) const { return Order(graph_.graph(phase)); }
   int64_t Carried() const { return std::ssize(graph_.main().inputs()) - 4; }
 
-  std::unique_ptr<Graph> plain_ = autograd::MustParse(kStep);
-  IterGraph graph_ = *IterGraph::Create(autograd::MustParse(kStep), {"norm"});
+  std::unique_ptr<Graph> plain_ = MustParse(kStep);
+  IterGraph graph_ = *IterGraph::Create(MustParse(kStep), {"norm"});
 };
 
 TEST_F(IterGraphTest, AMoveShowsInAllFourGraphs) {
@@ -153,7 +154,7 @@ TEST_F(IterGraphTest, EditsAfterAMoveAreMirrored) {
   ASSERT_OK(graph_.Prepend(N("g"), size));
   ASSERT_OK(graph_.Append(N("r"), N("loss")));
 
-  plain_ = autograd::MustParse(R"(
+  plain_ = MustParse(R"(
     %x = input : f32[3]
     %lr = input : f32[]
     %w = parameter : f32[3]
@@ -261,8 +262,7 @@ TEST_F(IterGraphTest, OptimizerEdgesComeAndGo) {
 }
 
 TEST(IterGraph, NamesALateOutputThatIsMissing) {
-  EXPECT_THAT(IterGraph::Create(autograd::MustParse(kStep), {"nrom"}),
-              FailsWith("no output named \"nrom\""));
+  EXPECT_THAT(IterGraph::Create(MustParse(kStep), {"nrom"}), FailsWith("no output named \"nrom\""));
 }
 
 // `calls` has s for a step, l for a last step and f for a flush.

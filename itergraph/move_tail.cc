@@ -14,10 +14,11 @@
 namespace weft {
 namespace {
 
+using itergraph::StepAnalysis;
 using Neighbours = void (*)(const Node&, absl::FunctionRef<void(Node*)>);
 
 // Marks all that `nodes` reach through `neighbours`. A collective and its waits go together.
-std::vector<bool> Closure(const itergraph::StepAnalysis& analysis, std::vector<const Node*> nodes,
+std::vector<bool> Closure(const StepAnalysis& analysis, std::vector<const Node*> nodes,
                           Neighbours neighbours) {
   std::vector<bool> reached(analysis.end());
   const auto add = [&](const Node* node) { nodes.push_back(node); };
@@ -35,7 +36,7 @@ std::vector<bool> Closure(const itergraph::StepAnalysis& analysis, std::vector<c
 }
 
 // The nodes that compute an update's scalars from tensors, such as the scale that clips gradients.
-std::vector<const Node*> GlobalScalars(const itergraph::StepAnalysis& analysis) {
+std::vector<const Node*> GlobalScalars(const StepAnalysis& analysis) {
   std::vector<bool> from_tensors(analysis.end());
   const auto is_global = [&](const Value* value) {
     return value->rank() > 0 ||
@@ -65,7 +66,7 @@ std::vector<const Node*> OutputsThatCannotWait(const IterGraph& graph) {
 }
 
 // The work on gradients that is predicted to end after the first pipeline rank's backward.
-std::vector<const Node*> TrailingNodes(const Graph& step, const itergraph::StepAnalysis& analysis,
+std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& analysis,
                                        const CostModel& costs) {
   const autograd::Timeline timeline(step, costs);
   double backward_ends = 0;
@@ -92,7 +93,7 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
   if (graph.frozen()) return absl::FailedPreconditionError("nothing can move in a frozen graph");
   if (graph.has_moves()) return false;
   WEFT_RETURN_IF_ERROR(Verify(graph.main()));
-  const itergraph::StepAnalysis analysis(graph.main(), graph.nodes());
+  const StepAnalysis analysis(graph.main(), graph.nodes());
   std::vector<const Node*> needed = GlobalScalars(analysis);
   const bool waits_for_norm = !needed.empty();
   std::ranges::copy(OutputsThatCannotWait(graph), std::back_inserter(needed));

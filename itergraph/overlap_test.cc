@@ -14,6 +14,7 @@
 namespace weft::itergraph {
 namespace {
 
+using autograd::MustParse;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 
@@ -41,7 +42,7 @@ std::string Groups(const Graph& graph, std::string_view op) {
 constexpr BucketOptions kSmallBuckets = {.alone_bytes = 64, .least_overlapped_bytes = 0};
 
 TEST(Overlap, StartsEarlyAndWaitsLate) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[4]<dp>
@@ -62,7 +63,7 @@ TEST(Overlap, StartsEarlyAndWaitsLate) {
 }
 
 TEST(Overlap, StartsABucketAfterItsLastOperandAndKeepsItsWaitsTogether) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[4]<dp>
@@ -83,7 +84,7 @@ TEST(Overlap, StartsABucketAfterItsLastOperandAndKeepsItsWaitsTogether) {
 }
 
 TEST(Overlap, LeavesWhatWasPlacedUnderABudget) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[4]
@@ -128,7 +129,7 @@ TEST(Bucket, LeavesLargeTensorsAloneAndSmallBucketsOnTheComputeStream) {
 TEST(Bucket, KeepsUnlikeReductionsApart) {
   // Whether the reduction of `b` joins that of `a`.
   const auto merges = [](std::string_view type, std::string_view attached, bool for_update = true) {
-    const auto graph = autograd::MustParse(absl::StrCat(R"(
+    const auto graph = MustParse(absl::StrCat(R"(
       mesh [dp=2, tp=2]
       partitioned
       %lr = input : f32[]
@@ -136,15 +137,15 @@ TEST(Bucket, KeepsUnlikeReductionsApart) {
       %v = parameter : f32[2]
       %a = input : f32[2]<_ | sum dp>
       %b = input : )",
-                                                        type, R"(
+                                              type, R"(
       %ra = all_reduce %a
       %sa = wait %ra
       %rb = all_reduce %b )",
-                                                        attached, R"(
+                                              attached, R"(
       %sb = wait %rb
       %gb = cast %sb (dtype=f32)
       %other = sin %)",
-                                                        for_update ? "lr" : "gb", R"(
+                                              for_update ? "lr" : "gb", R"(
       %nw, %nv = sgd %lr, %lr, %w, %v, %sa, %gb
       output other = %other
       update %w = %nw
@@ -163,7 +164,7 @@ TEST(Bucket, KeepsUnlikeReductionsApart) {
 }
 
 TEST(Bucket, CountsTheBytesOfTheElementType) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     partitioned
     %lr = input : f32[]
@@ -192,7 +193,7 @@ TEST(SplitUpdates, OrdersThePartsByNextUse) {
 }
 
 TEST(SplitUpdates, SplitsAnyOptimizerByItsReductions) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     partitioned
     %lr = input : f32[]
@@ -216,7 +217,7 @@ TEST(SplitUpdates, SplitsAnyOptimizerByItsReductions) {
 }
 
 TEST(RemoveDeadCopies, KeepsOnlyCopiesThatChangeSomething) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     partitioned
     %w = parameter : f32[4]

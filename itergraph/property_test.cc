@@ -13,8 +13,10 @@
 namespace weft::itergraph {
 namespace {
 
+using autograd::Dice;
+
 // Any value may update any state or be an output, inputs included.
-std::unique_ptr<Graph> RandomStep(autograd::Dice& dice) {
+std::unique_ptr<Graph> RandomStep(Dice& dice) {
   std::string text;
   std::vector<std::string> values = {"x", "lr"};
   for (const std::string& name : values) absl::StrAppend(&text, "%", name, " = input : f32[2]\n");
@@ -38,7 +40,7 @@ std::unique_ptr<Graph> RandomStep(autograd::Dice& dice) {
 }
 
 // A node and the staying ones that read it, which is often a legal block.
-std::vector<Node*> RandomBlock(autograd::Dice& dice, const IterGraph& graph) {
+std::vector<Node*> RandomBlock(Dice& dice, const IterGraph& graph) {
   const std::vector<Node*> nodes = graph.nodes();
   std::vector<Node*> block = {dice.Pick(nodes)};
   for (Node* node : nodes) {
@@ -52,7 +54,7 @@ std::vector<Node*> RandomBlock(autograd::Dice& dice, const IterGraph& graph) {
 }
 
 // Each of these keeps the step's meaning, if it is accepted.
-absl::Status RandomEdit(autograd::Dice& dice, IterGraph& graph, Node* copy) {
+absl::Status RandomEdit(Dice& dice, IterGraph& graph, Node* copy) {
   const std::vector<Node*> nodes = graph.nodes();
   Node* node = dice.Pick(nodes);
   Node* other = dice.Pick(nodes);
@@ -79,7 +81,7 @@ absl::Status RandomEdit(autograd::Dice& dice, IterGraph& graph, Node* copy) {
 }
 
 // An identity of some node's operand, beside that node or its producer.
-Node* RandomCopy(autograd::Dice& dice, IterGraph& graph) {
+Node* RandomCopy(Dice& dice, IterGraph& graph) {
   Node* node = dice.Pick(graph.nodes());
   if (node->num_operands() == 0 || node->Is("wait")) return nullptr;
   Value* value = graph.StepOperand(*node, 0);
@@ -99,7 +101,7 @@ TEST(IterGraphProperty, EditsAndMovesKeepEveryBit) {
   int with_moves = 0;
   for (uint64_t seed = 1; seed <= static_cast<uint64_t>(draws); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
-    autograd::Dice dice(seed);
+    Dice dice(seed);
     const std::unique_ptr<Graph> plain = seed % 8 != 0
                                              ? RandomStep(dice)
                                              : Build({.zero = dice.Pick(std::vector{0, 1, 3}),

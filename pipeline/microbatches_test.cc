@@ -7,8 +7,10 @@
 namespace weft::pipeline {
 namespace {
 
+using autograd::MustParse;
+
 TEST(SplitMicrobatches, CutsInsideEachReplicasShareAndLeavesWeightsAlone) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     %x = input : f32[8,4]<dp, ?>
     %w = parameter : f32[8,4]<dp, _>
@@ -25,7 +27,7 @@ output y = %y
 }
 
 TEST(Unroll, AMeanOverTheBatchComesFirstAndTotalsRun) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [microbatch=2]
     partitioned
     %x = input : f32[5]
@@ -46,7 +48,7 @@ TEST(Unroll, AMeanOverTheBatchComesFirstAndTotalsRun) {
 }
 
 TEST(Unroll, RefusesWhatTimeCannotDo) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [microbatch=2]
     partitioned
     %x = input : f32[4,4]
@@ -54,7 +56,7 @@ TEST(Unroll, RefusesWhatTimeCannotDo) {
     %start = all_to_all %rows : f32[4,4]<_, microbatch>
     %columns = wait %start : f32[4,4]<_, microbatch>)");
   EXPECT_THAT(RunPasses({UnrollMicrobatchesPass()}, *graph), FailsWith("line 6: all_to_all"));
-  const auto unsaid = autograd::MustParse(
+  const auto unsaid = MustParse(
       "mesh [microbatch=2]\npartitioned\n%x = iota (size=4) : i32[4]<microbatch>\n%y = neg %x");
   EXPECT_THAT(RunPasses({UnrollMicrobatchesPass()}, *unsaid), FailsWith("line 4: neg"));
 }

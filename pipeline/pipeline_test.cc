@@ -15,6 +15,7 @@
 namespace weft::pipeline {
 namespace {
 
+using autograd::MustParse;
 using ::testing::ElementsAre;
 
 const RooflineCostModel kCosts({1e9, 1e15, 1e15, 0});
@@ -62,7 +63,7 @@ std::string ProductsOn(const Graph& graph, int rank) {
 TEST(Pipeline, EachRankRunsItsRowOfTheSchedule) {
   ASSERT_OK_AND_ASSIGN(const Schedule own,
                        ParseScheduleCsv("0F1,0F0,0B0,0B1\n1F1,1F0,1I0,1I1,1W1,1W0"));
-  const auto graph = autograd::MustParse(kTwoStages);
+  const auto graph = MustParse(kTwoStages);
   ASSERT_OK(Lower(*graph, {own}, 2));
   EXPECT_EQ(ProductsOn(*graph, 0), "h1 h0 da0 da1");
   EXPECT_EQ(ProductsOn(*graph, 1), "y1 y0 dh0 dh1 db1 db0");
@@ -71,7 +72,7 @@ TEST(Pipeline, EachRankRunsItsRowOfTheSchedule) {
 }
 
 TEST(Pipeline, ASendStartsBeforeTheActionThatItsReceiverIsBusyWith) {
-  const auto graph = autograd::MustParse(kTwoStages);
+  const auto graph = MustParse(kTwoStages);
   ASSERT_OK(Lower(*graph, {"1f1b"}, 2));
   std::vector<std::string> seen;
   for (const Node& node : graph->nodes()) {
@@ -87,12 +88,10 @@ TEST(Pipeline, ASendStartsBeforeTheActionThatItsReceiverIsBusyWith) {
 
 TEST(Pipeline, AScheduleThatDoesNotFitIsRefused) {
   const Schedule one = ParseScheduleCsv("0F0,0B0\n1F0,1B0").value();
-  EXPECT_THAT(Lower(*autograd::MustParse(kTwoStages), {one}, 2),
+  EXPECT_THAT(Lower(*MustParse(kTwoStages), {one}, 2),
               FailsWith("has 1 microbatches, but the step has 2"));
-  EXPECT_THAT(Lower(*autograd::MustParse(kTwoStages), {one}, 3),
-              FailsWith("rows for 2 ranks, but pp is 3"));
-  EXPECT_THAT(Lower(*autograd::MustParse(kTwoStages), {"1f1b"}, 1),
-              FailsWith("is in stage 1 of 1"));
+  EXPECT_THAT(Lower(*MustParse(kTwoStages), {one}, 3), FailsWith("rows for 2 ranks, but pp is 3"));
+  EXPECT_THAT(Lower(*MustParse(kTwoStages), {"1f1b"}, 1), FailsWith("is in stage 1 of 1"));
 }
 
 // Residual blocks of these widths, and then a head.
@@ -155,7 +154,7 @@ TEST(CutStages, FrozenBlocksCostAThird) {
 TEST(CheckStages, NamesAMarkThatNoPipelineCouldRun) {
   const auto check = [](std::string_view nodes, int stages) {
     return RunPasses({CheckStagesPass(stages)},
-                     *autograd::MustParse(absl::StrCat("%w = parameter : f32[2]\n", nodes)));
+                     *MustParse(absl::StrCat("%w = parameter : f32[2]\n", nodes)));
   };
   EXPECT_THAT(check("%a = exp %w stage 1\n%b = neg %a stage 0", 2),
               FailsWith("line 3: neg(f32[2]) is in stage 0 but reads line 2: exp(f32[2]) from the "

@@ -16,6 +16,8 @@
 namespace weft {
 namespace {
 
+using pipeline::Body;
+
 constexpr int64_t kMaxUnrolledNodes = 2'000'000;
 
 bool RunsIn(const Node& node, ActionKind kind) {
@@ -34,7 +36,7 @@ std::string_view CombiningOp(Reduction reduction) {
 // Appends the unrolled program to the graph, then erases the old one.
 class Unroller {
  public:
-  Unroller(Graph& graph, const pipeline::Body& body, const pipeline::ActionOrder* order)
+  Unroller(Graph& graph, const Body& body, const pipeline::ActionOrder* order)
       : graph_(graph),
         body_(body),
         order_(order),
@@ -196,7 +198,7 @@ class Unroller {
   }
 
   Graph& graph_;
-  const pipeline::Body& body_;
+  const Body& body_;
   const pipeline::ActionOrder* order_;
   Builder builder_;
   std::vector<Node*> nodes_;
@@ -206,7 +208,7 @@ class Unroller {
   absl::flat_hash_map<const Node*, std::map<int, Value*>> totals_;  // By merge, then rank.
 };
 
-absl::Status CheckUnrollable(const Graph& graph, const pipeline::Body& body) {
+absl::Status CheckUnrollable(const Graph& graph, const Body& body) {
   if (!graph.partitioned()) return InvalidArgument("the graph must be partitioned first");
   if (!body.has_axis()) return absl::OkStatus();
   const auto in_body = [&](const Value* value) { return body.Contains(value); };
@@ -246,7 +248,7 @@ absl::Status CheckUnrollable(const Graph& graph, const pipeline::Body& body) {
 }  // namespace
 
 absl::Status pipeline::Unroll(Graph& graph, const pipeline::ActionOrder* order) {
-  const pipeline::Body body(graph);
+  const Body body(graph);
   WEFT_RETURN_IF_ERROR(CheckUnrollable(graph, body));
   return Unroller(graph, body, order).Run();
 }

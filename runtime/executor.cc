@@ -14,6 +14,8 @@
 namespace weft {
 namespace {
 
+using runtime::OpLabel;
+
 // Each rank's `values`, one list after another.
 template <typename T>
 absl::StatusOr<std::vector<T>> GatherFromAll(Channel& everyone, absl::Span<const T> values) {
@@ -25,7 +27,7 @@ absl::StatusOr<std::vector<T>> GatherFromAll(Channel& everyone, absl::Span<const
 
 absl::Status CheckSamePrograms(const Plan& plan, Channel& everyone) {
   if (everyone.size() == 1) return absl::OkStatus();
-  const runtime::OpLabel label("comparing programs at the start");
+  const OpLabel label("comparing programs at the start");
   WEFT_ASSIGN_OR_RETURN(const auto hashes, GatherFromAll<uint64_t>(everyone, {HashPrograms(plan)}));
   for (int rank = 1; rank < everyone.size(); ++rank) {
     if (hashes[rank] == hashes[0]) continue;
@@ -158,7 +160,7 @@ absl::StatusOr<WholeTensor> Executor::Gather(const Shard& shard) {
 absl::StatusOr<WholeTensor> Executor::Gather(const Shard& shard, const Window& part) {
   const std::string& name = shard.value->name();
   const std::string purpose = absl::StrCat("reading ", name.empty() ? "an output" : name);
-  const runtime::OpLabel label(purpose);
+  const OpLabel label(purpose);
   absl::StatusOr<WholeTensor> whole =
       runtime::GatherShards(shard, part, *state_->loaded, state_->communicator, *state_->everyone);
   WEFT_RETURN_IF_ERROR(state_->AbortOnError(whole.status()));
@@ -166,7 +168,7 @@ absl::StatusOr<WholeTensor> Executor::Gather(const Shard& shard, const Window& p
 }
 
 absl::Status Executor::MaxOverRanks(absl::Span<double> values) {
-  const runtime::OpLabel label("agreeing on figures between steps");
+  const OpLabel label("agreeing on figures between steps");
   WEFT_ASSIGN_OR_RETURN(const auto all, GatherFromAll<double>(*state_->everyone, values));
   for (size_t i = 0; i < all.size(); ++i) {
     double& value = values[i % values.size()];
@@ -176,7 +178,7 @@ absl::Status Executor::MaxOverRanks(absl::Span<double> values) {
 }
 
 absl::Status Executor::Barrier() {
-  const runtime::OpLabel label("barrier");
+  const OpLabel label("barrier");
   return state_->everyone->AllReduce(nullptr, nullptr, 0, DType::kI32, Reduction::kSum);
 }
 

@@ -19,6 +19,8 @@
 namespace weft::sharding {
 namespace {
 
+using autograd::CountNodes;
+using autograd::MustParse;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using State = absl::Span<const Tensor>;
@@ -42,7 +44,7 @@ absl::Status Shard(Graph& graph, ShardingNotes* notes = nullptr) {
 }
 
 TEST(Completion, AMarkSpreadsBothWaysThroughPrimitiveOps) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [a=2]
     %x = input : f32[4,6]
     %z = input : f32[6,4]
@@ -57,8 +59,8 @@ TEST(Completion, AMarkSpreadsBothWaysThroughPrimitiveOps) {
 }
 
 TEST(DataParallel, SaysWhenItCanSplitNoInput) {
-  const auto whole = autograd::MustParse("mesh [dp=2]\n%x = input : f32[4,6]<_, _>");
-  const auto unmarked = autograd::MustParse("mesh [dp=2]\n%x = input : f32[4,6]");
+  const auto whole = MustParse("mesh [dp=2]\n%x = input : f32[4,6]<_, _>");
+  const auto unmarked = MustParse("mesh [dp=2]\n%x = input : f32[4,6]");
   ASSERT_OK(RunPasses({DataParallelPass()}, *whole));
   ASSERT_OK(RunPasses({DataParallelPass()}, *unmarked));
   ASSERT_EQ(whole->remarks().size(), 1);
@@ -67,7 +69,7 @@ TEST(DataParallel, SaysWhenItCanSplitNoInput) {
 }
 
 TEST(Completion, NothingSpreadsThroughAReshard) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [a=2]
     %x = input : f32[4,6]<a, ?>
     %e = exp %x
@@ -77,11 +79,11 @@ TEST(Completion, NothingSpreadsThroughAReshard) {
   ASSERT_OK(Shard(*graph));
   EXPECT_EQ(LayoutOf(*graph, "e"), "<a, _>");
   EXPECT_EQ(LayoutOf(*graph, "y"), "<_, a>");
-  EXPECT_EQ(autograd::CountNodes(*graph, "all_to_all"), 1);
+  EXPECT_EQ(CountNodes(*graph, "all_to_all"), 1);
 }
 
 TEST(Completion, FromOpMarksAloneParametersFollowAndOtherInputsAreReplicated) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [a=2, b=2]
     %x = input : f32[4,6]
     %w = parameter : f32[6,8]
@@ -104,7 +106,7 @@ constexpr std::string_view kLayer = R"(
   output loss = %loss)";
 
 TEST(Completion, GradientsAndOptimizerStateFollowTheirParameters) {
-  const auto graph = autograd::MustParse(kLayer);
+  const auto graph = MustParse(kLayer);
   ASSERT_OK(AddTrainingStep(*graph, {.optimizer = AdamW{.amsgrad = true}, .clip_norm = 1}));
   ASSERT_OK(Shard(*graph));
   for (const char* name :
@@ -113,20 +115,19 @@ TEST(Completion, GradientsAndOptimizerStateFollowTheirParameters) {
   }
   EXPECT_EQ(LayoutOf(*graph, kLearningRateInput), "<>");
   // Two gradients over dp, their one norm over tp, and the loss.
-  EXPECT_EQ(autograd::CountNodes(*graph, "all_reduce"), 4);
-  EXPECT_EQ(autograd::CountNodes(*graph, "all_gather"), 0);
+  EXPECT_EQ(CountNodes(*graph, "all_reduce"), 4);
+  EXPECT_EQ(CountNodes(*graph, "all_gather"), 0);
 }
 
 TEST(Completion, ReachesGradientsOfGradients) {
-  const auto graph = autograd::MustParse(kLayer);
+  const auto graph = MustParse(kLayer);
   Builder builder(graph.get());
   const Tensor dx =
       Gradients(builder.Wrap(graph->FindOutput("loss")), {builder.Wrap(graph->FindInput("x"))})[0];
   builder.Output("penalty", Sum(dx * dx));
   ASSERT_OK(AddTrainingStep(*graph, {.loss = "penalty"}));
   ASSERT_OK(Shard(*graph));
-  EXPECT_EQ(autograd::CountNodes(*graph, "all_gather") + autograd::CountNodes(*graph, "all_to_all"),
-            0);
+  EXPECT_EQ(CountNodes(*graph, "all_gather") + CountNodes(*graph, "all_to_all"), 0);
 }
 
 TEST(Completion, NestedLoopsWithArraysRunDifferentiateAndPartition) {
@@ -160,7 +161,7 @@ TEST(Completion, NestedLoopsWithArraysRunDifferentiateAndPartition) {
 }
 
 TEST(Completion, ValuesTakeTheirNeighboursMeshAndMoveBetweenOverlappingOnes) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [all=3]
     mesh @left [a=2] ranks [0,1]
     mesh @right [a=2] ranks [1,2]
@@ -173,11 +174,11 @@ TEST(Completion, ValuesTakeTheirNeighboursMeshAndMoveBetweenOverlappingOnes) {
   ASSERT_OK(Shard(*graph));
   EXPECT_EQ(Named(*graph, "e").layout()->mesh.ToString(), "[a=2]");
   EXPECT_EQ(Named(*graph, "w").layout()->mesh.ToString(), "[a=2] ranks [1,2]");
-  EXPECT_EQ(autograd::CountNodes(*graph, "transfer"), 1);
+  EXPECT_EQ(CountNodes(*graph, "transfer"), 1);
 }
 
 TEST(Completion, AnUpdateRunsOnItsParametersMesh) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [all=4]
     mesh @left [a=2] ranks [0,1]
     mesh @right [a=2] ranks [2,3]
@@ -195,7 +196,7 @@ TEST(Completion, AnUpdateRunsOnItsParametersMesh) {
 }
 
 TEST(Completion, SumsStayPartialPastTermsThatAreNot) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [a=2]
     %p = input : f32[4]<_ | sum a>
     %q = input : f32[4]<_ | sum a>
@@ -205,11 +206,11 @@ TEST(Completion, SumsStayPartialPastTermsThatAreNot) {
     %y = add %t, %q
     output y = %y)");
   ASSERT_OK(Shard(*graph));
-  EXPECT_EQ(autograd::CountNodes(*graph, "all_reduce"), 1);
+  EXPECT_EQ(CountNodes(*graph, "all_reduce"), 1);
 }
 
 TEST(DataParallel, FindsTheBatchBehindASmallerInput) {
-  const auto graph = autograd::MustParse(
+  const auto graph = MustParse(
       "mesh [dp=2]\n%mean = input : f32[3]\n%x = input : f32[8,3]\n%labels = input : i32[8]");
   ASSERT_OK(RunPasses({DataParallelPass()}, *graph));
   EXPECT_EQ(LayoutOf(*graph, "mean") + LayoutOf(*graph, "x") + LayoutOf(*graph, "labels"),
@@ -217,7 +218,7 @@ TEST(DataParallel, FindsTheBatchBehindASmallerInput) {
 }
 
 TEST(Notes, NameTheMarkBehindALayoutAndTheNodeBehindAReshard) {
-  const auto graph = autograd::MustParse(R"(mesh [tp=2]
+  const auto graph = MustParse(R"(mesh [tp=2]
     %x = input : f32[8,4]
     %w = parameter : f32[4,6]<_, tp>
     %h = matmul %x, %w
@@ -236,7 +237,7 @@ TEST(Notes, NameTheMarkBehindALayoutAndTheNodeBehindAReshard) {
 }
 
 TEST(Stages, NodesJoinTheirLastProducerAndConstantsTheirFirstUser) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     %x = input : f32[4]
     %two = constant (values=[2])
     %lead = sin %x

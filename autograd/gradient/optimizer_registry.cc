@@ -9,6 +9,8 @@
 namespace weft {
 namespace {
 
+using autograd::Registry;
+
 NamedOptimizer ByName(const NamedOptimizer& named) { return named; }
 NamedOptimizer ByName(const Sgd& sgd) { return {"sgd", sgd.weight_decay}; }
 NamedOptimizer ByName(const AdamW& adam) {
@@ -23,23 +25,21 @@ NamedOptimizer ByName(const AdamW& adam) {
 OptimizerRegistration::OptimizerRegistration(OptimizerDef optimizer) {
   CHECK(!optimizer.update != !optimizer.fused_update)
       << "optimizer " << optimizer.name << " needs either `update` or `fused_update`";
-  autograd::Registry<OptimizerDef>::Global().Add(std::move(optimizer));
+  Registry<OptimizerDef>::Global().Add(std::move(optimizer));
 }
 
 const OptimizerDef* FindOptimizer(std::string_view name) {
-  return autograd::Registry<OptimizerDef>::Global().Find(name);
+  return Registry<OptimizerDef>::Global().Find(name);
 }
 
-std::vector<const OptimizerDef*> AllOptimizers() {
-  return autograd::Registry<OptimizerDef>::Global().All();
-}
+std::vector<const OptimizerDef*> AllOptimizers() { return Registry<OptimizerDef>::Global().All(); }
 
 absl::StatusOr<NamedOptimizer> ResolveOptimizer(const OptimizerChoice& choice) {
   NamedOptimizer optimizer = std::visit([](const auto& each) { return ByName(each); }, choice);
   const OptimizerDef* def = FindOptimizer(optimizer.name);
   if (def == nullptr) {
     return InvalidArgument("there is no optimizer named \"", optimizer.name, "\"; there are ",
-                           autograd::Registry<OptimizerDef>::Global().Names());
+                           Registry<OptimizerDef>::Global().Names());
   }
   if (!std::isfinite(optimizer.weight_decay) || optimizer.weight_decay < 0)
     return InvalidArgument("weight_decay must be 0 or more");

@@ -34,9 +34,7 @@ Tensor IsScored(Tensor targets) { return LessEqual(ScalarLike(targets, 0), targe
 Tensor CountOf(Tensor scored, DType dtype) { return Cast(Sum(Cast(scored, DType::kI32)), dtype); }
 
 // A batch that scores nothing has loss 0 and no gradient, rather than NaN.
-Tensor autograd::MeanOver(Tensor total, Tensor count) {
-  return total / Maximum(count, ScalarLike(count, 1));
-}
+Tensor MeanOver(Tensor total, Tensor count) { return total / Maximum(count, ScalarLike(count, 1)); }
 
 // Visits each logit with its row, and whether it is that row's target.
 void ForEachLogit(const ReferenceCall& call,

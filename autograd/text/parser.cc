@@ -15,6 +15,8 @@
 namespace weft {
 namespace {
 
+using autograd::Token;
+
 constexpr int kMaxRegionDepth = 32;
 // Checks of meshes and layouts take time quadratic in the first two, and linear in the last.
 constexpr size_t kMaxAxes = 32;  // Of a mesh or a layout.
@@ -40,8 +42,7 @@ class Parser {
 
   absl::StatusOr<std::unique_ptr<Graph>> WholeGraph() {
     bool partitioned = false;
-    for (SkipBlankLines();
-         Is(autograd::Token::kWord, "mesh") || Is(autograd::Token::kWord, "partitioned");
+    for (SkipBlankLines(); Is(Token::kWord, "mesh") || Is(Token::kWord, "partitioned");
          SkipBlankLines()) {
       if (Take().text == "mesh") {
         WEFT_RETURN_IF_ERROR(MeshDeclaration());
@@ -51,14 +52,14 @@ class Parser {
       WEFT_RETURN_IF_ERROR(EndOfLine());
     }
     WEFT_ASSIGN_OR_RETURN(auto graph, Body(0));
-    if (token_.kind != autograd::Token::kEnd) return Expected("a statement");
+    if (token_.kind != Token::kEnd) return Expected("a statement");
     graph->set_partitioned(partitioned);
     return graph;
   }
 
   absl::StatusOr<Layout> WholeLayout() {
     WEFT_ASSIGN_OR_RETURN(Layout layout, LayoutBody());
-    if (token_.kind != autograd::Token::kEnd) return Expected("the end of the layout");
+    if (token_.kind != Token::kEnd) return Expected("the end of the layout");
     WEFT_RETURN_IF_ERROR(layout.Validate(static_cast<int>(layout.axes.size())));
     return layout;
   }
@@ -68,22 +69,21 @@ class Parser {
   }
 
  private:
-  bool Is(autograd::Token::Kind kind, std::string_view text) const {
+  bool Is(Token::Kind kind, std::string_view text) const {
     return token_.kind == kind && token_.text == text;
   }
-  autograd::Token Take() { return std::exchange(token_, lexer_.Next()); }
+  Token Take() { return std::exchange(token_, lexer_.Next()); }
 
   // Takes a symbol or keyword, if it is next.
   bool Accept(std::string_view text) {
-    if (!Is(autograd::Token::kSymbol, text) && !Is(autograd::Token::kWord, text)) return false;
+    if (!Is(Token::kSymbol, text) && !Is(Token::kWord, text)) return false;
     Take();
     return true;
   }
 
   absl::Status Expected(std::string_view what) const {
-    if (token_.kind == autograd::Token::kBad) return InvalidArgument(token_.text);
-    const bool ended =
-        token_.kind == autograd::Token::kEnd || token_.kind == autograd::Token::kEndOfLine;
+    if (token_.kind == Token::kBad) return InvalidArgument(token_.text);
+    const bool ended = token_.kind == Token::kEnd || token_.kind == Token::kEndOfLine;
     return InvalidArgument(
         "expected ", what, ", but found ",
         ended ? "the end of the line"
@@ -94,18 +94,17 @@ class Parser {
     return Accept(symbol) ? absl::OkStatus() : Expected(absl::StrCat("\"", symbol, "\""));
   }
 
-  absl::StatusOr<std::string> Expect(autograd::Token::Kind kind, std::string_view what) {
+  absl::StatusOr<std::string> Expect(Token::Kind kind, std::string_view what) {
     if (token_.kind != kind) return Expected(what);
     return Take().text;
   }
 
   void SkipBlankLines() {
-    while (token_.kind == autograd::Token::kEndOfLine) Take();
+    while (token_.kind == Token::kEndOfLine) Take();
   }
 
   absl::Status EndOfLine() const {
-    const bool ended =
-        token_.kind == autograd::Token::kEndOfLine || token_.kind == autograd::Token::kEnd;
+    const bool ended = token_.kind == Token::kEndOfLine || token_.kind == Token::kEnd;
     return ended ? absl::OkStatus() : Expected("the end of the line");
   }
 
@@ -121,7 +120,7 @@ class Parser {
   template <typename Int = int64_t>
   absl::StatusOr<Int> Integer() {
     Int integer = 0;
-    if (token_.kind != autograd::Token::kNumber || !absl::SimpleAtoi(token_.text, &integer))
+    if (token_.kind != Token::kNumber || !absl::SimpleAtoi(token_.text, &integer))
       return Expected("an integer");
     Take();
     return integer;
@@ -143,22 +142,20 @@ class Parser {
 
   absl::StatusOr<double> Number() {
     double number = 0;
-    const bool bare =
-        token_.kind == autograd::Token::kNumber || token_.kind == autograd::Token::kWord;
+    const bool bare = token_.kind == Token::kNumber || token_.kind == Token::kWord;
     if (!bare || !absl::SimpleAtod(token_.text, &number)) return Expected("a number");
     Take();
     return number;
   }
 
   absl::Status MeshDeclaration() {
-    const std::string name = token_.kind == autograd::Token::kMesh ? Take().text : "";
+    const std::string name = token_.kind == Token::kMesh ? Take().text : "";
     std::vector<MeshAxis> axes;
     WEFT_RETURN_IF_ERROR(Expect("["));
     WEFT_RETURN_IF_ERROR(ListUntil("]", [&]() -> absl::Status {
       if (axes.size() == kMaxAxes)
         return InvalidArgument("a mesh has more than ", kMaxAxes, " axes");
-      WEFT_ASSIGN_OR_RETURN(axes.emplace_back().name,
-                            Expect(autograd::Token::kWord, "an axis name"));
+      WEFT_ASSIGN_OR_RETURN(axes.emplace_back().name, Expect(Token::kWord, "an axis name"));
       WEFT_RETURN_IF_ERROR(Expect("="));
       WEFT_ASSIGN_OR_RETURN(axes.back().size, Integer());
       return absl::OkStatus();
@@ -180,14 +177,13 @@ class Parser {
   }
 
   absl::StatusOr<Cut> OneCut(const Mesh& mesh) {
-    if (token_.kind == autograd::Token::kNumber) {
+    if (token_.kind == Token::kNumber) {
       WEFT_ASSIGN_OR_RETURN(const int64_t piece, Integer());
       WEFT_RETURN_IF_ERROR(Expect("/"));
       WEFT_ASSIGN_OR_RETURN(const int64_t pieces, Integer());
       return Cut::Fixed(piece, pieces);
     }
-    WEFT_ASSIGN_OR_RETURN(const std::string name,
-                          Expect(autograd::Token::kWord, "a mesh axis, _ or ?"));
+    WEFT_ASSIGN_OR_RETURN(const std::string name, Expect(Token::kWord, "a mesh axis, _ or ?"));
     const std::optional<int> axis = mesh.FindAxis(name);
     if (!axis) return InvalidArgument("mesh ", mesh.ToString(), " has no axis named ", name);
     Cut cut = Cut::Along(mesh, *axis);
@@ -212,14 +208,14 @@ class Parser {
 
   absl::StatusOr<Layout> LayoutBody() {
     Layout layout = {mesh_};
-    if (token_.kind == autograd::Token::kMesh) {
+    if (token_.kind == Token::kMesh) {
       const auto found = meshes_.find(token_.text);
       if (found == meshes_.end()) return InvalidArgument("there is no mesh @", token_.text);
       layout.mesh = found->second;
       Take();
     }
-    const bool scalar = token_.kind == autograd::Token::kEnd || Is(autograd::Token::kSymbol, ">") ||
-                        Is(autograd::Token::kSymbol, "|");
+    const bool scalar =
+        token_.kind == Token::kEnd || Is(Token::kSymbol, ">") || Is(Token::kSymbol, "|");
     for (bool more = !scalar; more; more = Accept(",")) {
       if (layout.axes.size() == kMaxAxes)
         return InvalidArgument("a layout has more than ", kMaxAxes, " axes");
@@ -258,12 +254,10 @@ class Parser {
     if (std::holds_alternative<double>(like)) return Number();
     if (std::holds_alternative<Shape>(like)) return IntegerList();
     if (std::holds_alternative<std::string>(like)) {
-      return token_.kind == autograd::Token::kWord ? Take().text
-                                                   : Expect(autograd::Token::kString, "a string");
+      return token_.kind == Token::kWord ? Take().text : Expect(Token::kString, "a string");
     }
     if (std::holds_alternative<bool>(like)) {
-      if (!Is(autograd::Token::kWord, "true") && !Is(autograd::Token::kWord, "false"))
-        return Expected("true or false");
+      if (!Is(Token::kWord, "true") && !Is(Token::kWord, "false")) return Expected("true or false");
       return Attribute(Take().text == "true");
     }
     return BracketedList<std::vector<double>>(&Parser::Number);
@@ -273,7 +267,7 @@ class Parser {
     Attributes attributes;
     if (!Accept("(")) return attributes;
     WEFT_RETURN_IF_ERROR(ListUntil(")", [&]() -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(const std::string name, Expect(autograd::Token::kWord, "an attribute"));
+      WEFT_ASSIGN_OR_RETURN(const std::string name, Expect(Token::kWord, "an attribute"));
       const auto spec = std::ranges::find(op.attributes, name, &AttributeSpec::name);
       if (spec == op.attributes.end())
         return InvalidArgument(op.name, " has no attribute named ", name);
@@ -289,7 +283,7 @@ class Parser {
   }
 
   absl::StatusOr<Value*> Reference(const Scope& scope) {
-    WEFT_ASSIGN_OR_RETURN(const std::string name, Expect(autograd::Token::kValue, "a value"));
+    WEFT_ASSIGN_OR_RETURN(const std::string name, Expect(Token::kValue, "a value"));
     const auto found = scope.values.find(name);
     if (found == scope.values.end()) return InvalidArgument("%", name, " is not defined here");
     return found->second;
@@ -319,11 +313,9 @@ class Parser {
     if (depth > kMaxRegionDepth)
       return InvalidArgument("regions nest more than ", kMaxRegionDepth, " deep");
     Scope scope = {std::make_unique<Graph>(mesh_)};
-    for (SkipBlankLines();
-         token_.kind != autograd::Token::kEnd && !Is(autograd::Token::kSymbol, "}");
+    for (SkipBlankLines(); token_.kind != Token::kEnd && !Is(Token::kSymbol, "}");
          SkipBlankLines()) {
-      WEFT_RETURN_IF_ERROR(token_.kind == autograd::Token::kValue ? Definition(scope, depth)
-                                                                  : Output(scope));
+      WEFT_RETURN_IF_ERROR(token_.kind == Token::kValue ? Definition(scope, depth) : Output(scope));
       WEFT_RETURN_IF_ERROR(EndOfLine());
     }
     return std::move(scope.graph);
@@ -335,9 +327,8 @@ class Parser {
       WEFT_ASSIGN_OR_RETURN(role.updates, Reference(scope));
     } else if (Accept("output")) {
       WEFT_ASSIGN_OR_RETURN(
-          role.name, Expect(token_.kind == autograd::Token::kString ? autograd::Token::kString
-                                                                    : autograd::Token::kWord,
-                            "a name"));
+          role.name,
+          Expect(token_.kind == Token::kString ? Token::kString : Token::kWord, "a name"));
     } else {
       return Expected("a definition, output or update");
     }
@@ -350,7 +341,7 @@ class Parser {
   absl::Status Definition(Scope& scope, int depth) {
     std::vector<std::string> names;
     WEFT_RETURN_IF_ERROR(ListUntil("=", [&]() -> absl::Status {
-      WEFT_ASSIGN_OR_RETURN(names.emplace_back(), Expect(autograd::Token::kValue, "a value"));
+      WEFT_ASSIGN_OR_RETURN(names.emplace_back(), Expect(Token::kValue, "a value"));
       return absl::OkStatus();
     }));
     for (const auto& [word, kind] :
@@ -392,11 +383,11 @@ class Parser {
 
   absl::StatusOr<Node*> Operation(Scope& scope, int depth) {
     Origin origin = {.line = token_.line};
-    WEFT_ASSIGN_OR_RETURN(const std::string name, Expect(autograd::Token::kWord, "an op"));
+    WEFT_ASSIGN_OR_RETURN(const std::string name, Expect(Token::kWord, "an op"));
     const OpDef* op = FindOp(name);
     if (op == nullptr) return InvalidArgument("there is no op named ", name);
     std::vector<Value*> operands;
-    for (bool more = token_.kind == autograd::Token::kValue; more; more = Accept(",")) {
+    for (bool more = token_.kind == Token::kValue; more; more = Accept(",")) {
       const absl::StatusOr<Value*> operand = Operand(scope);
       WEFT_RETURN_IF_ERROR(WithContext(operand.status(), name));
       operands.push_back(*operand);
@@ -434,7 +425,7 @@ class Parser {
   }
 
   autograd::Lexer lexer_;
-  autograd::Token token_;
+  Token token_;
   Mesh mesh_;
   absl::flat_hash_map<std::string, Mesh> meshes_;
 };

@@ -21,6 +21,8 @@
 namespace weft::pipeline {
 namespace {
 
+using autograd::Dice;
+
 double TotalFlops(const Graph& graph) {
   double flops = 0;
   for (const Node& node : graph.nodes()) flops += Flops(node);
@@ -176,7 +178,7 @@ std::unique_ptr<Graph> WithWeights(const Graph& graph, absl::FunctionRef<bool(in
 }
 
 // Every tensor is square, so that any can meet any other, and be an output.
-std::unique_ptr<Graph> RandomTangle(autograd::Dice& dice) {
+std::unique_ptr<Graph> RandomTangle(Dice& dice) {
   auto stage = std::make_unique<Graph>();
   Builder builder(stage.get());
   std::vector<Tensor> pool;
@@ -213,7 +215,7 @@ std::unique_ptr<Graph> RandomTangle(autograd::Dice& dice) {
   return stage;
 }
 
-StageSpec RandomSpec(autograd::Dice& dice, const Graph& stage) {
+StageSpec RandomSpec(Dice& dice, const Graph& stage) {
   StageSpec spec;
   if (dice.OneIn(3)) {
     spec.frozen = [frozen = dice.Roll(0, 2)](const Value& x) { return x.index() % 3 == frozen; };
@@ -243,7 +245,7 @@ TEST(SplitProperty, HoldsForEveryOpWithEachOperandAsTheWeightOrTheInput) {
 
 TEST(SplitProperty, HoldsForRandomModels) {
   for (int seed = 0; seed < autograd::NumDraws(100) && !HasFailure(); ++seed) {
-    autograd::Dice dice(seed);
+    Dice dice(seed);
     const auto model = autograd::RandomModel(dice, autograd::RandomMesh(dice));
     const auto stage = WithWeights(*model, [&](int) { return !dice.OneIn(4); });
     autograd::MarkAtRandom(dice, *stage, 4, {.unknown_axes = true, .partial = true});
@@ -253,7 +255,7 @@ TEST(SplitProperty, HoldsForRandomModels) {
 
 TEST(SplitProperty, HoldsForRandomStagesWithReusedWeights) {
   for (int seed = 0; seed < autograd::NumDraws(200) && !HasFailure(); ++seed) {
-    autograd::Dice dice(seed);
+    Dice dice(seed);
     const auto stage = RandomTangle(dice);
     CheckStage(*stage, RandomSpec(dice, *stage), 3);
   }

@@ -13,6 +13,8 @@
 namespace weft::pipeline {
 namespace {
 
+using autograd::CountNodes;
+using autograd::MustParse;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using Names = Nest<std::string>;
@@ -43,7 +45,7 @@ constexpr std::string_view kTwoLayers = R"(
   output y = %y)";
 
 TEST(SplitBackward, ReportsWhatCrosses) {
-  ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*autograd::MustParse(kTwoLayers)));
+  ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*MustParse(kTwoLayers)));
   EXPECT_THAT(NamesOf(split.forward_to_input), ElementsAre("weft.saved.h"));
   EXPECT_THAT(NamesOf(split.forward_to_weight), ElementsAre("weft.saved.x", "weft.saved.g"));
   EXPECT_THAT(NamesOf(split.input_to_weight),
@@ -53,15 +55,15 @@ TEST(SplitBackward, ReportsWhatCrosses) {
   EXPECT_THAT(NamesOf(split.groups[0].from_input), ElementsAre("weft.saved.gelu_grad"));
   EXPECT_THAT(NamesOf(split.groups[1].from_forward), ElementsAre("weft.saved.g"));
   EXPECT_THAT(NamesOf(split.groups[1].from_input), ElementsAre("weft.output_grad.y"));
-  EXPECT_EQ(autograd::CountNodes(*split.forward, "matmul"), 2);
-  EXPECT_EQ(autograd::CountNodes(*split.backward_input, "matmul"), 2);
-  EXPECT_EQ(autograd::CountNodes(*split.backward_weight, "matmul"), 2);
-  EXPECT_EQ(autograd::CountNodes(*split.backward, "matmul"), 4);
+  EXPECT_EQ(CountNodes(*split.forward, "matmul"), 2);
+  EXPECT_EQ(CountNodes(*split.backward_input, "matmul"), 2);
+  EXPECT_EQ(CountNodes(*split.backward_weight, "matmul"), 2);
+  EXPECT_EQ(CountNodes(*split.backward, "matmul"), 4);
   EXPECT_EQ(split.backward_weight->FindInput("up"), nullptr);
 }
 
 TEST(SplitBackward, GraphsRunAloneByTheirNames) {
-  ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*autograd::MustParse(R"(
+  ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*MustParse(R"(
     %x = input : f32[2]
     %w = parameter : f32[2]
     %y = mul %x, %w
@@ -78,7 +80,7 @@ TEST(SplitBackward, GraphsRunAloneByTheirNames) {
 }
 
 TEST(SplitBackward, AWeightThatBridgesTwoGroupsMergesThem) {
-  ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*autograd::MustParse(R"(
+  ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*MustParse(R"(
     %x = input : f32[2,3]
     %a = parameter : f32[3]
     %b = parameter : f32[3]
@@ -94,20 +96,19 @@ TEST(SplitBackward, AWeightThatBridgesTwoGroupsMergesThem) {
 
 TEST(SplitBackward, WithNoDifferentiableInputEverythingIsDeferred) {
   const StageSpec spec = {.frozen = [](const Value& value) { return value.name() == "x"; }};
-  ASSERT_OK_AND_ASSIGN(const SplitStage split,
-                       SplitBackward(*autograd::MustParse(kTwoLayers), spec));
+  ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*MustParse(kTwoLayers), spec));
   EXPECT_THAT(split.backward_input->nodes(), IsEmpty());
   EXPECT_THAT(split.forward_to_input, IsEmpty());
   EXPECT_THAT(NamesOf(split.input_to_weight), ElementsAre("weft.output_grad.y"));
-  EXPECT_EQ(autograd::CountNodes(*split.backward_weight, "matmul"), 3);
+  EXPECT_EQ(CountNodes(*split.backward_weight, "matmul"), 3);
   EXPECT_THAT(GroupsOf(split), ElementsAre(Strings{"up", "down"}));
   EXPECT_TRUE(split.input_gradients[0].absent());
 }
 
 TEST(SplitBackward, AWhollyFrozenStageSavesAndAwaitsNothing) {
-  ASSERT_OK_AND_ASSIGN(const SplitStage split,
-                       SplitBackward(*autograd::MustParse(kTwoLayers),
-                                     {.frozen = [](const Value&) { return true; }}));
+  ASSERT_OK_AND_ASSIGN(
+      const SplitStage split,
+      SplitBackward(*MustParse(kTwoLayers), {.frozen = [](const Value&) { return true; }}));
   EXPECT_EQ(split.forward->outputs().size(), 1);
   EXPECT_THAT(split.backward->inputs(), IsEmpty());
   EXPECT_THAT(split.signature.seeds, IsEmpty());
@@ -125,27 +126,27 @@ TEST(SplitBackward, ALoopsProductsAreNotComputedAgain) {
       [](State s) { return std::vector{s[0] - 1, Tanh(MatMul(s[1], s[2])), s[2]}; });
   builder.Output("y", state[1]);
   ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(stage));
-  EXPECT_EQ(autograd::CountNodes(*split.forward, "while"), 0);
-  EXPECT_EQ(autograd::CountNodes(*split.forward, "matmul"), 3);
-  EXPECT_EQ(autograd::CountNodes(*split.backward_input, "matmul"), 3);
-  EXPECT_EQ(autograd::CountNodes(*split.backward_weight, "matmul"), 3);
+  EXPECT_EQ(CountNodes(*split.forward, "while"), 0);
+  EXPECT_EQ(CountNodes(*split.forward, "matmul"), 3);
+  EXPECT_EQ(CountNodes(*split.backward_input, "matmul"), 3);
+  EXPECT_EQ(CountNodes(*split.backward_weight, "matmul"), 3);
 }
 
 TEST(SplitBackward, AFusedOpStaysWholeUnlessItMixesGradients) {
-  const auto stage = autograd::MustParse(R"(
+  const auto stage = MustParse(R"(
     %x = input : f32[3]
     %w = parameter : f32[3]
     %h = swiglu %x, %w
     %y = swiglu %h, %x
     output y = %y)");
   ASSERT_OK_AND_ASSIGN(const SplitStage split, SplitBackward(*stage));
-  EXPECT_EQ(autograd::CountNodes(*split.forward, "swiglu"), 1);
-  EXPECT_EQ(autograd::CountNodes(*split.backward_input, "swiglu_grad"), 1);
-  EXPECT_EQ(autograd::CountNodes(*split.backward_weight, "mul"), 1);
+  EXPECT_EQ(CountNodes(*split.forward, "swiglu"), 1);
+  EXPECT_EQ(CountNodes(*split.backward_input, "swiglu_grad"), 1);
+  EXPECT_EQ(CountNodes(*split.backward_weight, "mul"), 1);
 }
 
 TEST(SplitBackward, MarksStateAndTheRandomKeySurvive) {
-  const auto stage = autograd::MustParse(R"(
+  const auto stage = MustParse(R"(
     mesh [dp=2, tp=2]
     %x = input : f32[4,2]<dp, _>
     %w = parameter : f32[2,6]<_, tp>
@@ -186,14 +187,14 @@ constexpr std::string_view kThreeOutputs = R"(
   output n = %n)";
 
 TEST(SplitBackward, OutputsCanBeNamedByIndex) {
-  ASSERT_OK_AND_ASSIGN(const SplitStage split,
-                       SplitBackward(*autograd::MustParse(kThreeOutputs),
-                                     {.outputs_with_gradients = std::vector{1, 2}}));
+  ASSERT_OK_AND_ASSIGN(
+      const SplitStage split,
+      SplitBackward(*MustParse(kThreeOutputs), {.outputs_with_gradients = std::vector{1, 2}}));
   EXPECT_THAT(split.signature.seeds, ElementsAre(::testing::Key("b")));
 }
 
 TEST(SplitBackward, AMismatchShowsOutputsGradientsAndInputs) {
-  const auto stage = autograd::MustParse(kThreeOutputs);
+  const auto stage = MustParse(kThreeOutputs);
   const auto split = [&](const Seeds& gradients) {
     const Names outputs = Names::List({"a", Names::Map({{"b", "b"}, {"n", "n"}}), {}});
     return SplitBackward(*stage, {.outputs = outputs, .gradients = gradients}).status();
@@ -215,7 +216,7 @@ TEST(SplitBackward, AMismatchShowsOutputsGradientsAndInputs) {
 }
 
 TEST(SplitBackward, RefusesASpecThatDoesNotFitTheGraph) {
-  const auto stage = autograd::MustParse(kTwoLayers);
+  const auto stage = MustParse(kTwoLayers);
   const auto split = [&](const StageSpec& spec) { return SplitBackward(*stage, spec).status(); };
   EXPECT_THAT(split({.inputs = Names::List({"x", "up"})}), FailsWith("no input named up"));
   EXPECT_THAT(split({.inputs = Names::List({})}), FailsWith("input x is missing from []"));

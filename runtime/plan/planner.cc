@@ -16,6 +16,10 @@
 namespace weft {
 namespace {
 
+using runtime::BytesHeld;
+using runtime::GraphIndex;
+using runtime::Location;
+
 // Keeps every sum of sizes far from overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 61;
 
@@ -53,7 +57,7 @@ absl::Status PlaceInputs(ValueKind kind, Plan& plan, int64_t& top) {
   for (ProgramPlan& program : plan.programs) {
     for (const Value* input : program.graph->inputs()) {
       if (input->kind() != kind) continue;
-      const int64_t bytes = runtime::BytesHeld(*input, plan.rank);
+      const int64_t bytes = BytesHeld(*input, plan.rank);
       int64_t& offset = program.offsets[input->id()];
       int64_t& used = input->offloaded() ? plan.memory.offloaded : top;
       offset = bytes == kNotHeld ? kNotHeld : used + (input->offloaded() ? kOffloadBase : 0);
@@ -79,7 +83,7 @@ class ProgramPlanner {
         buffers_(std::move(buffers)),
         base_(base) {}
 
-  absl::Status Run(const runtime::GraphIndex& graph_index, const Device& device) {
+  absl::Status Run(const GraphIndex& graph_index, const Device& device) {
     WEFT_RETURN_IF_ERROR(AddWorkspaces(device));
     AddFinalCopies();
     int64_t unpacked = 0;
@@ -96,7 +100,7 @@ class ProgramPlanner {
 
     for (const Value* value : buffers_.held)
       program_.offsets[value->id()] = OffsetOf(buffers_.locations[value->id()]);
-    for (const runtime::Location& location : output_locations_)
+    for (const Location& location : output_locations_)
       program_.output_offsets.push_back(OffsetOf(location));
     std::vector<Instruction> work;
     work.reserve(launches_.size());
@@ -110,14 +114,14 @@ class ProgramPlanner {
 
  private:
   struct FinalCopy {
-    runtime::Location from;
-    runtime::Location to;
+    Location from;
+    Location to;
     int64_t bytes;
   };
 
-  int64_t OffsetOf(const runtime::Location& location) const {
+  int64_t OffsetOf(const Location& location) const {
     if (location.input != nullptr) return program_.offsets[location.input->id()];
-    if (location.block == runtime::Location::kNoBlock) return kNotHeld;
+    if (location.block == Location::kNoBlock) return kNotHeld;
     if (!location.offloaded) return base_ + packing_.offsets[location.block];
     return kOffloadBase + plan_.memory.offloaded + offloaded_packing_.offsets[location.block];
   }
@@ -127,8 +131,8 @@ class ProgramPlanner {
     const Node& node = *launch.node;
     if (IsLocalCopy(node)) {
       return CopyBytes{program_.offsets[node.operand(0)->id()],
-                       program_.offsets[node.result()->id()],
-                       runtime::BytesHeld(*node.result(), plan_.rank), &node};
+                       program_.offsets[node.result()->id()], BytesHeld(*node.result(), plan_.rank),
+                       &node};
     }
     if (launch.workspace_bytes > 0) launch.workspace = OffsetOf(workspaces_[task]);
     return launch;
@@ -137,9 +141,7 @@ class ProgramPlanner {
   absl::Status AddWorkspaces(const Device& device) {
     // Skip nodes whose results are empty on this rank, except collectives, which peers wait for.
     std::erase_if(buffers_.tasks, [&](const runtime::Task& task) {
-      const auto empty = [&](const Value* result) {
-        return runtime::BytesHeld(*result, plan_.rank) == 0;
-      };
+      const auto empty = [&](const Value* result) { return BytesHeld(*result, plan_.rank) == 0; };
       return !task.node->op().collective && std::ranges::all_of(task.node->results(), empty);
     });
     for (const runtime::Task& task : buffers_.tasks) {
@@ -148,7 +150,7 @@ class ProgramPlanner {
           IsLocalCopy(*task.node) ? 0 : device.WorkspaceBytes(*task.node, plan_.rank));
       launches_.push_back({.node = task.node, .workspace_bytes = bytes});
       workspaces_.push_back(bytes > 0 ? buffers_.AddBlock(bytes, task.start, task.finish)
-                                      : runtime::Location());
+                                      : Location());
     }
     return absl::OkStatus();
   }
@@ -159,7 +161,7 @@ class ProgramPlanner {
     const auto outputs = static_cast<int>(graph_.outputs().size());
     absl::flat_hash_set<const Value*> overwritten;
     for (int i = 0; i < outputs; ++i) {
-      const runtime::Location& location =
+      const Location& location =
           output_locations_.emplace_back(buffers_.locations[graph_.outputs()[i]->id()]);
       const Value* target = graph_.output_role(i).updates;
       if (target != nullptr && target != location.input && OutputBytes(i) > 0)
@@ -175,11 +177,9 @@ class ProgramPlanner {
     }
   }
 
-  int64_t OutputBytes(int output) const {
-    return runtime::BytesHeld(*graph_.outputs()[output], plan_.rank);
-  }
+  int64_t OutputBytes(int output) const { return BytesHeld(*graph_.outputs()[output], plan_.rank); }
 
-  void MoveOutput(int output, const runtime::Location& to) {
+  void MoveOutput(int output, const Location& to) {
     copies_.push_back({std::exchange(output_locations_[output], to), to, OutputBytes(output)});
   }
 
@@ -189,17 +189,17 @@ class ProgramPlanner {
   runtime::Buffers buffers_;
   int64_t base_;
   std::vector<LaunchKernel> launches_;  // One for each task, as are the workspaces.
-  std::vector<runtime::Location> workspaces_;
-  std::vector<runtime::Location> output_locations_;
+  std::vector<Location> workspaces_;
+  std::vector<Location> output_locations_;
   std::vector<FinalCopy> copies_;
   runtime::Packing packing_;
   runtime::Packing offloaded_packing_;
 };
 
-absl::StatusOr<Plan> PlanRank(absl::Span<const runtime::GraphIndex> indices, int rank,
+absl::StatusOr<Plan> PlanRank(absl::Span<const GraphIndex> indices, int rank,
                               const Device& device) {
   Plan plan = {.rank = rank};
-  for (const runtime::GraphIndex& graph_index : indices) {
+  for (const GraphIndex& graph_index : indices) {
     const Graph& graph = graph_index.graph();
     if (graph.partitioned() && !graph.mesh().Contains(rank))
       return InvalidArgument("mesh ", graph.mesh().ToString(), " has no rank ", rank);
@@ -244,7 +244,7 @@ absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> 
 absl::StatusOr<std::vector<Plan>> PlanProgramsOn(absl::Span<const Graph* const> programs,
                                                  absl::Span<const int> ranks, const Device& device,
                                                  absl::Span<const int> ranks_to_run) {
-  std::vector<runtime::GraphIndex> indices;
+  std::vector<GraphIndex> indices;
   for (const Graph* graph : programs) indices.emplace_back(*graph);
   std::vector<Plan> plans;
   for (const int rank : ranks) {

@@ -21,6 +21,8 @@
 namespace weft::sharding {
 namespace {
 
+using autograd::CountNodes;
+using autograd::MustParse;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -43,7 +45,7 @@ constexpr std::string_view kMlp = R"(
 
 std::unique_ptr<Graph> Sharded(std::string_view mesh, const ZeroOptions& zero,
                                std::string_view model = kMlp) {
-  auto graph = autograd::MustParse(absl::StrCat("mesh ", mesh, "\n", model));
+  auto graph = MustParse(absl::StrCat("mesh ", mesh, "\n", model));
   EXPECT_OK(AddTrainingStep(*graph, {.clip_norm = 1}));
   EXPECT_OK(autograd::RunKeepingMeaning({DeadCodePass(), DataParallelPass(), CompletionPass(),
                                          ShardStatePass(zero), PartitionPass(), DeadCodePass()},
@@ -79,21 +81,21 @@ TEST(ShardState, EachLevelShardsMore) {
   const auto one = Sharded("[dp=2]", {.level = 1});
   EXPECT_EQ(LayoutOf(*one, "w"), "<_, _>");
   EXPECT_EQ(LayoutOf(*one, "w.adam_mean"), "<dp, _>");
-  EXPECT_EQ(autograd::CountNodes(*one, "reduce_scatter"), 2);
-  EXPECT_EQ(autograd::CountNodes(*one, "all_gather"), 2);
+  EXPECT_EQ(CountNodes(*one, "reduce_scatter"), 2);
+  EXPECT_EQ(CountNodes(*one, "all_gather"), 2);
   const auto three = Sharded("[dp=3]", {.level = 3});
   EXPECT_EQ(LayoutOf(*three, "w"), "<_, dp>");  // 4 rows would be uneven.
   EXPECT_EQ(LayoutOf(*three, "v"), "<dp, _>");
   EXPECT_EQ(LayoutOf(*three, "unused"), "<_, dp>");
   EXPECT_EQ(LayoutOf(*three, "scale"), "<>");
-  EXPECT_EQ(autograd::CountNodes(*three, "all_gather"), 2);
+  EXPECT_EQ(CountNodes(*three, "all_gather"), 2);
 }
 
 TEST(ShardState, AGroupScattersWithinItselfAndSumsOnlyShardsAcross) {
   const auto graph = Sharded("[dp=4]", {.level = 3, .group = 2});
   EXPECT_EQ(LayoutOf(*graph, "w"), "<dp(2,1), _>");
   EXPECT_THAT(ToText(*graph), HasSubstr("f32[4,6]<dp(2,1), _ | sum dp(2,2)>"));
-  EXPECT_EQ(autograd::CountNodes(*graph, "reduce_scatter"), 2);
+  EXPECT_EQ(CountNodes(*graph, "reduce_scatter"), 2);
   EXPECT_THAT(ShardStatePass({.level = 1, .group = 3}).run(*graph),
               FailsWith("does not divide dp * cp = 4"));
 }
@@ -114,7 +116,7 @@ TEST(ShardState, Level2ReducesEachMicrobatchUnlessItMayKeepWholeSums) {
 }
 
 TEST(ShardState, ANarrowingCastComesBeforeTheGather) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     %x = input : bf16[8,4]
     %w = parameter : f32[4,4]
@@ -157,7 +159,7 @@ constexpr std::string_view kTwoUses = R"(
   output g = %g)";
 
 std::unique_ptr<Graph> Placed(int64_t budget, bool overlap = false, int64_t lone_bytes = 0) {
-  auto graph = autograd::MustParse(kTwoUses);
+  auto graph = MustParse(kTwoUses);
   RunOn(PlaceTransfersPass({.budgets = {budget},
                             .overlap = overlap,
                             .shortest_release = 1,
@@ -201,7 +203,7 @@ TEST(PlaceTransfers, SmallGathersShareABucket) {
 
 TEST(PlaceTransfers, OffloadsActivationsThatDoNotFitAndReloadsThemEarly) {
   const auto placed = [](int64_t budget) {
-    const auto graph = autograd::MustParse(R"(
+    const auto graph = MustParse(R"(
       partitioned
       %x = input : f32[100]
       %saved = exp %x
@@ -230,15 +232,14 @@ TEST(OffloadState, KindsMixFreely) {
             *graph);
       EXPECT_EQ(graph->FindInput("w")->offloaded(), parameters);
       EXPECT_EQ(graph->FindInput("w.adam_variance")->offloaded(), optimizer);
-      EXPECT_GT(autograd::CountNodes(*graph, "offload"),
-                (optimizer ? 6 : 0) + (parameters ? 3 : 0));
+      EXPECT_GT(CountNodes(*graph, "offload"), (optimizer ? 6 : 0) + (parameters ? 3 : 0));
     }
   }
   EXPECT_THAT(OffloadOf({"gradients"}), FailsWith("cannot offload \"gradients\""));
 }
 
 TEST(OrderForMemory, FinishesWithOneParameterBeforeGatheringTheNext) {
-  const auto graph = autograd::MustParse(R"(
+  const auto graph = MustParse(R"(
     mesh [dp=2]
     partitioned
     %x = input : f32[1,8]
@@ -298,7 +299,7 @@ TEST(PlaceTransfers, AGatherStartsOnlyOnceTheSumWhoseMemoryItTakesHasEnded) {
     %sum = wait %summing : f32[1000]<dp>
   )";
   for (int i = 0; i < 10; ++i) absl::StrAppend(&text, "%x", i + 1, " = neg %x", i, "\n");
-  const auto graph = autograd::MustParse(text + R"(
+  const auto graph = MustParse(text + R"(
     %gathering = all_gather %w : f32[1000]
     %whole = wait %gathering
     %norm = sum_squares %whole

@@ -18,6 +18,8 @@
 namespace weft {
 namespace {
 
+using sharding::Fetch;
+
 // Makes the graph do what a schedule says. The fetches that it had are left as dead code.
 class Rewriter {
  public:
@@ -30,7 +32,7 @@ class Rewriter {
         overlap_(overlap) {}
 
   void Run() {
-    for (sharding::Fetch& fetch : schedule_.fetches) {
+    for (Fetch& fetch : schedule_.fetches) {
       if (fetch.is_activation) Offload(fetch);
     }
     // A fetch may be counting on the memory that an outgoing transfer frees at the same position.
@@ -66,7 +68,7 @@ class Rewriter {
     return position < schedule_.end() ? schedule_.nodes[position] : nullptr;
   }
 
-  void Offload(sharding::Fetch& fetch) {
+  void Offload(Fetch& fetch) {
     if (std::ranges::all_of(fetch.ranges | std::views::drop(1), &sharding::LiveRange::kept)) return;
     const Node* maker = fetch.value->producer();
     Value* whole = maker->op().collective ? WaitFor(*fetch.value)->result() : fetch.value;
@@ -79,7 +81,7 @@ class Rewriter {
   }
 
   // Adds the nodes of one fetch where it starts, and returns them.
-  std::vector<Node*> Start(const sharding::Fetch& fetch, size_t index) {
+  std::vector<Node*> Start(const Fetch& fetch, size_t index) {
     const sharding::LiveRange& range = fetch.ranges[index];
     Node* place = At(range.begin);
     const Node* reader = range.uses[0].user;
@@ -102,7 +104,7 @@ class Rewriter {
     return chain;
   }
 
-  void Finish(const sharding::Fetch& fetch, size_t index, absl::Span<Node* const> chain) {
+  void Finish(const Fetch& fetch, size_t index, absl::Span<Node* const> chain) {
     const sharding::LiveRange& range = fetch.ranges[index];
     Node* first_reader = At(range.first_use);
     if (range.begin < range.first_use) {
@@ -138,7 +140,7 @@ class Rewriter {
   sharding::TransferSchedule& schedule_;
   const absl::flat_hash_set<const Node*>& fetching_;
   bool overlap_;
-  absl::flat_hash_map<const sharding::Fetch*, Value*> stored_;
+  absl::flat_hash_map<const Fetch*, Value*> stored_;
 };
 
 absl::StatusOr<bool> PlaceTransfers(Graph& graph, const PlacementOptions& options,

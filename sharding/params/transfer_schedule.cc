@@ -13,6 +13,8 @@
 namespace weft::sharding {
 namespace {
 
+using autograd::PipelineRankOf;
+
 // Offloading an activation this much smaller than the largest is not worth a copy.
 constexpr int64_t kNegligibleShare = 64;
 
@@ -79,7 +81,7 @@ class ScheduleBuilder {
     }
     schedule.times.push_back(timeline.ranks()[rank].end);
     for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
-      if (autograd::PipelineRankOf(*graph.outputs()[i]) == rank)
+      if (PipelineRankOf(*graph.outputs()[i]) == rank)
         NoteRead(graph.outputs()[i], {end(), end(), {nullptr, i}});
     }
     int64_t largest = 0;
@@ -132,7 +134,7 @@ class ScheduleBuilder {
     const bool waits_here = node.op().collective && !sent_.contains(&node);
     const int64_t until = waits_here ? PositionOf(WaitFor(*node.result())) : position;
     for (int i = 0; i < node.num_operands(); ++i) {
-      if (autograd::PipelineRankOf(*node.operand(i)) == rank)
+      if (PipelineRankOf(*node.operand(i)) == rank)
         NoteRead(node.operand(i), {position, until, {&node, i}});
     }
   }
@@ -258,16 +260,15 @@ std::vector<TransferSchedule> LeanestSchedules(Graph& graph, const PlacementOpti
   const GraphFacts facts(graph);
   std::vector builders(autograd::PipelineRanks(graph.mesh()),
                        ScheduleBuilder(facts, options, costs));
-  for (const Value* input : graph.inputs())
-    builders[autograd::PipelineRankOf(*input)].AddState(*input);
+  for (const Value* input : graph.inputs()) builders[PipelineRankOf(*input)].AddState(*input);
   for (Node& node : graph.nodes()) {
-    const int rank = autograd::PipelineRankOf(*node.result());
+    const int rank = PipelineRankOf(*node.result());
     builders[rank].AddNode(node, /*own=*/true);
-    if (IsPointToPoint(node) && autograd::PipelineRankOf(*node.operand(0)) != rank)
-      builders[autograd::PipelineRankOf(*node.operand(0))].AddNode(node, /*own=*/false);
+    if (IsPointToPoint(node) && PipelineRankOf(*node.operand(0)) != rank)
+      builders[PipelineRankOf(*node.operand(0))].AddNode(node, /*own=*/false);
   }
   const autograd::Timeline timeline(graph, costs, [&](const Node& node) {
-    return !builders[autograd::PipelineRankOf(*node.result())].Computes(node);
+    return !builders[PipelineRankOf(*node.result())].Computes(node);
   });
   std::vector<TransferSchedule> schedules;
   schedules.reserve(builders.size());

@@ -16,6 +16,9 @@
 namespace weft {
 namespace {
 
+using trainer::InputFile;
+using trainer::JoinPath;
+
 constexpr int64_t kMaxManifestBytes = int64_t{1} << 30;
 
 // How many files a checkpoint may have open. The rest of the process needs descriptors too.
@@ -37,15 +40,14 @@ absl::Status Damage(std::string_view path, std::string_view how) {
 }
 
 // Only a missing file counts as damage. Lack of permission, for example, does not.
-absl::StatusOr<trainer::InputFile> OpenPart(const std::string& path) {
-  absl::StatusOr<trainer::InputFile> file = trainer::InputFile::Open(path);
+absl::StatusOr<InputFile> OpenPart(const std::string& path) {
+  absl::StatusOr<InputFile> file = InputFile::Open(path);
   if (absl::IsNotFound(file.status())) return Damage(path, "is missing");
   return file;
 }
 
 absl::StatusOr<Manifest> ReadManifest(const std::string& folder) {
-  WEFT_ASSIGN_OR_RETURN(const trainer::InputFile file,
-                        OpenPart(trainer::JoinPath(folder, kManifestFile)));
+  WEFT_ASSIGN_OR_RETURN(const InputFile file, OpenPart(JoinPath(folder, kManifestFile)));
   if (file.size() > kMaxManifestBytes) return Damage(file.path(), "is too large for a manifest");
   WEFT_ASSIGN_OR_RETURN(const std::string text, file.Read(0, file.size()));
   absl::StatusOr<Manifest> manifest = ParseManifest(text);
@@ -54,8 +56,7 @@ absl::StatusOr<Manifest> ReadManifest(const std::string& folder) {
 }
 
 absl::Status Verify(const std::string& folder, const StoredFile& stored) {
-  WEFT_ASSIGN_OR_RETURN(const trainer::InputFile file,
-                        OpenPart(trainer::JoinPath(folder, stored.name)));
+  WEFT_ASSIGN_OR_RETURN(const InputFile file, OpenPart(JoinPath(folder, stored.name)));
   if (file.size() != stored.bytes)
     return Damage(file.path(), absl::StrCat("has ", file.size(), " bytes, not ", stored.bytes));
   constexpr int64_t kBytesAtOnce = 1 << 20;
@@ -95,11 +96,10 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& path, const Peers
   return checkpoint;
 }
 
-absl::StatusOr<std::shared_ptr<const trainer::InputFile>> Checkpoint::Shard(int rank) const {
+absl::StatusOr<std::shared_ptr<const InputFile>> Checkpoint::Shard(int rank) const {
   if (rank < std::ssize(held_) && held_[rank] != nullptr) return held_[rank];
-  WEFT_ASSIGN_OR_RETURN(trainer::InputFile file,
-                        OpenPart(trainer::JoinPath(path_, manifest_.shards[rank].name)));
-  return std::make_shared<const trainer::InputFile>(std::move(file));
+  WEFT_ASSIGN_OR_RETURN(InputFile file, OpenPart(JoinPath(path_, manifest_.shards[rank].name)));
+  return std::make_shared<const InputFile>(std::move(file));
 }
 
 absl::Status Checkpoint::Read(std::string_view name, const Window& window, void* elements) const {
@@ -135,7 +135,7 @@ absl::Status Checkpoint::Read(std::string_view name, const Window& window, void*
 absl::StatusOr<std::string> Checkpoint::Attachment(std::string_view name) const {
   if (std::ranges::count(manifest_.attachments, name, &StoredFile::name) == 0)
     return absl::NotFoundError(absl::StrCat(path_, ": was saved without ", name));
-  WEFT_ASSIGN_OR_RETURN(const trainer::InputFile file, OpenPart(trainer::JoinPath(path_, name)));
+  WEFT_ASSIGN_OR_RETURN(const InputFile file, OpenPart(JoinPath(path_, name)));
   return file.Read(0, file.size());
 }
 

@@ -14,6 +14,8 @@
 namespace weft {
 namespace {
 
+using trainer::Json;
+
 constexpr int64_t kVersion = 1;
 // Keeps every sum of sizes far from overflow.
 constexpr int64_t kMaxCount = int64_t{1} << 56;
@@ -24,44 +26,40 @@ std::string FirstLine(std::string_view rest) {
                       static_cast<uint32_t>(absl::ComputeCrc32c(rest)), ",\n");
 }
 
-trainer::Json ToJson(const Shape& sizes) {
-  return trainer::Json::Array(sizes.begin(), sizes.end());
-}
+Json ToJson(const Shape& sizes) { return Json::Array(sizes.begin(), sizes.end()); }
 
 std::string ToLines(const std::vector<StoredFile>& files) {
   return absl::StrJoin(files, ",", [](std::string* out, const StoredFile& file) {
-    const trainer::Json json =
-        trainer::Json::Object{{"name", file.name}, {"bytes", file.bytes}, {"crc32c", file.crc32c}};
+    const Json json =
+        Json::Object{{"name", file.name}, {"bytes", file.bytes}, {"crc32c", file.crc32c}};
     absl::StrAppend(out, "\n  ", json.Dump());
   });
 }
 
-trainer::Json ToJson(const StoredTensor& tensor) {
-  trainer::Json::Array pieces;
+Json ToJson(const StoredTensor& tensor) {
+  Json::Array pieces;
   for (const auto& [rank, at, window] : tensor.pieces)
-    pieces.emplace_back(
-        trainer::Json::Array{rank, at, ToJson(window.offset), ToJson(window.shape)});
-  return trainer::Json::Object{{"kind", tensor.is_parameter ? "parameter" : "state"},
-                               {"dtype", DTypeName(tensor.type.dtype)},
-                               {"shape", ToJson(tensor.type.shape)},
-                               {"pieces", std::move(pieces)}};
+    pieces.emplace_back(Json::Array{rank, at, ToJson(window.offset), ToJson(window.shape)});
+  return Json::Object{{"kind", tensor.is_parameter ? "parameter" : "state"},
+                      {"dtype", DTypeName(tensor.type.dtype)},
+                      {"shape", ToJson(tensor.type.shape)},
+                      {"pieces", std::move(pieces)}};
 }
 
 // Reads on past a value that is missing or wrong, and remembers that there was one.
 class ManifestReader {
  public:
-  std::optional<Manifest> Read(const trainer::Json& json) {
+  std::optional<Manifest> Read(const Json& json) {
     Manifest manifest = {.steps = Count(json.Find("steps")),
                          .updates = Count(json.Find("updates")),
                          .shards = Files(json.Find("shards")),
                          .attachments = Files(json.Find("attachments"))};
     if (json.Find("name") != nullptr) manifest.name = Text(json.Find("name"));
-    if (const trainer::Json* missed = json.Find("missed_updates");
-        missed && Expect(missed->object())) {
+    if (const Json* missed = json.Find("missed_updates"); missed && Expect(missed->object())) {
       for (const auto& [name, count] : *missed->object())
         manifest.missed_updates[name] = Count(&count, manifest.updates);
     }
-    const trainer::Json* tensors = json.Find("tensors");
+    const Json* tensors = json.Find("tensors");
     if (tensors == nullptr || tensors->object() == nullptr) return std::nullopt;
     for (const auto& [name, tensor] : *tensors->object())
       manifest.tensors[name] = Tensor(tensor, manifest.shards);
@@ -74,29 +72,29 @@ class ManifestReader {
     return condition;
   }
 
-  int64_t Count(const trainer::Json* json, int64_t most = kMaxCount) {
+  int64_t Count(const Json* json, int64_t most = kMaxCount) {
     const int64_t count = json == nullptr ? -1 : json->integer().value_or(-1);
     return Expect(count >= 0 && count <= most) ? count : 0;
   }
 
-  std::string Text(const trainer::Json* json) {
+  std::string Text(const Json* json) {
     return Expect(json != nullptr && json->string() != nullptr) ? *json->string() : "";
   }
 
-  absl::Span<const trainer::Json> Items(const trainer::Json* json) {
+  absl::Span<const Json> Items(const Json* json) {
     if (!Expect(json != nullptr && json->array() != nullptr)) return {};
     return *json->array();
   }
 
-  Shape Sizes(const trainer::Json* json) {
+  Shape Sizes(const Json* json) {
     Shape sizes;
-    for (const trainer::Json& size : Items(json)) sizes.push_back(Count(&size));
+    for (const Json& size : Items(json)) sizes.push_back(Count(&size));
     return sizes;
   }
 
-  std::vector<StoredFile> Files(const trainer::Json* json) {
+  std::vector<StoredFile> Files(const Json* json) {
     std::vector<StoredFile> files;
-    for (const trainer::Json& file : Items(json)) {
+    for (const Json& file : Items(json)) {
       const int64_t crc32c = Count(file.Find("crc32c"), std::numeric_limits<uint32_t>::max());
       files.push_back(
           {Text(file.Find("name")), Count(file.Find("bytes")), static_cast<uint32_t>(crc32c)});
@@ -105,7 +103,7 @@ class ManifestReader {
     return files;
   }
 
-  StoredTensor Tensor(const trainer::Json& json, const std::vector<StoredFile>& shards) {
+  StoredTensor Tensor(const Json& json, const std::vector<StoredFile>& shards) {
     const std::optional<DType> dtype = DTypeFromName(Text(json.Find("dtype")));
     StoredTensor tensor = {.type = {dtype.value_or(DType::kF32), Sizes(json.Find("shape"))},
                            .is_parameter = Text(json.Find("kind")) == "parameter"};
@@ -114,8 +112,8 @@ class ManifestReader {
     if (!Expect(dtype && bound <= kMaxCount)) return tensor;
     const Window whole = Window::Whole(tensor.type.shape);
     int64_t lacking = whole.size();
-    for (const trainer::Json& piece : Items(json.Find("pieces"))) {
-      const absl::Span<const trainer::Json> parts = Items(&piece);
+    for (const Json& piece : Items(json.Find("pieces"))) {
+      const absl::Span<const Json> parts = Items(&piece);
       if (!Expect(parts.size() == 4)) return tensor;
       const auto rank = static_cast<int>(Count(parts.data(), std::ssize(shards) - 1));
       const Window window = {Sizes(&parts[2]), Sizes(&parts[3])};
@@ -139,27 +137,24 @@ class ManifestReader {
 std::string ManifestToText(const Manifest& manifest) {
   const std::string tensors =
       absl::StrJoin(manifest.tensors, ",", [](std::string* out, const auto& entry) {
-        absl::StrAppend(out, "\n  ", trainer::Json(entry.first).Dump(), ": ",
-                        ToJson(entry.second).Dump());
+        absl::StrAppend(out, "\n  ", Json(entry.first).Dump(), ": ", ToJson(entry.second).Dump());
       });
-  const trainer::Json missed =
-      trainer::Json::Object(manifest.missed_updates.begin(), manifest.missed_updates.end());
-  const std::string rest = absl::StrCat(
-      " \"name\": ", trainer::Json(manifest.name).Dump(), ",\n \"steps\": ", manifest.steps,
-      ",\n \"updates\": ", manifest.updates, ",\n \"missed_updates\": ", missed.Dump(),
-      ",\n \"shards\": [", ToLines(manifest.shards), "],\n \"attachments\": [",
-      ToLines(manifest.attachments), "],\n \"tensors\": {", tensors, "}}\n");
+  const Json missed = Json::Object(manifest.missed_updates.begin(), manifest.missed_updates.end());
+  const std::string rest =
+      absl::StrCat(" \"name\": ", Json(manifest.name).Dump(), ",\n \"steps\": ", manifest.steps,
+                   ",\n \"updates\": ", manifest.updates, ",\n \"missed_updates\": ", missed.Dump(),
+                   ",\n \"shards\": [", ToLines(manifest.shards), "],\n \"attachments\": [",
+                   ToLines(manifest.attachments), "],\n \"tensors\": {", tensors, "}}\n");
   return FirstLine(rest) + rest;
 }
 
 absl::StatusOr<Manifest> ParseManifest(std::string_view text) {
   // No limit on the count of values: it grows as ranks times tensors, and any manifest that was
   // written must be readable.
-  const absl::StatusOr<trainer::Json> json =
+  const absl::StatusOr<Json> json =
       trainer::ParseJson(text, /*first_line=*/1, /*max_values=*/std::ssize(text));
   if (!json.ok()) return absl::DataLossError(json.status().message());
-  if (const trainer::Json& version = trainer::FieldOf(*json, "version");
-      version.integer() > kVersion) {
+  if (const Json& version = trainer::FieldOf(*json, "version"); version.integer() > kVersion) {
     return InvalidArgument("has version ", version.Brief(), ", but this Weft reads only up to ",
                            kVersion, "; use a newer one");
   }

@@ -17,6 +17,9 @@
 namespace weft {
 namespace {
 
+using trainer::FileNameOf;
+using trainer::JoinPath;
+
 constexpr std::string_view kPrefix = "step-";
 
 // Fails with kDataLoss if the checkpoint was saved as another step's.
@@ -25,20 +28,19 @@ absl::Status CheckName(const std::string& path, const Manifest& manifest) {
   // If the manifest does not hold its folder's name, take the step from the run's record.
   if (saved_as.empty()) {
     const trainer::Json record =
-        trainer::ReadJsonObject(trainer::JoinPath(path, trainer::run_files::kRecord))
+        trainer::ReadJsonObject(JoinPath(path, trainer::run_files::kRecord))
             .value_or(trainer::Json());
     if (const trainer::Json* step = record.Find("step"))
       saved_as = absl::StrCat(kPrefix, step->Dump());
   }
-  if (!saved_as.starts_with(kPrefix) || saved_as == trainer::FileNameOf(path))
-    return absl::OkStatus();
+  if (!saved_as.starts_with(kPrefix) || saved_as == FileNameOf(path)) return absl::OkStatus();
   return absl::DataLossError(
       absl::StrCat("it was saved as ", saved_as, ", so it has been copied or renamed"));
 }
 
 bool WasSavedAs(const std::string& path) {
   const absl::StatusOr<trainer::MappedFile> file =
-      trainer::MappedFile::Open(trainer::JoinPath(path, kManifestFile));
+      trainer::MappedFile::Open(JoinPath(path, kManifestFile));
   const absl::StatusOr<Manifest> manifest =
       file.ok() ? ParseManifest(file->bytes()) : file.status();
   return manifest.ok() && CheckName(path, *manifest).ok();
@@ -47,11 +49,11 @@ bool WasSavedAs(const std::string& path) {
 }  // namespace
 
 std::string DamagedCheckpoint::ToString() const {
-  return absl::StrCat("checkpoint ", trainer::FileNameOf(path), " is damaged: ", how);
+  return absl::StrCat("checkpoint ", FileNameOf(path), " is damaged: ", how);
 }
 
 std::string CheckpointSeries::PathOf(int64_t step) const {
-  return trainer::JoinPath(folder_, absl::StrCat(kPrefix, step));
+  return JoinPath(folder_, absl::StrCat(kPrefix, step));
 }
 
 absl::StatusOr<std::vector<std::string>> CheckpointSeries::Names() const {
@@ -66,8 +68,7 @@ absl::StatusOr<std::vector<int64_t>> CheckpointSeries::Steps() const {
   std::vector<int64_t> steps;
   for (const std::string& name : names) {
     int64_t step = 0;
-    if (absl::SimpleAtoi(name.substr(kPrefix.size()), &step) &&
-        name == trainer::FileNameOf(PathOf(step)))
+    if (absl::SimpleAtoi(name.substr(kPrefix.size()), &step) && name == FileNameOf(PathOf(step)))
       steps.push_back(step);
   }
   std::ranges::sort(steps, std::greater());
@@ -100,8 +101,7 @@ absl::StatusOr<NewestCheckpoint> CheckpointSeries::Newest(const Peers& peers) co
 }
 
 absl::StatusOr<std::string> CheckpointSeries::SetAside(const DamagedCheckpoint& damaged) const {
-  const std::string first =
-      trainer::JoinPath(folder_, absl::StrCat("damaged-", trainer::FileNameOf(damaged.path)));
+  const std::string first = JoinPath(folder_, absl::StrCat("damaged-", FileNameOf(damaged.path)));
   std::string aside = first;
   for (int number = 2; trainer::PathExists(aside); ++number)
     aside = absl::StrCat(first, "-", number);
@@ -113,7 +113,7 @@ absl::Status CheckpointSeries::RemoveLeftovers() const {
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, Names());
   for (const std::string& name : names) {
     if (trainer::IsLeftover(name))
-      WEFT_RETURN_IF_ERROR(trainer::RemovePath(trainer::JoinPath(folder_, name)));
+      WEFT_RETURN_IF_ERROR(trainer::RemovePath(JoinPath(folder_, name)));
   }
   return absl::OkStatus();
 }
@@ -125,7 +125,7 @@ absl::Status CheckpointSeries::Prune(int64_t keep, const std::set<int64_t>& spar
     const std::string path = PathOf(step);
     if (kept < keep) {
       kept += WasSavedAs(path) ? 1 : 0;
-    } else if (!spared.contains(step) && !trainer::PathExists(trainer::JoinPath(path, kKeepFile)) &&
+    } else if (!spared.contains(step) && !trainer::PathExists(JoinPath(path, kKeepFile)) &&
                WasSavedAs(path)) {
       WEFT_RETURN_IF_ERROR(trainer::Discard(path));
     }

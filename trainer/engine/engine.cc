@@ -24,6 +24,8 @@
 namespace weft {
 namespace {
 
+using trainer::Programs;
+
 HostTensor ToHost(const TensorType& type, const void* elements) {
   HostTensor tensor = {type};
   const int64_t size = NumElements(type.shape);
@@ -78,8 +80,8 @@ EngineOptions OptionsToKeep(EngineOptions options, const Graph& model) {
 
 class Engine::Impl {
  public:
-  Impl(const Graph& model, trainer::Programs programs, const EngineOptions& options,
-       std::string device, int64_t limit)
+  Impl(const Graph& model, Programs programs, const EngineOptions& options, std::string device,
+       int64_t limit)
       : model_(model.Clone()),
         options_(OptionsToKeep(options, model)),
         limit_(limit),
@@ -142,8 +144,7 @@ class Engine::Impl {
     if (!std::isfinite(learning_rate) || learning_rate < 0) {
       return InvalidArgument("the learning rate must be 0 or more, not ", learning_rate);
     }
-    WEFT_RETURN_IF_ERROR(
-        Feed(trainer::Programs::NumberOf(runner_.NextPhase()), batch, learning_rate));
+    WEFT_RETURN_IF_ERROR(Feed(Programs::NumberOf(runner_.NextPhase()), batch, learning_rate));
     ++steps_;
     WEFT_RETURN_IF_ERROR(runner_.Step());
     StepResult result = {.previous_grad_norm = grad_norm_, .outputs = std::move(outputs_)};
@@ -169,8 +170,8 @@ class Engine::Impl {
 
   absl::StatusOr<Outputs> Evaluate(const Batch& batch) {
     WEFT_RETURN_IF_ERROR(runner_.Flush());
-    WEFT_RETURN_IF_ERROR(Feed(trainer::Programs::kEvaluate, batch, 0));
-    WEFT_RETURN_IF_ERROR(Run(trainer::Programs::kEvaluate, "evaluate"));
+    WEFT_RETURN_IF_ERROR(Feed(Programs::kEvaluate, batch, 0));
+    WEFT_RETURN_IF_ERROR(Run(Programs::kEvaluate, "evaluate"));
     return std::move(outputs_);
   }
 
@@ -240,8 +241,7 @@ class Engine::Impl {
     if (missed == options_.training->missed_updates) return nullptr;
     EngineOptions options = options_;
     options.training->missed_updates = std::move(missed);
-    WEFT_ASSIGN_OR_RETURN(trainer::Programs programs,
-                          trainer::CompilePrograms(*model_, options, limit_));
+    WEFT_ASSIGN_OR_RETURN(Programs programs, trainer::CompilePrograms(*model_, options, limit_));
     auto other = std::make_unique<Impl>(*model_, std::move(programs), options, device_, limit_);
     other->profiling_ = profiling_;
     return other;
@@ -306,7 +306,7 @@ class Engine::Impl {
 
   absl::Status RunPhase(Phase phase) {
     // The engine has no cleanup program, so a trace shows the flush under that name.
-    WEFT_RETURN_IF_ERROR(Run(trainer::Programs::NumberOf(phase),
+    WEFT_RETURN_IF_ERROR(Run(Programs::NumberOf(phase),
                              PhaseName(phase == Phase::kFlush ? Phase::kCleanup : phase)));
     const auto late = outputs_.extract(absl::StrCat(kLatePrefix, kGradNormOutput));
     if (!late.empty()) grad_norm_ = late.mapped().floats[0];
@@ -357,7 +357,7 @@ class Engine::Impl {
   std::unique_ptr<Graph> model_;
   EngineOptions options_;
   int64_t limit_;
-  trainer::Programs programs_;
+  Programs programs_;
   std::string device_;
   IterRunner runner_;
   int64_t steps_ = 0;
@@ -383,8 +383,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Graph& model,
   WEFT_ASSIGN_OR_RETURN(const trainer::Agreement agreed, trainer::AgreeOnResources(options, mesh));
   const auto& [settled, device, limit] = agreed;
   WEFT_RETURN_IF_ERROR(trainer::CheckWeightsFit(model, settled, limit));
-  WEFT_ASSIGN_OR_RETURN(trainer::Programs programs,
-                        trainer::CompilePrograms(model, settled, limit));
+  WEFT_ASSIGN_OR_RETURN(Programs programs, trainer::CompilePrograms(model, settled, limit));
   auto impl = std::make_unique<Impl>(model, std::move(programs), settled, device, limit);
   WEFT_RETURN_IF_ERROR(
       impl->Start(options.initializer ? options.initializer : DefaultInitializer(options.seed)));

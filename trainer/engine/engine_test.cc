@@ -20,11 +20,15 @@
 namespace weft::trainer {
 namespace {
 
+using autograd::Dice;
+using autograd::MarkAtRandom;
+using autograd::NumDraws;
+using autograd::RandomModel;
 using ::testing::FloatNear;
 using ::testing::Pointwise;
 
 // Marks the nodes, in order, with stages that never fall.
-void MarkStagesAtRandom(autograd::Dice& dice, Graph& graph, int stages) {
+void MarkStagesAtRandom(Dice& dice, Graph& graph, int stages) {
   std::vector<int64_t> marks(graph.nodes().size());
   for (int64_t& mark : marks) mark = dice.Roll(0, stages - 1);
   std::ranges::sort(marks, std::greater());
@@ -36,7 +40,7 @@ void MarkStagesAtRandom(autograd::Dice& dice, Graph& graph, int stages) {
 }
 
 // Everything that a user can ask for at once, on at most 12 ranks.
-EngineOptions RandomOptions(autograd::Dice& dice, Graph& model) {
+EngineOptions RandomOptions(Dice& dice, Graph& model) {
   EngineOptions options = {.microbatches = static_cast<int>(dice.Roll(1, 4))};
   if (dice.OneIn(2)) {
     const int ranks =
@@ -59,11 +63,11 @@ EngineOptions RandomOptions(autograd::Dice& dice, Graph& model) {
 }
 
 TEST(Compile, EveryPassKeepsTheMeaningOfRandomSteps) {
-  for (int seed = 0; seed < autograd::NumDraws(300); ++seed) {
-    autograd::Dice dice(seed);
-    const auto model = autograd::RandomModel(dice, autograd::RandomMesh(dice));
+  for (int seed = 0; seed < NumDraws(300); ++seed) {
+    Dice dice(seed);
+    const auto model = RandomModel(dice, autograd::RandomMesh(dice));
     if (dice.OneIn(2))
-      autograd::MarkAtRandom(dice, *model, 6, {.unknown_axes = true, .partial = seed % 3 == 0});
+      MarkAtRandom(dice, *model, 6, {.unknown_axes = true, .partial = seed % 3 == 0});
     const EngineOptions asked = RandomOptions(dice, *model);
     ASSERT_OK_AND_ASSIGN(StagedModel staged, StageModel(*model, asked));
     auto& [graph, options] = staged;
@@ -114,11 +118,11 @@ struct RandomBatch {
 };
 
 TEST(Engine, RandomStepsOnRealRanksMatchTheInterpreter) {
-  for (int seed = 0; seed < autograd::NumDraws(60); ++seed) {
-    autograd::Dice dice(seed);
-    const auto model = autograd::RandomModel(dice, autograd::RandomMesh(dice));
+  for (int seed = 0; seed < NumDraws(60); ++seed) {
+    Dice dice(seed);
+    const auto model = RandomModel(dice, autograd::RandomMesh(dice));
     const bool sub_meshes = seed % 4 == 0;
-    autograd::MarkAtRandom(dice, *model, 5, {.unknown_axes = true, .sub_meshes = sub_meshes});
+    MarkAtRandom(dice, *model, 5, {.unknown_axes = true, .sub_meshes = sub_meshes});
     SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", ToText(*model)));
     const bool global = !dice.OneIn(3);
     const TrainingSpec training = {
@@ -153,11 +157,10 @@ TEST(Engine, RandomStepsOnRealRanksMatchTheInterpreter) {
 }
 
 TEST(Engine, EveryOverlapModeGivesTheSameBitsOnRandomSteps) {
-  for (int seed = 0; seed < autograd::NumDraws(40); ++seed) {
-    autograd::Dice dice(seed);
-    const auto model =
-        autograd::RandomModel(dice, Mesh({{"dp", dice.Roll(1, 3)}, {"tp", dice.Roll(1, 2)}}));
-    autograd::MarkAtRandom(dice, *model, 8, {.unknown_axes = true});
+  for (int seed = 0; seed < NumDraws(40); ++seed) {
+    Dice dice(seed);
+    const auto model = RandomModel(dice, Mesh({{"dp", dice.Roll(1, 3)}, {"tp", dice.Roll(1, 2)}}));
+    MarkAtRandom(dice, *model, 8, {.unknown_axes = true});
     EngineOptions options = RandomOptions(dice, *model);
     const bool global = dice.OneIn(2);
     options.training = {.clip_norm = global ? 1.0 : 0.0, .skip_non_finite = global};
@@ -182,10 +185,10 @@ TEST(Engine, EveryOverlapModeGivesTheSameBitsOnRandomSteps) {
 }
 
 TEST(Engine, BFloat16StaysNearFloat32OnRandomSteps) {
-  for (int seed = 0; seed < autograd::NumDraws(40); ++seed) {
-    autograd::Dice dice(seed);
-    const auto model = autograd::RandomModel(dice, autograd::RandomMesh(dice));
-    autograd::MarkAtRandom(dice, *model, 8, {.unknown_axes = true});
+  for (int seed = 0; seed < NumDraws(40); ++seed) {
+    Dice dice(seed);
+    const auto model = RandomModel(dice, autograd::RandomMesh(dice));
+    MarkAtRandom(dice, *model, 8, {.unknown_axes = true});
     EngineOptions options = RandomOptions(dice, *model);
     const RandomBatch data(*model);
     std::vector<double> losses;

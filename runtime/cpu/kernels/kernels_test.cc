@@ -21,11 +21,13 @@
 namespace weft::runtime {
 namespace {
 
+using autograd::OpCase;
+
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // What the shared cases are too small for: threads, blocks, tiles, and tensors with no elements.
-const std::vector<autograd::OpCase> kMoreCases = {
+const std::vector<OpCase> kMoreCases = {
     {"large_broadcasts", R"(
         %x = input : f32[3,11,1031]
         %row = input : f32[1031]
@@ -119,7 +121,7 @@ const std::vector<autograd::OpCase> kMoreCases = {
         %count = cast %p (dtype=i32))"},
 };
 
-std::unique_ptr<Graph> ForCpu(const autograd::OpCase& op_case) {
+std::unique_ptr<Graph> ForCpu(const OpCase& op_case) {
   return autograd::Float32Graph(op_case, HasCpuKernel);
 }
 
@@ -141,7 +143,7 @@ std::vector<std::pair<Value*, Value*>> OfferOperands(Graph& graph, size_t choice
   return pairs;
 }
 
-class KernelTest : public testing::TestWithParam<autograd::OpCase> {};
+class KernelTest : public testing::TestWithParam<OpCase> {};
 
 TEST_P(KernelTest, MatchesTheInterpreter) {
   const auto graph = ForCpu(GetParam());
@@ -173,7 +175,7 @@ INSTANTIATE_TEST_SUITE_P(More, KernelTest, testing::ValuesIn(kMoreCases),
                          testing::PrintToStringParamName());
 
 TEST(Kernels, RunInBF16) {
-  for (const autograd::OpCase& op_case : autograd::OpCases()) {
+  for (const OpCase& op_case : autograd::OpCases()) {
     const auto graph = autograd::BFloat16Graph(op_case, HasCpuKernel);
     if (graph == nullptr) continue;
     EXPECT_OK(CheckAgainstInterpreter(*graph, RandomInputs(*graph, 1), 1,
@@ -190,7 +192,7 @@ TEST(Kernels, EveryOpHasOneOrADecomposition) {
 
 TEST(Kernels, FusedOpsAreNotDecomposed) {
   std::set<std::string> decomposed;
-  for (const autograd::OpCase& op_case : autograd::OpCases()) {
+  for (const OpCase& op_case : autograd::OpCases()) {
     const auto graph = op_case.Build();
     for (const Node& node : graph->nodes()) {
       const bool inner_softmax = node.Is("softmax") && node.attr<int64_t>("axis") != -1;
@@ -202,7 +204,7 @@ TEST(Kernels, FusedOpsAreNotDecomposed) {
 }
 
 Literals RunOnCpu(std::string text, const Literals& inputs, int threads = 1) {
-  const auto graph = autograd::OpCase{"graph", std::move(text)}.Build();
+  const auto graph = OpCase{"graph", std::move(text)}.Build();
   Evaluation results;
   EXPECT_OK(OnAllRanks({graph.get()}, threads, [&](Executor& executor) -> absl::Status {
     WEFT_RETURN_IF_ERROR(WriteInputs(executor, 0, inputs));
@@ -232,7 +234,7 @@ TEST(Kernels, IntegersWrap) {
 }
 
 TEST(Kernels, ValuesThatAreNotFiniteFollowTheInterpreter) {
-  const auto graph = autograd::OpCase{"graph", R"(
+  const auto graph = OpCase{"graph", R"(
       %x = input : f32[5,2]
       %t = transpose %x (permutation=[1,0])
       %a, %b = split %t (axis=0, sizes=[1,1])
@@ -343,7 +345,7 @@ TEST_F(RankedKernels, WideningIsTheLastResort) {
 
 TEST_F(RankedKernels, TheChoiceIsKnownForAnyProcessor) {
   const auto choose = [](const std::string& type, const CpuTraits& cpu) {
-    const auto graph = autograd::OpCase{"graph", TextOf(type)}.Build();
+    const auto graph = OpCase{"graph", TextOf(type)}.Build();
     const CpuKernelChoice choice = ChooseCpuKernel(graph->nodes().back(), cpu);
     return std::pair(choice.kernel->priority, choice.why_slow);
   };
@@ -359,8 +361,7 @@ TEST_F(RankedKernels, TwoOfOnePriorityAreRefused) {
 }
 
 TEST(Kernels, ANodeWithoutOneIsAnError) {
-  const auto graph =
-      autograd::OpCase{"graph", "%x = input : f32[2,3]\n%y = softmax %x (axis=0)"}.Build();
+  const auto graph = OpCase{"graph", "%x = input : f32[2,3]\n%y = softmax %x (axis=0)"}.Build();
   EXPECT_THAT(PlanPrograms({graph.get()}, 0, CpuBackend(1)),
               FailsWith("line 2: softmax(f32[2,3]) has no CPU kernel"));
 }

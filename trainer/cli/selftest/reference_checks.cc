@@ -12,11 +12,13 @@
 namespace weft::trainer::selftest {
 namespace {
 
+using autograd::OpCase;
+
 constexpr double kFloat32Tolerance = 1e-5;
 
 // Sizes at which a GPU takes other paths: several blocks and tiles, and tensor cores.
-const std::vector<autograd::OpCase>& LargerCases() {
-  static const std::vector<autograd::OpCase> kCases = {
+const std::vector<OpCase>& LargerCases() {
+  static const std::vector<OpCase> kCases = {
       {"large_products", R"(
         %a = input : f32[192,128]
         %b = input : f32[128,264]
@@ -43,8 +45,8 @@ std::vector<Case> KernelCases(const Testbed& testbed, DType dtype) {
   };
   const bool wide = dtype == DType::kF32;
   std::vector<Case> cases;
-  for (const std::vector<autograd::OpCase>* op_cases : {&autograd::OpCases(), &LargerCases()}) {
-    for (const autograd::OpCase& op_case : *op_cases) {
+  for (const std::vector<OpCase>* op_cases : {&autograd::OpCases(), &LargerCases()}) {
+    for (const OpCase& op_case : *op_cases) {
       const std::shared_ptr<Graph> graph = wide ? autograd::Float32Graph(op_case, has_kernel)
                                                 : autograd::BFloat16Graph(op_case, has_kernel);
       if (graph == nullptr) continue;

@@ -18,10 +18,12 @@
 namespace weft::trainer {
 namespace {
 
+using autograd::Dice;
+
 constexpr int64_t kMostRanks = 16;
 
 template <typename T>
-T OneOf(autograd::Dice& dice, std::initializer_list<T> choices) {
+T OneOf(Dice& dice, std::initializer_list<T> choices) {
   return dice.Pick(std::vector<T>(choices));
 }
 
@@ -31,7 +33,7 @@ struct Sizes {
 
 // Most are so small that shards are uneven or empty. A few are large in one way, since the passes
 // treat large tensors differently: they chunk the loss, overlap more and bucket less.
-Sizes DrawSizes(autograd::Dice& dice) {
+Sizes DrawSizes(Dice& dice) {
   Sizes sizes = {.vocabulary = dice.Roll(2, 50),
                  .layers = OneOf(dice, {1, 1, 2, 2, 3}),
                  .least_width = 6,  // A norm over fewer channels magnifies rounding.
@@ -47,7 +49,7 @@ Sizes DrawSizes(autograd::Dice& dice) {
   return sizes;
 }
 
-double DrawDropout(autograd::Dice& dice) { return OneOf(dice, {0.0, 0.0, 0.2}); }
+double DrawDropout(Dice& dice) { return OneOf(dice, {0.0, 0.0, 0.2}); }
 
 struct DrawnModel {
   Json config;
@@ -55,7 +57,7 @@ struct DrawnModel {
 };
 
 // There is no ReLU: rounding decides which side of its kink a value falls on.
-DrawnModel DrawGpt2(autograd::Dice& dice, const Sizes& sizes) {
+DrawnModel DrawGpt2(Dice& dice, const Sizes& sizes) {
   const int64_t heads = dice.Roll(1, 5);
   return {Json::Object{{"model_type", "gpt2"},
                        {"n_head", heads},
@@ -70,7 +72,7 @@ DrawnModel DrawGpt2(autograd::Dice& dice, const Sizes& sizes) {
           {"*.w?e.*", "*.wte.*", "*.h.*", "*.h.0.*", "*.attn.*", "*.mlp.*", "*.ln_*", "*.bias"}};
 }
 
-DrawnModel DrawRotaryModel(autograd::Dice& dice, const Sizes& sizes, std::string_view family) {
+DrawnModel DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view family) {
   const int64_t key_heads = dice.Roll(1, 3);
   Json config = Json::Object{{"model_type", family},
                              {"num_key_value_heads", key_heads},
@@ -90,7 +92,7 @@ DrawnModel DrawRotaryModel(autograd::Dice& dice, const Sizes& sizes, std::string
            "*.mlp.*", "*norm.*"}};
 }
 
-DrawnModel DrawModel(autograd::Dice& dice, const Sizes& sizes) {
+DrawnModel DrawModel(Dice& dice, const Sizes& sizes) {
   const std::string_view family = OneOf(dice, {"gpt2", "llama", "qwen2"});
   DrawnModel model =
       family == "gpt2" ? DrawGpt2(dice, sizes) : DrawRotaryModel(dice, sizes, family);
@@ -105,7 +107,7 @@ DrawnModel DrawModel(autograd::Dice& dice, const Sizes& sizes) {
 }
 
 // Rows of any length, with some labels masked, or all. The first is sure to score a token.
-std::string DrawRows(autograd::Dice& dice, const Sizes& sizes, int64_t count) {
+std::string DrawRows(Dice& dice, const Sizes& sizes, int64_t count) {
   std::string text;
   for (int64_t row = 0; row < count; ++row) {
     const int64_t length = dice.Roll(row == 0 ? 2 : 1, sizes.seq_len);
@@ -121,7 +123,7 @@ std::string DrawRows(autograd::Dice& dice, const Sizes& sizes, int64_t count) {
   return text;
 }
 
-std::string DrawTokenFile(autograd::Dice& dice, const Sizes& sizes, int64_t sequences) {
+std::string DrawTokenFile(Dice& dice, const Sizes& sizes, int64_t sequences) {
   std::string bytes;
   for (int64_t i = 0; i <= sequences * sizes.seq_len; ++i) {
     const int64_t token = dice.Roll(0, sizes.vocabulary - 1);
@@ -131,7 +133,7 @@ std::string DrawTokenFile(autograd::Dice& dice, const Sizes& sizes, int64_t sequ
 }
 
 // The passes decide by these costs. On a slow machine a small model is treated like a large one.
-std::string DrawMachine(autograd::Dice& dice) {
+std::string DrawMachine(Dice& dice) {
   Machine machine = FindMachine("cpu").value();
   for (double* rate : {&machine.compute.float32_flops_per_s, &machine.compute.bytes_per_s,
                        &machine.within_host.bytes_per_s, &machine.offload.bytes_per_s}) {
@@ -142,7 +144,7 @@ std::string DrawMachine(autograd::Dice& dice) {
   return MachineToText(machine);
 }
 
-RunKeys DrawOptimizer(autograd::Dice& dice) {
+RunKeys DrawOptimizer(Dice& dice) {
   const bool adam = !dice.OneIn(3);
   return {{"optim.name", adam ? "adamw" : "sgd"},
           {"optim.lr", adam ? 0.01 : 0.05},
@@ -162,7 +164,7 @@ struct Ranks {
   int64_t count() const { return dp * tp * cp * pp; }
 };
 
-Ranks DrawRanks(autograd::Dice& dice) {
+Ranks DrawRanks(Dice& dice) {
   while (true) {
     const Ranks ranks = {.dp = OneOf(dice, {1, 1, 2, 2, 3, 4}),
                          .tp = OneOf(dice, {1, 1, 1, 2, 2, 3, 4}),
@@ -172,7 +174,7 @@ Ranks DrawRanks(autograd::Dice& dice) {
   }
 }
 
-DrawnLaunch DrawLaunch(autograd::Dice& dice) {
+DrawnLaunch DrawLaunch(Dice& dice) {
   const Ranks ranks = DrawRanks(dice);
   const std::string_view schedule =
       ranks.pp > 1 || dice.OneIn(4) ? dice.Pick(ScheduleNames()) : "1f1b";
@@ -208,7 +210,7 @@ DrawnLaunch DrawLaunch(autograd::Dice& dice) {
 }  // namespace
 
 DrawnRun DrawRun(uint64_t seed) {
-  autograd::Dice dice(seed);
+  Dice dice(seed);
   const Sizes sizes = DrawSizes(dice);
   const DrawnModel model = DrawModel(dice, sizes);
   Json::Array frozen;
