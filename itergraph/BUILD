@@ -16,7 +16,6 @@ weft_library(
         "move_placement",
         "move_tail",
         "phase",
-        "phase_graphs",
         "runner",
     ],
     visibility = ["//visibility:public"],

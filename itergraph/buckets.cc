@@ -46,8 +46,7 @@ std::optional<Bucket> AsBucket(const StepAnalysis& analysis, Node* node,
   const Node* wait = WaitFor(*node->result());
   const int64_t bytes =
       std::max(node->operand(0)->LargestShardBytes(), node->result()->LargestShardBytes());
-  if (bytes >= options.alone_bytes || !wait->runs_after().empty() || !wait->runs_before().empty())
-    return std::nullopt;
+  if (bytes >= options.alone_bytes || itergraph::HasControlEdges(wait)) return std::nullopt;
   int64_t needed = analysis.end();
   const auto need = [&](const Node* then) { needed = std::min(needed, analysis.PositionOf(then)); };
   itergraph::ForEachSuccessor(*wait, need);
@@ -118,14 +117,9 @@ std::vector<Node*> StretchBucketed(Graph& graph) {
 
 void StartAtWaits(Graph& graph, Node* collective) {
   const std::vector<Node*> waits = itergraph::WaitsOf(*collective);
-  const auto ordered = [](const Node* node) { return !node->runs_before().empty(); };
-  const auto held = [](const Node* node) { return !node->runs_after().empty(); };
   // Waits with control edges were not moved together, and so may be in any order.
-  if (ordered(collective) || std::ranges::any_of(waits, ordered) ||
-      std::ranges::any_of(waits, held)) {
-    return;
-  }
-  graph.MoveBefore(collective, waits.front());
+  if (collective->runs_before().empty() && std::ranges::none_of(waits, itergraph::HasControlEdges))
+    graph.MoveBefore(collective, waits.front());
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ absl::StatusOr<Node*> IterGraph::AddNode(InsertionPoint point, std::string_view 
     WEFT_ASSIGN_OR_RETURN(values[i], StepValue(operands[i], moved));
   }
   Node* node = nullptr;
-  WEFT_RETURN_IF_ERROR(Edit(
+  WEFT_RETURN_IF_ERROR(TryEdit(
       [&]() -> absl::Status {
         WEFT_ASSIGN_OR_RETURN(
             node, step_.graph().AddNode(*definition, values, attributes, {}, NodeAfter(point)));
@@ -82,7 +82,7 @@ absl::StatusOr<Value*> IterGraph::AddInput(ValueKind kind, std::string name, Ten
 
 absl::Status IterGraph::AddOutput(Value* value, OutputRole role) {
   WEFT_ASSIGN_OR_RETURN(value, StepValue(value, /*for_moved_node=*/true));
-  return Edit(
+  return TryEdit(
       [&] {
         absl::Status status = CheckNewOutput(main(), *value, role);
         if (status.ok()) step_.graph().AddOutput(value, role);
@@ -97,7 +97,7 @@ absl::Status IterGraph::AddOutput(Value* value, OutputRole role) {
 
 absl::Status IterGraph::Erase(Node* node) {
   WEFT_RETURN_IF_ERROR(CheckOwn(absl::MakeConstSpan(&node, 1)));
-  return Edit(
+  return TryEdit(
       [&] {
         if (!IsUnread(*node)) return InvalidArgument(NameOf(*node), " is still in use");
         EraseUnused(node);
@@ -139,7 +139,6 @@ absl::Status IterGraph::Move(absl::Span<Node* const> nodes, InsertionPoint point
           step_.graph().MoveBefore(node, NodeAfter(point));
           point = InsertionPoint::After(node);
         }
-        return absl::OkStatus();
       },
       [&] { RestoreOrder(order); });
 }
@@ -151,12 +150,8 @@ absl::Status IterGraph::SetOperand(Node* node, int index, Value* value) {
   WEFT_ASSIGN_OR_RETURN(value, StepValue(value, IsMoved(node)));
   Value* old_value = StepOperand(*node, index);
   WEFT_RETURN_IF_ERROR(WithContext(CheckSameType(*old_value, *value), NameOf(*node)));
-  return Edit(
-      [&] {
-        step_.graph().SetUse({node, index}, value);
-        return absl::OkStatus();
-      },
-      [&] { step_.graph().SetUse({node, index}, old_value); });
+  return Edit([&] { step_.graph().SetUse({node, index}, value); },
+              [&] { step_.graph().SetUse({node, index}, old_value); });
 }
 
 absl::Status IterGraph::SetAttribute(Node* node, std::string_view name, Attribute value) {
@@ -196,7 +191,6 @@ absl::Status IterGraph::ReplaceAllUses(Value* old_value, Value* new_value, const
           return use.user != nullptr && use.user == new_value->producer();
         });
         for (const Use use : uses) step_.graph().SetUse(use, new_value);
-        return absl::OkStatus();
       },
       [&] {
         for (const Use use : uses) step_.graph().SetUse(use, old_value);
@@ -211,12 +205,8 @@ absl::Status IterGraph::ReplaceAllUses(Value* old_value, Value* new_value, const
 
 absl::Status IterGraph::AddControlEdge(Node* first, Node* then) {
   WEFT_RETURN_IF_ERROR(CheckOwn(std::array{first, then}));
-  return Edit(
-      [&] {
-        step_.graph().AddControlEdge(first, then);
-        return absl::OkStatus();
-      },
-      [&] { step_.graph().RemoveControlEdge(first, then); });
+  return Edit([&] { step_.graph().AddControlEdge(first, then); },
+              [&] { step_.graph().RemoveControlEdge(first, then); });
 }
 
 absl::Status IterGraph::RemoveControlEdge(Node* first, Node* then) {

@@ -2,15 +2,104 @@
 #include "itergraph/iter_graph.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/verifier.h"
 #include "autograd/text/text.h"
-#include "itergraph/phase_graphs.h"
 
 namespace weft {
+namespace {
+
+// Makes setup, cleanup or flush from main, so that they always agree with it. The step must be
+// parted.
+class PhaseGraphBuilder {
+ public:
+  explicit PhaseGraphBuilder(const CutStep& step)
+      : step_(step),
+        main_(step.graph()),
+        graph_(std::make_unique<Graph>(main_.mesh())),
+        copies_(main_.value_id_limit()) {
+    graph_->set_partitioned(main_.partitioned());
+    for (const Value* input : main_.inputs()) CopyOf(input) = graph_->AddInputLike(*input);
+  }
+
+  std::unique_ptr<Graph> Setup() && {
+    CopyFromStep(/*moved=*/false);
+    for (const auto& [value, role] : step_.step_outputs()) {
+      if (!step_.IsMoved(value)) AddOutput(value, role);
+    }
+    for (const auto& [value, state] : step_.carried()) AddOutput(value, {.updates = state});
+    return std::move(graph_);
+  }
+
+  std::unique_ptr<Graph> Flush() && {
+    for (const Node& node : main_.nodes()) {
+      if (step_.IsMoved(&node)) Copy(node, node.operands());
+    }
+    for (int i = 0; i < std::ssize(step_.step_outputs()); ++i) {
+      const Value* value = step_.step_outputs()[i].value;
+      if (step_.IsMoved(value)) AddOutput(value, main_.output_role(i));
+    }
+    return std::move(graph_);
+  }
+
+  std::unique_ptr<Graph> Cleanup() && {
+    for (const Node& node : main_.nodes()) Copy(node, node.operands());
+    // From here on, an input whose update has moved means its value after that update.
+    for (int i = 0; i < std::ssize(step_.step_outputs()); ++i) {
+      const auto& [value, role] = step_.step_outputs()[i];
+      if (!step_.IsMoved(value)) continue;
+      if (role.updates == nullptr) {
+        AddOutput(value, main_.output_role(i));
+      } else {
+        CopyOf(role.updates) = CopyOf(value);
+      }
+    }
+    CopyFromStep(/*moved=*/true);
+    for (const auto& [value, role] : step_.step_outputs()) AddOutput(value, role);
+    return std::move(graph_);
+  }
+
+ private:
+  Value*& CopyOf(const Value* value) { return copies_[value->id()]; }
+
+  // Copies one side of the cut, on the operands that it has in the plain step.
+  void CopyFromStep(bool moved) {
+    std::vector<Value*> operands;
+    for (const Node& node : main_.nodes()) {
+      if (step_.IsMoved(&node) != moved) continue;
+      operands.resize(node.num_operands());
+      for (int i = 0; i < node.num_operands(); ++i) operands[i] = step_.StepOperand(node, i);
+      Copy(node, operands);
+    }
+  }
+
+  void Copy(const Node& node, absl::Span<Value* const> operands) {
+    operands_.resize(operands.size());
+    for (size_t i = 0; i < operands.size(); ++i) operands_[i] = CopyOf(operands[i]);
+    Node* copy = graph_->AddCopy(node, operands_);
+    for (const Node* first : node.runs_after())
+      graph_->AddControlEdge(CopyOf(first->result())->producer(), copy);
+    for (const Value* result : node.results()) CopyOf(result) = copy->result(result->index());
+  }
+
+  void AddOutput(const Value* value, OutputRole role) {
+    if (role.updates != nullptr) role.updates = graph_->inputs()[role.updates->index()];
+    graph_->AddOutput(CopyOf(value), std::move(role));
+  }
+
+  const CutStep& step_;
+  const Graph& main_;
+  std::unique_ptr<Graph> graph_;
+  std::vector<Value*> copies_;  // The latest copy of each value of main, by id.
+  std::vector<Value*> operands_;
+};
+
+}  // namespace
 
 absl::StatusOr<IterGraph> IterGraph::Create(std::unique_ptr<Graph> step,
                                             std::vector<std::string> late_outputs) {
@@ -30,7 +119,10 @@ absl::StatusOr<IterGraph> IterGraph::Create(std::unique_ptr<Graph> step,
 const Graph& IterGraph::graph(Phase phase) const {
   if (phase == Phase::kMain) return main();
   std::unique_ptr<Graph>& made = phase_graphs_[static_cast<int>(phase)];
-  if (made == nullptr) made = itergraph::MakePhaseGraph(step_, phase);
+  if (made != nullptr) return *made;
+  if (phase == Phase::kSetup) made = PhaseGraphBuilder(step_).Setup();
+  if (phase == Phase::kCleanup) made = PhaseGraphBuilder(step_).Cleanup();
+  if (phase == Phase::kFlush) made = PhaseGraphBuilder(step_).Flush();
   return *made;
 }
 
@@ -73,7 +165,6 @@ absl::Status IterGraph::MoveToNextIteration(absl::Span<const BlockMove> moves) {
             step_.SetMoved(node, true);
           }
         }
-        return absl::OkStatus();
       },
       [&] {
         for (const Node* node : moving) step_.SetMoved(node, false);
@@ -117,8 +208,8 @@ std::string IterGraph::ToText() const {
   return text;
 }
 
-absl::Status IterGraph::Edit(absl::FunctionRef<absl::Status()> change,
-                             absl::FunctionRef<void()> undo) {
+absl::Status IterGraph::TryEdit(absl::FunctionRef<absl::Status()> change,
+                                absl::FunctionRef<void()> undo) {
   if (!frozen_) step_.Join();
   absl::Status status = change();
   if (status.ok()) {
@@ -131,13 +222,13 @@ absl::Status IterGraph::Edit(absl::FunctionRef<absl::Status()> change,
   return status;
 }
 
-absl::Status IterGraph::Edit(absl::FunctionRef<void()> change) {
-  return Edit(
+absl::Status IterGraph::Edit(absl::FunctionRef<void()> change, absl::FunctionRef<void()> undo) {
+  return TryEdit(
       [&] {
         change();
         return absl::OkStatus();
       },
-      [] {});
+      undo);
 }
 
 absl::Status IterGraph::CheckOwn(absl::Span<Node* const> nodes) const {

@@ -131,9 +131,9 @@ class IterGraph {
 
   // Makes `change` to the joined step, and calls `undo` if the result is not valid. A change that
   // itself fails must have done nothing.
-  absl::Status Edit(absl::FunctionRef<absl::Status()> change, absl::FunctionRef<void()> undo);
-  // For a change that cannot make the step invalid.
-  absl::Status Edit(absl::FunctionRef<void()> change);
+  absl::Status TryEdit(absl::FunctionRef<absl::Status()> change, absl::FunctionRef<void()> undo);
+  // The same for a change that cannot fail. It needs no `undo` if it cannot make the step invalid.
+  absl::Status Edit(absl::FunctionRef<void()> change, absl::FunctionRef<void()> undo = [] {});
 
   absl::Status CheckOwn(absl::Span<Node* const> nodes) const;
   absl::Status CheckOwn(InsertionPoint point) const;

@@ -104,9 +104,9 @@ class MovePlacer {
         if (!IsWait(*node)) rank.targets.push_back(At(node));
         continue;
       }
-      ForEachPredecessor(*node, [&](const Node* first) {
+      after_transfer_[At(node)] = AnyPredecessor(*node, [&](const Node* first) {
         const bool transfers = IsMoved(first) && first->op().collective && !IsPointToPoint(*first);
-        if (transfers || after_transfer_[At(first)]) after_transfer_[At(node)] = true;
+        return transfers || after_transfer_[At(first)];
       });
       if (DeadlineOf(node) == analysis_.end()) continue;
       if (node->op().update_form) rank.updates.push_back(node);
@@ -212,9 +212,7 @@ class MovePlacer {
   }
 
   bool IsReady(const Node& node) const {
-    bool ready = true;
-    ForEachPredecessor(node, [&](const Node* first) { ready = ready && !unplaced_[At(first)]; });
-    return ready;
+    return !AnyPredecessor(node, [&](const Node* first) -> bool { return unplaced_[At(first)]; });
   }
 
   void Append(Node* node) {

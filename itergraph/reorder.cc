@@ -17,9 +17,7 @@ class Reorderer {
       const Stretch wanted = stretch(node);
       StateOf(&node).early = wanted.start_early && node.runs_after().empty();
       const std::vector<Node*> waits = WaitsOf(node);
-      const bool ordered = std::ranges::any_of(waits, [](const Node* wait) {
-        return !wait->runs_before().empty() || !wait->runs_after().empty();
-      });
+      const bool ordered = std::ranges::any_of(waits, HasControlEdges);
       for (const Node* wait : waits) StateOf(wait).late = wanted.wait_late && !ordered;
     }
   }

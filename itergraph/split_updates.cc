@@ -16,11 +16,8 @@ namespace weft {
 namespace {
 
 bool IsDivisible(const Node& node) {
-  if (!node.op().update_form || node.pinned()) return false;
-  bool offloads = false;
-  itergraph::ForEachSuccessor(
-      node, [&](const Node* then) { offloads = offloads || CopiesToHost(*then); });
-  return !offloads;
+  return node.op().update_form && !node.pinned() &&
+         !itergraph::AnySuccessor(node, [](const Node* then) { return CopiesToHost(*then); });
 }
 
 // The gather that an updated shard goes to, perhaps through a cast, or null.
@@ -83,20 +80,18 @@ class PartOrderer {
  private:
   bool IsUnplaced(const Node* node) const { return unplaced_[analysis_.PositionOf(node)]; }
 
+  bool IsReady(const Node& node) const {
+    return !itergraph::AnyPredecessor(node, [&](const Node* first) { return IsUnplaced(first); });
+  }
+
   // The parts, what follows them, and the slices that only they read.
   void FindTail() {
-    for (const Node* node : analysis_.nodes()) {
-      bool in_tail = IsDivisible(*node);
-      itergraph::ForEachPredecessor(
-          *node, [&](const Node* first) { in_tail = in_tail || IsUnplaced(first); });
-      unplaced_[analysis_.PositionOf(node)] = in_tail;
-    }
+    for (const Node* node : analysis_.nodes())
+      unplaced_[analysis_.PositionOf(node)] = IsDivisible(*node) || !IsReady(*node);
     for (const Node* node : analysis_.nodes() | std::views::reverse) {
       if (!node->Is("assemble") || !analysis_.InOptimizer(node) || IsUnplaced(node)) continue;
-      bool in_tail = true;
-      itergraph::ForEachSuccessor(*node,
-                                  [&](const Node* then) { in_tail = in_tail && IsUnplaced(then); });
-      unplaced_[analysis_.PositionOf(node)] = in_tail;
+      unplaced_[analysis_.PositionOf(node)] =
+          !itergraph::AnySuccessor(*node, [&](const Node* then) { return !IsUnplaced(then); });
     }
   }
 
@@ -117,11 +112,7 @@ class PartOrderer {
   // Whatever can run now without waiting.
   void PlaceFollowers(const Node& node) {
     itergraph::ForEachSuccessor(node, [&](Node* then) {
-      if (!IsUnplaced(then) || IsWait(*then) || then->op().update_form) return;
-      bool ready = true;
-      itergraph::ForEachPredecessor(
-          *then, [&](const Node* first) { ready = ready && !IsUnplaced(first); });
-      if (!ready) return;
+      if (!IsUnplaced(then) || IsWait(*then) || then->op().update_form || !IsReady(*then)) return;
       Place(then);
       PlaceFollowers(*then);
     });

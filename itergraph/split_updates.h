@@ -1,7 +1,7 @@
 // Divides the optimizer, so that its parts can overlap with transfers and move one by one:
 //
-//   update a and b, gather a, gather b     ->     update a, start gather a, update b, start gather
-//   b
+//   before   update a and b, gather a, gather b
+//   after    update a, start gathering a, update b, start gathering b, wait for a, wait for b
 #pragma once
 
 #include "autograd/passes/pass.h"

@@ -1,6 +1,7 @@
 #include "itergraph/step_analysis.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 #include <utility>
 
@@ -31,6 +32,18 @@ void ForEachSuccessor(const Node& node, absl::FunctionRef<void(Node*)> visit) {
   for (Node* then : node.runs_before()) visit(then);
 }
 
+bool AnyPredecessor(const Node& node, absl::FunctionRef<bool(const Node*)> test) {
+  bool any = false;
+  ForEachPredecessor(node, [&](const Node* first) { any = any || test(first); });
+  return any;
+}
+
+bool AnySuccessor(const Node& node, absl::FunctionRef<bool(const Node*)> test) {
+  bool any = false;
+  ForEachSuccessor(node, [&](const Node* then) { any = any || test(then); });
+  return any;
+}
+
 StepAnalysis::StepAnalysis(const Graph& graph, std::vector<Node*> nodes)
     : nodes_(std::move(nodes)),
       roles_(graph),
@@ -58,11 +71,10 @@ int64_t StepAnalysis::NextUse(const Node* node) const {
 
 void StepAnalysis::FindOptimizer() {
   std::vector<bool> needs_no_batch(nodes_.size());
+  const auto follows = [&](const Node* node) { return FollowsUpdate(node); };
   for (int64_t i = 0; i < end(); ++i) {
     const Node& node = *nodes_[i];
-    bool follows = static_cast<bool>(node.op().update_form);
-    ForEachPredecessor(node, [&](const Node* first) { follows = follows || FollowsUpdate(first); });
-    follows_update_[i] = follows;
+    follows_update_[i] = node.op().update_form || AnyPredecessor(node, follows);
     needs_no_batch[i] = std::ranges::all_of(node.operands(), [&](const Value* operand) -> bool {
       if (operand->producer() != nullptr) return needs_no_batch[PositionOf(operand->producer())];
       return operand->persistent() || operand->rank() == 0;
@@ -77,13 +89,7 @@ void StepAnalysis::FindOptimizer() {
       const Node& start = *AwaitedBy(node);
       if (start.num_results() > 1 || !std::ranges::all_of(start.runs_before(), inside)) continue;
     }
-    bool any = false;
-    bool all = true;
-    ForEachSuccessor(node, [&](const Node* then) {
-      any = true;
-      all = all && InOptimizer(then);
-    });
-    in_optimizer_[i] = any && all;
+    in_optimizer_[i] = AnySuccessor(node, inside) && !AnySuccessor(node, std::not_fn(inside));
   }
 }
 

@@ -55,5 +55,7 @@ class StepAnalysis {
 // Along both data and control edges. A node may be visited more than once.
 void ForEachPredecessor(const Node& node, absl::FunctionRef<void(Node*)> visit);
 void ForEachSuccessor(const Node& node, absl::FunctionRef<void(Node*)> visit);
+bool AnyPredecessor(const Node& node, absl::FunctionRef<bool(const Node*)> test);
+bool AnySuccessor(const Node& node, absl::FunctionRef<bool(const Node*)> test);
 
 }  // namespace weft::itergraph

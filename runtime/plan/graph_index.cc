@@ -13,14 +13,6 @@ GraphIndex::GraphIndex(const Graph& graph)
       slice_size_(autograd::FirstRankOf(graph.mesh(), 1)),
       nodes_(graph.partitioned() ? autograd::PipelineRanks(graph.mesh()) : 1),
       streams_(graph) {
-  SortBySlice();
-}
-
-absl::Span<const GraphIndex::Entry> GraphIndex::NodesOf(int rank) const {
-  return nodes_[nodes_.size() == 1 ? 0 : rank / slice_size_];
-}
-
-void GraphIndex::SortBySlice() {
   std::vector<Mesh> slices;
   for (int64_t slice = 0; slice < std::ssize(nodes_); ++slice) {
     std::vector<int64_t> ranks(nodes_.size() > 1 ? slice_size_ : 0);
@@ -28,7 +20,7 @@ void GraphIndex::SortBySlice() {
     slices.emplace_back(std::vector<MeshAxis>{{"slice", slice_size_}}, std::move(ranks));
   }
   int64_t position = 0;
-  for (const Node& node : graph_->nodes()) {
+  for (const Node& node : graph.nodes()) {
     const auto add_to = [&](std::vector<Entry>& entries) {
       if (entries.empty() || entries.back().node != &node) entries.push_back({&node, position});
     };
@@ -46,6 +38,10 @@ void GraphIndex::SortBySlice() {
     if (start.op().collective) add_for(start.operand(0));
     ++position;
   }
+}
+
+absl::Span<const GraphIndex::Entry> GraphIndex::NodesOf(int rank) const {
+  return nodes_[nodes_.size() == 1 ? 0 : rank / slice_size_];
 }
 
 }  // namespace weft::runtime

@@ -28,8 +28,6 @@ class GraphIndex {
   const autograd::StreamAssignment& streams() const { return streams_; }
 
  private:
-  void SortBySlice();
-
   const Graph* graph_;
   int64_t slice_size_;
   std::vector<std::vector<Entry>> nodes_;  // By pipeline rank.

@@ -22,13 +22,10 @@ struct Piece {
 
 // The offset of `box` in the storage of `held`, if it is contiguous there.
 std::optional<int64_t> StartOfRun(const Window& held, const Window& box) {
-  const Shape strides = RowMajorStrides(held.shape);
-  int64_t start = 0;
+  const auto [strides, start] = Strided::Within(held, box);
   int64_t span = 1;
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    start += (box.offset[axis] - held.offset[axis]) * strides[axis];
+  for (size_t axis = 0; axis < strides.size(); ++axis)
     span += (box.shape[axis] - 1) * strides[axis];
-  }
   return span == box.size() ? std::optional(start) : std::nullopt;
 }
 

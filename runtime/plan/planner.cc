@@ -1,17 +1,18 @@
 #include "runtime/plan/planner.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/collectives.h"
 #include "autograd/text/text.h"
 #include "runtime/plan/buffers.h"
 #include "runtime/plan/packing.h"
-#include "runtime/plan/streams.h"
 
 namespace weft {
 namespace {
@@ -73,7 +74,18 @@ absl::Status PlaceInputs(ValueKind kind, Plan& plan, int64_t& top) {
   return absl::OkStatus();
 }
 
-// Plans one program's scratch, which starts at offset `base`. Its inputs must be placed already.
+int FindOrAddChannel(Stream stream, const std::vector<int64_t>& group,
+                     std::vector<ChannelPlan>& channels) {
+  const auto found = std::ranges::find_if(channels, [&](const ChannelPlan& channel) {
+    return channel.id == stream && std::ranges::equal(channel.ranks, group);
+  });
+  const auto index = static_cast<int>(found - channels.begin());
+  if (found == channels.end()) channels.push_back({stream, {group.begin(), group.end()}});
+  return index;
+}
+
+// Plans one program's streams and scratch, which starts at offset `base`. Its inputs must be placed
+// already.
 class ProgramPlanner {
  public:
   ProgramPlanner(Plan& plan, ProgramPlan& program, runtime::Buffers buffers, int64_t base)
@@ -102,10 +114,7 @@ class ProgramPlanner {
       program_.offsets[value->id()] = OffsetOf(buffers_.locations[value->id()]);
     for (const Location& location : output_locations_)
       program_.output_offsets.push_back(OffsetOf(location));
-    std::vector<Instruction> work;
-    work.reserve(launches_.size());
-    for (size_t i = 0; i < launches_.size(); ++i) work.push_back(InstructionFor(i));
-    runtime::PlanStreams(graph_index, buffers_.tasks, work, plan_.rank, program_, plan_.channels);
+    FillStreams(graph_index.streams());
     for (const auto& [from, to, bytes] : copies_) {
       program_.streams[kComputeStream].emplace_back(CopyBytes{OffsetOf(from), OffsetOf(to), bytes});
     }
@@ -126,7 +135,34 @@ class ProgramPlanner {
     return kOffloadBase + plan_.memory.offloaded + offloaded_packing_.offsets[location.block];
   }
 
-  Instruction InstructionFor(size_t task) const {
+  // Puts each task on its stream, with the events that order the streams. The compute stream ends
+  // only after all the others have.
+  void FillStreams(const autograd::StreamAssignment& streams) {
+    program_.streams.resize(streams.num_streams());
+    std::vector<Instruction>& compute = program_.streams[kComputeStream];
+    std::multimap<int64_t, int> pending;  // The position of each wait to come, and its event.
+    for (size_t i = 0; i < buffers_.tasks.size(); ++i) {
+      const auto [node, start, finish] = buffers_.tasks[i];
+      for (; !pending.empty() && pending.begin()->first < start; pending.erase(pending.begin()))
+        compute.emplace_back(AwaitEvent{pending.begin()->second});
+      const Stream stream = node->op().collective ? streams.StreamOf(*node) : kComputeStream;
+      const Instruction instruction = InstructionFor(i, stream);
+      if (stream == kComputeStream) {
+        compute.push_back(instruction);
+        continue;
+      }
+      const int ready = program_.events++;
+      const int done = program_.events++;
+      compute.emplace_back(RecordEvent{ready});
+      std::vector<Instruction>& side_stream = program_.streams[stream];
+      side_stream.insert(side_stream.end(), {AwaitEvent{ready}, instruction, RecordEvent{done}});
+      pending.emplace(finish, done);
+    }
+    for (const auto& [position, done] : pending) compute.emplace_back(AwaitEvent{done});
+  }
+
+  // Adds the task's channel to the plan, if it needs a new one.
+  Instruction InstructionFor(size_t task, Stream stream) {
     LaunchKernel launch = launches_[task];
     const Node& node = *launch.node;
     if (IsLocalCopy(node)) {
@@ -135,6 +171,8 @@ class ProgramPlanner {
                        &node};
     }
     if (launch.workspace_bytes > 0) launch.workspace = OffsetOf(workspaces_[task]);
+    if (node.op().collective)
+      launch.channel = FindOrAddChannel(stream, GroupOf(node, plan_.rank), plan_.channels);
     return launch;
   }
 
@@ -228,6 +266,12 @@ absl::StatusOr<Plan> PlanRank(absl::Span<const GraphIndex> indices, int rank,
 }
 
 }  // namespace
+
+std::string MemoryUse::ToString() const {
+  return absl::StrCat(BytesToString(total()), " (parameters ", BytesToString(parameters),
+                      ", state ", BytesToString(state), ", activations, gradients and buffers ",
+                      BytesToString(scratch), ")");
+}
 
 absl::StatusOr<Plan> PlanPrograms(absl::Span<const Graph* const> programs, int rank,
                                   const Device& device) {

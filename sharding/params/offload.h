@@ -1,4 +1,9 @@
-// Keeps state outside the device's memory between its uses.
+// Keeps state outside the device's memory between its uses. With the optimizer's moment %m
+// offloaded:
+//
+//   %new_m = update %m, %g     ->     %here = wait (reload %m)
+//                                     %updated = update %here, %g
+//                                     %new_m = wait (offload %updated)
 #pragma once
 
 #include <cstdint>

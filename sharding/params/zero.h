@@ -1,4 +1,11 @@
-// ZeRO, as a layout of what is stored between steps.
+// ZeRO: shards what is stored between steps over the data-parallel ranks. It does so by changing
+// layouts, here those of a matrix w:
+//
+//   level   moments    gradient   w
+//   0       <_, _>     <_, _>     <_, _>
+//   1       <dp, _>    <_, _>     <_, _>      w is updated in shards, which are then gathered
+//   2       <dp, _>    <dp, _>    <_, _>      each microbatch's gradient may be reduced at once
+//   3       <dp, _>    <dp, _>    <dp, _>     w is gathered for the layers that read it
 #pragma once
 
 #include <cstdint>

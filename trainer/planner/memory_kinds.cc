@@ -1,7 +1,6 @@
 #include "trainer/planner/memory_kinds.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "absl/container/flat_hash_map.h"
 #include "autograd/analysis/memory_profile.h"
@@ -27,8 +26,6 @@ MemoryKind KindOfRole(ValueRole role) {
       return MemoryKind::kBuffers;
   }
 }
-
-int64_t Total(const BytesByKind& bytes) { return std::reduce(bytes.begin(), bytes.end()); }
 
 // A profile for each kind. Its positions count the rank's tasks.
 std::vector<autograd::MemoryProfile> ProfilesByKind(const runtime::Buffers& buffers,

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,11 @@ inline constexpr std::array<std::string_view, 5> kMemoryKindNames = {
     "parameters", "gradients", "optimizer", "activations", "buffers"};
 
 using BytesByKind = std::array<int64_t, kMemoryKindNames.size()>;
+
+// Of the first `kinds` kinds.
+inline int64_t Total(const BytesByKind& bytes, size_t kinds = kMemoryKindNames.size()) {
+  return std::reduce(bytes.begin(), bytes.begin() + kinds);
+}
 
 // By value id.
 std::vector<MemoryKind> KindsOfValues(const Graph& step);

@@ -4,16 +4,34 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
-#include "trainer/planner/basis.h"
 #include "trainer/planner/memory_kinds.h"
 #include "trainer/planner/prediction.h"
 
 namespace weft::trainer {
+
+// The kernel that a prediction assumes for attention.
+struct PricedAttention {
+  std::string_view pass;      // "forward" or "backward".
+  std::string_view kernel;    // "cudnn", "tiled" or "cpu".
+  std::string_view why_slow;  // Why a GPU does not use cuDNN.
+  double flops_per_s = 0;     // Of one GPU or core.
+
+  bool operator==(const PricedAttention&) const = default;
+  Json ToJson() const;
+  std::string ToString() const;
+};
+
+// How predictions for a machine have compared with measured steps.
+struct Evidence {
+  std::string_view level;  // "unchecked", or "other_host" if they were checked on a similar one.
+  std::string_view summary;
+};
 
 struct PlanReport {
   struct Traffic {

@@ -22,7 +22,6 @@
 namespace weft::trainer {
 namespace {
 
-using selftest::Trial;
 using Clock = std::chrono::steady_clock;
 
 // Two layers, and two microbatches on each of two ranks.
@@ -52,12 +51,11 @@ constexpr std::array kAttentionOps = {"attention", "attention_grad"};
 // An op gets rates of its own if it takes this share of some run.
 constexpr double kNotableShare = 0.004;
 
-selftest::Workload WorkloadOf(const Sizes& sizes, int64_t scale, int64_t replicas) {
+Workload WorkloadOf(const Sizes& sizes, int64_t scale, int64_t replicas) {
   const int64_t width = sizes.width * scale;
   const int64_t batch = 2 * sizes.rows * replicas * scale;
   if (!sizes.llama) {
-    return selftest::Gpt2(sizes.vocabulary * scale, width, 2, width / sizes.head_dim, batch,
-                          sizes.seq_len);
+    return Gpt2(sizes.vocabulary * scale, width, 2, width / sizes.head_dim, batch, sizes.seq_len);
   }
   return {absl::Substitute(R"({"model_type": "llama", "vocab_size": $0, "hidden_size": $1,
       "intermediate_size": $2, "num_hidden_layers": 2, "num_attention_heads": $3})",
@@ -215,8 +213,7 @@ absl::StatusOr<Calibration> Survey(const EngineOptions& options) {
 // The bfloat16 rates of attention are cuDNN's. Its float32 rates are those of Weft's own kernels,
 // which dropout selects.
 absl::Status MeasureTiledAttention(bool quick, Machine& machine) {
-  selftest::Workload workload =
-      quick ? selftest::Gpt2(128, 64, 1, 2, 1, 32) : selftest::Gpt2(512, 768, 2, 12, 16, 1024);
+  Workload workload = quick ? Gpt2(128, 64, 1, 2, 1, 32) : Gpt2(512, 768, 2, 12, 16, 1024);
   workload.attention_dropout = 0.1;
   WEFT_ASSIGN_OR_RETURN(Trial trial, Trial::Create(workload, {.device = DeviceKind::kCuda}));
   TimedRun run(std::move(trial));

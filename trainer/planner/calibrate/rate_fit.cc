@@ -12,15 +12,15 @@ Terms FitCosts(absl::Span<const Observation> observations) {
   Terms costs = {};
   for (int sweep = 0; sweep < kSweeps; ++sweep) {
     for (size_t term = 0; term < costs.size(); ++term) {
-      double pull = 0;
-      double stiffness = 0;
+      double descent = 0;
+      double curvature = 0;
       for (const auto& [amounts, seconds, weight] : observations) {
         const double error =
             seconds - std::inner_product(amounts.begin(), amounts.end(), costs.begin(), 0.0);
-        pull += weight * weight * amounts[term] * error;
-        stiffness += weight * weight * amounts[term] * amounts[term];
+        descent += weight * weight * amounts[term] * error;
+        curvature += weight * weight * amounts[term] * amounts[term];
       }
-      if (stiffness > 0) costs[term] = std::max(costs[term] + pull / stiffness, 0.0);
+      if (curvature > 0) costs[term] = std::max(costs[term] + descent / curvature, 0.0);
     }
   }
   return costs;

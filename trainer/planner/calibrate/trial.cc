@@ -8,12 +8,7 @@
 #include "autograd/base/status.h"
 #include "trainer/io/json.h"
 
-namespace weft::trainer::selftest {
-namespace {
-
-constexpr double kLearningRate = 3e-4;
-
-}  // namespace
+namespace weft::trainer {
 
 std::vector<int32_t> UnevenRowStarts(int64_t batch, int64_t seq_len) {
   const RandomStream random(0, 0, 1);
@@ -83,6 +78,7 @@ absl::StatusOr<StepResult> Trial::StepOnLastSequence() {
 }
 
 absl::StatusOr<StepResult> Trial::StepWith(std::span<const int32_t> targets) {
+  constexpr double kLearningRate = 3e-4;
   const std::span<const int32_t> tokens = tokens_;
   Batch batch = {{std::string(LanguageModel::kTokens), tokens.first(tokens.size() - 1)},
                  {std::string(LanguageModel::kTargets), targets}};
@@ -90,4 +86,4 @@ absl::StatusOr<StepResult> Trial::StepWith(std::span<const int32_t> targets) {
   return engine_->Step(batch, kLearningRate);
 }
 
-}  // namespace weft::trainer::selftest
+}  // namespace weft::trainer

@@ -11,7 +11,7 @@
 #include "trainer/engine/engine.h"
 #include "trainer/models/decoder.h"
 
-namespace weft::trainer::selftest {
+namespace weft::trainer {
 
 struct Workload {
   std::string config;  // The text of a config.json.
@@ -50,4 +50,4 @@ class Trial {
   std::vector<int32_t> row_starts_;  // If rows are packed.
 };
 
-}  // namespace weft::trainer::selftest
+}  // namespace weft::trainer

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 #include <utility>
 #include <variant>
@@ -88,10 +87,6 @@ Html TimeAxis(double step_s, int intervals) {
   for (int tick = 1; tick <= intervals; ++tick)
     axis += Html::Element("span", {}, Duration(step_s * tick / intervals));
   return Div("axis", axis);
-}
-
-int64_t Total(const BytesByKind& bytes, size_t kinds = kMemoryKindNames.size()) {
-  return std::reduce(bytes.begin(), bytes.begin() + kinds);
 }
 
 // The fullest moment of each column, so that no peak is lost.

@@ -1,5 +1,5 @@
-// A rough outlook for a choice, in microseconds instead of seconds. It only decides which choices
-// are worth compiling.
+// Estimates a choice's time and memory without compiling it, which takes microseconds where
+// compiling takes seconds. The estimate only decides which choices are worth compiling.
 #pragma once
 
 #include <cstdint>
