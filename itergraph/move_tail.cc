@@ -65,7 +65,8 @@ std::vector<const Node*> OutputsThatCannotWait(const IterGraph& graph) {
   return nodes;
 }
 
-// The work on gradients that is predicted to end after the first pipeline rank's backward.
+// The work on gradients that is predicted to end after the first pipeline rank's backward. Moving
+// it pays only if the next step's link has room for it, which is not checked.
 std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& analysis,
                                        const CostModel& costs) {
   const autograd::Timeline timeline(step, costs);

@@ -96,7 +96,7 @@ class BufferAssigner {
     absl::flat_hash_map<const Node*, int64_t> waits;
     // A send's `wait` node belongs to the receiver. The sender need not block there, and instead
     // waits when it next sends to the same rank. That does not apply to a parameter or state, whose
-    // buffer must be free in time for its update.
+    // buffer must be free in time for its update. `Timeline::ListSpans` follows the same rule.
     std::map<int64_t, std::vector<const Node*>> arrived;
     const auto receiver = [](const Node& send) {
       return send.result()->LayoutOrReplicated().mesh.RankAt(0);

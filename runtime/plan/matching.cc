@@ -27,11 +27,11 @@ class DeadlockChecker {
  public:
   DeadlockChecker(absl::Span<const Plan> plans, size_t program)
       : plans_(plans), program_(program), ranks_(plans.size()) {
-    for (size_t rank = 0; rank < plans.size(); ++rank) {
+    for (int rank = 0; rank < std::ssize(plans); ++rank) {
       ranks_[rank].recorded.resize(plans[rank].programs[program].events);
       ranks_[rank].next.resize(plans[rank].programs[program].streams.size());
-      runnable_.push_back(static_cast<int>(rank));
-      index_of_[plans[rank].rank] = static_cast<int>(rank);
+      runnable_.push_back(rank);
+      index_of_[plans[rank].rank] = rank;
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "autograd/ir/collectives.h"
 #include "autograd/ops/shapes.h"
@@ -112,10 +113,7 @@ Rearrangement OfToPartial(const BoundNode& bound) {
   return {.fill = ReductionIdentity(bound.node.result()->layout()->reduction)};
 }
 
-struct Rearranger {
-  std::string_view op;
-  Rearrangement (*of)(const BoundNode&);
-};
+using Rearranger = std::pair<std::string_view, Rearrangement (*)(const BoundNode&)>;
 
 constexpr auto kRearrangers = std::to_array<Rearranger>({
     {"transpose", OfTranspose},

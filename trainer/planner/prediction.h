@@ -42,7 +42,7 @@ struct Prediction {
   Outlook outlook;
 
   // What runs in every step but the first.
-  const Graph& main() const { return *plans[0].programs[Programs::NumberOf(Phase::kMain)].graph; }
+  const Graph& main() const { return programs.main(); }
 };
 
 // Sets the device and the threads in `options` to the machine's, whatever this host has.
