@@ -81,7 +81,7 @@ TEST_F(Cli, ThreadsAndProcessesGiveTheSameBitsAndAnEarlierRunIsKept) {
   ASSERT_EQ(
       Train({"--parallel.dp=3", "--train.threads=1", "--parallel.processes=true"}).exit_status, 0);
   EXPECT_EQ(Weights(), on_threads);
-  ASSERT_EQ(Train({"--model.path=" + Output("model")}).exit_status, 0);
+  ASSERT_EQ(Train({"--model.path=" + Output("earlier-1/model")}).exit_status, 0);
   EXPECT_NE(Weights(), on_threads);
   EXPECT_EQ(ContentsOf(Output("earlier-2/model/model.safetensors")), on_threads);
   EXPECT_EQ(ReadJsonLines(Output("metrics.jsonl")).size(), 3);
