@@ -65,10 +65,9 @@ std::vector<const Node*> OutputsThatCannotWait(const IterGraph& graph) {
   return nodes;
 }
 
-// The work on gradients that is predicted to end after the first pipeline rank's backward. Moving
-// it pays only if the next step's link has room for it, which is not checked.
+// The work on gradients that is predicted to end after the first pipeline rank's backward.
 std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& analysis,
-                                       const CostModel& costs) {
+                                       const CostModel& costs, bool with_reductions) {
   const autograd::Timeline timeline(step, costs);
   double backward_ends = 0;
   for (const autograd::Timeline::Span& span : timeline.ranks()[0].spans) {
@@ -83,17 +82,13 @@ std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& an
     if (timeline.SpanOf(*node).end <= backward_ends || IsWait(*node)) continue;
     const bool fills_bubble = autograd::PipelineRankOf(*node->result()) > 0 &&
                               (node->origin().part == StepPart::kWeights || node->op().update_form);
-    if (fills_bubble || analysis.IsGradientReduction(node)) trailing.push_back(node);
+    if (fills_bubble || (with_reductions && analysis.IsGradientReduction(node)))
+      trailing.push_back(node);
   }
   return trailing;
 }
 
-}  // namespace
-
-absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs) {
-  if (graph.frozen()) return absl::FailedPreconditionError("nothing can move in a frozen graph");
-  if (graph.has_moves()) return false;
-  WEFT_RETURN_IF_ERROR(Verify(graph.main()));
+absl::StatusOr<bool> MoveTail(IterGraph& graph, const CostModel& costs, bool with_reductions) {
   const StepAnalysis analysis(graph.main(), graph.nodes());
   std::vector<const Node*> needed = GlobalScalars(analysis);
   const bool waits_for_norm = !needed.empty();
@@ -103,7 +98,7 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
   const auto must_stay = [&](const Node* node) -> bool { return stays[analysis.PositionOf(node)]; };
 
   std::vector<const Node*> seeds;
-  if (!waits_for_norm) seeds = TrailingNodes(graph.main(), analysis, costs);
+  if (!waits_for_norm) seeds = TrailingNodes(graph.main(), analysis, costs, with_reductions);
   std::erase_if(seeds, must_stay);
   bool hides_something = !seeds.empty();
   for (const Node* node : analysis.nodes()) {
@@ -116,6 +111,33 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
   WEFT_RETURN_IF_ERROR(
       graph.MoveToNextIteration(itergraph::PlaceMovedNodes(graph.main(), analysis, moved, costs)));
   return true;
+}
+
+// The predicted time of a step after MoveTail, which this tries on a copy.
+absl::StatusOr<double> SecondsAfterMove(const IterGraph& graph, const CostModel& costs,
+                                        bool with_reductions) {
+  std::vector<std::string> late;
+  for (int i = 0; i < std::ssize(graph.main().outputs()); ++i) {
+    if (graph.IsLate(graph.main().output_role(i))) late.push_back(graph.main().output_role(i).name);
+  }
+  WEFT_ASSIGN_OR_RETURN(IterGraph copy, IterGraph::Create(graph.main().Clone(), std::move(late)));
+  WEFT_RETURN_IF_ERROR(MoveTail(copy, costs, with_reductions).status());
+  return autograd::Timeline(copy.main(), costs).seconds();
+}
+
+}  // namespace
+
+absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs) {
+  if (graph.frozen()) return absl::FailedPreconditionError("nothing can move in a frozen graph");
+  if (graph.has_moves()) return false;
+  WEFT_RETURN_IF_ERROR(Verify(graph.main()));
+  if (autograd::PipelineRanks(graph.main().mesh()) == 1 ||
+      !GlobalScalars(StepAnalysis(graph.main(), graph.nodes())).empty())
+    return MoveTail(graph, costs, /*with_reductions=*/true);
+  // In a pipeline, moved reductions may hold up the next step's sends on a slow link.
+  WEFT_ASSIGN_OR_RETURN(const double with, SecondsAfterMove(graph, costs, true));
+  WEFT_ASSIGN_OR_RETURN(const double without, SecondsAfterMove(graph, costs, false));
+  return MoveTail(graph, costs, with <= without);
 }
 
 }  // namespace weft

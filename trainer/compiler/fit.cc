@@ -243,7 +243,8 @@ std::vector<CompileOptions> MemoryTradeOffs(CompileOptions fastest, bool may_rec
   std::vector<CompileOptions> trade_offs = {std::move(fastest)};
   // Adds a copy of the last trade-off, to be changed.
   const auto next = [&]() -> CompileOptions& {
-    return trade_offs.emplace_back(CompileOptions(trade_offs.back()));
+    trade_offs.push_back(trade_offs.back());
+    return trade_offs.back();
   };
   const CompileOptions first = trade_offs[0];
   const int ranks = first.pipeline_ranks();

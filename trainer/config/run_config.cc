@@ -183,6 +183,7 @@ absl::Status UnknownKey(std::string_view name) {
   RunConfig config;
   const std::vector<Key> keys = KeysOf(config);
   std::vector<std::string_view> names;
+  names.reserve(keys.size());
   for (const Key& key : keys) names.push_back(key.name);
   const std::string guess = DidYouMean(name, names);
   return InvalidArgument("unknown key ", name,
