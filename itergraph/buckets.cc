@@ -46,7 +46,7 @@ std::optional<Bucket> AsBucket(const StepAnalysis& analysis, Node* node,
   const Node* wait = WaitFor(*node->result());
   const int64_t bytes =
       std::max(node->operand(0)->LargestShardBytes(), node->result()->LargestShardBytes());
-  if (bytes >= options.alone_bytes || itergraph::HasControlEdges(wait)) return std::nullopt;
+  if (bytes >= options.alone_bytes || wait->has_control_edges()) return std::nullopt;
   int64_t needed = analysis.end();
   const auto need = [&](const Node* then) { needed = std::min(needed, analysis.PositionOf(then)); };
   itergraph::ForEachSuccessor(*wait, need);
@@ -118,7 +118,7 @@ std::vector<Node*> StretchBucketed(Graph& graph) {
 void StartAtWaits(Graph& graph, Node* collective) {
   const std::vector<Node*> waits = itergraph::WaitsOf(*collective);
   // Waits with control edges were not moved together, and so may be in any order.
-  if (collective->runs_before().empty() && std::ranges::none_of(waits, itergraph::HasControlEdges))
+  if (collective->runs_before().empty() && std::ranges::none_of(waits, &Node::has_control_edges))
     graph.MoveBefore(collective, waits.front());
 }
 

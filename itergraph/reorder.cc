@@ -17,7 +17,7 @@ class Reorderer {
       const Stretch wanted = stretch(node);
       StateOf(&node).early = wanted.start_early && node.runs_after().empty();
       const std::vector<Node*> waits = WaitsOf(node);
-      const bool ordered = std::ranges::any_of(waits, HasControlEdges);
+      const bool ordered = std::ranges::any_of(waits, &Node::has_control_edges);
       for (const Node* wait : waits) StateOf(wait).late = wanted.wait_late && !ordered;
     }
   }

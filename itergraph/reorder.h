@@ -8,10 +8,6 @@
 
 namespace weft::itergraph {
 
-inline bool HasControlEdges(const Node* node) {
-  return !node->runs_after().empty() || !node->runs_before().empty();
-}
-
 // The waits of a collective, in the order of its results. They must stay next to each other.
 std::vector<Node*> WaitsOf(const Node& collective);
 

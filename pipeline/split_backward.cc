@@ -21,7 +21,7 @@ void AddCopiesOfStoredValues(const Graph& graph, absl::flat_hash_set<const Node*
   for (const Node& node : graph.nodes()) {
     const bool converts = node.op().elementwise && !node.op().view;
     if (!(Gathers(node) || IsWait(node) || converts) || node.num_operands() > 1) continue;
-    if (!node.runs_after().empty() || !node.runs_before().empty()) continue;
+    if (node.has_control_edges()) continue;
     const Value* from = CopiedFrom(*node.result());
     if (from != nullptr && (from->persistent() || copies.contains(from->producer())))
       copies.insert(&node);

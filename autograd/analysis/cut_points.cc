@@ -38,8 +38,7 @@ absl::flat_hash_set<const Node*> IncidentalNodes(const Graph& graph) {
   };
   for (const Node& node : graph.nodes()) {
     if (std::ranges::all_of(node.operands(), is_data) && node.regions().empty() &&
-        node.runs_after().empty() && node.runs_before().empty() &&
-        Flops(node) <= static_cast<double>(BytesAccessed(node))) {
+        !node.has_control_edges() && Flops(node) <= static_cast<double>(BytesAccessed(node))) {
       incidental.insert(&node);
     }
   }

@@ -158,6 +158,7 @@ class Node {
   // Control edges. They force an order on nodes that have no data dependency.
   absl::Span<Node* const> runs_after() const { return runs_after_; }
   absl::Span<Node* const> runs_before() const { return runs_before_; }
+  bool has_control_edges() const { return !runs_after_.empty() || !runs_before_.empty(); }
 
   // A pinned node is not dead code, even if nothing reads its results.
   bool pinned() const { return pinned_; }

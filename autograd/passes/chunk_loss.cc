@@ -36,7 +36,7 @@ bool HasRows(const Node& node, int operand) {
 
 // Whether running the node on each chunk of `rows` gives the chunks, or the terms, of its result.
 bool CanChunk(const Node& node, const Shape& rows) {
-  if (!node.runs_after().empty() || !node.runs_before().empty()) return false;
+  if (node.has_control_edges()) return false;
   const auto per_row = [&](const Value* x) { return x->rank() == 0 || x->shape() == rows; };
   if (node.op().reads_logits) {
     const ShapeView logits = node.operand(0)->shape();

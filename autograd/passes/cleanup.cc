@@ -57,8 +57,9 @@ bool MergeCommonNodes(Graph& graph) {
   bool changed = false;
   absl::flat_hash_set<Node*, ComputationHash, SameComputation> seen;
   for (Node* node : graph.NodeList()) {
-    const bool ordered = !node->runs_after().empty() || !node->runs_before().empty();
-    if (ordered || node->pinned() || node->op().collective || !node->regions().empty()) continue;
+    if (node->has_control_edges() || node->pinned() || node->op().collective ||
+        !node->regions().empty())
+      continue;
     const auto [first, is_new] = seen.insert(node);
     if (is_new) continue;
     for (Value* result : node->results())

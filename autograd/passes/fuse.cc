@@ -33,10 +33,6 @@ class Fuser {
     return value->producer() == nullptr ? 0 : positions_[value->producer()];
   }
 
-  static bool HasControlEdges(const Node& node) {
-    return !node.runs_after().empty() || !node.runs_before().empty();
-  }
-
   bool TryFuse(Node* add, int term_index) {
     Value* term = add->operand(term_index);
     Value* addend = add->operand(1 - term_index);
@@ -46,8 +42,8 @@ class Fuser {
     if (term->type() != add->result()->type() || term->layout() != add->result()->layout())
       return false;
     if (producer->origin().stage != add->origin().stage ||
-        producer->origin().part != add->origin().part || HasControlEdges(*producer) ||
-        HasControlEdges(*add))
+        producer->origin().part != add->origin().part || producer->has_control_edges() ||
+        add->has_control_edges())
       return false;
     const auto op = with_addend_.find(&producer->op());
     if (op == with_addend_.end()) return false;

@@ -77,7 +77,7 @@ std::map<int, std::vector<Block>> FindBlocks(Graph& graph) {
 }
 
 bool CanRecompute(const Node& node) {
-  if (!node.runs_after().empty() || !node.runs_before().empty()) return false;
+  if (node.has_control_edges()) return false;
   // Logits are left to "chunk-loss", which neither keeps nor recomputes them.
   const auto as_logits = [](const Use& use) { return use.user && use.user->op().reads_logits; };
   if (node.op().reads_logits || std::ranges::any_of(node.result()->uses(), as_logits)) return false;

@@ -36,12 +36,12 @@ cc_library(
     testonly = True,
     visibility = ["//visibility:public"],
     deps = [
-        "//runtime/cuda/emulator",
         "//runtime/cuda/executor",
         "//runtime/cuda/general:kernels_emulated",
         "//runtime/cuda/general:ops",
         "//runtime/cuda/layers:kernels_emulated",
         "//runtime/cuda/layers:ops",
         "//runtime/cuda/testing:stand_ins",
+        "//runtime/cuda/testing/emulator",
     ],
 )

@@ -30,8 +30,7 @@ bool IsConversion(const Node& node) {
 absl::flat_hash_set<const Node*> FetchingNodes(const Graph& graph) {
   absl::flat_hash_set<const Node*> fetching;
   for (const Node& node : graph.nodes()) {
-    if (node.num_operands() != 1 || !node.runs_after().empty() || !node.runs_before().empty())
-      continue;
+    if (node.num_operands() != 1 || node.has_control_edges()) continue;
     const bool continues = fetching.contains(node.operand(0)->producer());
     const bool moves = CopiesFromHost(node) || Gathers(node) || LeadsOnlyToGathers(node);
     if (moves ? continues || IsStored(*node.operand(0)) : continues && node.op().view)

@@ -120,7 +120,7 @@ class ScheduleBuilder {
   // The outgoing transfer that the node can move with, or null. That holds for its wait, and for
   // the `add` of its result to a running total that is ready before the transfer starts.
   Node* TransferFinishedBy(const Node& node) const {
-    if (!node.runs_after().empty() || !node.runs_before().empty()) return nullptr;
+    if (node.has_control_edges()) return nullptr;
     if (Node* start = AwaitedBy(node)) return IsOutgoing(*start) ? start : nullptr;
     if (!node.Is("add")) return nullptr;
     const auto transfer = finished_transfer_.find(node.operand(1)->producer());

@@ -229,6 +229,17 @@ TEST_F(Planner, NamesStayTextInThePage) {
                     HasSubstr("<svg")));
 }
 
+TEST_F(Planner, MovingWorkIntoTheNextStepDoesNotHoldUpAPipelineOnASlowLink) {
+  const auto step_ms = [&](const std::string& overlap) {
+    return Figure(
+        "step_ms",
+        {"--machine=cpu", "--debug.link_mb_per_s=5", "--train.seq_len=64", "--train.microbatches=4",
+         "--parallel.dp=2", "--parallel.pp=2", "--parallel.zero=1", "--parallel.schedule=zb-h1",
+         "--optim.clip_norm=0", "--optim.skip_non_finite=false", "--parallel.overlap=" + overlap});
+  };
+  EXPECT_LE(step_ms("full"), step_ms("step"));
+}
+
 TEST_F(Planner, ThePageReplacesOnlyAnEarlierPage) {
   for (int run = 0; run < 2; ++run)
     EXPECT_EQ(Run({"--html=" + folder_.Path("plan.html")}).exit_status, 0);

@@ -12,7 +12,7 @@
 #include "runtime/cuda/device/types.h"
 
 #ifndef __CUDACC__
-#include "runtime/cuda/emulator/intrinsics.h"
+#include "runtime/cuda/testing/emulator/intrinsics.h"
 #endif
 
 namespace weft::runtime::cuda {

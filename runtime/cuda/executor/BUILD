@@ -67,7 +67,7 @@ weft_test(
         "//runtime/comm:threads",
         "//runtime/cpu",
         "//runtime/cuda:emulated",
-        "//runtime/cuda/emulator",
+        "//runtime/cuda/testing/emulator",
         "//runtime/testing",
     ],
 )

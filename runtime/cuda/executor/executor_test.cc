@@ -8,7 +8,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "runtime/cpu/device.h"
-#include "runtime/cuda/emulator/hooks.h"
+#include "runtime/cuda/testing/emulator/hooks.h"
 #include "runtime/testing/collective_cases.h"
 #include "runtime/testing/thread_ranks.h"
 

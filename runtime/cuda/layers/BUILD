@@ -42,7 +42,7 @@ weft_test(
         ":kernels_emulated",
         ":ops",
         "//autograd/testing:op_cases",
-        "//runtime/cuda/emulator",
         "//runtime/cuda/testing",
+        "//runtime/cuda/testing/emulator",
     ],
 )

@@ -12,8 +12,8 @@
 #include "autograd/reference/compare.h"
 #include "autograd/testing/op_cases.h"
 #include "autograd/testing/status_matchers.h"
-#include "runtime/cuda/emulator/hooks.h"
 #include "runtime/cuda/testing/check.h"
+#include "runtime/cuda/testing/emulator/hooks.h"
 
 namespace weft::runtime::cuda {
 namespace {

@@ -20,7 +20,7 @@ weft_test(
     deps = [
         ":testing",
         "//runtime/cuda:kernel",
-        "//runtime/cuda/emulator",
+        "//runtime/cuda/testing/emulator",
     ],
 )
 
@@ -40,14 +40,14 @@ weft_library(
         "//runtime/cuda/attention:cudnn",
         "//runtime/cuda/attention:ops",
         "//runtime/cuda/attention:tiled_emulated",
-        "//runtime/cuda/emulator",
-        "//runtime/cuda/emulator:faults",
         "//runtime/cuda/general:kernels_emulated",
         "//runtime/cuda/nccl",
         "//runtime/cuda/nccl:ops",
         "//runtime/cuda/products:copy_rows_emulated",
         "//runtime/cuda/products:cublaslt",
         "//runtime/cuda/products:ops",
+        "//runtime/cuda/testing/emulator",
+        "//runtime/cuda/testing/emulator:faults",
         "//third_party:cuda",
     ],
     alwayslink = True,

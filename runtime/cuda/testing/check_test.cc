@@ -2,8 +2,8 @@
 
 #include "autograd/testing/status_matchers.h"
 #include "gtest/gtest.h"
-#include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/kernel.h"
+#include "runtime/cuda/testing/emulator/streams.h"
 
 namespace weft::runtime::cuda {
 namespace {

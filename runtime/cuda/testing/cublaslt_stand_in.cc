@@ -6,10 +6,10 @@
 #include <cstdio>
 #include <cstring>
 
-#include "runtime/cuda/emulator/faults.h"
-#include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/products/cublaslt.h"
 #include "runtime/cuda/testing/cublaslt_math.h"
+#include "runtime/cuda/testing/emulator/faults.h"
+#include "runtime/cuda/testing/emulator/streams.h"
 
 namespace weft::runtime::cuda {
 namespace stand_in {

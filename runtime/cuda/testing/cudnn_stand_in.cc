@@ -9,9 +9,9 @@
 
 #include "autograd/base/types.h"
 #include "runtime/cuda/attention/cudnn.h"
-#include "runtime/cuda/emulator/faults.h"
-#include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/kernel.h"
+#include "runtime/cuda/testing/emulator/faults.h"
+#include "runtime/cuda/testing/emulator/streams.h"
 
 namespace weft::runtime::cuda {
 namespace {

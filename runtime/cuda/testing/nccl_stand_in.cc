@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "glog/logging.h"
-#include "runtime/cuda/emulator/faults.h"
-#include "runtime/cuda/emulator/streams.h"
 #include "runtime/cuda/nccl/library.h"
+#include "runtime/cuda/testing/emulator/faults.h"
+#include "runtime/cuda/testing/emulator/streams.h"
 #include "runtime/cuda/testing/nccl_clique.h"
 
 namespace weft::runtime::cuda::emulator {

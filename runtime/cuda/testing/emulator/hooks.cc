@@ -1,8 +1,8 @@
-#include "runtime/cuda/emulator/hooks.h"
+#include "runtime/cuda/testing/emulator/hooks.h"
 
 #include <algorithm>
 
-#include "runtime/cuda/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/machine.h"
 
 namespace weft::runtime::cuda::emulator {
 namespace {

@@ -6,10 +6,10 @@
 #include <numeric>
 #include <vector>
 
-#include "runtime/cuda/emulator/fiber.h"
-#include "runtime/cuda/emulator/intrinsics.h"
-#include "runtime/cuda/emulator/machine.h"
-#include "runtime/cuda/emulator/simt.h"
+#include "runtime/cuda/testing/emulator/fiber.h"
+#include "runtime/cuda/testing/emulator/intrinsics.h"
+#include "runtime/cuda/testing/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/simt.h"
 
 uint3 threadIdx;
 uint3 blockIdx;

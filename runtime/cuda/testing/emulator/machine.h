@@ -17,7 +17,7 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/cuda/emulator/scheduler.h"
+#include "runtime/cuda/testing/emulator/scheduler.h"
 
 #define WEFT_RETURN_IF_CUDA_ERROR(call)                                             \
   do {                                                                              \

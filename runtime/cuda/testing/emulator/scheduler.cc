@@ -1,4 +1,4 @@
-#include "runtime/cuda/emulator/scheduler.h"
+#include "runtime/cuda/testing/emulator/scheduler.h"
 
 #include <algorithm>
 #include <chrono>

@@ -1,5 +1,5 @@
 #include "runtime/cuda/device/device.cuh"
-#include "runtime/cuda/emulator/test_kernels.h"
+#include "runtime/cuda/testing/emulator/test_kernels.h"
 
 namespace weft::runtime::cuda {
 namespace {

@@ -1,8 +1,8 @@
 // The runtime's calls that launch kernels.
 
-#include "runtime/cuda/emulator/machine.h"
-#include "runtime/cuda/emulator/simt.h"
-#include "runtime/cuda/emulator/streams.h"
+#include "runtime/cuda/testing/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/simt.h"
+#include "runtime/cuda/testing/emulator/streams.h"
 
 namespace weft::runtime::cuda::emulator {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "runtime/cuda/emulator/machine.h"
-#include "runtime/cuda/emulator/streams.h"
+#include "runtime/cuda/testing/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/streams.h"
 
 namespace weft::runtime::cuda::emulator {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/cuda/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/machine.h"
 
 #include <algorithm>
 #include <charconv>

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/cuda/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/machine.h"
 
 namespace weft::runtime::cuda::emulator {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "runtime/cuda/emulator/hooks.h"
-#include "runtime/cuda/emulator/streams.h"
-#include "runtime/cuda/emulator/test_kernels.h"
+#include "runtime/cuda/testing/emulator/hooks.h"
+#include "runtime/cuda/testing/emulator/streams.h"
+#include "runtime/cuda/testing/emulator/test_kernels.h"
 
 #define EXPECT_CUDA(call) EXPECT_EQ(call, cudaSuccess) << LastComplaint()
 

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "runtime/cuda/emulator/simt.h"
+#include "runtime/cuda/testing/emulator/simt.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
 

@@ -1,4 +1,4 @@
-#include "runtime/cuda/emulator/fiber.h"
+#include "runtime/cuda/testing/emulator/fiber.h"
 
 #include <sanitizer/asan_interface.h>
 #include <sanitizer/tsan_interface.h>

@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "runtime/cuda/emulator/machine.h"
-#include "runtime/cuda/emulator/streams.h"
+#include "runtime/cuda/testing/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/streams.h"
 
 namespace weft::runtime::cuda::emulator {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "runtime/cuda/emulator/machine.h"
+#include "runtime/cuda/testing/emulator/machine.h"
 
 namespace weft::runtime::cuda::emulator {
 namespace {
