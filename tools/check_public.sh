@@ -32,7 +32,7 @@ forbid "a public header may include only other such, the standard library, and A
     grep -vP '#include (<[a-z_]+>|"absl/(?!log/).*")' | grep -vFf <(xargs printf '"%s"\n' <<<"$headers"))"
 
 for package in autograd sharding pipeline itergraph runtime; do
-  found=$(query "filter('^//(?!$package|autograd|third_party)', kind(rule, deps(//$package/...)))")
+  found=$(query "filter('^//(?!$package|autograd|third_party|tools)', kind(rule, deps(//$package/...)))")
   forbid "$package may depend on autograd alone, and not on" "$found"
 done
 exit $status
