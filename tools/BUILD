@@ -12,6 +12,7 @@ exports_files([
 config_setting(
     name = "precompile",
     define_values = {"precompiled_headers": "true"},
+    flag_values = {"//third_party:absl": "@deps//:absl"},
 )
 
 COMMON_HEADERS = [
