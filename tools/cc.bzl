@@ -94,6 +94,7 @@ def weft_test(name, srcs = None, deps = [], optimize = False, **kwargs):
     deps = deps + [Label("//autograd" + part) for part in ["", "/testing", "/testing:status_matchers"]]
     deps += [Label("//third_party:" + library) for library in ["absl", "glog", "gtest", "gtest_main"]]
     kwargs |= {"deps": deps} if optimize else _compiled_with("test_headers", ["-O0"], deps)
+    kwargs["timeout"] = "long"  # Under -c dbg, some take over five minutes.
     native.cc_test(name = name, srcs = _joined(name, srcs or native.glob(["*_test.cc"])), **kwargs)
 
 def facade(name, hdrs, deps):
