@@ -88,8 +88,8 @@ std::vector<const Node*> TrailingNodes(const Graph& step, const StepAnalysis& an
   return trailing;
 }
 
-absl::StatusOr<bool> MoveTail(IterGraph& graph, const CostModel& costs, bool with_reductions) {
-  const StepAnalysis analysis(graph.main(), graph.nodes());
+absl::StatusOr<bool> MoveTail(IterGraph& graph, const StepAnalysis& analysis,
+                              const CostModel& costs, bool with_reductions) {
   std::vector<const Node*> needed = GlobalScalars(analysis);
   const bool waits_for_norm = !needed.empty();
   std::ranges::copy(OutputsThatCannotWait(graph), std::back_inserter(needed));
@@ -121,7 +121,8 @@ absl::StatusOr<double> SecondsAfterMove(const IterGraph& graph, const CostModel&
     if (graph.IsLate(graph.main().output_role(i))) late.push_back(graph.main().output_role(i).name);
   }
   WEFT_ASSIGN_OR_RETURN(IterGraph copy, IterGraph::Create(graph.main().Clone(), std::move(late)));
-  WEFT_RETURN_IF_ERROR(MoveTail(copy, costs, with_reductions).status());
+  const StepAnalysis analysis(copy.main(), copy.nodes());
+  WEFT_RETURN_IF_ERROR(MoveTail(copy, analysis, costs, with_reductions).status());
   return autograd::Timeline(copy.main(), costs).seconds();
 }
 
@@ -131,13 +132,13 @@ absl::StatusOr<bool> MoveTailToNextStep(IterGraph& graph, const CostModel& costs
   if (graph.frozen()) return absl::FailedPreconditionError("nothing can move in a frozen graph");
   if (graph.has_moves()) return false;
   WEFT_RETURN_IF_ERROR(Verify(graph.main()));
-  if (autograd::PipelineRanks(graph.main().mesh()) == 1 ||
-      !GlobalScalars(StepAnalysis(graph.main(), graph.nodes())).empty())
-    return MoveTail(graph, costs, /*with_reductions=*/true);
+  const StepAnalysis analysis(graph.main(), graph.nodes());
+  if (autograd::PipelineRanks(graph.main().mesh()) == 1 || !GlobalScalars(analysis).empty())
+    return MoveTail(graph, analysis, costs, /*with_reductions=*/true);
   // In a pipeline, moved reductions may hold up the next step's sends on a slow link.
   WEFT_ASSIGN_OR_RETURN(const double with, SecondsAfterMove(graph, costs, true));
   WEFT_ASSIGN_OR_RETURN(const double without, SecondsAfterMove(graph, costs, false));
-  return MoveTail(graph, costs, with <= without);
+  return MoveTail(graph, analysis, costs, with <= without);
 }
 
 }  // namespace weft

@@ -114,12 +114,11 @@ class Opener {
     if (options_.tokenizer_folder.empty() || !ChatTemplate::Open(options_.tokenizer_folder).ok())
       return;
     const std::optional<int32_t> end = Format().end_of_turn;
-    for (const TokenFile& file : stream_) {
+    const auto ends_a_turn = [&](const TokenFile& file) {
       std::vector<int32_t> start(std::min<int64_t>(file.size(), 1 << 16));
-      if (end && file.Read(0, options_.vocab_size, start).ok() &&
-          std::ranges::count(start, *end) > 0)
-        survey_.stop_tokens.insert(*end);
-    }
+      return file.Read(0, options_.vocab_size, start).ok() && std::ranges::count(start, *end) > 0;
+    };
+    if (end && std::ranges::any_of(stream_, ends_a_turn)) survey_.stop_tokens.insert(*end);
   }
 
   void EndStream() {

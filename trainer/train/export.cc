@@ -67,18 +67,15 @@ absl::Status CheckHoldsOnlyOwnFiles(const std::string& path, const ModelFiles& f
   return absl::OkStatus();
 }
 
-// Refuses the run's base model, which may itself be an earlier export. It is recognised by its
-// place, and also by its weights, since it may have been moved.
-absl::Status CheckIsNotTheBase(const std::string& path, const Model& model,
-                               const Checkpoint& checkpoint, const RunRecord& record) {
+// Whether `path` holds the run's base model, which may itself be an earlier export. It is
+// recognised by its place, and also by its weights, since it may have been moved.
+bool IsTheBase(const std::string& path, const Model& model, const Checkpoint& checkpoint,
+               const RunRecord& record) {
   const std::filesystem::path base = JoinPath(checkpoint.path() + "/../..", record.base);
-  const bool is_there = !record.base.empty() && IdOf(base.lexically_normal()) == IdOf(path);
+  if (!record.base.empty() && IdOf(base.lexically_normal()) == IdOf(path)) return true;
   const auto there = OpenFolder(path, Weights::kRead);
-  if (!is_there && (!there.ok() || !(*there)->has_weights() ||
-                    !BeganWith(record, (*there)->WeightsFingerprint(model).value_or("")))) {
-    return absl::OkStatus();
-  }
-  return InvalidArgument(path, ": holds the model that the run began with");
+  return there.ok() && (*there)->has_weights() &&
+         BeganWith(record, (*there)->WeightsFingerprint(model).value_or(""));
 }
 
 }  // namespace
@@ -95,8 +92,10 @@ absl::Status ExportCheckpoint(const Checkpoint& checkpoint, const std::string& p
   WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(checkpoint));
   WEFT_ASSIGN_OR_RETURN(const Model model, task->Build(/*batch=*/1, {}, std::nullopt));
   if (!force && IsFolder(path)) {
-    absl::Status status = CheckIsNotTheBase(path, model, checkpoint, record);
-    if (status.ok()) status = CheckHoldsOnlyOwnFiles(path, files);
+    const absl::Status status =
+        IsTheBase(path, model, checkpoint, record)
+            ? InvalidArgument(path, ": holds the model that the run began with")
+            : CheckHoldsOnlyOwnFiles(path, files);
     if (!status.ok()) {
       return InvalidArgument(status.message(),
                              "; choose another --out, or give --force to replace the model there");

@@ -156,8 +156,9 @@ absl::Status AddStarts(std::string_view name, const Json& field, int64_t size, i
 }
 
 bool IsOtherMark(const std::string& name, const Json& value, const Json& row) {
-  if (IsOneOf(name, Names("attention_mask", "special_tokens_mask"))) return false;
-  const bool has_ids = Column(row, "input_ids") != nullptr;
+  const Json* ids = Column(row, "input_ids");
+  if (&value == ids || IsOneOf(name, Names("attention_mask", "special_tokens_mask"))) return false;
+  const bool has_ids = ids != nullptr;
   if (has_ids && (name == "labels" || IsOneOf(name, kLossMasks) || IsOneOf(name, kRowStarts)))
     return false;
   if (IsOneOf(name, Names("roles_to_train", "loss_spans", "train_detail", "trainable_turns")))
