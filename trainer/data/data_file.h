@@ -1,6 +1,7 @@
 // Decides what a data file holds, so that rows or a table are never learned as prose.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,9 +12,18 @@
 
 namespace weft::trainer {
 
+// How a file stores rows.
+enum class RowSyntax : uint8_t { kJsonLines, kJsonArray, kCsv, kParquet };
+
 struct DataFile {
   std::string path;
   DataFormat format;  // Its kind is not kAuto.
+  RowSyntax syntax = RowSyntax::kJsonLines;
+
+  // What a place in the file is counted in, for messages: "line" or "row".
+  std::string_view unit() const { return syntax == RowSyntax::kJsonLines ? "line" : "row"; }
+  // Whether every value is a string, so that a list or a switch is written as JSON text.
+  bool has_text_cells() const { return syntax == RowSyntax::kCsv; }
 };
 
 using DataFiles = std::span<const DataFile>;

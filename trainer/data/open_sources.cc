@@ -74,7 +74,7 @@ class Opener {
   }
 
   absl::Status AddTokenFiles(DataFiles files) {
-    for (const auto& [path, format] : files) {
+    for (const auto& [path, format, syntax] : files) {
       WEFT_ASSIGN_OR_RETURN(TokenFile file,
                             TokenFile::OpenBinary(path, format.token_type, options_.vocab_size));
       if (file.vocabulary())
@@ -160,7 +160,7 @@ class Opener {
   absl::StatusOr<CacheKey> KeyOf(DataFiles files) const {
     Digest name;
     Digest stamp;
-    for (const auto& [path, format] : files) {
+    for (const auto& [path, format, syntax] : files) {
       name.Add(StableHash(path));
       stamp.Add(static_cast<uint64_t>(format.kind));
       stamp.Add(StableHash(format.encoding));
