@@ -71,7 +71,7 @@ absl::Status Answer(const ModelFolder& folder, const Tokenizer& tokenizer,
   Json::Array messages;
   if (system) messages.emplace_back(Json::Object{{"role", "system"}, {"content", *system}});
   messages.emplace_back(Json::Object{{"role", "user"}, {"content", prompt}});
-  const absl::StatusOr<std::string> text = chat.Render(messages, /*to_answer=*/true);
+  const absl::StatusOr<std::string> text = chat.Render(messages, {{"add_generation_prompt", true}});
   WEFT_RETURN_IF_ERROR(WithContext(text.status(), "--chat"));
   WEFT_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, Encoder(tokenizer).Encode(*text));
   if (const auto end = tokenizer.FindAdded(chat.end_of_turn())) options.end_tokens.push_back(*end);

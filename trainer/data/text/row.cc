@@ -175,7 +175,7 @@ absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat&
 absl::StatusOr<Row> ChatRow(const Json& messages, const TextFormat& format, Encoder& encoder) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
   WEFT_RETURN_IF_ERROR(format.chat.status());
-  WEFT_ASSIGN_OR_RETURN(ChatTokens chat, format.chat->Encode(messages, encoder));
+  WEFT_ASSIGN_OR_RETURN(ChatTokens chat, format.chat->Encode(messages, {}, encoder));
   WEFT_ASSIGN_OR_RETURN(const std::vector<bool> learned, LearnedAnswers(messages));
   if (chat.answers.empty()) {
     return InvalidArgument(R"(none has the role "assistant", so nothing would be scored)");
@@ -186,8 +186,9 @@ absl::StatusOr<Row> ChatRow(const Json& messages, const TextFormat& format, Enco
   row.facts.dropped_reasoning = static_cast<int32_t>(chat.dropped_reasoning);
   for (size_t answer = 0; answer < learned.size(); ++answer) {
     row.facts.has_loss_marks |= !learned[answer];
-    const auto [begin, end] = chat.answers[answer];
-    for (size_t i = begin; learned[answer] && i < end; ++i) row.labels[i] = row.tokens[i];
+    for (const auto [begin, end] : chat.answers[answer]) {
+      for (size_t i = begin; learned[answer] && i < end; ++i) row.labels[i] = row.tokens[i];
+    }
   }
   return row;
 }

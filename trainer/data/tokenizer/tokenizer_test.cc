@@ -148,9 +148,10 @@ TEST_F(Tokenizing, RendersChatsAsTransformersDoes) {
     ASSERT_OK_AND_ASSIGN(const ChatTemplate chat, OpenChat(TextField(each, "template")));
     for (const Json& expected : ListField(each, "chats")) {
       const Json& messages = FieldOf(expected, "messages");
-      ASSERT_OK_AND_ASSIGN(const std::string prompt, chat.Render(messages, true));
+      ASSERT_OK_AND_ASSIGN(const std::string prompt,
+                           chat.Render(messages, {{"add_generation_prompt", true}}));
       EXPECT_EQ(prompt, TextField(expected, "prompt"));
-      ASSERT_OK_AND_ASSIGN(const ChatTokens tokens, chat.Encode(messages, encoder));
+      ASSERT_OK_AND_ASSIGN(const ChatTokens tokens, chat.Encode(messages, {}, encoder));
       EXPECT_EQ(tokens.ids, IdsOf(FieldOf(expected, "ids")));
     }
   }
@@ -162,8 +163,9 @@ TEST_F(Tokenizing, MarksEachAnswerAndItsEnd) {
     const ChatTemplate chat = *OpenChat(TextField(recording, "template"));
     std::vector<std::string> texts;
     for (const Json& each : ListField(recording, "chats")) {
-      const ChatTokens tokens = chat.Encode(FieldOf(each, "messages"), encoder).value();
-      for (const auto& [begin, end] : tokens.answers) {
+      const ChatTokens tokens = chat.Encode(FieldOf(each, "messages"), {}, encoder).value();
+      for (const std::vector<Span>& answer : tokens.answers) {
+        const auto [begin, end] = answer.at(0);
         texts.push_back(
             encoder.tokenizer().Decode(std::span(tokens.ids).subspan(begin, end - begin)));
       }
@@ -183,9 +185,9 @@ TEST_F(Tokenizing, TakesTheTemplateFromWhereTransformersDoes) {
   EXPECT_THAT(ChatTemplate::Open(folder_.path()), FailsWith("has no chat template"));
   folder_.Write("tokenizer_config.json", R"({"chat_template": [
       {"name": "default", "template": "<|im_start|>1"}, {"name": "tool_use", "template": "2"}]})");
-  EXPECT_EQ(*ChatTemplate::Open(folder_.path())->Render(messages, false), "<|im_start|>1");
+  EXPECT_EQ(*ChatTemplate::Open(folder_.path())->Render(messages, {}), "<|im_start|>1");
   folder_.Write("chat_template.jinja", "\xEF\xBB\xBF<|im_start|>\r\n3\r\n");
-  EXPECT_EQ(*ChatTemplate::Open(folder_.path())->Render(messages, false), "<|im_start|>\n3");
+  EXPECT_EQ(*ChatTemplate::Open(folder_.path())->Render(messages, {}), "<|im_start|>\n3");
 }
 
 TEST_F(Tokenizing, RefusesTemplatesThatItCannotFollow) {
@@ -193,7 +195,7 @@ TEST_F(Tokenizing, RefusesTemplatesThatItCannotFollow) {
   const Json messages = *ParseJson(R"([{"role": "assistant", "content": "a"}])");
   const auto encode = [&](const std::string& source) {
     const absl::StatusOr<ChatTemplate> chat = OpenChat(source);
-    return chat.ok() ? chat->Encode(messages, encoder).status() : chat.status();
+    return chat.ok() ? chat->Encode(messages, {}, encoder).status() : chat.status();
   };
   EXPECT_THAT(encode("[INST] {{ messages[0].content }}"),
               FailsWith(R"(only the ChatML and Llama 3 families are, and it starts "[INST])"));

@@ -16,7 +16,7 @@ absl::Status FuzzChatTemplate(std::string_view input) {
   WEFT_ASSIGN_OR_RETURN(const ChatTemplate chat, ChatTemplate::Open(folder));
   const Json messages = Json::Array{Json::Object{{"role", "user"}, {"content", " é "}},
                                     Json::Object{{"role", "assistant"}, {"content", "b"}}};
-  return chat.Render(messages, /*to_answer=*/true).status();
+  return chat.Render(messages, {{"add_generation_prompt", true}}).status();
 }
 
 const FuzzTarget kFuzzChatTemplate("chat_template", FuzzChatTemplate);

@@ -168,14 +168,14 @@ absl::StatusOr<int64_t> CheckNothingIsDropped(const Json::Array& messages,
     marked.emplace_back(std::move(fields));
   }
 
-  WEFT_ASSIGN_OR_RETURN(const std::string text, chat.Render(marked, /*to_answer=*/false));
+  WEFT_ASSIGN_OR_RETURN(const std::string text, chat.Render(marked, {}));
   int64_t dropped_reasoning = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
     if (absl::StrContains(text, Marker(i))) continue;
     const auto [message, field, is_reasoning] = parts[i];
     if (is_reasoning) {
       const Json::Array so_far(marked.begin(), marked.begin() + message + 1);
-      WEFT_ASSIGN_OR_RETURN(const std::string as_latest, chat.Render(so_far, /*to_answer=*/false));
+      WEFT_ASSIGN_OR_RETURN(const std::string as_latest, chat.Render(so_far, {}));
       if (absl::StrContains(as_latest, Marker(i))) {
         ++dropped_reasoning;
         continue;
@@ -193,14 +193,15 @@ absl::StatusOr<int64_t> CheckNothingIsDropped(const Json::Array& messages,
 }  // namespace
 
 struct ChatTemplate::Parsed {
-  absl::StatusOr<jinja::Rendering> Render(const Json& messages, bool to_answer) const {
+  absl::StatusOr<jinja::Rendering> Render(const Json& messages, const Json::Object& given) const {
     WEFT_RETURN_IF_ERROR(CheckMessages(messages));
     // Without strftime_now, Llama 3.2 takes its own fixed date, and the data is the same each day.
     Json::Object variables = {{"messages", messages},
-                              {"add_generation_prompt", to_answer},
+                              {"add_generation_prompt", false},
                               {"tools", Json()},
                               {"documents", Json()}};
     variables.insert(variables.end(), named_tokens.begin(), named_tokens.end());
+    variables.insert(variables.end(), given.begin(), given.end());
     absl::StatusOr<jinja::Rendering> rendering = jinja::Render(statements, variables);
     WEFT_RETURN_IF_ERROR(WithContext(rendering.status(), name));
     return rendering;
@@ -234,15 +235,17 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Open(const std::string& folder) {
 
 std::string_view ChatTemplate::end_of_turn() const { return parsed_->family.end_of_turn; }
 
-absl::StatusOr<std::string> ChatTemplate::Render(const Json& messages, bool to_answer) const {
-  WEFT_ASSIGN_OR_RETURN(jinja::Rendering rendering, parsed_->Render(messages, to_answer));
+absl::StatusOr<std::string> ChatTemplate::Render(const Json& messages,
+                                                 const Json::Object& given) const {
+  WEFT_ASSIGN_OR_RETURN(jinja::Rendering rendering, parsed_->Render(messages, given));
   return std::move(rendering.text);
 }
 
 // Turns are found from the template's loop over the messages, not by searching the text, so a
 // message that quotes the turn markers does not start an answer.
-absl::StatusOr<ChatTokens> ChatTemplate::Encode(const Json& messages, Encoder& encoder) const {
-  WEFT_ASSIGN_OR_RETURN(const jinja::Rendering rendering, parsed_->Render(messages, false));
+absl::StatusOr<ChatTokens> ChatTemplate::Encode(const Json& messages, const Json::Object& given,
+                                                Encoder& encoder) const {
+  WEFT_ASSIGN_OR_RETURN(const jinja::Rendering rendering, parsed_->Render(messages, given));
   const std::string_view text = rendering.text;
   const Family& family = parsed_->family;
   ChatTokens tokens;
@@ -259,7 +262,7 @@ absl::StatusOr<ChatTokens> ChatTemplate::Encode(const Json& messages, Encoder& e
     WEFT_ASSIGN_OR_RETURN(const size_t begin,
                           finder.TokensBefore(header + family.before_answer.size()));
     WEFT_ASSIGN_OR_RETURN(const size_t end, finder.TokensBefore(done));
-    tokens.answers.emplace_back(begin, std::max(begin, end));
+    tokens.answers.push_back({{begin, std::max(begin, end)}});
     if (end > begin && tokens.ids[end - 1] == end_token) finder.SkipToAddedToken(ending, end - 1);
   }
   const auto is_answer = [](const Json& message) {

@@ -15,25 +15,33 @@
 
 namespace weft::trainer {
 
+// Half-open.
+struct Span {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
 struct ChatTokens {
   std::vector<int32_t> ids;
-  // The half-open range of each assistant's turn: what it says, and the token that ends it.
-  std::vector<std::pair<size_t, size_t>> answers;
+  // For each of the assistant's messages, the tokens of what it says and of the end of its turn.
+  std::vector<std::vector<Span>> answers;
   // Earlier turns whose reasoning the template leaves out on purpose.
   int64_t dropped_reasoning = 0;
 };
 
-// `messages` is a list of objects with a `role` and a `content`. Thread-safe.
+// `messages` is a list of objects with a `role`, and any of `content`, `reasoning_content` and
+// `tool_calls`. `variables` are the other arguments of `apply_chat_template`, such as `tools`,
+// `documents` and `add_generation_prompt`. Thread-safe.
 class ChatTemplate {
  public:
   // From chat_template.jinja, or else tokenizer_config.json.
   static absl::StatusOr<ChatTemplate> Open(const std::string& folder);
 
-  // With `to_answer`, the text ends by starting the assistant's turn.
-  absl::StatusOr<std::string> Render(const Json& messages, bool to_answer) const;
+  absl::StatusOr<std::string> Render(const Json& messages, const Json::Object& variables) const;
 
   // Fails if a message or a tool call would not reach the tokens.
-  absl::StatusOr<ChatTokens> Encode(const Json& messages, Encoder& encoder) const;
+  absl::StatusOr<ChatTokens> Encode(const Json& messages, const Json::Object& variables,
+                                    Encoder& encoder) const;
 
   // Such as "<|im_end|>".
   std::string_view end_of_turn() const;
