@@ -170,6 +170,39 @@ TEST_F(RunFile, TakesStepsOrEpochs) {
   EXPECT_EQ(TotalSteps({.epochs = 1e-9}, 100), 1);
 }
 
+TEST_F(RunFile, TakesOneOfTwoKeysThatSayTheSame) {
+  EXPECT_THAT(With("[data]\nvalid = 'a'\nvalid_fraction = 0.1"),
+              FailsWith("give data.valid or data.valid_fraction, not both"));
+  EXPECT_OK(With("[data]\nvalid = 'a'\nvalid_fraction = 0.0"));
+  EXPECT_EQ(With("data.valid_fraction = 0.1", {"--data.valid=a"})->data.valid_fraction, 0);
+  EXPECT_THAT(With("[optim]\nwarmup_ratio = 0.1\nwarmup_steps = 5"), FailsWith("not both"));
+  EXPECT_EQ(With("optim.warmup_steps = 5", {"--optim.warmup_ratio=0.1"})->optim.warmup_steps, 0);
+}
+
+TEST_F(RunFile, EntriesOfDataHaveSettingsOfTheirOwn) {
+  DataEntry table = "/b.csv";
+  table.weight = 3;
+  table.kind = DataKind::kRows;
+  table.fields = {{"prompt", "q"}};
+  const std::string list =
+      R"(["/a", { path = "/b.csv", weight = 3, kind = "rows", fields = { prompt = "q" } }])";
+  EXPECT_THAT(With("data.train = " + list)->data.train, ElementsAre("/a", table));
+  EXPECT_THAT(With("", {"--data.train=" + list})->data.train, ElementsAre("/a", table));
+  EXPECT_THAT(With("", {"--data.train=/{a}.txt"})->data.train, ElementsAre("/{a}.txt"));
+  EXPECT_EQ(With("[[data.train]]\npath = 'b'\nweight = 1")->data.train[0].path, folder_.Path("b"));
+  EXPECT_EQ(With("", {"--data.fields={prompt = 'q'}"})->data.format.fields, table.fields);
+
+  const std::vector<std::pair<std::string_view, std::string_view>> cases = {
+      {"data.train = [{weight = 1}]", "expected a path, or a table"},
+      {"data.train = [{path = 'a', wieght = 1}]", "data.train: unknown key wieght"},
+      {"data.train = [{path = 'a', weight = -1}]", "weight = -1: expected a number"},
+      {"data.train = [{path = 'a', fields = {q = 'prompt'}}]", R"("q" is not a field that Weft)"},
+      {"data.valid = [{path = 'a', weight = 2}]", "validation reads each sequence once"},
+      {"data.valid_fraction = 1", "at least 0 and below 1"},
+      {"optim.decay_steps = 5", R"(needs optim.schedule = "wsd")"}};
+  for (const auto& [text, message] : cases) EXPECT_THAT(With(text), FailsWith(message));
+}
+
 TEST_F(RunFile, ReadsSizes) {
   const auto limit = [&](const std::string& text) {
     return With("", {"--train.memory_limit=" + text});
@@ -204,7 +237,7 @@ TEST_F(RunFile, NamesThePlaceAndTheCause) {
       {"optim.lr = nan", "optim.lr = NaN: expected a number"},
       {"optim.betas = [0.9, 1]", "expected two numbers"},
       {"optim.name = 'adam'", R"(expected one of "adamw", "sgd")"},
-      {"data.train = [1]", "expected a string or a list of strings"},
+      {"data.train = [1]", "data.train: expected a path, or a table"},
       {"data.shuffle = 1", "expected true or false"},
       {"output.dir = ''", "expected a path"},
       {"output.dir = \"cut", "line 2, column"},
@@ -269,6 +302,23 @@ TEST(LearningRate, WarmsUpThenFollowsTheSchedule) {
   EXPECT_THAT(rates(Schedule::kLinear, 0), ElementsAre(8.4F, 6.8F, 5.2F, 3.6F, 2));
   EXPECT_THAT(rates(Schedule::kCosine, 5), ElementsAre(2, 4, 6, 8, 10));
   EXPECT_THAT(rates(Schedule::kCosine, 10), ElementsAre(1, 2, 3, 4, 5));
+}
+
+TEST(LearningRate, HoldsUntilTheLastStepsUnderWsd) {
+  RunConfig::Optim optim{.lr = 10, .min_lr = 2, .schedule = RunConfig::Optim::Schedule::kWsd};
+  const auto rates = [&] {
+    std::vector<double> all;
+    for (int step = 1; step <= 6; ++step) all.push_back(LearningRate(optim, step, 6));
+    return all;
+  };
+  EXPECT_THAT(rates(), ElementsAre(10, 10, 10, 10, 10, 10));
+  optim.warmup_ratio = 0.25;
+  optim.decay_steps = 2;
+  EXPECT_THAT(rates(), ElementsAre(5, 10, 10, 10, 6, 2));
+  optim.decay_steps = 100;
+  EXPECT_THAT(rates(), ElementsAre(5, 10, 8, 6, 4, 2));
+  optim.warmup_ratio = 0.1;
+  EXPECT_EQ(LearningRate(optim, 3, 30), 10);
 }
 
 }  // namespace

@@ -24,6 +24,15 @@ constexpr auto kForeignKeys = std::to_array<ForeignKey>({
      "data.train"},
     {"validation validation_file val_data eval_dataset valid_data_path test_datasets val",
      "data.valid"},
+    {"val_set_size val_size test_size validation_split", "data.valid_fraction"},
+    {"dataset_text_field text_column text_key columns", "data.fields"},
+    {"lora_r lora_rank r", "lora.rank"},
+    {"lora_alpha", "lora.alpha"},
+    {"lora_dropout", "lora.dropout"},
+    {"target_modules lora_target_modules lora_target", "lora.targets"},
+    {"modules_to_save lora_modules_to_save", "lora.also_train"},
+    {"use_rslora", "lora.rslora"},
+    {"adapter_name_or_path lora_model_dir", "lora.from"},
     {"packing sample_packing packed", "data.pack"},
     {"truncation truncate excess_length_strategy", "data.overflow"},
     {"max_steps max_iters train_iters num_steps total_steps num_training_steps", "train.steps"},
@@ -50,7 +59,8 @@ constexpr auto kForeignKeys = std::to_array<ForeignKey>({
     {"lr_scheduler lr_scheduler_type lr_schedule lr_decay_style scheduler decay_type",
      "optim.schedule"},
     {"num_warmup_steps warmup_iters lr_warmup_iters lr_warmup_steps", "optim.warmup_steps"},
-    {"warmup_ratio lr_warmup_fraction", "optim.warmup_steps", "It is a count of steps"},
+    {"lr_warmup_fraction", "optim.warmup_ratio"},
+    {"num_decay_steps lr_wsd_decay_iters cooldown_steps", "optim.decay_steps"},
     {"adam_beta1 adam_beta2 beta1 beta2", "optim.betas"},
     {"adam_epsilon adam_eps epsilon", "optim.eps"},
     {"wd", "optim.weight_decay"},
@@ -94,8 +104,8 @@ std::optional<std::string> AdviceOnForeignKey(std::string_view name) {
     }
   }
   for (const std::string_view word : absl::StrSplit(lower, absl::ByAnyChar("._"))) {
-    if (word == "lora" || word == "qlora" || word == "peft" || word == "adapter")
-      return "Weft has no LoRA; model.freeze leaves some weights untrained";
+    if (word == "qlora" || word == "dora") return "Weft has LoRA, but not QLoRA or DoRA";
+    if (word == "peft" || word == "adapter") return "lora.rank turns LoRA on";
   }
   return std::nullopt;
 }

@@ -72,6 +72,21 @@ Field Positive(T& field) {
   return result;
 }
 
+template <typename T>
+Field Fraction(T& field) {
+  Field result = NonNegative(field);
+  result.expected = "a number at least 0 and below 1";
+  result.set = [set = result.set](const Json& json) { return json.number() < 1 && set(json); };
+  return result;
+}
+
+Field Ratio(double& field) {
+  Field result = NonNegative(field);
+  result.expected = "a number from 0 to 1";
+  result.set = [set = result.set](const Json& json) { return json.number() <= 1 && set(json); };
+  return result;
+}
+
 Field Betas(std::array<double, 2>& field) {
   return {.expected = "two numbers, each at least 0 and below 1",
           .get = [&field] { return Json(Json::Array{field[0], field[1]}); },
@@ -227,30 +242,139 @@ Field Bytes(std::optional<int64_t>& field) {
           }};
 }
 
+// A field whose values have parts, so that `parse` has to say which part is wrong.
+template <typename T>
+Field Parsed(T& field, std::function<absl::StatusOr<T>(const Json&)> parse,
+             Json (*print)(const T&)) {
+  return {.get = [&field, print] { return print(field); },
+          .set =
+              [&field, parse](const Json& json) {
+                const absl::StatusOr<T> value = parse(json);
+                if (value.ok()) field = *value;
+                return value.ok();
+              },
+          .kind = Field::Kind::kText,
+          .explain = [parse](const Json& json) { return parse(json).status(); }};
+}
+
+absl::StatusOr<FieldNames> ParseFieldNames(const Json& json) {
+  if (json.object() == nullptr) {
+    return InvalidArgument(R"(expected a table such as { prompt = "question" }, found )",
+                           json.Brief());
+  }
+  FieldNames names;
+  for (const auto& [ours, theirs] : *json.object()) {
+    if (!IsText(theirs))
+      return InvalidArgument(ours, " = ", theirs.Brief(), ": expected a field's name in quotes");
+    if (!theirs.string()->empty() && std::ranges::count(kMappableFields, ours) == 0) {
+      return InvalidArgument(Json(ours).Brief(), " is not a field that Weft reads. Its names go ",
+                             "on the left: ", absl::StrJoin(kMappableFields, ", "));
+    }
+    names[ours] = *theirs.string();
+  }
+  return names;
+}
+
+Json PrintFieldNames(const FieldNames& names) { return Json::Object(names.begin(), names.end()); }
+
+// The keys that both [data] and a single entry take.
+std::vector<Key> FormatKeys(DataFormat& format) {
+  return {{"kind", Choice(format.kind, {"auto", "text", "rows", "tokens"})},
+          {"token_type", Choice(format.token_type, {"auto", "uint16", "uint32", "int32", "int64"})},
+          {"encoding", Encoding(format.encoding)},
+          {"fields", Parsed<FieldNames>(format.fields, ParseFieldNames, PrintFieldNames)}};
+}
+
+absl::StatusOr<DataEntry> ParseEntry(const Json& json) {
+  if (IsNonEmptyText(json)) return DataEntry(*json.string());
+  if (json.Find("path") == nullptr) {
+    return InvalidArgument(R"(expected a path, or a table such as { path = "a.csv", weight = 2 })",
+                           ", found ", json.Brief());
+  }
+  DataEntry entry("");
+  DataFormat format;
+  std::vector<Key> keys = FormatKeys(format);
+  keys.insert(keys.begin(), {{"path", Path(entry.path)}, {"weight", NonNegative(entry.weight)}});
+  for (const auto& [name, value] : *json.object()) {
+    const auto key = std::ranges::find(keys, name, &Key::name);
+    if (key == keys.end()) {
+      return InvalidArgument("unknown key ", name, "; an entry takes path, weight, kind, ",
+                             "token_type, encoding and fields");
+    }
+    WEFT_RETURN_IF_ERROR(key->Set(value));
+  }
+  if (json.Find("kind") != nullptr) entry.kind = format.kind;
+  if (json.Find("token_type") != nullptr) entry.token_type = format.token_type;
+  if (json.Find("encoding") != nullptr) entry.encoding = format.encoding;
+  if (json.Find("fields") != nullptr) entry.fields = format.fields;
+  return entry;
+}
+
+Json PrintEntry(const DataEntry& entry) {
+  if (entry.is_plain()) return entry.path;
+  Json json = Json::Object{{"path", entry.path}};
+  if (entry.weight) json.Set("weight", *entry.weight);
+  DataFormat format = entry.FormatOver({});
+  const std::array is_given = {entry.kind.has_value(), entry.token_type.has_value(),
+                               entry.encoding.has_value(), entry.fields.has_value()};
+  for (size_t i = 0; const Key& key : FormatKeys(format)) {
+    if (is_given[i++]) json.Set(key.name, key.field.get());
+  }
+  return json;
+}
+
+Field Entries(std::vector<DataEntry>& field) {
+  using List = std::vector<DataEntry>;
+  const auto parse = [](const Json& json) -> absl::StatusOr<List> {
+    List entries;
+    for (const Json& item : json.array() != nullptr ? *json.array() : Json::Array{json}) {
+      WEFT_ASSIGN_OR_RETURN(DataEntry entry, ParseEntry(item));
+      entries.push_back(std::move(entry));
+    }
+    return entries;
+  };
+  Field result = Parsed<List>(field, parse, [](const List& entries) {
+    Json::Array items;
+    std::ranges::transform(entries, std::back_inserter(items), PrintEntry);
+    return Json(items);
+  });
+  result.kind = Field::Kind::kPath;
+  result.is_list = true;
+  return result;
+}
+
 }  // namespace
 
 absl::Status Key::Set(const Json& value) const {
   if (field.set(value)) return absl::OkStatus();
+  if (field.explain) return WithContext(field.explain(value), name);
   return InvalidArgument(name, " = ", value.Brief(), ": expected ", field.expected);
 }
 
 std::vector<Key> KeysOf(RunConfig& config) {
-  auto& [model, data, train, optim, parallel, checkpoint, eval, output, debug, engine, given] =
-      config;
+  auto& [model, lora, data, train, optim, parallel, checkpoint, eval, output, debug, engine,
+         given] = config;
   std::vector<Key> keys = {
       {"model.path", Path(model.path)},
       {"model.init", Choice(model.init, {"auto", "random"})},
       {"model.freeze", List(model.freeze, Field::Kind::kText)},
+      {"model.dropout", Fraction(model.dropout)},
+      {"model.chat_template", Path(model.chat_template, IsText)},
 
-      {"data.train", List(data.train, Field::Kind::kPath)},
-      {"data.valid", List(data.valid, Field::Kind::kPath)},
-      {"data.kind", Choice(data.format.kind, {"auto", "text", "rows", "tokens"})},
-      {"data.token_type",
-       Choice(data.format.token_type, {"auto", "uint16", "uint32", "int32", "int64"})},
-      {"data.encoding", Encoding(data.format.encoding)},
+      {"lora.rank", Integer(lora.rank, 0, kMaxRanks)},
+      {"lora.alpha", NonNegative(lora.alpha)},
+      {"lora.dropout", Fraction(lora.dropout)},
+      {"lora.targets", List(lora.targets, Field::Kind::kText)},
+      {"lora.also_train", List(lora.also_train, Field::Kind::kText)},
+      {"lora.rslora", Flag(lora.rslora)},
+      {"lora.from", Path(lora.from, IsText)},
+
+      {"data.train", Entries(data.train)},
+      {"data.valid", Entries(data.valid)},
+      {"data.valid_fraction", Fraction(data.valid_fraction)},
       {"data.shuffle", Flag(data.shuffle)},
       {"data.pack", Flag(data.pack)},
-      {"data.overflow", Choice(data.overflow, {"error", "truncate", "drop"})},
+      {"data.overflow", Choice(data.overflow, {"error", "truncate", "drop", "split"})},
 
       {"train.steps", Integer(train.steps, 1, kMaxSteps)},
       {"train.epochs", Positive(train.epochs)},
@@ -271,8 +395,10 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"optim.name", OptimizerName(optim.name)},
       {"optim.lr", NonNegative(optim.lr)},
       {"optim.min_lr", NonNegative(optim.min_lr)},
-      {"optim.schedule", Choice(optim.schedule, {"constant", "cosine", "linear"})},
+      {"optim.schedule", Choice(optim.schedule, {"constant", "cosine", "linear", "wsd"})},
       {"optim.warmup_steps", Integer(optim.warmup_steps, 0, kMaxSteps)},
+      {"optim.warmup_ratio", Ratio(optim.warmup_ratio)},
+      {"optim.decay_steps", Integer(optim.decay_steps, 0, kMaxSteps)},
       {"optim.betas", Betas(optim.betas)},
       {"optim.eps", Positive(optim.eps)},
       {"optim.weight_decay", NonNegative(optim.weight_decay)},
@@ -307,10 +433,13 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"eval.max_batches", Integer(eval.max_batches, 0, kMaxSteps)},
 
       {"output.dir", Path(output.dir)},
+      {"output.dtype", Choice(output.dtype, {"float32", "bfloat16", "float16", "source"})},
       {"output.trace", Flag(output.trace)},
 
       {"debug.link_mb_per_s", NonNegative(debug.link_mb_per_s)},
   };
+  for (Key& key : FormatKeys(data.format))
+    keys.push_back({"data." + key.name, std::move(key.field)});
   AddOptimizerKeys(optim, keys);
   return keys;
 }

@@ -21,6 +21,8 @@ struct Field {
   std::function<bool(const Json&)> set;  // False if the value is not as expected.
   Kind kind = Kind::kScalar;             // Of the value, or of a list's items.
   bool is_list = false;
+  // If set, says what is wrong with a value that `set` refused.
+  std::function<absl::Status(const Json&)> explain;
 };
 
 struct Key {

@@ -4,9 +4,11 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -63,24 +65,51 @@ class Settings {
     WEFT_RETURN_IF_ERROR(key.Set(value));
     const Field::Kind kind = key.field.kind;
     if (key.name == "model.path") config_.model.base = base_;
-    const bool is_hub_name = key.name == "model.path" && ParseHubName(*value.string()) &&
+    const bool is_hub_name = (key.name == "model.path" || key.name == "model.chat_template") &&
+                             ParseHubName(*value.string()) &&
+                             !value.string()->ends_with(".jinja") &&
                              !PathExists(ResolvePath(*value.string(), base_));
     if ((kind == Field::Kind::kPath && !is_hub_name) ||
         (kind == Field::Kind::kNameOrPath && IsScheduleFile(*value.string())))
       key.field.set(Resolved(key.field.get()));
     given_.insert(key.name);
     config_.given.emplace(key.name);
-    if (given_.contains("train.steps") && given_.contains("train.epochs")) {
-      return InvalidArgument("give train.steps or train.epochs, not both");
-    }
-    if (key.name == "train.steps") config_.train.epochs.reset();  // A flag wins over the file.
-    return absl::OkStatus();
+    return ChooseBetweenAlternatives(key.name);
   }
 
  private:
+  // Of two keys that say the same thing, one source may set only one. A flag wins over the file.
+  absl::Status ChooseBetweenAlternatives(std::string_view latest) {
+    const auto choose = [&](std::string_view first_name, auto& first, std::string_view second_name,
+                            auto& second, bool are_both_set) -> absl::Status {
+      if (!are_both_set) return absl::OkStatus();
+      if (given_.contains(first_name) && given_.contains(second_name))
+        return InvalidArgument("give ", first_name, " or ", second_name, ", not both");
+      if (latest == first_name) second = {};
+      if (latest == second_name) first = {};
+      return absl::OkStatus();
+    };
+    auto [data, train, optim] = std::tie(config_.data, config_.train, config_.optim);
+    WEFT_RETURN_IF_ERROR(choose("data.valid", data.valid, "data.valid_fraction",
+                                data.valid_fraction,
+                                !data.valid.empty() && data.valid_fraction > 0));
+    WEFT_RETURN_IF_ERROR(choose("optim.warmup_steps", optim.warmup_steps, "optim.warmup_ratio",
+                                optim.warmup_ratio,
+                                optim.warmup_steps > 0 && optim.warmup_ratio > 0));
+    if (given_.contains("train.steps") && given_.contains("train.epochs"))
+      return InvalidArgument("give train.steps or train.epochs, not both");
+    if (latest == "train.steps") train.epochs.reset();
+    return absl::OkStatus();
+  }
+
   Json Resolved(const Json& paths) const {
     if (const std::string* path = paths.string()) {
       return path->empty() ? *path : ResolvePath(*path, base_);
+    }
+    if (const Json* path = paths.Find("path")) {
+      Json entry = paths;
+      entry.Set("path", Resolved(*path));
+      return entry;
     }
     Json::Array resolved;
     for (const Json& path : *paths.array()) resolved.push_back(Resolved(path));
@@ -130,6 +159,12 @@ Json ParseFlagItem(std::string_view text, Field::Kind kind) {
 
 // A shell strips quotes, so ["a","b"] usually arrives as [a,b].
 Json ParseFlagValue(std::string_view text, const Field& field) {
+  // A table is written as in the run file, or as JSON.
+  if (field.explain && absl::StrContains(text, '{')) {
+    const auto toml = ParseToml(absl::StrCat("flag.value = ", text));
+    if (toml.ok() && toml->back().value) return *toml->back().value;
+    if (absl::StatusOr<Json> json = ParseJson(text); json.ok()) return *std::move(json);
+  }
   if (!field.is_list) return ParseFlagItem(text, field.kind);
   if (IsEnclosed(text, '[', ']')) {
     if (absl::StatusOr<Json> list = ParseJson(text); list.ok()) return *std::move(list);
@@ -200,6 +235,13 @@ absl::Status ValidateRunConfig(const RunConfig& config) {
     return InvalidArgument("optim.min_lr = ", config.optim.min_lr,
                            " is above optim.lr = ", config.optim.lr);
   }
+  if (config.optim.decay_steps > 0 && config.optim.schedule != RunConfig::Optim::Schedule::kWsd)
+    return InvalidArgument(R"(optim.decay_steps needs optim.schedule = "wsd")");
+  for (const DataEntry& entry : config.data.valid) {
+    if (!entry.weight) continue;
+    return InvalidArgument("data.valid: ", entry.path, " has a weight, but validation reads ",
+                           "each sequence once; remove the weight");
+  }
   RunConfig copy = config;
   for (const Key& key : KeysOf(copy)) {
     if (const Json value = key.field.get(); !value.is_null()) WEFT_RETURN_IF_ERROR(key.Set(value));
@@ -233,13 +275,20 @@ int64_t TotalSteps(const RunConfig::Train& train, int64_t num_sequences) {
 
 double LearningRate(const RunConfig::Optim& optim, int64_t step, int64_t steps) {
   using Schedule = RunConfig::Optim::Schedule;
-  const int64_t warmup = optim.warmup_steps;
+  // The 1e-9 keeps 0.1 * 30 = 3.0000000000000004 from adding a step.
+  const int64_t warmup =
+      optim.warmup_ratio > 0
+          ? std::llround(std::ceil((optim.warmup_ratio * static_cast<double>(steps)) - 1e-9))
+          : optim.warmup_steps;
   if (warmup > 0 && step <= warmup) {
     return optim.lr * static_cast<double>(step) / static_cast<double>(warmup);
   }
-  if (optim.schedule == Schedule::kConstant) return optim.lr;
+  const bool is_wsd = optim.schedule == Schedule::kWsd;
+  const int64_t decay_start = is_wsd ? std::max(warmup, steps - optim.decay_steps) : warmup;
+  if (optim.schedule == Schedule::kConstant || (is_wsd && step <= decay_start)) return optim.lr;
   if (step >= steps) return optim.min_lr;
-  const double progress = static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
+  const double progress =
+      static_cast<double>(step - decay_start) / static_cast<double>(steps - decay_start);
   const double share = optim.schedule == Schedule::kCosine
                            ? (1 + std::cos(std::numbers::pi * progress)) / 2
                            : 1 - progress;

@@ -28,12 +28,27 @@ struct RunConfig {
     std::string base;  // The folder that a relative `path` was given from.
     Init init = Init::kAuto;
     std::vector<std::string> freeze;  // Globs over Hugging Face parameter names.
+    std::optional<double> dropout;    // Replaces every dropout rate of the config.
+    std::string chat_template;        // A .jinja file or a model, made absolute as `path` is.
   } model;
 
+  struct Lora {
+    int64_t rank = 0;  // 0: off, unless `from` is set.
+    double alpha = 0;  // 0: twice the rank.
+    double dropout = 0;
+    std::vector<std::string> targets = {"all-linear"};  // PEFT's target_modules.
+    std::vector<std::string> also_train;                // PEFT's modules_to_save.
+    bool rslora = false;
+    std::string from;  // A PEFT adapter's folder.
+  } lora;
+
   struct Data {
-    std::vector<std::string> train;  // Files or globs.
-    std::vector<std::string> valid;
-    DataFormat format;  // The keys data.kind, data.token_type and data.encoding.
+    bool has_validation() const { return !valid.empty() || valid_fraction > 0; }
+
+    std::vector<DataEntry> train;
+    std::vector<DataEntry> valid;
+    double valid_fraction = 0;
+    DataFormat format;  // The keys data.kind, data.token_type, data.encoding and data.fields.
     bool shuffle = true;
     bool pack = false;
     Overflow overflow = Overflow::kError;
@@ -52,13 +67,15 @@ struct RunConfig {
   } train;
 
   struct Optim {
-    enum class Schedule : uint8_t { kConstant, kCosine, kLinear };
+    enum class Schedule : uint8_t { kConstant, kCosine, kLinear, kWsd };
 
     std::string name = "adamw";  // Of a registered optimizer.
     double lr = 3e-4;
     double min_lr = 0;
     Schedule schedule = Schedule::kConstant;
     int64_t warmup_steps = 0;
+    double warmup_ratio = 0;  // If above 0, it takes the place of `warmup_steps`.
+    int64_t decay_steps = 0;  // Of kWsd.
     std::array<double, 2> betas = {0.9, 0.95};
     double eps = 1e-8;
     std::map<std::string, double> settings;  // The optimizer's other settings, where given.
@@ -96,7 +113,10 @@ struct RunConfig {
   } eval;
 
   struct Output {
-    std::string dir = "runs/run";  // A run file's default is runs/<its name>, beside it.
+    enum class Dtype : uint8_t { kFloat32, kBfloat16, kFloat16, kSource };
+
+    std::string dir = "runs/run";   // A run file's default is runs/<its name>, beside it.
+    Dtype dtype = Dtype::kFloat32;  // Of the exported model.
     bool trace = false;
   } output;
 

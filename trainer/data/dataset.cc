@@ -28,6 +28,12 @@ std::vector<std::string> WithoutIndexes(const std::vector<std::string>& files) {
   return kept;
 }
 
+std::vector<std::string> PathsOf(const std::vector<DataEntry>& entries) {
+  std::vector<std::string> paths;
+  std::ranges::transform(entries, std::back_inserter(paths), &DataEntry::path);
+  return paths;
+}
+
 absl::Status CheckOptions(const DatasetOptions& options) {
   if (options.files.empty()) return InvalidArgument("data.train names no files");
   if (options.seq_len < 1 || options.vocab_size < 1 ||
@@ -52,7 +58,8 @@ absl::Status CheckPositions(int64_t first, int64_t count) {
 // file by different paths.
 absl::Status HoldOut(const DatasetOptions& options, std::vector<std::string>& files,
                      DataSurvey& survey) {
-  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches, ExpandGlobs(options.held_out, options.not_data));
+  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches,
+                        ExpandGlobs(PathsOf(options.held_out), options.not_data));
   std::set<std::optional<FileId>> held_out;
   for (const std::string& file : matches.files) held_out.insert(IdOf(file));
   const auto is_held_out = [&](const std::string& file) { return held_out.contains(IdOf(file)); };
@@ -63,7 +70,7 @@ absl::Status HoldOut(const DatasetOptions& options, std::vector<std::string>& fi
   }
   // A user who lists the same files by name for training and validation means it, to see how well
   // they were learned.
-  survey.is_validated_on = std::ranges::all_of(options.files, PathExists);
+  survey.is_validated_on = std::ranges::all_of(options.files, PathExists, &DataEntry::path);
   if (survey.is_validated_on) return absl::OkStatus();
   return InvalidArgument("data.valid names every file that data.train matches, such as ", files[0],
                          ", so none is left to train on; narrow or remove data.valid");
@@ -91,7 +98,8 @@ absl::Status CheckSources(const Dataset& dataset, const DatasetOptions& options)
 
 absl::StatusOr<Dataset> Dataset::Open(const DatasetOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckOptions(options));
-  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches, ExpandGlobs(options.files, options.not_data));
+  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches,
+                        ExpandGlobs(PathsOf(options.files), options.not_data));
   Dataset dataset;
   dataset.options_ = options;
   dataset.files_ = WithoutIndexes(matches.files);

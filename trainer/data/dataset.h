@@ -20,8 +20,8 @@
 namespace weft::trainer {
 
 struct DatasetOptions {
-  std::vector<std::string> files;     // Files or globs.
-  std::vector<std::string> held_out;  // The same. What they match is left out of `files`.
+  std::vector<DataEntry> files;
+  std::vector<DataEntry> held_out;    // What they match is left out of `files`.
   std::vector<std::string> not_data;  // Files and folders that wildcards skip.
   DataFormat format;
   int64_t seq_len = 0;

@@ -1,6 +1,7 @@
 #include "trainer/io/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -64,13 +65,19 @@ absl::StatusOr<std::string> InputFile::Read(int64_t offset, int64_t count) const
   return bytes;
 }
 
+void InputFile::LockShared() const { flock(descriptor_.get(), LOCK_SH | LOCK_NB); }
+
 absl::StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  return Of(file);
+}
+
+absl::StatusOr<MappedFile> MappedFile::Of(const InputFile& file) {
   MappedFile mapped;
   const size_t size = file.size();
   if (size == 0) return mapped;
   void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor_.get(), 0);
-  if (start == MAP_FAILED) return FileError(path, "map", errno);
+  if (start == MAP_FAILED) return FileError(file.path(), "map", errno);
   mapped.start_.reset(static_cast<char*>(start), [size](char* bytes) { munmap(bytes, size); });
   mapped.size_ = size;
   return mapped;

@@ -43,6 +43,9 @@ class InputFile {
   absl::Status Read(int64_t offset, int64_t count, void* destination) const;
   absl::StatusOr<std::string> Read(int64_t offset, int64_t count) const;
 
+  // Takes a shared flock if it can. The lock lasts while this is open or a map of it is alive.
+  void LockShared() const;
+
  private:
   friend class MappedFile;
 
@@ -58,6 +61,7 @@ class InputFile {
 class MappedFile {
  public:
   static absl::StatusOr<MappedFile> Open(const std::string& path);
+  static absl::StatusOr<MappedFile> Of(const InputFile& file);
 
   std::string_view bytes() const { return {start_.get(), size_}; }
 

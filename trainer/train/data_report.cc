@@ -60,7 +60,7 @@ absl::StatusOr<std::vector<DataReport::Example>> FirstExamples(const Dataset& da
 absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, int64_t rows) {
   DataReport report = {.config = config};
   for (const DataSplit split : {DataSplit::kTrain, DataSplit::kValid}) {
-    if (split == DataSplit::kValid && config.data.valid.empty()) break;
+    if (split == DataSplit::kValid && !config.data.has_validation()) break;
     WEFT_ASSIGN_OR_RETURN(const auto opened,
                           job.task->OpenFeed(split, RunFolder(config.output.dir).OutputPaths()));
     const auto* feed = dynamic_cast<const TokenFeed*>(opened.get());

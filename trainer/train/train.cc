@@ -74,7 +74,7 @@ class Trainer {
     const int64_t checked_steps = std::clamp<int64_t>(
         last_step_ - run_.step, 0, kTokensCheckedEarly / job_.task->shape().tokens / batch);
     WEFT_RETURN_IF_ERROR(feed_.Check(run_.position, checked_steps * batch));
-    if (!config_.data.valid.empty()) {
+    if (config_.data.has_validation()) {
       WEFT_ASSIGN_OR_RETURN(validation_, Validation::Open(config_, job_));
     }
     const Checkpoint* checkpoint = start.checkpoint ? &*start.checkpoint : nullptr;

@@ -17,7 +17,7 @@ DatasetOptions DatasetOptionsOf(const RunConfig& config, const ModelFolder& mode
   std::ranges::move(ModelPaths(model.path()), std::back_inserter(not_data));
   const std::vector<int32_t>& eos = model.config().eos_tokens;
   return {.files = trains ? config.data.train : config.data.valid,
-          .held_out = trains ? config.data.valid : std::vector<std::string>(),
+          .held_out = trains ? config.data.valid : std::vector<DataEntry>(),
           .not_data = std::move(not_data),
           .format = config.data.format,
           .seq_len = config.train.seq_len,

@@ -88,6 +88,17 @@ std::string SettingOf(const RunRecord& record, std::string_view name) {
   return found == record.settings.end() ? "" : found->second.Dump();
 }
 
+// A run that began before a key existed ran with that key's default.
+Json::Object WithNewerKeys(const RunRecord& record) {
+  Json::Object settings = record.settings;
+  RunConfig defaults;
+  for (const auto& [name, field] : KeysOf(defaults)) {
+    if (ChangesResults(name) && SettingOf(record, name).empty())
+      settings.emplace_back(name, field.get());
+  }
+  return settings;
+}
+
 }  // namespace
 
 std::string RunRecord::ToText() const {
@@ -151,7 +162,7 @@ absl::StatusOr<RunRecord> RecordIn(const Checkpoint& checkpoint) {
 
 std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord& now,
                                         const RunConfig::Optim& optim) {
-  std::vector<std::string> changes = ChangesBetween(before.settings, now.settings);
+  std::vector<std::string> changes = ChangesBetween(WithNewerKeys(before), now.settings);
   for (std::string& change : changes) {
     if (change.starts_with(kDataFingerprint) && before.data_rules < now.data_rules)
       change += ExplainTokenizationChange(now);
