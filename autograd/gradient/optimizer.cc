@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "autograd/base/status.h"
 #include "autograd/gradient/gradient.h"
 #include "autograd/gradient/optimizer_registry.h"
@@ -35,10 +36,35 @@ const OptimizerChoice& OptimizerOf(const TrainingSpec& spec, const Value& parame
   return spec.optimizer;
 }
 
+// Moves `value`'s node to the end of the graph, after those that it needs, if they are `unplaced`.
+void PlaceLast(const Value* value, absl::flat_hash_set<const Node*>& unplaced) {
+  Node* node = value->producer();
+  if (unplaced.erase(node) == 0) return;
+  for (const Value* operand : node->operands()) PlaceLast(operand, unplaced);
+  value->graph().MoveBefore(node, nullptr);
+}
+
+// Reorders the nodes after `last_kept` so that each parameter's new state and direction are
+// finished before the next one's begin. Otherwise the intermediate values of all would be in memory
+// at once.
+void OrderByParameter(const UpdateCall& call, const Node* last_kept) {
+  Graph& graph = call.step.builder().graph();
+  std::vector<const Node*> nodes;
+  for (Node* node = graph.Next(last_kept); node != nullptr; node = graph.Next(node))
+    nodes.push_back(node);
+  absl::flat_hash_set<const Node*> unplaced(nodes.begin(), nodes.end());
+  for (size_t i = 0; i < call.parameters.size(); ++i) {
+    for (const std::vector<Tensor>& list : call.state) PlaceLast(list[i].value(), unplaced);
+    PlaceLast(call.directions[i].value(), unplaced);
+  }
+  for (const Node* node : nodes) PlaceLast(node->result(), unplaced);
+}
+
 // Runs an optimizer's `update`, and leaves the last move of the parameters to the `sgd` op, so that
 // the passes find an update of the usual form. Returns the new parameters and then the new state.
 std::vector<Tensor> UpdateInOrdinaryOps(const OptimizerDef& def, UpdateCall call) {
   Builder& builder = call.step.builder();
+  const Node* last_kept = builder.graph().Previous(nullptr);
   const Tensor scale = call.gradient_scale;
   const std::vector<std::vector<Tensor>> old_state = call.state;
   for (size_t i = 0; i < call.gradients.size(); ++i) {
@@ -53,11 +79,12 @@ std::vector<Tensor> UpdateInOrdinaryOps(const OptimizerDef& def, UpdateCall call
   }
   // A scale that is NaN skips the step. Otherwise it has been applied already, so `sgd` gets 1.
   const Tensor applies = Equal(scale, scale);
-  std::vector<Tensor> state;
   for (size_t kind = 0; kind < old_state.size(); ++kind) {
     for (size_t i = 0; i < call.parameters.size(); ++i)
-      state.push_back(Where(applies, call.state[kind][i], old_state[kind][i]));
+      call.state[kind][i] = Where(applies, call.state[kind][i], old_state[kind][i]);
   }
+  if (!builder.status().ok()) return {};
+  OrderByParameter(call, last_kept);
   std::vector<Tensor> results =
       FindOptimizer("sgd")->fused_update({.optimizer = {"sgd", call.optimizer.weight_decay},
                                           .learning_rate = call.learning_rate,
@@ -65,7 +92,8 @@ std::vector<Tensor> UpdateInOrdinaryOps(const OptimizerDef& def, UpdateCall call
                                           .step = call.step,
                                           .parameters = call.parameters,
                                           .gradients = call.directions});
-  results.insert(results.end(), state.begin(), state.end());
+  for (const std::vector<Tensor>& list : call.state)
+    results.insert(results.end(), list.begin(), list.end());
   return results;
 }
 
@@ -165,6 +193,8 @@ absl::Status AddTrainingStep(Graph& graph, const TrainingSpec& spec) {
     if (update == updates.end()) update = updates.emplace(update, key, UpdateCall());
     update->second.parameters.push_back(parameters[i]);
     update->second.gradients.push_back(gradients[i]);
+    update->second.stored_shapes.push_back(spec.stored_shape ? spec.stored_shape(parameter)
+                                                             : parameter.shape());
     builder.origin().stage = key.stage;
     squares[key.stage].push_back(builder.Op("sum_squares", {gradients[i]}));
   }

@@ -27,7 +27,7 @@ struct Sgd {
   double weight_decay = 0;
 };
 
-// Any registered optimizer: see optimizer_registry.h.
+// Any registered optimizer, such as "muon": see optimizer_registry.h.
 struct NamedOptimizer {
   std::string name;
   double weight_decay = 0;
@@ -63,6 +63,10 @@ struct TrainingSpec {
   std::map<std::string, int64_t> missed_updates;
   // A parameter belongs to the first group that has it as a member.
   std::vector<OptimizerGroup> groups;
+  // For optimizers that work on matrices, such as Muon: the shape in which they see a parameter's
+  // elements. Its last two axes are a matrix, and any before them count a stack of matrices. Unset:
+  // the parameter's own shape.
+  std::function<Shape(const Value& parameter)> stored_shape;
 };
 
 // What a training step adds to the graph. Optimizer state is named after its parameter.

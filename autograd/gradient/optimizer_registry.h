@@ -40,6 +40,8 @@ struct UpdateCall {
   std::vector<std::vector<Tensor>> state;
   // Filled in by `OptimizerDef::update`, with one for each parameter.
   std::vector<Tensor> directions;
+  // By parameter: see `TrainingSpec::stored_shape`.
+  std::vector<Shape> stored_shapes;
 };
 
 struct OptimizerDef {

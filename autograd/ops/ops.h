@@ -117,6 +117,12 @@ Tensor MatMul(Tensor a, Tensor b, bool transpose_a = false, bool transpose_b = f
 // Rows of table[rows, ...] picked by i32 `ids`.
 Tensor Embedding(Tensor table, Tensor ids);
 
+// An op with this attribute maps each of a stack of matrices, whole, to one of the same shape. Its
+// first `batch` axes count the matrices, and the others hold the elements of one with so many rows.
+inline constexpr std::string_view kMatrixRows = "matrix_rows";
+// Such an op: it keeps each matrix's singular vectors, and brings its singular values near 1.
+Tensor Orthogonalize(Tensor x, int64_t batch, int64_t rows);
+
 // Layers.
 
 Tensor Relu(Tensor x);

@@ -295,6 +295,9 @@ void AddStepCases(std::vector<OpCase>& cases) {
       cases.end(),
       {
           Case("gradient_of", {{"dp", "f32[3,4]"}}, R"(%g = gradient_of %dp (parameter="p"))"),
+          Case("orthogonalize", {{"x", "f32[3,4]"}}, "%y = orthogonalize %x (matrix_rows=3)"),
+          Case("orthogonalize_tall", {{"x", "f32[3,2,2,2]"}},
+               "%y = orthogonalize %x (batch=1, matrix_rows=4)"),
           Case("sgd",
                {{"lr", "f32[]"},
                 {"scale", "f32[]"},

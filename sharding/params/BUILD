@@ -7,6 +7,7 @@ weft_library(
         "ordering.h",
         "placement.h",
         "table.h",
+        "whole_matrices.h",
         "zero.h",
     ],
     visibility = ["//visibility:public"],

@@ -10,6 +10,12 @@ const RuleRegistration kSumSquares({"sum_squares"}, [](const Node& node) {
   return Rule{Clause::Of({Letters(node.operand(0)->rank())}, {""})};
 });
 
+const RuleRegistration kWholeMatrices({"orthogonalize"}, [](const Node& node) {
+  const int batch = static_cast<int>(node.attr<int64_t>("batch"));
+  const std::string letters = WholeAfter(batch, node.result()->rank() - batch);
+  return Rule{Clause::Of({letters}, {letters})};
+});
+
 // After `scalars` operands come `lists` lists. The tensors at one position share a layout.
 Rule ListRule(const Node& node, int scalars, int lists,
               const std::vector<std::vector<int>>& linear = {}) {

@@ -17,6 +17,7 @@
 #include "runtime/cuda/choice/product_choice.h"
 #include "sharding/completion.h"
 #include "sharding/params/ordering.h"
+#include "sharding/params/whole_matrices.h"
 #include "sharding/params/zero.h"
 #include "sharding/partition.h"
 #include "sharding/rules/rule.h"
@@ -72,6 +73,7 @@ void TuneForGpu(CompileOptions& options) {
   // It takes more work at once to fill a GPU, or its links.
   options.loss_chunking = {.max_rows = 8192, .max_bytes = int64_t{1} << 30, .min_chunks = 1};
   options.offloaded_update_bytes = 64 << 20;
+  options.matrix_stack_bytes = 64 << 20;
   options.buckets.bucket_bytes = 32 << 20;
   options.buckets.alone_bytes = 2 << 20;
 }
@@ -92,14 +94,12 @@ std::vector<Pass> StagePasses(const CompileOptions& options) {
 }
 
 std::vector<Pass> LayoutPasses(const CompileOptions& options) {
-  std::vector<Pass> passes = {DeadCodePass(),
-                              DecomposePass([has_kernel = options.has_kernel](const Node& node) {
-                                return HasShardingRule(node.op()) && has_kernel(node);
-                              }),
-                              CommonSubexpressionPass(), DeadCodePass()};
+  std::vector<Pass> passes = {
+      DeadCodePass(), DecomposePass([has_kernel = options.has_kernel](const Node& node) {
+        return HasShardingRule(node.op()) && (has_kernel(node) || IsWholeMatrixUpdate(node));
+      }),
+      CommonSubexpressionPass(), DeadCodePass()};
   if (options.precision.mixed()) passes.push_back(autograd::MixedPrecisionPass(options.precision));
-  if (options.for_gpu && options.settings.tf32 && !options.precision.mixed())
-    passes.push_back(runtime::cuda::AllowTf32Pass());
   if (options.narrow_copies == NarrowCopies::kAll) passes.push_back(autograd::NarrowTablesPass());
   if (options.settings.offload.optimizer || options.settings.offload.parameters)
     passes.push_back(DivideUpdatesPass(options.offloaded_update_bytes));
@@ -113,7 +113,12 @@ std::vector<Pass> BodyPasses(const CompileOptions& options) {
   const auto recomputed = [&options](int stage) {
     return options.recompute[options.pipelined() ? options.placement[stage] : 0];
   };
-  std::vector<Pass> passes = {ShardStatePass(ZeroOptionsOf(options)), PartitionPass(options.notes)};
+  std::vector<Pass> passes = {
+      ShardStatePass(ZeroOptionsOf(options)),
+      ShareMatricesPass({options.precision.compute, options.matrix_stack_bytes}),
+      PartitionPass(options.notes)};
+  if (options.for_gpu && options.settings.tf32 && !options.precision.mixed())
+    passes.push_back(runtime::cuda::AllowTf32Pass());
   if (options.narrow_copies != NarrowCopies::kNone)
     passes.insert(passes.begin(), autograd::NarrowWeightsPass(options.narrow_copies));
   if (!options.recompute.empty()) passes.push_back(autograd::RecomputePass(recomputed));

@@ -45,6 +45,7 @@ struct CompileOptions {
   Homes homes;
   bool whole_accumulators = false;  // As in ZeroOptions.
   int64_t offloaded_update_bytes = 4 << 20;
+  int64_t matrix_stack_bytes = 4 << 20;  // As in WholeMatrixOptions.
   // How much each pipeline rank recomputes, as in RecomputePass. Empty: nothing.
   std::vector<double> recompute;
   // `transfers.overlap` applies to all collectives, and not only to the ones that it places.

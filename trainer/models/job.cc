@@ -40,6 +40,9 @@ absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& mo
     };
     spec.groups = {{is_hidden, std::exchange(spec.optimizer, OptimizerNamed("adamw", optim))}};
   }
+  spec.stored_shape = [&model](const Value& parameter) {
+    return model.weights.at(parameter.name()).stored_shape;
+  };
   absl::StatusOr<ParameterFilter> frozen = MatchWeights(model, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
   spec.frozen = *std::move(frozen);
