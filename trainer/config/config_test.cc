@@ -183,7 +183,7 @@ TEST_F(RunFile, EntriesOfDataHaveSettingsOfTheirOwn) {
   DataEntry table = "/b.csv";
   table.weight = 3;
   table.kind = DataKind::kRows;
-  table.fields = {{"prompt", "q"}};
+  table.fields = FieldNames{{"prompt", "q"}};
   const std::string list =
       R"(["/a", { path = "/b.csv", weight = 3, kind = "rows", fields = { prompt = "q" } }])";
   EXPECT_THAT(With("data.train = " + list)->data.train, ElementsAre("/a", table));

@@ -28,6 +28,16 @@ const AddedToken* AddedTokens::LongestStarting(std::string_view text) const {
   return longest;
 }
 
+bool AddedTokens::IsAnySpelledIn(std::string_view text) const {
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (first_bytes_[static_cast<unsigned char>(text[at])] &&
+        LongestStarting(text.substr(at)) != nullptr) {
+      return true;
+    }
+  }
+  return false;
+}
+
 absl::Status AddedTokens::Encode(std::string_view text, std::vector<int32_t>& ids,
                                  absl::FunctionRef<absl::Status(std::string_view)> between) const {
   size_t done = 0;

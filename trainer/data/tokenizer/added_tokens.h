@@ -32,6 +32,8 @@ class AddedTokens {
   absl::Status Encode(std::string_view text, std::vector<int32_t>& ids,
                       absl::FunctionRef<absl::Status(std::string_view)> between) const;
 
+  bool IsAnySpelledIn(std::string_view text) const;
+
  private:
   const AddedToken* LongestStarting(std::string_view text) const;
 

@@ -45,12 +45,13 @@ class Tokenizer::Tables {
   std::vector<int32_t> suffix;
   std::optional<int32_t> end_of_text;
   absl::flat_hash_map<std::string, int32_t> added_ids;
+  AddedTokens special;
   std::vector<std::string> texts;
 
  private:
   absl::Status ParseNormalizer(const Json& json);
   absl::Status ParsePostProcessor(const Json& json);
-  absl::Status AddToken(const Json& json);
+  absl::Status AddToken(const Json& json, bool is_special = false);
 
   int32_t next_id_ = 0;
 };
@@ -114,11 +115,13 @@ absl::Status Tokenizer::Tables::ParsePostProcessor(const Json& json) {
 
 // Like `tokenizers`, this numbers the tokens afresh and pays no heed to the ids written beside
 // them.
-absl::Status Tokenizer::Tables::AddToken(const Json& json) {
+absl::Status Tokenizer::Tables::AddToken(const Json& json, bool is_special) {
   const std::string text(ContentOfToken(json));
-  if (text.empty() || added_ids.contains(text)) return absl::OkStatus();
+  if (text.empty()) return absl::OkStatus();
   if (text.size() > kMaxAddedTokenBytes)
     return InvalidArgument(json.Brief(), " is over ", kMaxAddedTokenBytes, " bytes long");
+  if (is_special || FlagField(json, "special")) special.Add({text});
+  if (added_ids.contains(text)) return absl::OkStatus();
   const int32_t id = bpe->Find(text).value_or(next_id_);
   next_id_ = std::max(next_id_, id + 1);
   if (id >= std::ssize(texts)) texts.resize(id + 1);
@@ -146,9 +149,10 @@ absl::Status Tokenizer::Tables::ApplySettings(const Json& settings, const Json& 
     }
     for (const auto& [id, token] : by_id) WEFT_RETURN_IF_ERROR(AddToken(*token));
   }
-  for (const auto& [name, token] : NamedTokens(settings)) WEFT_RETURN_IF_ERROR(AddToken(token));
+  for (const auto& [name, token] : NamedTokens(settings))
+    WEFT_RETURN_IF_ERROR(AddToken(token, /*is_special=*/true));
   for (const Json& token : ListField(settings, "extra_special_tokens"))
-    WEFT_RETURN_IF_ERROR(AddToken(token));
+    WEFT_RETURN_IF_ERROR(AddToken(token, /*is_special=*/true));
 
   end_of_text = FindAdded(ContentOfToken(FieldOf(settings, "eos_token")));
   const Json::Array& several = ListField(model_config, "eos_token_id");
@@ -176,6 +180,10 @@ absl::StatusOr<Tokenizer> Tokenizer::Open(const std::string& folder) {
   WEFT_RETURN_IF_ERROR(WithContext(tables->Parse(json), path));
   WEFT_RETURN_IF_ERROR(WithContext(tables->ApplySettings(settings, model_config), folder));
   return Tokenizer(std::move(tables));
+}
+
+bool Tokenizer::SpellsSpecialToken(std::string_view text) const {
+  return tables_->special.IsAnySpelledIn(text);
 }
 
 Tokenizer Tokenizer::Bytes() {

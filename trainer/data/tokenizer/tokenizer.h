@@ -44,6 +44,8 @@ class Tokenizer {
   // The tokenizer's eos_token, or else the first in config.json.
   std::optional<int32_t> end_of_text() const;
   std::optional<int32_t> FindAdded(std::string_view text) const;
+  // Whether `text` holds a token such as <|im_end|>, which a model takes for a control signal.
+  bool SpellsSpecialToken(std::string_view text) const;
 
   // One more than the largest id.
   int32_t size() const;
