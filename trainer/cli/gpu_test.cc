@@ -38,6 +38,14 @@ INSTANTIATE_TEST_SUITE_P(
             "parallel.dp=2 parallel.zero=1 parallel.offload=optimizer,parameters,activations")),
     CaseName);
 
+INSTANTIATE_TEST_SUITE_P(Families, GpuOracle,
+                         ::testing::Combine(::testing::Values("qwen3_yarn", "gemma3_windows",
+                                                              "gemma2_caps", "mistral_window",
+                                                              "olmo2_norms", "phi3_longrope",
+                                                              "smollm3_unrotated"),
+                                            ::testing::Values("parallel.dp=1", "parallel.tp=2")),
+                         CaseName);
+
 constexpr char kCpuKey[] = R"(train.device = "cpu")";
 
 void ExpectRefusal(const Outcome& outcome, const std::string& cause, const std::string& remedy) {

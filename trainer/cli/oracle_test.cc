@@ -66,6 +66,20 @@ std::vector<std::string> LessOverlap() {
 
 const auto kCases = ::testing::Values("gpt2_tied", "llama_masked", "qwen2_frozen");
 
+// These differ only in their layers, so each takes one layout of each kind.
+INSTANTIATE_TEST_SUITE_P(
+    Families, Oracle,
+    ::testing::Combine(
+        ::testing::Values("qwen3_yarn", "gemma3_windows", "gemma2_caps", "mistral_window",
+                          "olmo2_norms", "phi3_longrope", "smollm3_unrotated"),
+        ::testing::Values(
+            "parallel.dp=1", "parallel.tp=3 parallel.sequence_parallel", "parallel.tp=4",
+            "parallel.cp=2", "parallel.dp=3", "parallel.dp=3 parallel.zero=1",
+            "parallel.dp=3 parallel.zero=2", "parallel.dp=3 parallel.zero=3",
+            "parallel.dp=2 parallel.tp=2 parallel.pp=2 parallel.schedule=zb-v train.microbatches=2",
+            "parallel.tp=2 train.recompute=full train.stop_after=3 then parallel.dp=2 "
+            "parallel.pp=2 parallel.zero=3")),
+    CaseName);
 INSTANTIATE_TEST_SUITE_P(
     Resumed, Oracle,
     ::testing::Combine(

@@ -15,6 +15,7 @@ struct LanguageModel : Model {
   static constexpr std::string_view kTokens = "tokens";      // i32[batch, seq_len]
   static constexpr std::string_view kTargets = "targets";    // Likewise; negative is not scored.
   static constexpr std::string_view kPosition = "position";  // i32[1]
+  static constexpr std::string_view kLength = "length";  // i32[1]: the tokens in the text so far.
   // i32[batch, seq_len], if rows are packed: where the row of each token starts.
   static constexpr std::string_view kRowStarts = "row_starts";
   static constexpr std::string_view kLogits = "logits";  // f32[1, 1, vocabulary]
@@ -29,5 +30,9 @@ absl::StatusOr<LanguageModel> BuildTrainingModel(const ModelConfig& config, int6
 // From one token, at a position below `context`, to the next token's logits. The keys and values of
 // earlier positions are state (the KV cache), which each step updates.
 absl::StatusOr<LanguageModel> BuildDecodingModel(const ModelConfig& config, int64_t context);
+
+// Whether a text that has just grown to `length` must be fed again from its start. LongRoPE then
+// turns the earlier keys by other angles.
+bool CacheIsStaleAt(const ModelConfig& config, int64_t length);
 
 }  // namespace weft::trainer

@@ -26,6 +26,29 @@ absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int la
   return layout;
 }
 
+absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& options) {
+  const RunConfig::Parallel& parallel = config.parallel;
+  WEFT_ASSIGN_OR_RETURN(options.schedule, ScheduleNamed(parallel.schedule));
+  // A run file may spell out `chunks = 1` as the default, whatever its schedule.
+  if (parallel.chunks > 1 || parallel.schedule == "interleaved")
+    options.schedule.chunks = parallel.chunks;
+  if (const auto* own = std::get_if<Schedule>(&options.schedule.schedule)) {
+    options.microbatches = own->microbatches();
+    if (config.train.microbatches != 1 && config.train.microbatches != options.microbatches) {
+      return InvalidArgument(parallel.schedule, " has ", options.microbatches,
+                             " microbatches, but train.microbatches is ",
+                             config.train.microbatches);
+    }
+  } else {
+    // With more microbatches than a replica has sequences, some would be empty.
+    options.microbatches = static_cast<int>(
+        std::min<int64_t>(config.train.microbatches, CeilDiv(config.train.batch, dp)));
+  }
+  return PlacementOf(options.schedule, parallel.pp).status();
+}
+
+}  // namespace
+
 absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& model) {
   const RunConfig::Optim& optim = config.optim;
   TrainingSpec spec = {.loss = std::string(Model::kLoss),
@@ -53,29 +76,6 @@ absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& mo
   }
   return spec;
 }
-
-absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& options) {
-  const RunConfig::Parallel& parallel = config.parallel;
-  WEFT_ASSIGN_OR_RETURN(options.schedule, ScheduleNamed(parallel.schedule));
-  // A run file may spell out `chunks = 1` as the default, whatever its schedule.
-  if (parallel.chunks > 1 || parallel.schedule == "interleaved")
-    options.schedule.chunks = parallel.chunks;
-  if (const auto* own = std::get_if<Schedule>(&options.schedule.schedule)) {
-    options.microbatches = own->microbatches();
-    if (config.train.microbatches != 1 && config.train.microbatches != options.microbatches) {
-      return InvalidArgument(parallel.schedule, " has ", options.microbatches,
-                             " microbatches, but train.microbatches is ",
-                             config.train.microbatches);
-    }
-  } else {
-    // With more microbatches than a replica has sequences, some would be empty.
-    options.microbatches = static_cast<int>(
-        std::min<int64_t>(config.train.microbatches, CeilDiv(config.train.batch, dp)));
-  }
-  return PlacementOf(options.schedule, parallel.pp).status();
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config, int launched_ranks) {
   const bool random = config.model.init == RunConfig::Model::Init::kRandom;

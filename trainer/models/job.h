@@ -26,6 +26,9 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
                                                 std::shared_ptr<const TrainingTask> task,
                                                 int launched_ranks);
 
+// The optimizer of each weight, and which are frozen. The model must outlive the result.
+absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& model);
+
 // The fraction of the weights' elements that are not frozen.
 double TrainedShare(const Model& model, const ParameterFilter& frozen);
 

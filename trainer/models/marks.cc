@@ -21,6 +21,13 @@ int64_t KeyHeadPieces(const ModelConfig& config, int64_t tp) {
   return best;
 }
 
+Layout WithCuts(Layout layout, int first, const Cuts& cuts) {
+  for (int i = 0; i < std::ssize(cuts) && first + i < std::ssize(layout.axes); ++i) {
+    if (cuts[i].pieces > 1) layout.axes[first + i].cuts = {cuts[i]};
+  }
+  return layout;
+}
+
 }  // namespace
 
 Marks::Marks(const ModelConfig& config, const ModelLayout& layout)
@@ -37,11 +44,13 @@ Marks::Marks(const ModelConfig& config, const ModelLayout& layout)
 Tensor Marks::Batch(Tensor ids) const { return Mark(ids, {mesh_, {{{dp_}}, {{cp_}}}}); }
 
 Tensor Marks::Weight(Tensor weight, int first, const Cuts& cuts) const {
-  Layout layout = Layout::Replicated(mesh_, weight.rank());
-  for (int i = 0; i < std::ssize(cuts) && first + i < weight.rank(); ++i) {
-    if (cuts[i].pieces > 1) layout.axes[first + i].cuts = {cuts[i]};
-  }
-  return Mark(weight, layout);
+  return Mark(weight, WithCuts(Layout::Replicated(mesh_, weight.rank()), first, cuts));
+}
+
+Tensor Marks::Heads(Tensor x, int first, const Cuts& cuts) const {
+  Layout layout = Activation();
+  layout.axes.resize(x.rank());
+  return Mark(x, WithCuts(layout, first, cuts));
 }
 
 Tensor Marks::Residual(Tensor x) const {

@@ -20,11 +20,14 @@ class Marks {
   Cuts units() const { return {tp_}; }
   Cuts key_heads() const { return {key_heads_}; }
   Cuts query_heads() const { return {key_heads_, groups_}; }
+  bool splits_heads() const { return tp_.pieces > 1; }
 
   // Tokens or targets.
   Tensor Batch(Tensor ids) const;
   // A weight whose axes from `first` on each take one of `cuts`.
   Tensor Weight(Tensor weight, int first, const Cuts& cuts) const;
+  // Likewise for an activation [B, T, ...].
+  Tensor Heads(Tensor x, int first, const Cuts& cuts) const;
   // The residual stream. Sequence parallelism splits its positions over tp.
   Tensor Residual(Tensor x) const;
   // What a block reads: all of its positions on every tp rank.

@@ -14,13 +14,18 @@ namespace weft::trainer {
 namespace {
 
 TEST(Decoding, CachedStepsGiveTheLossOfTheWholeSequence) {
-  const std::vector<int32_t> tokens = {5, 80, 7, 33, 1};
-  const std::vector<int32_t> targets = {80, 7, 33, 1, 9};
-  for (const std::string name : {"gpt2_tied", "llama_masked", "qwen2_frozen"}) {
+  // They go round a window's cache twice, and outgrow LongRoPE's short context.
+  const std::vector<int32_t> tokens = {5, 30, 7, 33, 1, 9, 0, 21, 4, 17, 8};
+  const std::vector<int32_t> targets = {30, 7, 33, 1, 9, 0, 21, 4, 17, 8, 2};
+  const std::vector length = {static_cast<int32_t>(tokens.size())};
+  for (const std::string name :
+       {"gpt2_tied", "llama_masked", "qwen2_frozen", "qwen3_yarn", "gemma3_windows", "gemma2_caps",
+        "mistral_window", "olmo2_norms", "phi3_longrope", "smollm3_unrotated"}) {
     ASSERT_OK_AND_ASSIGN(const ModelFolder folder,
                          ModelFolder::Open("trainer/testing/oracle_cases/" + name + "/model"));
-    ASSERT_OK_AND_ASSIGN(const LanguageModel whole, BuildTrainingModel(folder.config(), 1, 5));
-    ASSERT_OK_AND_ASSIGN(const LanguageModel cached, BuildDecodingModel(folder.config(), 8));
+    ASSERT_OK_AND_ASSIGN(const LanguageModel whole,
+                         BuildTrainingModel(folder.config(), 1, length[0]));
+    ASSERT_OK_AND_ASSIGN(const LanguageModel cached, BuildDecodingModel(folder.config(), 13));
     ASSERT_OK_AND_ASSIGN(const Initializer weights, WeightInitializer(whole, folder, 0));
     ASSERT_OK_AND_ASSIGN(const auto trainer,
                          Engine::Create(*whole.graph, {.initializer = weights}));
@@ -29,14 +34,16 @@ TEST(Decoding, CachedStepsGiveTheLossOfTheWholeSequence) {
                                                         .initializer = weights,
                                                         .step_outputs = {"logits"}}));
     double loss = 0;
-    for (int32_t i = 0; i < 5; ++i) {
+    for (int32_t i = 0; i < length[0]; ++i) {
       const std::vector token = {tokens[i]};
       const std::vector position = {i};
       const std::vector<float> logits =
-          decoder->Step({{"tokens", token}, {"position", position}})->outputs.at("logits").floats;
+          decoder->Step({{"tokens", token}, {"position", position}, {"length", length}})
+              ->outputs.at("logits")
+              .floats;
       double total = 0;
       for (const float logit : logits) total += std::exp(logit);
-      loss += (std::log(total) - logits[targets[i]]) / 5;
+      loss += (std::log(total) - logits[targets[i]]) / length[0];
     }
     EXPECT_NEAR(loss,
                 trainer->Evaluate({{"tokens", tokens}, {"targets", targets}})->at("loss").floats[0],

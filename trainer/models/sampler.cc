@@ -14,12 +14,15 @@
 namespace weft::trainer {
 namespace {
 
-absl::StatusOr<std::vector<float>> NextLogits(Engine& engine, int32_t token, int32_t position) {
-  const std::array tokens = {token};
+absl::StatusOr<std::vector<float>> NextLogits(Engine& engine, std::span<const int32_t> text,
+                                              int32_t position) {
+  const std::array tokens = {text[position]};
   const std::array positions = {position};
+  const std::array length = {static_cast<int32_t>(text.size())};
   WEFT_ASSIGN_OR_RETURN(StepResult result,
                         engine.Step({{std::string(LanguageModel::kTokens), tokens},
-                                     {std::string(LanguageModel::kPosition), positions}}));
+                                     {std::string(LanguageModel::kPosition), positions},
+                                     {std::string(LanguageModel::kLength), length}}));
   return std::move(result.outputs.begin()->second.floats);
 }
 
@@ -90,9 +93,10 @@ absl::Status Sample(const ModelFolder& folder, std::vector<int32_t> prompt,
       text.erase(text.begin(), text.end() - (made == 0 ? context : (context + 1) / 2));
       cached = 0;
     }
+    if (CacheIsStaleAt(config, std::ssize(text))) cached = 0;
     std::vector<float> logits;
     for (; cached < std::ssize(text); ++cached) {
-      WEFT_ASSIGN_OR_RETURN(logits, NextLogits(*engine, text[cached], cached));
+      WEFT_ASSIGN_OR_RETURN(logits, NextLogits(*engine, text, cached));
     }
     for (int32_t token = options.first_unused_token; token < std::ssize(logits); ++token) {
       if (!ends_text(token)) logits[token] = -std::numeric_limits<float>::infinity();

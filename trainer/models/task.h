@@ -62,9 +62,10 @@ class TrainingTask {
   virtual bool has_weights() const = 0;
   virtual TaskShape shape() const = 0;
 
-  // The graph for `batch` examples. The planner gives `layers` to time a shallower copy.
+  // The graph for `batch` examples. The planner gives `layers` to time a copy that has only the
+  // layers with those numbers, which may repeat.
   virtual absl::StatusOr<Model> Build(int64_t batch, const ModelLayout& layout,
-                                      std::optional<int64_t> layers) const = 0;
+                                      const std::optional<std::vector<int64_t>>& layers) const = 0;
   // The task and the model must outlive the result.
   virtual absl::StatusOr<Initializer> InitializerOf(const Model& model, uint64_t seed) const = 0;
 

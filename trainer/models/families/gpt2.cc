@@ -35,7 +35,7 @@ ModelConfig ReadGpt2(const ConfigFields& fields) {
       fields.Size(fields.Either("max_position_embeddings", "n_positions"), 1024, kMaxPositions);
   config.norm_eps = fields.Fraction("layer_norm_epsilon", 1e-5);
   config.tied_embeddings = fields.Flag("tie_word_embeddings", true);
-  config.embedding_dropout = fields.Fraction("embd_pdrop", 0.1);
+  config.embedding_dropout = fields.DropoutRate("embd_pdrop", 0.1);
   // What a block adds to the residual stream starts smaller in a deeper model.
   config.block_output_divisor = std::sqrt(2 * layers);
 
@@ -46,15 +46,15 @@ ModelConfig ReadGpt2(const ConfigFields& fields) {
                         .qkv_bias = true,
                         .attention_output_bias = true,
                         .attention_scale = scales ? 1 / std::sqrt(config.head_dim) : 1,
-                        .attention_dropout = fields.Fraction("attn_pdrop", 0.1),
+                        .attention_dropout = fields.DropoutRate("attn_pdrop", 0.1),
                         .mlp_width = fields.Size("n_inner", 4 * config.width, 4 * kMaxWidth),
                         .mlp_bias = true,
                         .activation = ReadActivation(fields, "activation_function", "gelu_new"),
-                        .residual_dropout = fields.Fraction("resid_pdrop", 0.1)});
+                        .residual_dropout = fields.DropoutRate("resid_pdrop", 0.1)});
   for (int64_t i = 0; scales_by_layer && i < layers; ++i)
     config.layers[i].attention_scale /= static_cast<double>(i + 1);
 
-  ReadSpecialTokens(fields, 50256, config);
+  ReadSpecialTokens(fields, 50256, std::nullopt, config);
   config.pad_token.reset();  // GPT-2 trains that row like any other.
   config.own_fingerprint = {{"positions", config.max_positions},
                             {"embedding_dropout", config.embedding_dropout},

@@ -32,8 +32,10 @@ inline constexpr int64_t kMaxPositions = std::numeric_limits<int32_t>::max();
 // goes to `status`, so a family's reader needs no checks between its calls.
 class ConfigFields {
  public:
-  ConfigFields(const Json& object, absl::Status& status, std::string prefix = "")
-      : object_(object), status_(status), prefix_(std::move(prefix)) {}
+  // `dropout`, if set, takes the place of every dropout rate.
+  ConfigFields(const Json& object, absl::Status& status, std::optional<double> dropout,
+               std::string prefix = "")
+      : object_(object), status_(status), dropout_(dropout), prefix_(std::move(prefix)) {}
 
   // Nothing if the field is absent or null.
   const Json* Get(std::string_view name) const {
@@ -45,10 +47,10 @@ class ConfigFields {
     return object_.Find(name) != nullptr && Get(name) == nullptr;
   }
 
-  // The fields of a member that is present.
+  // The fields of a member. One that is absent has none.
   ConfigFields Within(std::string_view name) const {
-    if (Get(name)->object() == nullptr) Refuse(name, "expected an object");
-    return {*Get(name), status_, absl::StrCat(prefix_, name, ".")};
+    if (Get(name) != nullptr && Get(name)->object() == nullptr) Refuse(name, "expected an object");
+    return {FieldOf(object_, name), status_, dropout_, absl::StrCat(prefix_, name, ".")};
   }
 
   void Refuse(std::string_view name, std::string_view why) const {
@@ -83,6 +85,19 @@ class ConfigFields {
     return value;
   }
 
+  double DropoutRate(std::string_view name, double fallback) const {
+    return dropout_ ? *dropout_ : Fraction(name, fallback);
+  }
+
+  // A list with an item for each layer. Nothing if the field is absent or wrong.
+  const Json::Array* PerLayer(std::string_view name, int64_t layers) const {
+    if (Get(name) == nullptr) return nullptr;
+    const Json::Array* list = Get(name)->array();
+    if (list != nullptr && std::ssize(*list) == layers) return list;
+    Refuse(name, absl::StrCat("expected a list with an item for each of the ", layers, " layers"));
+    return nullptr;
+  }
+
   // As in Python, null counts as false.
   bool Flag(std::string_view name, bool fallback) const {
     if (Get(name) == nullptr) return fallback && !IsNull(name);
@@ -105,6 +120,7 @@ class ConfigFields {
  private:
   const Json& object_;
   absl::Status& status_;
+  std::optional<double> dropout_;
   std::string prefix_;
 };
 
@@ -112,7 +128,8 @@ Activation ReadActivation(const ConfigFields& fields, std::string_view name,
                           std::string_view fallback);
 
 // Sets `eos_tokens` and `pad_token`, once `vocab_size` is known.
-void ReadSpecialTokens(const ConfigFields& fields, const Json& default_eos, ModelConfig& config);
+void ReadSpecialTokens(const ConfigFields& fields, const Json& default_eos,
+                       std::optional<int64_t> default_pad, ModelConfig& config);
 
 struct FamilyDef {
   std::string name;  // The config's `model_type`.

@@ -126,11 +126,10 @@ TEST(ModelConfig, TheFingerprintFollowsTheArithmeticAlone) {
 
 TEST(ModelConfig, RefusesByName) {
   const std::vector<std::pair<std::string_view, std::string_view>> cases = {
-      {R"("rope_scaling": {"rope_type": "yarn"})", R"(rope_scaling.rope_type = "yarn")"},
+      {R"("rope_scaling": {"rope_type": "dynamic"})", R"(rope_scaling.rope_type = "dynamic")"},
       {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is not set"},
       {R"("rope_parameters": 3)", "rope_parameters = 3: expected an object"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor = 0.5"},
-      {R"("use_sliding_window": true)", "use_sliding_window = true"},
       {R"("layer_types": ["sliding_attention"])", "layer_types = "},
       {R"("quantization_config": {})", "quantization_config"},
       {R"("add_cross_attention": true)", "add_cross_attention"},

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "autograd/base/registry.h"
 #include "autograd/base/status.h"
 #include "trainer/models/folder/family.h"
@@ -23,7 +26,7 @@ void RefuseOtherArithmetic(const ConfigFields& fields) {
   for (const char* name : {"pruned_heads", "per_layer_config"}) {
     const Json* value = fields.Get(name);
     if (value != nullptr && (value->object() == nullptr || !value->object()->empty())) {
-      fields.Refuse(name, "Weft does not support layers that differ from each other");
+      fields.Refuse(name, "Weft does not support settings for single layers");
     }
   }
 }
@@ -37,6 +40,31 @@ Json OfLayers(const ModelConfig& config, Member member) {
   return std::ranges::all_of(values, [&](const Json& value) { return value.Dump() == first; })
              ? values[0]
              : Json(values);
+}
+
+// Rounded, since the last bits of a power depend on the machine's library.
+std::string Summary(const std::vector<double>& frequencies) {
+  return absl::StrFormat("%.8g to %.8g, sum %.8g", frequencies.front(), frequencies.back(),
+                         std::accumulate(frequencies.begin(), frequencies.end(), 0.0));
+}
+
+std::string Summary(const Rotation& rotation) {
+  std::string text = Summary(rotation.inverse_frequencies);
+  if (rotation.attention_scaling != 1)
+    absl::StrAppendFormat(&text, "; scaled by %.8g", rotation.attention_scaling);
+  if (const auto& slower = rotation.long_text) {
+    absl::StrAppend(&text, "; above ", slower->above, " tokens ",
+                    Summary(slower->inverse_frequencies));
+  }
+  return text;
+}
+
+// A resume compares only the members that both fingerprints have. So windows are not a member of
+// their own, which would be missing where no layer has one.
+Json CountAndWindows(const ModelConfig& config) {
+  const Json windows = OfLayers(config, &LayerSpec::window);
+  if (windows.integer() == 0) return config.layers.size();
+  return absl::StrCat(config.layers.size(), " with windows ", windows.Dump());
 }
 
 }  // namespace
@@ -62,7 +90,8 @@ Activation ReadActivation(const ConfigFields& fields, std::string_view name,
   return Activation::kSilu;
 }
 
-void ReadSpecialTokens(const ConfigFields& fields, const Json& default_eos, ModelConfig& config) {
+void ReadSpecialTokens(const ConfigFields& fields, const Json& default_eos,
+                       std::optional<int64_t> default_pad, ModelConfig& config) {
   const auto in_vocabulary = [&](int64_t token) { return token >= 0 && token < config.vocab_size; };
   const Json* eos = fields.Get("eos_token_id");
   if (eos == nullptr && !fields.IsNull("eos_token_id")) eos = &default_eos;
@@ -73,8 +102,10 @@ void ReadSpecialTokens(const ConfigFields& fields, const Json& default_eos, Mode
       if (in_vocabulary(token)) config.eos_tokens.push_back(static_cast<int32_t>(token));
     }
   }
+  if (fields.IsNull("pad_token_id")) return;
+  int64_t pad = fields.Integer("pad_token_id", default_pad.value_or(kMaxVocabulary),
+                               -kMaxVocabulary, kMaxVocabulary);
   // PyTorch counts a negative padding index from the end.
-  int64_t pad = fields.Integer("pad_token_id", kMaxVocabulary, -kMaxVocabulary, kMaxVocabulary);
   if (pad < 0) pad += config.vocab_size;
   if (in_vocabulary(pad)) config.pad_token = static_cast<int32_t>(pad);
 }
@@ -83,12 +114,19 @@ FamilyRegistration::FamilyRegistration(FamilyDef family) {
   autograd::Registry<FamilyDef>::Global().Add(std::move(family));
 }
 
-absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json) {
+absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json, std::optional<double> dropout) {
   absl::Status status;
-  const ConfigFields fields(json, status);
+  const ConfigFields fields(json, status, dropout);
   const auto& families = autograd::Registry<FamilyDef>::Global();
   const FamilyDef* family = families.Find(fields.Text("model_type", ""));
   if (family == nullptr) {
+    if (const std::string_view inner = TextField(FieldOf(json, "text_config"), "model_type");
+        families.Find(inner) != nullptr) {
+      fields.Refuse(
+          "model_type",
+          absl::StrCat("this is a multimodal model, and Weft loads only its language model, ",
+                       inner, "; save that to a folder of its own with `transformers`"));
+    }
     fields.Refuse("model_type", "Weft supports " + families.Names());
     return status;
   }
@@ -108,7 +146,7 @@ Json Fingerprint(const ModelConfig& config) {
       {"model_type", config.model_type},
       {"vocab_size", config.vocab_size},
       {"width", config.width},
-      {"layers", config.layers.size()},
+      {"layers", CountAndWindows(config)},
       {"heads", config.heads},
       {"key_heads", config.kv_heads},
       {"head_dim", config.head_dim},
@@ -120,6 +158,12 @@ Json Fingerprint(const ModelConfig& config) {
       {"attention_output_bias", OfLayers(config, &LayerSpec::attention_output_bias)},
       {"mlp_bias", OfLayers(config, &LayerSpec::mlp_bias)},
       {"attention_dropout", OfLayers(config, &LayerSpec::attention_dropout)}};
+  if (!config.rotations.empty()) {
+    fields.emplace_back("rotary_frequencies", OfLayers(config, [&](const LayerSpec& layer) {
+                          return layer.rotation ? Summary(config.rotations[*layer.rotation])
+                                                : "none";
+                        }));
+  }
   fields.insert(fields.end(), config.own_fingerprint.begin(), config.own_fingerprint.end());
   return fields;
 }

@@ -19,17 +19,27 @@ namespace weft::trainer {
 
 enum class Activation : uint8_t { kGeluTanh, kGeluExact, kRelu, kSilu };
 
-// One layer computes x += attention(norm(x)), and then x += mlp(norm(x)).
+// What a norm on the queries and on the keys, before their rotation, takes its mean over.
+enum class QkNorm : uint8_t { kNone, kEachHead, kAllHeads };
+
+// A layer adds two blocks to the residual stream in turn: attention, and then an MLP.
 struct LayerSpec {
-  bool fused_qkv = false;  // One matrix for all three. Needs as many key heads as query heads.
+  bool norm_before_blocks = true;
+  bool norm_after_blocks = false;  // Before the block's result is added.
+
+  bool fused_qkv = false;  // One matrix holds the queries, the keys and the values, in that order.
   bool qkv_bias = false;
   bool attention_output_bias = false;
-  std::optional<int> rotation;   // An index into ModelConfig::rotations.
-  double attention_scale = 1;    // Multiplies the scores.
-  double attention_dropout = 0;  // On the probabilities.
+  QkNorm qk_norm = QkNorm::kNone;
+  std::optional<int> rotation;    // An index into ModelConfig::rotations.
+  int64_t window = 0;             // If not 0, a token sees only this many: itself and those before.
+  double attention_scale = 1;     // Multiplies the scores.
+  double attention_soft_cap = 0;  // If not 0, a score s becomes cap * tanh(s / cap).
+  double attention_dropout = 0;   // On the probabilities.
 
   int64_t mlp_width = 0;
   bool gated_mlp = false;  // down(activation(gate(x)) * up(x)), or else down(activation(up(x))).
+  bool fused_gate_up = false;  // One matrix holds the gate, and then up.
   bool mlp_bias = false;
   Activation activation = Activation::kSilu;
 
@@ -41,18 +51,27 @@ struct LayerSpec {
 
 // Rotary position embedding.
 struct Rotation {
-  // Radians per position, for each of the head_dim / 2 pairs of channels.
+  // LongRoPE's frequencies for every position of a text that has more than `above` tokens.
+  struct LongText {
+    int64_t above;
+    std::vector<double> inverse_frequencies;
+  };
+
+  // Radians per position, for each pair of channels. A head's channels past those are not turned.
   std::vector<double> inverse_frequencies;
   double attention_scaling = 1;  // Multiplies the cosines and sines.
+  std::optional<LongText> long_text;
 };
 
 // The modules' names in `transformers`. A weight's name adds ".weight" or ".bias".
 struct WeightNames {
   std::string embedding;
   std::string positions;
-  std::string layers;  // Followed by a layer's number, and then by one of the next nine.
-  std::string attention_norm, qkv, query, key, value, attention_output;
-  std::string mlp_norm, gate, up, down;
+  std::string
+      layers;  // Followed by a layer's number, and then by a name from the next three lines.
+  std::string attention_norm, qkv, query, key, value, query_norm, key_norm, attention_output;
+  std::string mlp_norm, gate_up, gate, up, down;
+  std::string attention_output_norm, mlp_output_norm;
   std::string final_norm;
   std::string head = "lm_head";
   // The layers' matrices are stored as [in, out], as Conv1D does, and not as Linear's [out, in].
@@ -62,7 +81,8 @@ struct WeightNames {
 };
 
 struct ModelConfig {
-  enum class Norm : uint8_t { kRms, kLayer };
+  // kRmsPlusOne multiplies by 1 + weight, so its weights start at 0.
+  enum class Norm : uint8_t { kRms, kRmsPlusOne, kLayer };
 
   std::string model_type;
   int64_t vocab_size = 0;
@@ -76,7 +96,9 @@ struct ModelConfig {
   Norm norm = Norm::kRms;
   double norm_eps = 0;
   bool tied_embeddings = false;
+  double embedding_scale = 1;
   double embedding_dropout = 0;
+  double logit_soft_cap = 0;      // As LayerSpec::attention_soft_cap.
   std::vector<LayerSpec> layers;  // At least one.
   WeightNames names;
 
@@ -95,7 +117,9 @@ struct ModelConfig {
 
 // Calls the registered family that `model_type` names. Absent fields take the defaults of the
 // `transformers` class. A field whose arithmetic Weft does not implement is refused by name.
-absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json);
+// `dropout`, if set, takes the place of each dropout rate that the family has.
+absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json,
+                                             std::optional<double> dropout = std::nullopt);
 
 // An object with a member for each setting that changes what the model computes from its weights,
 // however config.json spells it. A setting that differs between layers is a list. Checkpoints store

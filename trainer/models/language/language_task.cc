@@ -19,8 +19,8 @@ namespace {
 
 class LanguageTask : public TrainingTask {
  public:
-  LanguageTask(RunConfig config, ModelFolder folder)
-      : config_(std::move(config)), folder_(std::move(folder)) {}
+  LanguageTask(RunConfig config, ModelFolder folder, ModelConfig model)
+      : config_(std::move(config)), folder_(std::move(folder)), model_(std::move(model)) {}
 
   const std::string& path() const override { return folder_.path(); }
   bool has_weights() const override { return folder_.has_weights(); }
@@ -31,9 +31,12 @@ class LanguageTask : public TrainingTask {
   }
 
   absl::StatusOr<Model> Build(int64_t batch, const ModelLayout& layout,
-                              std::optional<int64_t> layers) const override {
-    ModelConfig config = folder_.config();
-    if (layers) config.layers.resize(*layers, folder_.config().layers.back());
+                              const std::optional<std::vector<int64_t>>& layers) const override {
+    ModelConfig config = model_;
+    if (layers) {
+      config.layers.clear();
+      for (const int64_t layer : *layers) config.layers.push_back(model_.layers[layer]);
+    }
     absl::StatusOr<LanguageModel> model =
         BuildTrainingModel(config, batch, config_.train.seq_len, layout, config_.data.pack);
     WEFT_RETURN_IF_ERROR(WithContext(model.status(), path()));
@@ -65,7 +68,7 @@ class LanguageTask : public TrainingTask {
     return ExportedFiles(folder_, learned);
   }
 
-  Json ConfigFingerprint() const override { return Fingerprint(folder_.config()); }
+  Json ConfigFingerprint() const override { return Fingerprint(model_); }
 
   absl::StatusOr<std::string> WeightsFingerprint(const Model& model) const override {
     return FingerprintWeights(model, folder_);
@@ -85,8 +88,8 @@ class LanguageTask : public TrainingTask {
   }
 
   std::string DescribeDropout() const override {
-    const double embedding = folder_.config().embedding_dropout;
-    const LayerSpec& layer = folder_.config().layers[0];
+    const double embedding = model_.embedding_dropout;
+    const LayerSpec& layer = model_.layers[0];
     if (layer.attention_dropout == embedding && layer.residual_dropout == embedding)
       return absl::StrCat("dropout ", embedding);
     return absl::StrCat("dropout ", layer.attention_dropout, " on attention, ",
@@ -104,6 +107,7 @@ class LanguageTask : public TrainingTask {
  private:
   RunConfig config_;
   ModelFolder folder_;
+  ModelConfig model_;  // The folder's, with model.dropout.
 };
 
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunConfig& config,
@@ -111,7 +115,9 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunCo
   const ModelParts parts =
       weights == Weights::kRead ? ModelParts::kAll : ModelParts::kAllButWeights;
   WEFT_ASSIGN_OR_RETURN(ModelFolder folder, OpenModel(config.model.path, parts, config.model.base));
-  return std::make_shared<LanguageTask>(config, std::move(folder));
+  WEFT_ASSIGN_OR_RETURN(ModelConfig model,
+                        ParseModelConfig(folder.config_json(), config.model.dropout));
+  return std::make_shared<LanguageTask>(config, std::move(folder), std::move(model));
 }
 
 const TaskRegistration kLanguage({.name = "language", .open = OpenLanguageTask});

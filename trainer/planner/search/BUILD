@@ -7,7 +7,6 @@ weft_library(
         "search.h",
     ],
     deps = [
-        "//autograd",
         "//autograd/analysis",
         "//autograd/passes",
         "//pipeline",

@@ -5,7 +5,6 @@
 #include <variant>
 
 #include "autograd/base/status.h"
-#include "autograd/gradient/optimizer_registry.h"
 #include "autograd/passes/recompute.h"
 #include "pipeline/schedule/in_flight.h"
 #include "pipeline/schedule/named.h"
@@ -88,10 +87,9 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   const int64_t replica_rows = CeilDiv(config_.train.batch, choice.dp);
   const int64_t rows = CeilDiv(replica_rows, choice.microbatches);
   const double passes = static_cast<double>(replica_rows) / static_cast<double>(rows);
-  const Footprint layer = probe->Layer(rows);
+  const Footprint layer = probe->CostliestLayer(rows);
   const Footprint ends = probe->Ends(rows);
-  Footprint rank =
-      Footprint().Plus(ends.Plus(layer, static_cast<double>(model_.layers)), 1.0 / choice.pp);
+  Footprint rank = Footprint().Plus(probe->WholeModel(rows), 1.0 / choice.pp);
   // The probe trained every weight, and a third of its compute was for their gradients.
   rank.compute_s *= (2 + trained_share_) / 3;
   rank.update_s *= trained_share_;
@@ -120,13 +118,12 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   }
 
   const double weights = rank.parameter_bytes + (choice.pp > 2 ? ends.parameter_bytes / 2 : 0);
-  const double moments =
-      static_cast<double>(StateSuffixes(OptimizerNamed(config_.optim.name, config_.optim)).size());
+  const double state = rank.state_bytes + (choice.pp > 2 ? ends.state_bytes / 2 : 0);
   const bool accumulates = trade_off.whole_accumulators && choice.microbatches > 1;
   double bytes = weights * trained_share_ * (accumulates ? 1 : share_at(2)) + ends.working_bytes +
                  (recompute > autograd::kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
   if (!config_.engine.offload.parameters) bytes += weights * share_at(narrowing_ < 1 ? 1 : 3);
-  if (!config_.engine.offload.optimizer) bytes += weights * trained_share_ * moments * share_at(1);
+  if (!config_.engine.offload.optimizer) bytes += state * trained_share_ * share_at(1);
   double activations = 0;
   for (int deferred = 0; deferred < std::ssize(traits->forwards); ++deferred) {
     activations = std::max(activations, traits->forwards[deferred] * rank.saved_bytes +
@@ -177,7 +174,11 @@ absl::StatusOr<const Probe*> Estimator::ProbeOf(const Choice& choice, double rec
   if (const auto found = probes_.find(key); found != probes_.end()) return &found->second;
   const ModelLayout layout = {
       .cp = choice.cp, .tp = choice.tp, .sequence_parallel = choice.sequence_parallel};
-  WEFT_ASSIGN_OR_RETURN(const Probe probe, Probe::Take(task_, options_, layout, recompute));
+  if (kinds_.empty()) {
+    WEFT_ASSIGN_OR_RETURN(kinds_, KindsOfLayers(task_));
+  }
+  WEFT_ASSIGN_OR_RETURN(const Probe probe,
+                        Probe::Take(config_, task_, kinds_, options_, layout, recompute));
   return &probes_.emplace(key, probe).first->second;
 }
 

@@ -52,8 +52,9 @@ class Estimator {
   MachineCosts costs_;
   int64_t limit_;
   double trained_share_;
-  double narrowing_;    // The size of a weight in use over that of a stored one.
-  double alone_bytes_;  // As in BucketOptions.
+  double narrowing_;              // The size of a weight in use over that of a stored one.
+  double alone_bytes_;            // As in BucketOptions.
+  std::vector<LayerKind> kinds_;  // Empty until the first probe.
   std::map<std::tuple<int, int, bool, double>, Probe> probes_;
   std::map<std::tuple<std::string, int, int, int>, ScheduleTraits> schedules_;
 };

@@ -1,11 +1,15 @@
-// What a model's layers cost one rank, learnt by compiling it with one layer and with two.
+// What a model's layers cost one rank, learnt by compiling it with one layer, and then with a
+// second one of each kind.
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "trainer/engine/options.h"
 #include "trainer/models/task.h"
+#include "trainer/planner/search/layer_kinds.h"
 
 namespace weft::trainer {
 
@@ -20,6 +24,7 @@ struct Footprint {
   double update_s = 0;
   double parameter_bytes = 0;
   double parameters = 0;
+  double state_bytes = 0;  // The optimizer's.
 
   // this + times * other
   Footprint Plus(const Footprint& other, double times) const;
@@ -29,19 +34,37 @@ struct Footprint {
 // less than two, and so take longer, which would tilt the line downwards.
 class Probe {
  public:
-  // `options` give the device, the machine and the mesh of the whole job. `recompute` is an amount,
-  // as in RecomputePass. The layout's dp is ignored.
-  static absl::StatusOr<Probe> Take(const TrainingTask& task, EngineOptions options,
+  // `config` gives the optimizer, and `options` the device, the machine and the mesh of the whole
+  // job. `recompute` is an amount, as in RecomputePass. The layout's dp is ignored.
+  static absl::StatusOr<Probe> Take(RunConfig config, const TrainingTask& task,
+                                    std::span<const LayerKind> kinds, EngineOptions options,
                                     ModelLayout layout, double recompute);
 
-  Footprint Layer(int64_t rows) const { return At(2, rows).Plus(At(1, rows), -1); }
+  Footprint WholeModel(int64_t rows) const;
+  Footprint CostliestLayer(int64_t rows) const { return Layer(kinds_.back(), rows); }
   // The embedding, the head and the loss.
-  Footprint Ends(int64_t rows) const { return At(1, rows).Plus(Layer(rows), -1); }
+  Footprint Ends(int64_t rows) const {
+    return one_layer_.At(rows).Plus(Layer(kinds_[0], rows), -1);
+  }
 
  private:
-  Footprint At(int layers, int64_t rows) const;
+  struct Line {
+    Footprint two_rows, four_rows;
 
-  Footprint measured_[2][2];  // By layers, then rows.
+    Footprint At(int64_t rows) const;
+  };
+
+  struct Kind {
+    int64_t count;
+    Line as_second_layer;
+  };
+
+  Footprint Layer(const Kind& kind, int64_t rows) const {
+    return kind.as_second_layer.At(rows).Plus(one_layer_.At(rows), -1);
+  }
+
+  Line one_layer_;  // It is of the first kind.
+  std::vector<Kind> kinds_;
 };
 
 }  // namespace weft::trainer

@@ -52,11 +52,11 @@ class RegressionTask : public TrainingTask {
   TaskShape shape() const override { return {.layers = 2, .width = kFeatures}; }
 
   absl::StatusOr<Model> Build(int64_t batch, const ModelLayout& layout,
-                              std::optional<int64_t> layers) const override {
+                              const std::optional<std::vector<int64_t>>& layers) const override {
     Model model = {std::make_unique<Graph>(Mesh({{"dp", layout.dp}}))};
     Builder b(model.graph.get());
     Tensor x = b.Input("x", F32({batch, kFeatures}));
-    for (int64_t layer = 0; layer < layers.value_or(2); ++layer) {
+    for (int64_t layer = 0; layer < (layers ? std::ssize(*layers) : 2); ++layer) {
       const std::string name = "w" + std::to_string(layer);
       model.weights[name] = {{kFeatures, kFeatures}};
       x = x + Tanh(MatMul(x, b.Parameter(name, F32({kFeatures, kFeatures}))));

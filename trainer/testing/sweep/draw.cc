@@ -72,28 +72,69 @@ DrawnModel DrawGpt2(Dice& dice, const Sizes& sizes) {
           {"*.w?e.*", "*.wte.*", "*.h.*", "*.h.0.*", "*.attn.*", "*.mlp.*", "*.ln_*", "*.bias"}};
 }
 
+// Windows are often narrower than a sequence, a packed row or a cp rank's share.
+void DrawWindows(Dice& dice, const Sizes& sizes, Json& config) {
+  Json::Array types;
+  for (int64_t layer = 0; layer < sizes.layers; ++layer)
+    types.emplace_back(dice.OneIn(3) ? "full_attention" : "sliding_attention");
+  config.Set("layer_types", types);
+  config.Set("use_sliding_window", true);
+  config.Set("sliding_window", dice.Roll(2, sizes.seq_len + 1));
+}
+
+Json DrawLongRope(Dice& dice, int64_t head_dim) {
+  const int64_t pairs = dice.Roll(1, head_dim / 2);
+  Json rope = Json::Object{
+      {"rope_type", "longrope"},
+      {"factor", 2},
+      {"partial_rotary_factor",
+       std::min((2 * static_cast<double>(pairs) + 0.5) / static_cast<double>(head_dim), 1.0)}};
+  for (const char* name : {"short_factor", "long_factor"}) {
+    Json::Array factors;
+    for (int64_t pair = 0; pair < pairs; ++pair) factors.emplace_back(dice.Roll(1, 4));
+    rope.Set(name, factors);
+  }
+  return rope;
+}
+
 DrawnModel DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view family) {
   const int64_t key_heads = dice.Roll(1, 3);
+  // As for the width, a norm over fewer channels would magnify rounding.
+  const bool norms_heads = family == "qwen3" || family == "gemma3_text" || family == "olmo2";
+  const int64_t head_dim = 2 * dice.Roll(norms_heads ? 3 : 1, 4);
   Json config = Json::Object{{"model_type", family},
                              {"num_key_value_heads", key_heads},
                              {"num_attention_heads", key_heads * dice.Roll(1, 3)},
-                             {"head_dim", 2 * dice.Roll(1, 4)},
+                             {"head_dim", head_dim},
                              {"hidden_size", sizes.least_width + dice.Roll(0, 13)},
                              {"intermediate_size", sizes.mlp_width},
                              {"hidden_act", OneOf(dice, {"silu", "silu", "gelu"})},
                              {"attention_dropout", DrawDropout(dice)}};
   if (dice.OneIn(4)) config.Set("pad_token_id", dice.Roll(0, 1));
-  if (family == "llama") {
-    config.Set("attention_bias", dice.OneIn(3));
-    config.Set("mlp_bias", dice.OneIn(3));
+  // A family ignores those of these fields that it does not have.
+  config.Set("attention_bias", dice.OneIn(3));
+  config.Set("mlp_bias", dice.OneIn(3));
+  config.Set("resid_pdrop", DrawDropout(dice));
+  config.Set("no_rope_layer_interval", dice.Roll(1, 3));
+  config.Set("query_pre_attn_scalar", dice.Roll(2, 9));
+  for (const char* cap : {"attn_logit_softcapping", "final_logit_softcapping"})
+    config.Set(cap, dice.OneIn(3) ? Json() : Json(2));
+  config.Set("original_max_position_embeddings", dice.Roll(2, 20));
+  if (!dice.OneIn(4)) DrawWindows(dice, sizes, config);
+  if (dice.OneIn(2)) {
+    config.Set("rope_scaling", family == "phi3"
+                                   ? DrawLongRope(dice, head_dim)
+                                   : Json::Object{{"rope_type", "yarn"}, {"factor", 4}});
   }
   return {std::move(config),
-          {"*.embed_tokens.*", "*.layers.*", "*.layers.0.*", "*.self_attn.*", "*.[kv]_proj.*",
+          {"*.embed_tokens.*", "*.layers.*", "*.layers.0.*", "*.self_attn.*", "*[kv]_proj.*",
            "*.mlp.*", "*norm.*"}};
 }
 
 DrawnModel DrawModel(Dice& dice, const Sizes& sizes) {
-  const std::string_view family = OneOf(dice, {"gpt2", "llama", "qwen2"});
+  const std::string_view family =
+      OneOf(dice, {"gpt2", "gpt2", "llama", "qwen2", "qwen3", "mistral", "gemma2", "gemma3_text",
+                   "phi3", "olmo2", "smollm3"});
   DrawnModel model =
       family == "gpt2" ? DrawGpt2(dice, sizes) : DrawRotaryModel(dice, sizes, family);
   const bool tied = dice.OneIn(2);
@@ -241,6 +282,7 @@ DrawnRun DrawRun(uint64_t seed) {
                            {"train.machine", "machine.toml"}},
                   .launches = {DrawLaunch(dice), DrawLaunch(dice)}};
   std::ranges::move(DrawOptimizer(dice), std::back_inserter(run.keys));
+  if (dice.OneIn(8)) run.keys.emplace_back("model.dropout", DrawDropout(dice));
   run.launches[0].keys.emplace_back("train.stop_after", dice.Roll(1, steps - 1));
   return run;
 }
