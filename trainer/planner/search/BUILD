@@ -1,9 +1,11 @@
-load("//tools:cc.bzl", "weft_library")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 weft_library(
     name = "search",
     hdrs = [
         "choice.h",
+        "layer_kinds.h",
+        "probe.h",
         "search.h",
     ],
     deps = [
@@ -20,5 +22,17 @@ weft_library(
         "//trainer/machine",
         "//trainer/models",
         "//trainer/planner",
+    ],
+)
+
+weft_test(
+    name = "search_test",
+    deps = [
+        ":search",
+        "//trainer/config",
+        "//trainer/machine",
+        "//trainer/models",
+        "//trainer/models/language",
+        "//trainer/testing:scratch_files",
     ],
 )
