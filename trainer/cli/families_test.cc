@@ -70,13 +70,14 @@ TEST_F(Family, PackedRowsKeepTheirWindows) {
 
 // The model's short context is 8 tokens. A prompt that is already longer has no cache to redo.
 TEST_F(Family, ASampleGoesOnAsItsOwnBeginningWouldAcrossLongRopesSwitch) {
-  const auto continued = [](std::vector<int64_t> text, size_t length) {
+  const auto continued = [](const std::vector<int64_t>& text, size_t length) {
     const Outcome outcome = RunWeft({"sample", "--model=" + OraclePath("phi3_longrope", "model"),
                                      "--temperature=0", "--ids=" + absl::StrJoin(text, ","),
                                      absl::StrCat("--max_tokens=", length - text.size())});
     const Json made = ParseJson(outcome.out).value();
-    for (const Json& token : *made.array()) text.push_back(*token.integer());
-    return text;
+    std::vector<int64_t> longer;
+    for (const Json& token : *made.array()) longer.push_back(*token.integer());
+    return longer;
   };
   for (const int64_t first : {5, 11, 23}) {
     const std::vector<int64_t> prompt = {first, 30, 7, 33, 19};

@@ -111,6 +111,8 @@ DrawnModel DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view fami
                              {"hidden_act", OneOf(dice, {"silu", "silu", "gelu"})},
                              {"attention_dropout", DrawDropout(dice)}};
   if (dice.OneIn(4)) config.Set("pad_token_id", dice.Roll(0, 1));
+  // A block may give nearly nothing, and a norm after it would then magnify its rounding.
+  if (family == "olmo2" || family.starts_with("gemma")) config.Set("rms_norm_eps", 0.1);
   // A family ignores those of these fields that it does not have.
   config.Set("attention_bias", dice.OneIn(3));
   config.Set("mlp_bias", dice.OneIn(3));
