@@ -13,6 +13,7 @@
 #include "trainer/data/glob.h"
 #include "trainer/data/text/text_format.h"
 #include "trainer/data/text/tokenize.h"
+#include "trainer/data/text/write_tokens.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/io/path.h"
 #include "trainer/models/folder/model_export.h"
@@ -42,7 +43,7 @@ absl::StatusOr<TextFormat> FormatOf(const std::string& path) {
 // The run file's keys for reading data, given as flags.
 absl::StatusOr<DataFormat> TakeDataFormat(Arguments& arguments) {
   std::vector<std::string> flags;
-  for (const char* key : {"data.kind", "data.encoding"}) {
+  for (const char* key : {"data.kind", "data.encoding", "data.fields"}) {
     WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> value, arguments.TakeText(key));
     if (value) flags.push_back(absl::StrCat("--", key, "=", *value));
   }
@@ -85,16 +86,21 @@ absl::Status PrintIds(DataFiles files, const TextFormat& format) {
   return std::cout ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
 }
 
-absl::Status Write(DataFiles files, const TextFormat& format, const std::string& path) {
+absl::Status Write(DataFiles files, const TextFormat& format, const std::string& path,
+                   int64_t tokens_per_file) {
   if (ExtensionOf(path) != ".bin") {
     return InvalidArgument("--out=", path, ": must end in .bin, by which token files are known");
   }
-  if (const std::string index = absl::StrCat(WithoutExtension(path), ".idx"); PathExists(index)) {
-    return InvalidArgument("--out=", path, ": would be read as Megatron's, because of ", index);
-  }
+  if (tokens_per_file < 1 || tokens_per_file > kMostTokensInFile)
+    return InvalidArgument("--tokens_per_file: expected a number from 1 to ", kMostTokensInFile);
   WEFT_RETURN_IF_ERROR(CreateFolder(std::string(FolderOf(path))));
-  WEFT_ASSIGN_OR_RETURN(const int64_t count, WriteTokenFile(files, format, path));
-  std::cout << count << " tokens in " << Printable(path) << '\n';
+  TokenizingProgress progress(files,
+                              [](std::string_view line) { std::cerr << Printable(line) << '\n'; });
+  WEFT_ASSIGN_OR_RETURN(const WrittenTokens written,
+                        WriteTokenFiles(files, format, path, tokens_per_file, progress));
+  std::cout << written.tokens << " tokens in "
+            << (written.files > 1 ? absl::StrCat(written.files, " files: ") : "")
+            << Printable(written.pattern) << '\n';
   return absl::OkStatus();
 }
 
@@ -104,6 +110,8 @@ absl::Status TokenizeCommand(Arguments& arguments) {
   const bool prints = arguments.TakeSwitch("ids");
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> model, arguments.TakeText("model"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> out, arguments.TakeText("out"));
+  int64_t tokens_per_file = kMostTokensInFile;
+  WEFT_RETURN_IF_ERROR(arguments.TakeNumber("tokens_per_file", tokens_per_file));
   WEFT_ASSIGN_OR_RETURN(DataFormat data_format, TakeDataFormat(arguments));
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> patterns, TakePatterns(arguments));
   WEFT_RETURN_IF_ERROR(arguments.Finish());
@@ -114,7 +122,8 @@ absl::Status TokenizeCommand(Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<DataFile> files,
                         FindFiles(patterns, data_format, folder));
   WEFT_ASSIGN_OR_RETURN(const TextFormat format, FormatOf(folder));
-  return prints ? PrintIds(files, format) : Write(files, format, ResolvePath(*out));
+  return prints ? PrintIds(files, format)
+                : Write(files, format, ResolvePath(*out), tokens_per_file);
 }
 
 absl::Status DataCommand(Arguments& arguments) {

@@ -65,9 +65,10 @@ weft download NAME[@REVISION]
 )"},
     Command{"tokenize", TokenizeCommand, R"(
 weft tokenize --model=DIR FILE... --out=FILE.bin
-    Turns text, or JSONL rows of text, into a token file.
+    Turns text, or rows of text, into a token file.
+    --tokens_per_file=2147483647   past this, write FILE-00000.bin, FILE-00001.bin, ...
     --ids              print the text's tokens as a JSON list instead, adding none
-    --data.kind=auto --data.encoding=utf-8   as in a run file
+    --data.kind=auto --data.encoding=utf-8 --data.fields={}   as in a run file
 )"},
     Command{"data", DataCommand, R"(
 weft data RUN.toml [--section.key=value ...] [--json]

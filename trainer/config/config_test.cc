@@ -236,7 +236,7 @@ TEST_F(RunFile, NamesThePlaceAndTheCause) {
       {"train.seed = 99999999999999999999", "line 2, column"},
       {"optim.lr = nan", "optim.lr = NaN: expected a number"},
       {"optim.betas = [0.9, 1]", "expected two numbers"},
-      {"optim.name = 'adam'", R"(expected one of "adamw", "sgd")"},
+      {"optim.name = 'adam'", R"(expected one of "adamw", "muon", "sgd")"},
       {"data.train = [1]", "data.train: expected a path, or a table"},
       {"data.shuffle = 1", "expected true or false"},
       {"output.dir = ''", "expected a path"},

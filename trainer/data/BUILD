@@ -4,6 +4,9 @@ weft_library(
     name = "data",
     files = [
         "dataset",
+        "file_groups",
+        "hold_out",
+        "mixture",
         "open_sources",
         "row_set",
         "shuffle",
@@ -23,6 +26,7 @@ weft_test(
     deps = [
         ":data",
         ":files",
+        "//trainer/data/text",
         "//trainer/data/tokenizer",
         "//trainer/io",
         "//trainer/testing:scratch_files",

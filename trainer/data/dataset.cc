@@ -1,38 +1,17 @@
 #include "trainer/data/dataset.h"
 
 #include <algorithm>
-#include <iterator>
 #include <limits>
-#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
 #include "trainer/data/digest.h"
-#include "trainer/data/glob.h"
+#include "trainer/data/file_groups.h"
 #include "trainer/data/open_sources.h"
 #include "trainer/data/shuffle.h"
-#include "trainer/io/path.h"
 
 namespace weft::trainer {
 namespace {
-
-// A glob such as "corpus.*" matches a Megatron file and its index, which is no data of its own.
-std::vector<std::string> WithoutIndexes(const std::vector<std::string>& files) {
-  std::vector<std::string> kept;
-  for (const std::string& file : files) {
-    const bool is_index =
-        file.ends_with(".idx") &&
-        std::ranges::count(files, absl::StrCat(WithoutExtension(file), ".bin")) > 0;
-    if (!is_index) kept.push_back(file);
-  }
-  return kept;
-}
-
-std::vector<std::string> PathsOf(const std::vector<DataEntry>& entries) {
-  std::vector<std::string> paths;
-  std::ranges::transform(entries, std::back_inserter(paths), &DataEntry::path);
-  return paths;
-}
 
 absl::Status CheckOptions(const DatasetOptions& options) {
   if (options.files.empty()) return InvalidArgument("data.train names no files");
@@ -54,69 +33,66 @@ absl::Status CheckPositions(int64_t first, int64_t count) {
   return InvalidArgument("cannot read ", count, " sequences from position ", first);
 }
 
-// Removes the validation files from training. Compares inodes, since two patterns may reach one
-// file by different paths.
-absl::Status HoldOut(const DatasetOptions& options, std::vector<std::string>& files,
-                     DataSurvey& survey) {
-  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches,
-                        ExpandGlobs(PathsOf(options.held_out), options.not_data));
-  std::set<std::optional<FileId>> held_out;
-  for (const std::string& file : matches.files) held_out.insert(IdOf(file));
-  const auto is_held_out = [&](const std::string& file) { return held_out.contains(IdOf(file)); };
-  if (!std::ranges::all_of(files, is_held_out)) {
-    std::ranges::copy_if(files, std::back_inserter(survey.held_out_files), is_held_out);
-    std::erase_if(files, is_held_out);
+absl::Status CheckLongRows(const DataSurvey& survey, bool is_empty, const DatasetOptions& options) {
+  const int64_t whole_rows = survey.long_rows - survey.split_rows;
+  const bool splits = options.overflow == Overflow::kSplit;
+  if (whole_rows == 0 || !(options.overflow == Overflow::kError || splits || is_empty))
     return absl::OkStatus();
-  }
-  // A user who lists the same files by name for training and validation means it, to see how well
-  // they were learned.
-  survey.is_validated_on = std::ranges::all_of(options.files, PathExists, &DataEntry::path);
-  if (survey.is_validated_on) return absl::OkStatus();
-  return InvalidArgument("data.valid names every file that data.train matches, such as ", files[0],
-                         ", so none is left to train on; narrow or remove data.valid");
+  return InvalidArgument(
+      survey.first_long_row, ": the row is longer than train.seq_len = ", options.seq_len,
+      splits ? ", and only rows of plain text can be split" : "", " (long rows: ", whole_rows,
+      "; the longest has ", survey.longest_row, " tokens); raise it, ",
+      R"(or set data.overflow to "truncate")", is_empty ? "" : R"( or "drop")",
+      splits ? "" : R"(, or for plain text to "split")");
 }
 
-absl::Status CheckSources(const Dataset& dataset, const DatasetOptions& options) {
-  const DataSurvey& survey = dataset.survey();
-  const bool is_empty = dataset.num_sequences() == 0;
-  if (survey.long_rows > 0 && (options.overflow == Overflow::kError || is_empty)) {
-    return InvalidArgument(
-        survey.first_long_row, ": the row is longer than train.seq_len = ", options.seq_len,
-        " (long rows: ", survey.long_rows, "; the longest has ", survey.longest_row,
-        " tokens); raise it, ", R"(or set data.overflow to "truncate")",
-        is_empty ? "" : R"( or "drop")");
+absl::Status NoSequences(const FileGroup& group, bool is_alone, const DataSurvey& survey,
+                         const DatasetOptions& options) {
+  if (options.reads_held_out)
+    return InvalidArgument("data.valid_fraction holds out nothing, since the data is so small");
+  if (!is_alone) {
+    return InvalidArgument(group.name, ": has a share of the data, but gives no sequence of ",
+                           "train.seq_len = ", options.seq_len);
   }
-  if (!is_empty) return absl::OkStatus();
-  const std::vector<std::string>& files = dataset.files();
-  return InvalidArgument(files.front(), files.size() > 1 ? " and the files after it" : "",
-                         ": only ", survey.stream_tokens,
-                         " tokens, but one sequence of train.seq_len = ", options.seq_len,
-                         " needs ", options.seq_len + 1, " in a row");
+  return InvalidArgument(
+      group.files[0].path, group.files.size() > 1 ? " and the files after it" : "", ": only ",
+      survey.stream_tokens, " tokens, but one sequence of train.seq_len = ", options.seq_len,
+      " needs ", options.seq_len + 1, " in a row");
 }
 
 }  // namespace
 
 absl::StatusOr<Dataset> Dataset::Open(const DatasetOptions& options) {
   WEFT_RETURN_IF_ERROR(CheckOptions(options));
-  WEFT_ASSIGN_OR_RETURN(const GlobMatches matches,
-                        ExpandGlobs(PathsOf(options.files), options.not_data));
-  Dataset dataset;
-  dataset.options_ = options;
-  dataset.files_ = WithoutIndexes(matches.files);
-  DataSurvey& survey = dataset.survey_;
-  survey.skipped_files = matches.skipped;
-  WEFT_RETURN_IF_ERROR(HoldOut(options, dataset.files_, survey));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<DataFile> files,
-                        IdentifyFiles(dataset.files_, options.format));
-  survey.files_found_to_be_rows = std::ranges::count_if(files, [&](const DataFile& file) {
-    return options.format.kind == DataKind::kAuto && file.format.kind == DataKind::kRows &&
-           !IsNamedAsRows(file.path);
-  });
-  WEFT_ASSIGN_OR_RETURN(dataset.sources_, OpenSources(files, options, survey));
+  Dataset data;
+  data.options_ = options;
+  WEFT_ASSIGN_OR_RETURN(const std::vector<FileGroup> groups, FindFileGroups(options, data.survey_));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Sources> sources,
+                        OpenSources(groups, options, data.survey_));
+  std::vector<double> weights;
   int64_t end = 0;
-  for (const auto& source : dataset.sources_) dataset.ends_.push_back(end += source->size());
-  WEFT_RETURN_IF_ERROR(CheckSources(dataset, options));
-  return dataset;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    for (const DataFile& file : groups[i].files) data.files_.push_back(file.path);
+    // Validation reads each held-out sequence once, whatever the weights.
+    if (i == 0 || !options.reads_held_out) {
+      data.components_.push_back({groups[i].name});
+      data.component_starts_.push_back(end);
+      weights.push_back(groups[i].weight);
+    }
+    for (const auto& source : sources[i]) {
+      data.sources_.push_back(source);
+      data.ends_.push_back(end += source->size());
+      data.components_.back().sequences += source->size();
+    }
+  }
+  WEFT_RETURN_IF_ERROR(CheckLongRows(data.survey_, end == 0, options));
+  data.mixture_ = Mixture(weights);
+  for (size_t i = 0; i < data.components_.size(); ++i) {
+    if (data.components_[i].sequences == 0)
+      return NoSequences(groups[i], groups.size() == 1, data.survey_, options);
+    data.components_[i].share = data.mixture_.ShareOf(i);
+  }
+  return data;
 }
 
 DataCounts Dataset::Count() const {
@@ -128,13 +104,20 @@ DataCounts Dataset::Count() const {
 std::string Dataset::fingerprint() const {
   Digest digest;
   for (const auto& source : sources_) digest.Add(source->Fingerprint());
+  for (size_t i = 0; components_.size() > 1 && i < components_.size(); ++i) {
+    digest.Add(components_[i].sequences);
+    digest.Add(mixture_.PartsOf(i));
+  }
   return absl::StrCat(absl::Hex(digest.value(), absl::kZeroPad16));
 }
 
 int64_t Dataset::IndexAt(int64_t position) const {
-  const int64_t size = num_sequences();
-  if (!options_.shuffle) return position % size;
-  return ShuffledIndex(position % size, size, options_.seed, position / size);
+  const auto [component, draw] = mixture_.At(position);
+  const int64_t size = components_[component].sequences;
+  // Each has its own order, so that two translations of one corpus are not read side by side.
+  const uint64_t seed = options_.seed + (component == 0 ? 0 : Mix64(component));
+  return component_starts_[component] +
+         (options_.shuffle ? ShuffledIndex(draw % size, size, seed, draw / size) : draw % size);
 }
 
 std::pair<const SequenceSource*, int64_t> Dataset::Locate(int64_t index) const {

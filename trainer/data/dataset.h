@@ -14,14 +14,21 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "trainer/config/data_format.h"
+#include "trainer/data/mixture.h"
 #include "trainer/data/source.h"
 #include "trainer/data/survey.h"
 
 namespace weft::trainer {
 
+inline constexpr int64_t kDefaultCacheLimit = int64_t{32} << 30;
+
 struct DatasetOptions {
   std::vector<DataEntry> files;
-  std::vector<DataEntry> held_out;    // What they match is left out of `files`.
+  std::vector<DataEntry> held_out;  // What they match is left out of `files`.
+  // This share of the rows or sequences is set apart. The data set is that share if
+  // `reads_held_out`, and otherwise the rest.
+  double valid_fraction = 0;
+  bool reads_held_out = false;
   std::vector<std::string> not_data;  // Files and folders that wildcards skip.
   DataFormat format;
   int64_t seq_len = 0;
@@ -36,9 +43,17 @@ struct DatasetOptions {
   std::optional<int32_t> eos_token;  // Unless the tokenizer names one.
   // Tokenized files are kept here, or in memory if this is empty or they are small.
   std::string cache_folder;
+  int64_t cache_limit = kDefaultCacheLimit;
   int64_t least_cached_bytes = int64_t{1} << 20;
   // Told of a long wait, or of a cache that cannot be written.
   std::function<void(std::string_view)> note = [](std::string_view) {};
+};
+
+// An entry of a weighted data.train, or all the files if there are no weights.
+struct DataComponent {
+  std::string name;
+  double share = 1;  // Of the sequences that a run reads.
+  int64_t sequences = 0;
 };
 
 // Positions count sequences from the start of the run, on through the epochs: step s (from 1) reads
@@ -48,8 +63,10 @@ class Dataset {
  public:
   static absl::StatusOr<Dataset> Open(const DatasetOptions& options);
 
-  // In one epoch. At least 1.
+  // In one epoch, which is as many as all components have. At least 1.
   int64_t num_sequences() const { return ends_.back(); }
+
+  const std::vector<DataComponent>& components() const { return components_; }
 
   // What the globs matched, in the order read.
   const std::vector<std::string>& files() const { return files_; }
@@ -87,8 +104,11 @@ class Dataset {
 
   DatasetOptions options_;
   std::vector<std::string> files_;
-  std::vector<std::shared_ptr<const SequenceSource>> sources_;
+  Sources sources_;
   std::vector<int64_t> ends_;  // Sequences up to and including each source.
+  std::vector<DataComponent> components_;
+  std::vector<int64_t> component_starts_;  // Each one's first sequence.
+  Mixture mixture_;
   DataSurvey survey_;
 };
 

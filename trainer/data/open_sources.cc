@@ -9,6 +9,7 @@
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "trainer/data/digest.h"
+#include "trainer/data/hold_out.h"
 #include "trainer/data/row_set.h"
 #include "trainer/data/text/stored_tokens.h"
 #include "trainer/data/text/text_format.h"
@@ -25,7 +26,8 @@ class Opener {
  public:
   Opener(const DatasetOptions& options, DataSurvey& survey) : options_(options), survey_(survey) {}
 
-  absl::StatusOr<Sources> Open(DataFiles files) && {
+  absl::StatusOr<Sources> Open(DataFiles files) {
+    progress_.emplace(files, options_.note);
     while (!files.empty()) {
       const DataFiles alike = TakeFilesOfOneKind(files);
       if (alike[0].format.kind == DataKind::kRows) {
@@ -37,7 +39,7 @@ class Opener {
       }
     }
     EndStream();
-    return std::move(sources_);
+    return std::exchange(sources_, {});
   }
 
  private:
@@ -46,7 +48,9 @@ class Opener {
       RowSet::Store(row, file, line, options_.vocab_size, bytes);
       return absl::OkStatus();
     };
-    const auto make = [&](ByteSink sink) { return TokenizeRows(files, Format(), store, sink); };
+    const auto make = [&](ByteSink sink) {
+      return TokenizeRows(files, Format(), store, sink, *progress_);
+    };
     WEFT_ASSIGN_OR_RETURN(TokenBytes records, Tokenized(files, make));
     WEFT_ASSIGN_OR_RETURN(sources_.emplace_back(),
                           RowSet::Open(std::move(records), files, options_, survey_));
@@ -55,7 +59,9 @@ class Opener {
 
   absl::Status AddText(DataFiles files) {
     if (!options_.tokenizer_folder.empty()) {
-      const auto make = [&](ByteSink sink) { return TokenizeText(files, Format(), sink); };
+      const auto make = [&](ByteSink sink) {
+        return TokenizeText(files, Format(), sink, *progress_);
+      };
       WEFT_ASSIGN_OR_RETURN(TokenBytes tokens, Tokenized(files, make));
       stream_.push_back(TokenFile::OfTokenized(files[0].path, std::move(tokens),
                                                BytesPerToken(options_.vocab_size)));
@@ -127,11 +133,17 @@ class Opener {
     const auto stream = std::make_shared<TokenStream>(std::exchange(stream_, {}), options_.seq_len,
                                                       options_.vocab_size);
     survey_.stream_tokens += stream->num_tokens();
-    sources_.push_back(stream);
+    if (options_.valid_fraction == 0) {
+      sources_.push_back(stream);
+      return;
+    }
+    sources_.push_back(
+        std::make_shared<StreamShare>(stream, options_.valid_fraction, options_.reads_held_out));
+    if (!options_.reads_held_out)
+      survey_.held_out_sequences += stream->size() - sources_.back()->size();
   }
 
   absl::StatusOr<TokenBytes> Tokenized(DataFiles files, ByteSource make) const {
-    constexpr int64_t kBytesWorthANote = int64_t{100} << 20;
     int64_t size = 0;
     for (const DataFile& each : files) {
       WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(each.path));
@@ -146,13 +158,7 @@ class Opener {
       return TokenBytes(std::move(all));
     }
     WEFT_ASSIGN_OR_RETURN(const CacheKey key, KeyOf(files));
-    const auto make_with_note = [&](ByteSink sink) {
-      if (size >= kBytesWorthANote) {
-        options_.note(absl::StrCat("tokenizing ", size >> 20, " MiB into ", options_.cache_folder));
-      }
-      return make(sink);
-    };
-    return ReadOrMake(options_.cache_folder, key, make_with_note, options_.note);
+    return ReadOrMake({options_.cache_folder, options_.cache_limit}, key, make, options_.note);
   }
 
   // A cache entry's name comes from its files' paths and its stamp from their contents, so editing
@@ -160,11 +166,16 @@ class Opener {
   absl::StatusOr<CacheKey> KeyOf(DataFiles files) const {
     Digest name;
     Digest stamp;
-    for (const auto& [path, format, syntax] : files) {
-      name.Add(StableHash(path));
+    for (const DataFile& file : files) {
+      const DataFormat& format = file.format;
+      name.Add(StableHash(file.path));
       stamp.Add(static_cast<uint64_t>(format.kind));
+      stamp.Add(static_cast<uint64_t>(file.syntax));
       stamp.Add(StableHash(format.encoding));
-      WEFT_ASSIGN_OR_RETURN(const uint64_t contents, StampOfFile(path));
+      // One run may read a file under two mappings.
+      for (const auto& [ours, theirs] : format.fields)
+        name.Add(StableHash(absl::StrCat(ours, "=", theirs)));
+      WEFT_ASSIGN_OR_RETURN(const uint64_t contents, StampOfFile(file.path));
       stamp.Add(contents);
     }
     name.Add(StableHash(options_.tokenizer_folder));
@@ -192,15 +203,22 @@ class Opener {
   const DatasetOptions& options_;
   DataSurvey& survey_;
   std::optional<TextFormat> format_;
+  std::optional<TokenizingProgress> progress_;
   std::vector<TokenFile> stream_;  // Consecutive text and token files, not yet made a source.
   Sources sources_;
 };
 
 }  // namespace
 
-absl::StatusOr<Sources> OpenSources(DataFiles files, const DatasetOptions& options,
-                                    DataSurvey& survey) {
-  return Opener(options, survey).Open(files);
+absl::StatusOr<std::vector<Sources>> OpenSources(std::span<const FileGroup> groups,
+                                                 const DatasetOptions& options,
+                                                 DataSurvey& survey) {
+  Opener opener(options, survey);
+  std::vector<Sources> sources;
+  for (const FileGroup& group : groups) {
+    WEFT_ASSIGN_OR_RETURN(sources.emplace_back(), opener.Open(group.files));
+  }
+  return sources;
 }
 
 }  // namespace weft::trainer

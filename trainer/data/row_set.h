@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -30,7 +32,9 @@ class RowSet final : public SequenceSource {
                                                       const DatasetOptions& options,
                                                       DataSurvey& survey);
 
-  int64_t size() const override { return std::ssize(packs_.empty() ? offsets_ : packs_); }
+  int64_t size() const override {
+    return packs_.empty() ? std::ssize(pieces_) : std::ssize(packs_);
+  }
   uint64_t Fingerprint() const override;
   void AddTo(DataCounts& counts) const override;
   std::vector<int64_t> Lengths(int64_t index) const override;
@@ -43,27 +47,53 @@ class RowSet final : public SequenceSource {
     uint32_t length;
     uint32_t file;
     int64_t line;
-    int64_t first_scored;  // `length` if no token is.
+    uint32_t first_scored;  // `length` if no token is.
     RowFacts facts;
   };
 
+  // A whole row, or one sequence's worth of a row that is split. It fits in 8 bytes.
+  struct Piece {
+    static constexpr int64_t kMostInRow = int64_t{1} << 22;
+    static constexpr size_t kOffsetUnit = 4;  // Every record's size is a multiple of this.
+
+    size_t offset() const { return units * kOffsetUnit; }
+
+    uint64_t units : 42;
+    uint64_t number : 22;
+  };
+
   RowSet(TokenBytes records, const DatasetOptions& options);
+
+  absl::Status CheckFiles(DataFiles files) const;
+  void ChooseRows(const DatasetOptions& options, DataSurvey& survey);
+  void Pack(std::span<const int32_t> lengths);
 
   Header HeaderAt(size_t offset) const;
   size_t SizeOf(const Header& header) const {
     return sizeof(Header) + (2 * token_bytes_ * header.length);
   }
-  Row RowAt(size_t offset, int64_t most_tokens) const;
-  void ForEachRecord(absl::FunctionRef<void(size_t offset, const Header&)> visit) const;
-  std::span<const size_t> OffsetsOf(int64_t index) const;
-  void Pack(std::span<const int32_t> lengths);
+  bool IsSplit(const Header& header) const;
+  int64_t PiecesOf(const Header& header) const;
+  // The tokens of a piece that the model reads.
+  int64_t LengthOf(const Header& header, int64_t number) const;
+  // `count` tokens from `first`, or as many as there are.
+  Row RowAt(size_t offset, int64_t first, int64_t count) const;
+  // A piece that another follows has that one's first token too, as its last target.
+  Row RowOf(size_t offset, int64_t number) const;
+  // `visit` gets the number of each row, its offset and its header.
+  void ForEachRecord(absl::FunctionRef<void(size_t, size_t, const Header&)> visit) const;
+  // The half-open range of a sequence in pieces_.
+  std::pair<size_t, size_t> RangeOf(int64_t index) const;
 
   TokenBytes records_;
   int64_t token_bytes_;
   int64_t seq_len_;
-  bool drops_long_rows_;
-  std::vector<size_t> offsets_;  // Of the rows in use, sequence by sequence.
-  std::vector<size_t> packs_;    // Where in offsets_ each sequence starts, if rows are packed.
+  Overflow overflow_;
+  uint64_t choices_ = 0;       // For the fingerprint: how rows were held out and split.
+  std::vector<bool> is_used_;  // For each record.
+  // Sequence by sequence. A deque, since a vector needs twice the room while it grows.
+  std::deque<Piece> pieces_;
+  std::vector<size_t> packs_;  // Where in pieces_ each sequence starts, if rows are packed.
 };
 
 }  // namespace weft::trainer

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,7 +17,7 @@ inline constexpr int32_t kUnscoredTarget = -100;
 
 // Of one epoch.
 struct DataCounts {
-  int64_t rows = 0;    // Of JSONL files, without those dropped.
+  int64_t rows = 0;    // Without those dropped or held out.
   int64_t tokens = 0;  // That the sequences hold, without padding.
   int64_t scored = 0;
 };
@@ -40,6 +41,8 @@ class SequenceSource {
   virtual absl::Status Read(int64_t index, std::span<int32_t> inputs,
                             std::span<int32_t> targets) const = 0;
 };
+
+using Sources = std::vector<std::shared_ptr<const SequenceSource>>;
 
 inline std::string OutsideVocabulary(int64_t token, int64_t vocab_size) {
   return absl::StrCat("token ", token, " is outside the model's vocabulary of ", vocab_size);

@@ -36,9 +36,16 @@ std::vector<std::string> DataSurvey::ReadingNotes() const {
 std::vector<std::string> DataSurvey::Notes(Overflow overflow) const {
   std::vector<std::string> notes = ReadingNotes();
   if (is_validated_on) notes.emplace_back("these files are data.valid too, so nothing is held out");
+  AddNote(notes, held_out_rows, "row", "held out for validation");
+  AddNote(notes, held_out_sequences, "sequence", "held out for validation");
   AddNote(notes, long_rows, "row",
-          overflow == Overflow::kDrop ? "longer than train.seq_len dropped"
-                                      : "longer than train.seq_len truncated");
+          overflow == Overflow::kDrop    ? "longer than train.seq_len dropped"
+          : overflow == Overflow::kSplit ? "longer than train.seq_len split"
+                                         : "longer than train.seq_len truncated");
+  AddNote(notes, rows_with_special_tokens, "row",
+          "whose text spells a special token, which becomes that token");
+  AddNote(notes, chats_read_as_text, "row",
+          R"(read as plain text, though other fields hold a chat; data.fields can map text to "")");
   AddNote(notes, rows_truncated_to_unscored, "row", "left with nothing scored by truncation");
   AddNote(notes, unscored_rows, "row", "with nothing scored");
   AddNote(notes, dropped_reasoning, "earlier turn", "whose reasoning the chat template drops");

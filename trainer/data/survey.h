@@ -19,6 +19,7 @@ struct DataSurvey {
 
   // Rows with more than seq_len tokens, whatever was done with them.
   int64_t long_rows = 0;
+  int64_t split_rows = 0;  // Those that were cut into several sequences. The next two omit them.
   int64_t longest_row = 0;
   std::string first_long_row;  // Its file and line.
 
@@ -28,8 +29,14 @@ struct DataSurvey {
   int64_t marked_rows = 0;
   int64_t unpacked_rows = 0;
   int64_t rows_with_own_ends = 0;
+  int64_t rows_with_special_tokens = 0;
+  int64_t chats_read_as_text = 0;
   int64_t dropped_reasoning = 0;
   std::set<int32_t> stop_tokens;  // The ends of turns and texts that the rows teach.
+
+  // For data.valid_fraction. They count in the survey of the training data.
+  int64_t held_out_rows = 0;
+  int64_t held_out_sequences = 0;  // Of text and token files.
 
   int64_t stream_tokens = 0;  // Of text and token files.
   bool reads_bytes = false;   // Text was taken one token a byte, for want of a tokenizer.

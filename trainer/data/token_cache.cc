@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
@@ -13,6 +14,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
@@ -30,7 +32,7 @@ constexpr int kPrivateFolder = 0700;
 // An entry is its bytes and then this. Raise the version if the same files would give other bytes.
 struct Trailer {
   uint64_t magic = 0x534B4F5454464557;  // "WEFTTOKS"
-  uint64_t version = 2;
+  uint64_t version = 3;
   uint64_t stamp = 0;
   uint64_t checksum = 0;
 
@@ -38,7 +40,10 @@ struct Trailer {
 };
 
 std::optional<TokenBytes> ReadEntry(const std::string& path, uint64_t stamp) {
-  absl::StatusOr<MappedFile> file = MappedFile::Open(path);
+  const absl::StatusOr<InputFile> input = InputFile::Open(path);
+  if (!input.ok()) return std::nullopt;
+  input->LockShared();  // Tells Trim that it is in use.
+  absl::StatusOr<MappedFile> file = MappedFile::Of(*input);
   if (!file.ok() || file->bytes().size() < sizeof(Trailer)) return std::nullopt;
   const size_t size = file->bytes().size() - sizeof(Trailer);
   Trailer trailer;
@@ -47,6 +52,7 @@ std::optional<TokenBytes> ReadEntry(const std::string& path, uint64_t stamp) {
       trailer != Trailer{.stamp = stamp, .checksum = ChecksumOf(*file, size)}) {
     return std::nullopt;
   }
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // Its date is that of its latest use.
   return TokenBytes(*std::move(file), size);
 }
 
@@ -88,6 +94,48 @@ void RemovePartials(const std::string& path) {
   }
 }
 
+// An entry is named as "0123456789abcdef.v3". Its lock and its partial files add to that name.
+std::string_view EntryOf(std::string_view name) {
+  constexpr size_t kDigits = 16;
+  const bool is_ours = name.size() > kDigits + 2 && name.substr(kDigits, 2) == ".v" &&
+                       std::ranges::all_of(name.substr(0, kDigits), absl::ascii_isxdigit);
+  return is_ours ? name.substr(0, name.find('.', kDigits + 1)) : "";
+}
+
+bool IsLocked(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  return flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+// Removes the least recently used entries, and partial files, until the rest fit. `kept` stays.
+void Trim(const TokenCache& cache, const std::string& kept) {
+  struct Stored {
+    std::pair<time_t, int64_t> used;
+    int64_t bytes;
+    std::string path, lock;
+  };
+  std::vector<Stored> files;
+  int64_t total = 0;
+  for (const std::string& name : ListFolder(cache.folder).value_or(std::vector<std::string>())) {
+    const std::string path = JoinPath(cache.folder, name);
+    struct stat info{};
+    if (EntryOf(name).empty() || name.ends_with(".lock") || stat(path.c_str(), &info) != 0)
+      continue;
+    files.push_back({{info.st_mtim.tv_sec, info.st_mtim.tv_nsec},
+                     info.st_size,
+                     path,
+                     JoinPath(cache.folder, absl::StrCat(EntryOf(name), ".lock"))});
+    total += info.st_size;
+  }
+  std::ranges::sort(files, {}, &Stored::used);
+  for (const auto& [used, bytes, path, lock] : files) {
+    if (total <= cache.limit) return;
+    if (path == kept || IsLocked(path) || IsLocked(lock) || !RemovePath(path).ok()) continue;
+    RemovePath(lock).IgnoreError();
+    total -= bytes;
+  }
+}
+
 // Sets `bad_input` if the fault is `make`'s own, which another folder would not mend.
 absl::StatusOr<TokenBytes> WriteEntry(const std::string& path, uint64_t stamp, ByteSource make,
                                       const EntryLock& lock, bool& bad_input) {
@@ -110,9 +158,9 @@ absl::StatusOr<TokenBytes> WriteEntry(const std::string& path, uint64_t stamp, B
 
 }  // namespace
 
-absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey& key,
-                                      ByteSource make,
+absl::StatusOr<TokenBytes> ReadOrMake(const TokenCache& cache, const CacheKey& key, ByteSource make,
                                       absl::FunctionRef<void(std::string_view)> warn) {
+  const std::string& folder = cache.folder;
   const std::string path = JoinPath(
       folder, absl::StrCat(absl::Hex(key.name, absl::kZeroPad16), ".v", Trailer().version));
   if (std::optional<TokenBytes> entry = ReadEntry(path, key.stamp)) return *std::move(entry);
@@ -124,6 +172,7 @@ absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey&
 
   bool bad_input = false;
   absl::StatusOr<TokenBytes> entry = WriteEntry(path, key.stamp, make, lock, bad_input);
+  if (entry.ok()) Trim(cache, path);
   if (entry.ok() || bad_input) return entry;
   warn(absl::StrCat("warning: the tokens are not cached: ", entry.status().message(),
                     "; set WEFT_CACHE to another folder"));

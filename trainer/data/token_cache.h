@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -33,16 +34,21 @@ class TokenBytes {
 using ByteSink = absl::FunctionRef<absl::Status(std::string_view)>;
 using ByteSource = absl::FunctionRef<absl::Status(ByteSink)>;
 
+struct TokenCache {
+  std::string folder;
+  int64_t limit = std::numeric_limits<int64_t>::max();  // In bytes.
+};
+
 struct CacheKey {
   uint64_t name;   // Which entry.
   uint64_t stamp;  // What it was made from. An entry with another is replaced.
 };
 
 // The entry, which `make` writes if it is missing, stale or damaged. Of processes that want it at
-// once, one makes it and the others wait. If `folder` cannot hold it, `warn` is told, and a
-// temporary file does.
-absl::StatusOr<TokenBytes> ReadOrMake(const std::string& folder, const CacheKey& key,
-                                      ByteSource make,
+// once, one makes it and the others wait. If the cache cannot hold it, `warn` is told, and a
+// temporary file does. A new entry pushes out those that have gone unused longest, until the cache
+// is within its limit. Entries that a process is reading stay.
+absl::StatusOr<TokenBytes> ReadOrMake(const TokenCache& cache, const CacheKey& key, ByteSource make,
                                       absl::FunctionRef<void(std::string_view)> warn);
 
 // The size and checksum of a file, for a stamp.

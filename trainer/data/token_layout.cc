@@ -45,7 +45,7 @@ struct LlmcWords {
   int32_t magic;
   int32_t version;
   int32_t count;
-  int32_t unused = 0;
+  int32_t is_shard = 0;  // llm.c leaves this word and the rest unused.
   std::array<char, 4> writer = {'W', 'E', 'F', 'T'};
   int32_t vocabulary_count;
   uint64_t vocabulary_digest;
@@ -216,17 +216,23 @@ int64_t LoadToken(std::string_view bytes, int64_t index, const TokenLayout& layo
   }
 }
 
-std::string LlmcHeader(int64_t token_bytes, int64_t count, const VocabularyMark& vocabulary) {
+std::string LlmcHeader(int64_t token_bytes, int64_t count, const VocabularyMark& vocabulary,
+                       bool is_shard) {
   const LlmcFormat& format =
       *std::ranges::find(kLlmcFormats, token_bytes, &LlmcFormat::token_bytes);
   const LlmcWords words = {.magic = format.magic,
                            .version = format.version,
                            .count = static_cast<int32_t>(count),
+                           .is_shard = is_shard ? 1 : 0,
                            .vocabulary_count = vocabulary.count,
                            .vocabulary_digest = vocabulary.digest};
   std::string header(kLlmcHeaderBytes, '\0');
   std::memcpy(header.data(), &words, sizeof(words));
   return header;
+}
+
+bool IsLlmcShard(std::string_view file) {
+  return VocabularyMarkOf(file) && Load<LlmcWords>(file, 0).is_shard != 0;
 }
 
 std::optional<VocabularyMark> VocabularyMarkOf(std::string_view file) {

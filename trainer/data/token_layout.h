@@ -35,7 +35,10 @@ absl::StatusOr<TokenLayout> DetectTokenLayout(const std::string& path, std::stri
 int64_t LoadToken(std::string_view bytes, int64_t index, const TokenLayout& layout);
 
 inline constexpr int64_t kLlmcHeaderBytes = 1024;
-std::string LlmcHeader(int64_t token_bytes, int64_t count, const VocabularyMark& vocabulary);
+std::string LlmcHeader(int64_t token_bytes, int64_t count, const VocabularyMark& vocabulary,
+                       bool is_shard);
+// Whether `weft tokenize` wrote the file as one of several.
+bool IsLlmcShard(std::string_view file);
 std::optional<VocabularyMark> VocabularyMarkOf(std::string_view file);
 
 }  // namespace weft::trainer

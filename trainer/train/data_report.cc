@@ -72,6 +72,7 @@ absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, i
     DataReport::Part part = {.name = split == DataSplit::kTrain ? "train" : "valid",
                              .files = std::ssize(data.files()),
                              .sequences = data.num_sequences(),
+                             .components = data.components(),
                              .survey = data.survey(),
                              .counts = data.Count(),
                              .fingerprint = data.fingerprint()};
@@ -85,6 +86,11 @@ absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, i
   report.epochs =
       static_cast<double>(report.steps * config.train.batch) / static_cast<double>(sequences);
   return report;
+}
+
+double DataReport::EpochsOf(const DataComponent& component) const {
+  return component.share * static_cast<double>(steps * config.train.batch) /
+         static_cast<double>(component.sequences);
 }
 
 std::string DataReport::ToString() const {
@@ -103,6 +109,12 @@ std::string DataReport::ToString() const {
   }
   absl::StrAppendFormat(&text, "%d steps of %d sequences are %.4g epochs\n", steps,
                         config.train.batch, epochs);
+  for (const DataComponent& component : parts[0].components) {
+    if (parts[0].components.size() == 1) break;
+    absl::StrAppendFormat(&text, "  %s: %.3g%% of them, %.4g epochs of its %d sequences\n",
+                          component.name, 100 * component.share, EpochsOf(component),
+                          component.sequences);
+  }
   for (const Part& part : parts) {
     for (const Example& example : part.examples) {
       absl::StrAppendFormat(&text, "\n%s, sequence %d: %d tokens, «scored»\n  %s\n", part.name,
@@ -114,7 +126,14 @@ std::string DataReport::ToString() const {
 }
 
 Json DataReport::ToJson() const {
-  Json::Object json = {{"steps", steps}, {"epochs", epochs}};
+  Json::Array sources;
+  for (const DataComponent& component : parts[0].components) {
+    sources.emplace_back(Json::Object{{"path", component.name},
+                                      {"sequences", component.sequences},
+                                      {"share", component.share},
+                                      {"epochs", EpochsOf(component)}});
+  }
+  Json::Object json = {{"steps", steps}, {"epochs", epochs}, {"sources", std::move(sources)}};
   for (const Part& part : parts) {
     Json::Array examples;
     for (const Example& example : part.examples) {
@@ -129,6 +148,8 @@ Json DataReport::ToJson() const {
             {"files", part.files},
             {"rows", part.counts.rows},
             {"long_rows", part.survey.long_rows},
+            {"split_rows", part.survey.split_rows},
+            {"rows_with_special_tokens", part.survey.rows_with_special_tokens},
             {"unscored_rows", part.survey.unscored_rows + part.survey.rows_truncated_to_unscored},
             {"rows_truncated_to_unscored", part.survey.rows_truncated_to_unscored},
             {"dropped_reasoning", part.survey.dropped_reasoning},

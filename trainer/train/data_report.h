@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
+#include "trainer/data/dataset.h"
 #include "trainer/data/source.h"
 #include "trainer/data/survey.h"
 #include "trainer/io/json.h"
@@ -27,6 +28,7 @@ struct DataReport {
     std::string name;  // "train" or "valid".
     int64_t files = 0;
     int64_t sequences = 0;
+    std::vector<DataComponent> components;
     DataSurvey survey;
     DataCounts counts;
     std::string fingerprint;
@@ -37,6 +39,9 @@ struct DataReport {
   int64_t steps = 0;
   double epochs = 0;
   RunConfig config;
+
+  // How many times the run reads a component of the training data.
+  double EpochsOf(const DataComponent& component) const;
 
   std::string ToString() const;  // It holds users' text as it is.
   Json ToJson() const;

@@ -4,6 +4,7 @@ weft_library(
     name = "text",
     deps = [
         "//runtime/comm:communicator",
+        "//trainer/config:data_format",
         "//trainer/config:toml",
         "//trainer/data:files",
         "//trainer/data/tokenizer",

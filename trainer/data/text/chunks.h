@@ -16,7 +16,8 @@ namespace weft::trainer {
 struct Chunk {
   std::string text;  // Decoded, and not empty.
   size_t file = 0;
-  int64_t first_line = 1;
+  int64_t first_line = 1;  // In the file's unit().
+  double progress = 0;     // The share of the file that has been read.
   bool starts_file = true;
   std::string text_before;  // The last few words of the chunk before, of any file.
 };

@@ -16,6 +16,7 @@
 #include "autograd/base/status.h"
 #include "trainer/config/spelling.h"
 #include "trainer/data/source.h"
+#include "trainer/data/text/row_fields.h"
 #include "trainer/data/tokenizer/fields.h"
 
 namespace weft::trainer {
@@ -180,23 +181,15 @@ bool IsOtherMark(const std::string& name, const Json& value, const Json& row) {
 
 }  // namespace
 
-const Json* Column(const Json& object, std::string_view name) {
-  if (const Json* exact = object.Find(name); exact != nullptr && !exact->is_null()) return exact;
-  if (object.object() == nullptr) return nullptr;
-  for (const auto& [key, value] : *object.object()) {
-    if (!value.is_null() && SnakeCase(key) == name) return &value;
-  }
-  return nullptr;
-}
-
 std::optional<bool> AsSwitch(const Json& value) {
   if (value.integer() == 0 || value.integer() == 1) return value.integer() == 1;
   return value.boolean();
 }
 
 absl::StatusOr<bool> IsRowLearned(const Json& row) {
-  WEFT_ASSIGN_OR_RETURN(const std::optional<bool> learned, ReadSwitches(row, kRowSwitches));
-  return learned.value_or(true);
+  const absl::StatusOr<std::optional<bool>> learned = ReadSwitches(row, kRowSwitches);
+  if (learned.ok()) return learned->value_or(true);
+  return InvalidArgument(learned.status().message(), kHowToIgnoreField);
 }
 
 absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages) {
@@ -268,7 +261,8 @@ absl::Status CheckNoOtherMarks(const Json& row) {
     return InvalidArgument(Json(name).Brief(),
                            " seems to say what to learn, in a way that Weft does not read; say it ",
                            "with labels or loss_mask beside input_ids, or with a turn's weight, "
-                           "and remove that field");
+                           "and remove that field",
+                           kHowToIgnoreField);
   }
   return absl::OkStatus();
 }

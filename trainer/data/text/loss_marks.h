@@ -13,10 +13,6 @@
 
 namespace weft::trainer {
 
-// A field in any letter case, or in camelCase. Null counts as absent: exporters write it for what a
-// row lacks.
-const Json* Column(const Json& object, std::string_view name);
-
 // Absent unless it is 0, 1, false or true.
 std::optional<bool> AsSwitch(const Json& value);
 

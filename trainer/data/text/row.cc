@@ -6,11 +6,10 @@
 #include <span>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
 #include "trainer/data/source.h"
+#include "trainer/data/text/conversation.h"
 #include "trainer/data/text/loss_marks.h"
 #include "trainer/io/json.h"
 
@@ -104,24 +103,19 @@ absl::StatusOr<std::vector<int32_t>> EncodeField(const Json& json, std::string_v
   return tokens;
 }
 
-// Whether every string in `value`, roles apart, stands in `text`.
-bool IsWrittenIn(const Json& value, std::string_view text) {
-  const auto is_written = [&](const Json& item) { return IsWrittenIn(item, text); };
-  if (value.array() != nullptr) return std::ranges::all_of(*value.array(), is_written);
-  if (value.object() != nullptr) {
-    return std::ranges::all_of(*value.object(), [&](const auto& member) {
-      return member.first == "role" || is_written(member.second);
-    });
-  }
-  const std::string spelled = value.string() != nullptr ? *value.string() : value.Dump();
-  return value.is_null() || spelled == "[]" || spelled == "{}" ||
-         absl::StrContains(text, absl::StripAsciiWhitespace(spelled));
+bool SpellsSpecialToken(const Json& value, const Tokenizer& tokenizer) {
+  const auto spells = [&](const Json& part) { return SpellsSpecialToken(part, tokenizer); };
+  if (value.array() != nullptr) return std::ranges::any_of(*value.array(), spells);
+  if (value.object() != nullptr)
+    return std::ranges::any_of(*value.object(), spells, &Json::Object::value_type::second);
+  return value.string() != nullptr && tokenizer.SpellsSpecialToken(*value.string());
 }
 
 // Other trainers put these fields into the text, so leaving them out would train on another one.
+constexpr auto kTemplateFields =
+    std::to_array<std::string_view>({"tools", "functions", "documents", "chat_template_kwargs"});
 constexpr auto kContextFields =
-    std::to_array<std::string_view>({"tools", "functions", "tool_calls", "documents",
-                                     "chat_template_kwargs", "system", "system_prompt", "history"});
+    std::to_array<std::string_view>({"tool_calls", "system", "system_prompt", "history"});
 constexpr auto kAnswerFields = std::to_array<std::string_view>({"completion", "response"});
 
 absl::Status CheckNotLost(std::span<const std::string_view> fields, const Json& json,
@@ -130,7 +124,7 @@ absl::Status CheckNotLost(std::span<const std::string_view> fields, const Json& 
     const Json* column = Column(json, name);
     if (column == nullptr || IsWrittenIn(*column, tokenizer.Decode(row.tokens))) continue;
     return InvalidArgument("the field ", name, " would not reach the tokens; write it into the ",
-                           "messages or the prompt, or remove it");
+                           "messages or the prompt, or remove it", kHowToIgnoreField);
   }
   return absl::OkStatus();
 }
@@ -148,6 +142,7 @@ absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat&
     WEFT_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, EncodeField(json, field, encoder));
     const bool has_own = !prefix.empty() && format.tokenizer->HasPrefix(tokens);
     row.facts.has_own_ends |= has_own;
+    row.facts.spells_special_token |= SpellsSpecialToken(*Column(json, field), *format.tokenizer);
     row.tokens.insert(row.tokens.end(), tokens.begin() + (has_own ? std::ssize(prefix) : 0),
                       tokens.end());
     return absl::OkStatus();
@@ -165,6 +160,7 @@ absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat&
   row.labels = row.tokens;
   if (has_prompt) {
     std::fill_n(row.labels.begin(), start, kUnscoredTarget);
+    WEFT_RETURN_IF_ERROR(CheckNotLost(kTemplateFields, json, row, *format.tokenizer));
     WEFT_RETURN_IF_ERROR(CheckNotLost(kContextFields, json, row, *format.tokenizer));
   } else {
     WEFT_RETURN_IF_ERROR(CheckNotLost(kAnswerFields, json, row, *format.tokenizer));
@@ -172,19 +168,25 @@ absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat&
   return row;
 }
 
-absl::StatusOr<Row> ChatRow(const Json& messages, const TextFormat& format, Encoder& encoder) {
+absl::StatusOr<Row> ChatRow(const Json& json, RowShape shape, const DataFile& file,
+                            const TextFormat& format, Encoder& encoder) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
   WEFT_RETURN_IF_ERROR(format.chat.status());
-  WEFT_ASSIGN_OR_RETURN(ChatTokens chat, format.chat->Encode(messages, {}, encoder));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<bool> learned, LearnedAnswers(messages));
-  if (chat.answers.empty()) {
+  WEFT_ASSIGN_OR_RETURN(const Conversation said, ConversationOf(json, shape, file));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<bool> learned, LearnedAnswers(said.messages));
+  if (learned.size() == said.answers_in_prompt) {
     return InvalidArgument(R"(none has the role "assistant", so nothing would be scored)");
   }
+  WEFT_ASSIGN_OR_RETURN(ChatTokens chat,
+                        format.chat->Encode(said.messages, said.variables, encoder));
   WEFT_RETURN_IF_ERROR(format.CheckTokens(chat.ids));
   Row row = {std::move(chat.ids)};
   row.labels.assign(row.tokens.size(), kUnscoredTarget);
-  row.facts.dropped_reasoning = static_cast<int32_t>(chat.dropped_reasoning);
-  for (size_t answer = 0; answer < learned.size(); ++answer) {
+  row.facts.found_fields = said.found_fields;
+  row.facts.dropped_reasoning = std::min<int64_t>(chat.dropped_reasoning, UINT16_MAX);
+  row.facts.spells_special_token = SpellsSpecialToken(said.messages, *format.tokenizer) ||
+                                   SpellsSpecialToken(said.variables, *format.tokenizer);
+  for (size_t answer = said.answers_in_prompt; answer < learned.size(); ++answer) {
     row.facts.has_loss_marks |= !learned[answer];
     for (const auto [begin, end] : chat.answers[answer]) {
       for (size_t i = begin; learned[answer] && i < end; ++i) row.labels[i] = row.tokens[i];
@@ -193,36 +195,39 @@ absl::StatusOr<Row> ChatRow(const Json& messages, const TextFormat& format, Enco
   return row;
 }
 
-absl::StatusOr<std::vector<Row>> RowsByShape(const Json& json, const TextFormat& format,
-                                             Encoder& encoder) {
-  const auto has = [&](std::string_view name) { return Column(json, name) != nullptr; };
-  if (has("input_ids")) return TokenRows(json, format.vocab_size);
-  const bool has_prompt = has("prompt") && has("completion");
-  const bool has_text = has_prompt || has("text");
-  if (has("messages") && (format.chat.ok() || !has_text)) {
-    absl::StatusOr<Row> row = ChatRow(*Column(json, "messages"), format, encoder);
-    WEFT_RETURN_IF_ERROR(WithContext(row.status(), "messages"));
-    WEFT_RETURN_IF_ERROR(CheckNotLost(kContextFields, json, *row, *format.tokenizer));
+absl::StatusOr<std::vector<Row>> RowsByShape(const Json& json, RowShape shape, const DataFile& file,
+                                             const TextFormat& format, Encoder& encoder) {
+  if (shape == RowShape::kTokens) return TokenRows(json, format.vocab_size);
+  if (!IsChat(json, shape)) {
+    WEFT_ASSIGN_OR_RETURN(Row row, TextRow(json, shape == RowShape::kPrompt, format, encoder));
+    return std::vector{std::move(row)};
+  }
+  absl::StatusOr<Row> row = ChatRow(json, shape, file, format, encoder);
+  if (!row.ok())
+    return WithContext(row.status(), shape == RowShape::kMessages ? "messages" : "as a chat");
+  WEFT_RETURN_IF_ERROR(CheckNotLost(kContextFields, json, *row, *format.tokenizer));
+  if (shape != RowShape::kPrompt)
     WEFT_RETURN_IF_ERROR(CheckNotLost(kAnswerFields, json, *row, *format.tokenizer));
-    return std::vector{*std::move(row)};
-  }
-  if (!has_text) {
-    return InvalidArgument("expected an object with input_ids, with text, with messages, or with ",
-                           "prompt and completion; found ", json.Brief());
-  }
-  WEFT_ASSIGN_OR_RETURN(Row row, TextRow(json, has_prompt, format, encoder));
-  return std::vector{std::move(row)};
+  return std::vector{*std::move(row)};
 }
 
-absl::StatusOr<std::vector<Row>> ToRows(const Json& json, const TextFormat& format,
+absl::StatusOr<std::vector<Row>> ToRows(Json json, const DataFile& file, const TextFormat& format,
                                         Encoder& encoder) {
-  WEFT_ASSIGN_OR_RETURN(std::vector<Row> rows, RowsByShape(json, format, encoder));
+  if (json.object() == nullptr) return InvalidArgument("expected an object, found ", json.Brief());
+  FieldSet found_fields = 0;
+  if (!file.format.fields.empty()) json = RenameFields(json, file.format.fields, found_fields);
+  if (file.has_text_cells()) json = ParseCells(json);
+  WEFT_ASSIGN_OR_RETURN(const ShapeMatch match, ShapeOf(json, file, format.chat.ok()));
+  WEFT_ASSIGN_OR_RETURN(std::vector<Row> rows,
+                        RowsByShape(json, match.shape, file, format, encoder));
   WEFT_RETURN_IF_ERROR(CheckNoOtherMarks(json));
   WEFT_ASSIGN_OR_RETURN(const bool learned, IsRowLearned(json));
   for (Row& row : rows) {
     if (!learned) std::ranges::fill(row.labels, kUnscoredTarget);
     row.facts.has_loss_marks |= !learned;
-    row.facts.is_text = Column(json, "input_ids") == nullptr;
+    row.facts.found_fields |= found_fields;
+    row.facts.shape = match.shape;
+    row.facts.passes_over_chat = match.passes_over_chat;
     const auto if_scored = [&](std::optional<int32_t> token) {
       return token && std::ranges::count(row.labels, *token) > 0 ? *token : -1;
     };
@@ -234,14 +239,19 @@ absl::StatusOr<std::vector<Row>> ToRows(const Json& json, const TextFormat& form
 
 }  // namespace
 
-absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, int64_t line,
-                                           const TextFormat& format, Encoder& encoder) {
-  const absl::StatusOr<Json> json = ParseJson(text, line);
+absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, const DataFile& file,
+                                           int64_t line, const TextFormat& format,
+                                           Encoder& encoder) {
+  const auto at_line = [&](const absl::Status& status) {
+    return WithContext(status, absl::StrCat(file.unit(), " ", line));
+  };
+  absl::StatusOr<Json> json = ParseJson(text, line);
   if (!json.ok()) {
+    if (file.syntax != RowSyntax::kJsonLines) return at_line(ParseJson(text).status());
     return InvalidArgument(json.status().message(), " (each line must hold one object)");
   }
-  absl::StatusOr<std::vector<Row>> rows = ToRows(*json, format, encoder);
-  if (!rows.ok()) return WithContext(rows.status(), absl::StrCat("line ", line));
+  absl::StatusOr<std::vector<Row>> rows = ToRows(*std::move(json), file, format, encoder);
+  if (!rows.ok()) return at_line(rows.status());
   return rows;
 }
 

@@ -1,4 +1,4 @@
-// One line of a JSONL file.
+// From one row of a data file to its tokens and labels.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "trainer/data/data_file.h"
+#include "trainer/data/text/row_fields.h"
+#include "trainer/data/text/row_shape.h"
 #include "trainer/data/text/text_format.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 
@@ -13,13 +16,16 @@ namespace weft::trainer {
 
 // What the line of a row said or held, for the notes on a run's data.
 struct RowFacts {
-  int32_t dropped_reasoning = 0;  // Turns whose reasoning the template leaves out on purpose.
-  int32_t end_of_turn = -1;       // The token that ends a chat's turn, if the row scores it.
-  int32_t end_of_text = -1;       // The same for the token that ends a text.
+  int32_t end_of_turn = -1;        // The token that ends a chat's turn, if the row scores it.
+  int32_t end_of_text = -1;        // The same for the token that ends a text.
+  FieldSet found_fields = 0;       // Those that data.fields maps and the row has.
+  uint16_t dropped_reasoning = 0;  // Turns whose reasoning the template leaves out on purpose.
+  RowShape shape = RowShape::kTokens;
+  bool passes_over_chat = false;  // As in ShapeMatch.
   bool has_loss_marks = false;    // A mask or a weight left tokens unscored.
   bool was_packed = false;        // The line held other rows too.
   bool has_own_ends = false;      // Its text spelled out the BOS or the end-of-text token.
-  bool is_text = false;           // It did not come as input_ids.
+  bool spells_special_token = false;
 };
 
 // As in Hugging Face: labels[i] is what should be predicted for tokens[i], not after it.
@@ -29,8 +35,10 @@ struct Row {
   RowFacts facts;
 };
 
-// One row, or several if the line is packed already. Errors start with the line.
-absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, int64_t line,
-                                           const TextFormat& format, Encoder& encoder);
+// `text` is the JSON of the row at `line` of `file`. It gives one row, or several if it is packed
+// already. Errors start with the line.
+absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, const DataFile& file,
+                                           int64_t line, const TextFormat& format,
+                                           Encoder& encoder);
 
 }  // namespace weft::trainer

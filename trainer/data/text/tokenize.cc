@@ -1,9 +1,6 @@
 #include "trainer/data/text/tokenize.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <limits>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -12,8 +9,6 @@
 #include "autograd/base/status.h"
 #include "trainer/data/text/chunks.h"
 #include "trainer/data/text/stored_tokens.h"
-#include "trainer/data/token_layout.h"
-#include "trainer/io/file.h"
 
 namespace weft::trainer {
 namespace {
@@ -30,9 +25,11 @@ absl::Status WithLine(const absl::Status& fault, const Chunk& chunk, const TextF
   return fault;
 }
 
-absl::Status Tokenize(DataFiles files, const TextFormat& format, bool adds_tokens, ByteSink sink) {
+absl::Status Tokenize(DataFiles files, const TextFormat& format, bool adds_tokens, ByteSink sink,
+                      TokenizingProgress& progress) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
   const auto convert = [&](const Chunk& chunk, Encoder& encoder) -> absl::StatusOr<std::string> {
+    progress.Reached(files[chunk.file], chunk);
     std::vector<int32_t> tokens;
     absl::Status status = encoder.Append(chunk.text, tokens);
     if (adds_tokens && chunk.starts_file) {
@@ -51,11 +48,52 @@ absl::Status Tokenize(DataFiles files, const TextFormat& format, bool adds_token
   return ConvertChunks(files, *format.tokenizer, CutAt::kWords, convert, sink);
 }
 
-// Text and rows, in runs of one kind.
-absl::Status TokenizeDocuments(DataFiles files, const TextFormat& format, ByteSink sink) {
-  const auto write_row = [&](const Row& row, size_t, int64_t line, std::string& bytes) {
+}  // namespace
+
+absl::Status TokenizeText(DataFiles files, const TextFormat& format, ByteSink sink,
+                          TokenizingProgress& progress) {
+  return Tokenize(files, format, /*adds_tokens=*/true, sink, progress);
+}
+
+absl::Status TokenizeRows(DataFiles files, const TextFormat& format, RowWriter write, ByteSink sink,
+                          TokenizingProgress& progress) {
+  const auto convert = [&](const Chunk& chunk, Encoder& encoder) -> absl::StatusOr<std::string> {
+    progress.Reached(files[chunk.file], chunk);
+    std::string bytes;
+    int64_t line = chunk.first_line - 1;
+    for (const std::string_view text : absl::StrSplit(chunk.text, '\n')) {
+      ++line;
+      if (absl::StripAsciiWhitespace(text).empty()) continue;
+      WEFT_ASSIGN_OR_RETURN(const std::vector<Row> rows,
+                            ParseRows(text, files[chunk.file], line, format, encoder));
+      for (const Row& row : rows) WEFT_RETURN_IF_ERROR(write(row, chunk.file, line, bytes));
+    }
+    return bytes;
+  };
+  // Rows of input_ids need no tokenizer.
+  return ConvertChunks(files, format.tokenizer.value_or(Tokenizer::Bytes()), CutAt::kLines, convert,
+                       sink);
+}
+
+absl::Status ForEachToken(DataFiles files, const TextFormat& format,
+                          absl::FunctionRef<void(int32_t)> visit) {
+  const auto visit_all = [&](std::string_view bytes) {
+    std::vector<int32_t> tokens(bytes.size() / BytesPerToken(format.vocab_size));
+    LoadTokens(bytes, BytesPerToken(format.vocab_size), tokens);
+    std::ranges::for_each(tokens, visit);
+    return absl::OkStatus();
+  };
+  TokenizingProgress unseen(files, [](std::string_view) {});
+  return Tokenize(files, format, /*adds_tokens=*/false, visit_all, unseen);
+}
+
+absl::Status TokenizeDocuments(DataFiles files, const TextFormat& format, ByteSink sink,
+                               TokenizingProgress& progress) {
+  DataFiles alike;
+  const auto write_row = [&](const Row& row, size_t file, int64_t line, std::string& bytes) {
     if (row.labels != row.tokens) {
-      return InvalidArgument("line ", line, ": a token file cannot say which tokens are scored; ",
+      return InvalidArgument(alike[file].unit(), " ", line,
+                             ": a token file cannot say which tokens are scored; ",
                              "name this file itself in data.train");
     }
     StoreTokens(row.tokens, BytesPerToken(format.vocab_size), bytes);
@@ -70,92 +108,17 @@ absl::Status TokenizeDocuments(DataFiles files, const TextFormat& format, ByteSi
     return sink(bytes);
   };
   while (!files.empty()) {
-    const DataFiles alike = TakeFilesOfOneKind(files);
+    alike = TakeFilesOfOneKind(files);
     if (alike[0].format.kind == DataKind::kText) {
-      WEFT_RETURN_IF_ERROR(TokenizeText(alike, format, write_text));
+      WEFT_RETURN_IF_ERROR(TokenizeText(alike, format, write_text, progress));
       if (!files.empty() && !is_ended) WEFT_RETURN_IF_ERROR(write_text(separator));
     } else if (alike[0].format.kind == DataKind::kRows) {
-      WEFT_RETURN_IF_ERROR(TokenizeRows(alike, format, write_row, sink));
+      WEFT_RETURN_IF_ERROR(TokenizeRows(alike, format, write_row, sink, progress));
     } else {
       return InvalidArgument(alike[0].path, ": is a token file already");
     }
   }
   return absl::OkStatus();
-}
-
-// Tokens reveal their text, so the token file's permissions are those that all its sources share.
-int ModeOfTokens(DataFiles files) {
-  int mode = 0666;
-  for (const DataFile& file : files) {
-    if (struct stat info{}; stat(file.path.c_str(), &info) == 0) mode &= info.st_mode | 0600;
-  }
-  return mode;
-}
-
-}  // namespace
-
-absl::Status TokenizeText(DataFiles files, const TextFormat& format, ByteSink sink) {
-  return Tokenize(files, format, /*adds_tokens=*/true, sink);
-}
-
-absl::Status TokenizeRows(DataFiles files, const TextFormat& format, RowWriter write,
-                          ByteSink sink) {
-  const auto convert = [&](const Chunk& chunk, Encoder& encoder) -> absl::StatusOr<std::string> {
-    if (chunk.starts_file && absl::StripLeadingAsciiWhitespace(chunk.text).starts_with('[')) {
-      return InvalidArgument(
-          "holds a JSON array, not one object a line; convert it, as with `jq -c '.[]'`");
-    }
-    std::string bytes;
-    int64_t line = chunk.first_line - 1;
-    for (const std::string_view text : absl::StrSplit(chunk.text, '\n')) {
-      ++line;
-      if (absl::StripAsciiWhitespace(text).empty()) continue;
-      WEFT_ASSIGN_OR_RETURN(const std::vector<Row> rows, ParseRows(text, line, format, encoder));
-      for (const Row& row : rows) WEFT_RETURN_IF_ERROR(write(row, chunk.file, line, bytes));
-    }
-    return bytes;
-  };
-  // Rows of input_ids need no tokenizer.
-  return ConvertChunks(files, format.tokenizer.value_or(Tokenizer::Bytes()), CutAt::kLines, convert,
-                       sink);
-}
-
-absl::Status ForEachToken(DataFiles files, const TextFormat& format,
-                          absl::FunctionRef<void(int32_t)> visit) {
-  return Tokenize(files, format, /*adds_tokens=*/false, [&](std::string_view bytes) {
-    std::vector<int32_t> tokens(bytes.size() / BytesPerToken(format.vocab_size));
-    LoadTokens(bytes, BytesPerToken(format.vocab_size), tokens);
-    std::ranges::for_each(tokens, visit);
-    return absl::OkStatus();
-  });
-}
-
-absl::StatusOr<int64_t> WriteTokenFile(DataFiles files, const TextFormat& format,
-                                       const std::string& path) {
-  WEFT_RETURN_IF_ERROR(format.tokenizer.status());
-  WEFT_RETURN_IF_ERROR(CheckReplaceable(
-      path, [](std::string_view contents) { return VocabularyMarkOf(contents).has_value(); }));
-  WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path, ModeOfTokens(files)));
-  // The header counts the tokens, so it is filled in last.
-  WEFT_RETURN_IF_ERROR(file.Append(std::string(kLlmcHeaderBytes, '\0')));
-  const int64_t token_bytes = BytesPerToken(format.vocab_size);
-  int64_t count = 0;
-  VocabularyMark vocabulary;
-  WEFT_RETURN_IF_ERROR(TokenizeDocuments(files, format, [&](std::string_view bytes) {
-    std::vector<int32_t> tokens(bytes.size() / token_bytes);
-    LoadTokens(bytes, token_bytes, tokens);
-    for (const int32_t token : tokens) vocabulary.count = std::max(vocabulary.count, token + 1);
-    count += std::ssize(tokens);
-    if (count > std::numeric_limits<int32_t>::max()) {
-      return InvalidArgument(path, ": an llm.c file holds under 2^31 tokens; write several");
-    }
-    return file.Append(bytes);
-  }));
-  if (count == 0) return InvalidArgument(files.front().path, ": there is no text to tokenize");
-  vocabulary.digest = format.tokenizer->VocabularyDigest(vocabulary.count);
-  WEFT_RETURN_IF_ERROR(file.Overwrite(0, LlmcHeader(token_bytes, count, vocabulary)));
-  WEFT_RETURN_IF_ERROR(file.Commit());
-  return count;
 }
 
 }  // namespace weft::trainer

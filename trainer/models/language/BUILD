@@ -4,6 +4,7 @@ weft_library(
     name = "language",
     deps = [
         "//trainer/config",
+        "//trainer/config:toml",
         "//trainer/data",
         "//trainer/data/tokenizer",
         "//trainer/hub",

@@ -5,6 +5,8 @@
 #include <span>
 
 #include "autograd/base/status.h"
+#include "trainer/config/spelling.h"
+#include "trainer/io/environment.h"
 #include "trainer/io/path.h"
 #include "trainer/models/decoder.h"
 #include "trainer/models/folder/model_export.h"
@@ -12,12 +14,22 @@
 namespace weft::trainer {
 namespace {
 
+absl::StatusOr<int64_t> CacheLimit() {
+  const std::string text = FirstVariable({"WEFT_TOKEN_CACHE_LIMIT"});
+  if (text.empty()) return kDefaultCacheLimit;
+  if (const std::optional<int64_t> bytes = ParseByteCount(text)) return *bytes;
+  return InvalidArgument("WEFT_TOKEN_CACHE_LIMIT=", text, ": expected a size such as 20GiB");
+}
+
 DatasetOptions DatasetOptionsOf(const RunConfig& config, const ModelFolder& model, bool trains,
                                 std::vector<std::string> not_data) {
   std::ranges::move(ModelPaths(model.path()), std::back_inserter(not_data));
   const std::vector<int32_t>& eos = model.config().eos_tokens;
-  return {.files = trains ? config.data.train : config.data.valid,
+  const bool reads_held_out = !trains && config.data.valid.empty();
+  return {.files = trains || reads_held_out ? config.data.train : config.data.valid,
           .held_out = trains ? config.data.valid : std::vector<DataEntry>(),
+          .valid_fraction = config.data.valid_fraction,
+          .reads_held_out = reads_held_out,
           .not_data = std::move(not_data),
           .format = config.data.format,
           .seq_len = config.train.seq_len,
@@ -39,10 +51,11 @@ DatasetOptions DatasetOptionsOf(const RunConfig& config, const ModelFolder& mode
 absl::StatusOr<std::unique_ptr<Feed>> TokenFeed::Open(const RunConfig& config,
                                                       const ModelFolder& model, DataSplit split,
                                                       std::vector<std::string> not_data) {
-  if (split == DataSplit::kValid && config.data.valid.empty())
-    return InvalidArgument("data.valid names no files");
-  const DatasetOptions options =
+  if (split == DataSplit::kValid && !config.data.has_validation())
+    return InvalidArgument("data.valid names no files, and data.valid_fraction is 0");
+  DatasetOptions options =
       DatasetOptionsOf(config, model, split == DataSplit::kTrain, std::move(not_data));
+  WEFT_ASSIGN_OR_RETURN(options.cache_limit, CacheLimit());
   WEFT_ASSIGN_OR_RETURN(Dataset data, Dataset::Open(options));
   auto feed = std::make_unique<TokenFeed>(std::move(data), options, config.train.batch);
   // Counting reads every row, so it is done only if the first sequence scores nothing.

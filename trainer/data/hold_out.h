@@ -1,0 +1,48 @@
+// Chooses what data.valid_fraction holds out. The choice depends only on the data, and not on the
+// seed or the layout, so that runs can be compared. A resumed run must make the same choice, so
+// these rules may never change.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "trainer/data/source.h"
+
+namespace weft::trainer {
+
+// Gives its argument a digest of each row's tokens, in order.
+using RowDigests = absl::FunctionRef<void(absl::FunctionRef<void(uint64_t)>)>;
+
+// Whether each row is held out. Those with the least digests are, so copies of a row stay on one
+// side (but for the copies of the last row chosen), and adding or moving rows changes few choices.
+std::vector<bool> HeldOutRows(double fraction, RowDigests for_each_digest);
+
+// The held-out sequences of a stream of tokens, which are evenly spaced, or all the others.
+class StreamShare final : public SequenceSource {
+ public:
+  StreamShare(std::shared_ptr<const SequenceSource> stream, double fraction, bool is_held_out);
+
+  int64_t size() const override { return size_; }
+  uint64_t Fingerprint() const override;
+  void AddTo(DataCounts& counts) const override;
+  std::vector<int64_t> Lengths(int64_t index) const override {
+    return stream_->Lengths(IndexInStream(index));
+  }
+  absl::Status Read(int64_t index, std::span<int32_t> inputs,
+                    std::span<int32_t> targets) const override {
+    return stream_->Read(IndexInStream(index), inputs, targets);
+  }
+
+ private:
+  int64_t IndexInStream(int64_t index) const;
+
+  std::shared_ptr<const SequenceSource> stream_;
+  bool is_held_out_;
+  int64_t size_;
+};
+
+}  // namespace weft::trainer
