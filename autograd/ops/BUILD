@@ -4,6 +4,7 @@ weft_library(
     name = "ops",
     hdrs = [
         "attention.h",
+        "convolution.h",
         "element.h",
         "foreach.h",
         "fusion.h",
