@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/types/span.h"
+#include "absl/status/statusor.h"
 #include "autograd/base/types.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ir/graph.h"
@@ -129,6 +129,19 @@ namespace weft::autograd {
 
 inline constexpr int kPositionAxes = 3;
 using Extents = std::array<int64_t, kPositionAxes>;
+
+// A `Sliding` along one axis.
+struct SlidingAxis {
+  // From a window's first position to just past its last.
+  int64_t reach() const { return (window - 1) * dilation + 1; }
+  int64_t CountWindows(int64_t extent, bool ceil_mode = false) const;
+
+  int64_t window, stride, padding, dilation;
+};
+// For tensors with `rank` axes in all. It refuses lists of the wrong length, and bad numbers.
+absl::StatusOr<std::vector<SlidingAxis>> SlidingAxes(int rank, const Shape& window,
+                                                     const Sliding& sliding);
+Sliding SlidingOf(const Node& node);
 
 // A convolution relates three tensors, and each of three ops computes one from the other two:
 //
