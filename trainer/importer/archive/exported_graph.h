@@ -1,0 +1,91 @@
+// A graph of ATen ops, as torch.export serializes it (torch/_export/serde/schema.py).
+//
+// Every size is static here. One that was exported as dynamic takes the value that it had in the
+// example inputs.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "autograd/base/types.h"
+#include "trainer/io/json.h"
+
+namespace weft::trainer {
+
+// The numbers are the schema's. Types that Weft cannot compute with are left out.
+enum class ScalarType : uint8_t {
+  kUnsupported = 0,
+  kUint8 = 1,
+  kInt8 = 2,
+  kInt16 = 3,
+  kInt32 = 4,
+  kInt64 = 5,
+  kFloat16 = 6,
+  kFloat32 = 7,
+  kFloat64 = 8,
+  kBool = 12,
+  kBFloat16 = 13,
+};
+
+struct TensorMeta {
+  // In Weft's graph, every float is f32 and every integer i32.
+  TensorType type() const;
+
+  ScalarType scalar_type = ScalarType::kFloat32;
+  Shape sizes;
+  Shape strides;  // In elements.
+  int64_t offset = 0;
+  bool requires_grad = false;
+  bool depends_on_data = false;  // A size is unknown until the program runs, and stands as 1.
+};
+
+absl::StatusOr<TensorMeta> ParseTensorMeta(const Json& json);
+
+struct ExportedGraph;
+
+struct ExportedArgument {
+  enum class Kind : uint8_t {
+    kNone,
+    kTensor,
+    kTensors,
+    kNumber,
+    kNumbers,
+    kText,
+    kGraph,
+    kFromData,  // A number that is unknown until the program runs, as from `.item()`.
+    kOther,     // Such as a device.
+  };
+
+  std::string name;
+  Kind kind = Kind::kNone;
+  std::vector<std::string> tensors;  // "" for None in a list.
+  std::vector<double> numbers;
+  DType number_type = DType::kI32;
+  std::string text;
+  std::shared_ptr<const ExportedGraph> graph;
+};
+
+struct ExportedNode {
+  std::string target;    // Such as "aten.add".
+  std::string overload;  // Such as "Tensor". Empty for "default".
+  std::vector<ExportedArgument> arguments;
+  std::vector<std::string> results;  // "" for one that is not a tensor.
+  std::string module;                // The innermost, such as "model.layers.0.mlp".
+};
+
+struct ExportedGraph {
+  std::vector<std::string> inputs;  // "" for one that is not a tensor.
+  std::vector<std::string> outputs;
+  std::vector<ExportedNode> nodes;
+  absl::flat_hash_map<std::string, TensorMeta> tensors;
+};
+
+inline constexpr int64_t kMostExportedNodes = int64_t{1} << 20;
+
+absl::StatusOr<ExportedGraph> ParseExportedGraph(const Json& json);
+
+}  // namespace weft::trainer

@@ -1,0 +1,83 @@
+// scaled_dot_product_attention, and the back ends that it decomposes into.
+#include <algorithm>
+#include <cmath>
+
+#include "autograd/ops/ops.h"
+#include "autograd/ops/shapes.h"
+#include "trainer/importer/aten/call.h"
+#include "trainer/importer/aten/support.h"
+
+namespace weft::trainer {
+namespace {
+
+// [..., heads, positions, channels] as four axes, with the leading ones broadcast to `batch`.
+Tensor AsFourAxes(Tensor x, ShapeView batch) {
+  if (x.rank() < 3) x = Reshape(x, Join(Shape(3 - x.rank(), 1), x.shape()));
+  const Shape last = {x.dim(-3), x.dim(-2), x.dim(-1)};
+  return Reshape(BroadcastTo(x, Join(batch, last)), Join({NumElements(batch)}, last));
+}
+
+// The mask as [B, Hk, G, Tq, Tk], where any extent but the last may be 1.
+Tensor BiasOf(Tensor mask, ShapeView batch, int64_t key_heads, int64_t keys) {
+  if (!mask) return mask;
+  if (mask.dtype() == DType::kBool) {
+    const Tensor hidden = Filled(mask.builder(), F32({}), -kInfinity);
+    mask = Where(mask, ScalarLike(hidden, 0), hidden);
+  }
+  const ShapeView shape = mask.shape();
+  const bool is_shared = NumElements(shape.first(std::max(mask.rank() - 3, 0))) == 1;
+  if (is_shared) mask = Reshape(mask, shape.last(std::min(mask.rank(), 3)));
+  mask = AsFourAxes(mask, is_shared ? ShapeView() : batch);
+  if (mask.dim(1) == 1) key_heads = 1;
+  const Shape rows = {mask.dim(0), key_heads, mask.dim(1) / key_heads, mask.dim(2)};
+  return BroadcastTo(Reshape(mask, Join(rows, {mask.dim(3)})), Join(rows, {keys}));
+}
+
+// Zeros after the channels change no score, and add only zeros to the result.
+Tensor WithChannels(Tensor x, int64_t channels) {
+  if (x.dim(3) == channels) return x;
+  const Tensor zeros =
+      Filled(x.builder(), F32({x.dim(0), x.dim(1), x.dim(2), channels - x.dim(3)}), 0);
+  return Concat({x, zeros}, 3);
+}
+
+Tensor DotProductAttention(AtenCall& c) {
+  c.Ignore({"enable_gqa", "compute_log_sumexp", "return_debug_mask"});
+  const Shape result = c.ResultType().shape;
+  const ShapeView batch = ShapeView(result).first(std::max<int64_t>(std::ssize(result) - 3, 0));
+  Tensor q = AsFourAxes(c.Float(), batch);
+  Tensor k = AsFourAxes(c.Float("key"), batch);
+  Tensor v = AsFourAxes(c.Float("value"), batch);
+  const int64_t key_heads = std::max<int64_t>({k.dim(1), v.dim(1), 1});
+  const int64_t heads = std::max(q.dim(1), key_heads);
+  const int64_t channels = std::max(q.dim(3), v.dim(3));
+  const int64_t value_channels = v.dim(3);
+  const AttentionOptions options = {
+      .scale = c.Number("scale", 1 / std::sqrt(static_cast<double>(q.dim(3)))),
+      .dropout = c.Number("dropout_p", 0),
+      .causal = c.Flag("is_causal"),
+      .bias = BiasOf(c.Optional(c.Has("attn_bias") ? "attn_bias" : "attn_mask"), batch, key_heads,
+                     k.dim(2))};
+
+  // PyTorch has the heads before the positions, and Weft after them.
+  const auto by_position = [&](Tensor x, int64_t count) {
+    x = BroadcastTo(x, {x.dim(0), count, x.dim(2), x.dim(3)});
+    return Transpose(WithChannels(x, channels), {0, 2, 1, 3});
+  };
+  q = by_position(q, heads);
+  k = by_position(k, key_heads);
+  v = by_position(v, key_heads);
+  const Tensor grouped = Reshape(q, {q.dim(0), q.dim(1), key_heads, heads / key_heads, channels});
+  const Tensor out = Reshape(Attention(grouped, k, v, Tensor(), options), q.shape());
+  return Reshape(SlicedView(3, 0, value_channels).read(Transpose(out, {0, 2, 1, 3})), result);
+}
+
+const AtenOps kAttention({
+    {"scaled_dot_product_attention _scaled_dot_product_attention_math "
+     "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
+     "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
+     DotProductAttention},
+});
+
+}  // namespace
+}  // namespace weft::trainer

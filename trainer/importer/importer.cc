@@ -1,0 +1,221 @@
+#include "trainer/importer/importer.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "autograd/base/status.h"
+#include "autograd/ir/builder.h"
+#include "autograd/ops/ops.h"
+#include "autograd/passes/cleanup.h"
+#include "trainer/importer/archive/program_archive.h"
+#include "trainer/importer/lowering.h"
+#include "trainer/importer/refusals.h"
+
+namespace weft {
+
+using trainer::ExportedInput;
+using trainer::ProgramTensor;
+
+class TorchProgram::Impl {
+ public:
+  Impl(trainer::ProgramArchive archive, WeightReader missing)
+      : archive_(std::move(archive)), missing_(std::move(missing)) {}
+
+  absl::Status Import() {
+    trainer::ProgramTensors tensors;
+    trainer::Refusals refusals;
+    WEFT_RETURN_IF_ERROR(AddInputs(tensors));
+    const trainer::ProgramTensors inputs = tensors;
+    WEFT_RETURN_IF_ERROR(LowerNodes(archive_.graph(), tensors, graph_, refusals));
+    WEFT_RETURN_IF_ERROR(AddLoss(tensors));
+    WEFT_RETURN_IF_ERROR(AddUpdates(inputs, tensors));
+    WEFT_RETURN_IF_ERROR(refusals.Check(graph_));
+    WEFT_RETURN_IF_ERROR(DeadCodePass().run(graph_).status());
+    return InlineFixedBuffers();
+  }
+
+  const Graph& graph() const { return graph_; }
+  const std::vector<ProgramWeight>& weights() const { return weights_; }
+
+  const ProgramWeight* Find(std::string_view name) const {
+    const auto found = index_.find(name);
+    return found == index_.end() ? nullptr : &weights_[found->second];
+  }
+
+  absl::Status Read(std::string_view name, ShapeView view, const Window& window,
+                    std::span<float> values) const {
+    const ProgramWeight* weight = Find(name);
+    if (weight == nullptr) return InvalidArgument("the program has no weight ", name);
+    if (!weight->has_values && missing_) return missing_(*weight, view, window, values);
+    return archive_.Read(*sources_.at(name), view, window, values);
+  }
+
+ private:
+  absl::Status AddInputs(trainer::ProgramTensors& tensors) {
+    using Kind = ExportedInput::Kind;
+    Builder builder(&graph_);
+    // Weights are tied if they are the same elements of the same entry.
+    std::map<std::tuple<std::string, int64_t, Shape, Shape>, size_t> by_place;
+    for (const ExportedInput& input : archive_.inputs()) {
+      const trainer::TensorMeta& meta = input.meta;
+      if (input.kind != Kind::kArgument && !input.entry.empty() && NumElements(meta.sizes) > 0) {
+        const auto [place, is_new] = by_place.try_emplace(
+            {input.entry, meta.offset, meta.sizes, meta.strides}, weights_.size());
+        if (!is_new) {
+          ProgramWeight& first = weights_[place->second];
+          if (input.kind != Kind::kConstant) first.tied_names.push_back(input.name);
+          tensors[input.tensor] = std::shared_ptr(tensors.at(sources_.at(first.name)->tensor));
+          continue;
+        }
+      }
+      const bool is_parameter = input.kind == Kind::kParameter && IsFloat(meta.type().dtype);
+      const Tensor value = input.kind == Kind::kArgument ? builder.Input(input.name, meta.type())
+                           : is_parameter ? builder.Parameter(input.name, meta.type())
+                                          : builder.State(input.name, meta.type());
+      WEFT_RETURN_IF_ERROR(builder.status());
+      tensors[input.tensor] = std::make_shared<ProgramTensor>(value.value());
+      if (input.kind == Kind::kArgument) continue;
+      sources_[input.name] = &input;
+      weights_.push_back({.name = input.name,
+                          .shape = meta.sizes,
+                          .is_parameter = is_parameter,
+                          .is_frozen = is_parameter && !meta.requires_grad,
+                          .is_in_state_dict = input.kind != Kind::kConstant,
+                          .has_values = input.has_values});
+    }
+    IndexWeights();
+    return absl::OkStatus();
+  }
+
+  void IndexWeights() {
+    index_.clear();
+    for (size_t i = 0; i < weights_.size(); ++i) index_[weights_[i].name] = i;
+  }
+
+  static absl::StatusOr<Tensor> OutputNamed(const std::string& name,
+                                            const trainer::ProgramTensors& tensors,
+                                            Builder& builder) {
+    const auto found = tensors.find(name);
+    if (found != tensors.end()) return found->second->Read(builder);
+    return InvalidArgument("no node makes the output ", trainer::Json(name).Brief());
+  }
+
+  absl::Status AddLoss(const trainer::ProgramTensors& tensors) {
+    Builder builder(&graph_);
+    WEFT_ASSIGN_OR_RETURN(const Tensor loss,
+                          OutputNamed(archive_.first_output(), tensors, builder));
+    if (!IsFloat(loss.dtype()) || NumElements(loss.shape()) != 1) {
+      return InvalidArgument("the module's first output must be its loss, one float, but it is ",
+                             loss.type().ToString(), "; export a module that returns the loss");
+    }
+    builder.Output(std::string(kLoss), Reshape(loss, {}));
+    return builder.status();
+  }
+
+  // A program writes its buffers in place or, after run_decompositions(), returns their new values.
+  absl::Status AddUpdates(const trainer::ProgramTensors& inputs,
+                          const trainer::ProgramTensors& tensors) {
+    Builder builder(&graph_);
+    for (const ProgramWeight& weight : weights_) {
+      Tensor latest = inputs.at(sources_.at(weight.name)->tensor)->Read(builder);
+      for (const std::string& name : NamesOf(weight)) {
+        const auto returned = archive_.buffer_updates().find(name);
+        if (returned == archive_.buffer_updates().end()) continue;
+        WEFT_ASSIGN_OR_RETURN(latest, OutputNamed(returned->second, tensors, builder));
+      }
+      Value* stored = graph_.FindInput(weight.name);
+      if (latest.value() == stored) continue;
+      if (weight.is_parameter || latest.type() != stored->type()) {
+        return InvalidArgument("forward overwrites ", weight.name,
+                               ", which Weft allows only for a ", "buffer that keeps its type");
+      }
+      builder.Update(builder.Wrap(stored), latest);
+    }
+    return builder.status();
+  }
+
+  static std::vector<std::string> NamesOf(const ProgramWeight& weight) {
+    std::vector<std::string> names = weight.tied_names;
+    names.push_back(weight.name);
+    return names;
+  }
+
+  // A buffer that is never written, such as a mask, becomes a constant that passes can look into.
+  // It stays an input too if the state_dict has it, so that checkpoints and exports do.
+  absl::Status InlineFixedBuffers() {
+    constexpr int64_t kMostInlinedElements = int64_t{1} << 22;
+    std::vector<bool> is_updated(graph_.value_id_limit());
+    for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
+      if (const Value* updated = graph_.output_role(i).updates) is_updated[updated->id()] = true;
+    }
+    Builder builder(&graph_);
+    builder.InsertBefore(graph_.Next(nullptr));
+    for (Value* input : graph_.inputs()) {
+      const int64_t size = NumElements(input->shape());
+      if (input->kind() != ValueKind::kState || is_updated[input->id()] || input->uses().empty() ||
+          size > kMostInlinedElements) {
+        continue;
+      }
+      WEFT_ASSIGN_OR_RETURN(std::vector<double> values, ValuesOf(*input));
+      if (values.empty()) continue;
+      const Tensor constant = Constant(builder, input->type(), std::move(values));
+      WEFT_RETURN_IF_ERROR(builder.status());
+      graph_.ReplaceAllUses(input, constant.value());
+    }
+    graph_.RemoveInputs([&](const Value& input) {
+      return input.kind() == ValueKind::kState && !Find(input.name())->is_in_state_dict &&
+             input.uses().empty() && !is_updated[input.id()];
+    });
+    std::erase_if(weights_, [&](const ProgramWeight& weight) {
+      return !weight.is_in_state_dict && graph_.FindInput(weight.name) == nullptr;
+    });
+    IndexWeights();
+    return absl::OkStatus();
+  }
+
+  // Empty if the program was saved without them.
+  absl::StatusOr<std::vector<double>> ValuesOf(const Value& buffer) const {
+    const ExportedInput& source = *sources_.at(buffer.name());
+    if (!source.has_values) return std::vector<double>();
+    std::vector<double> values(NumElements(buffer.shape()));
+    WEFT_RETURN_IF_ERROR(
+        archive_.Read(source, buffer.shape(), Window::Whole(buffer.shape()), std::span(values)));
+    return values;
+  }
+
+  trainer::ProgramArchive archive_;
+  WeightReader missing_;
+  Graph graph_;
+  std::vector<ProgramWeight> weights_;
+  // By the weights' names.
+  absl::flat_hash_map<std::string, size_t> index_;
+  absl::flat_hash_map<std::string, const ExportedInput*> sources_;
+};
+
+absl::StatusOr<TorchProgram> TorchProgram::Open(const std::string& path, WeightReader missing) {
+  WEFT_ASSIGN_OR_RETURN(trainer::ProgramArchive archive, trainer::ProgramArchive::Open(path));
+  const auto impl = std::make_shared<Impl>(std::move(archive), std::move(missing));
+  WEFT_RETURN_IF_ERROR(WithContext(impl->Import(), path));
+  return TorchProgram(impl);
+}
+
+const Graph& TorchProgram::graph() const { return impl_->graph(); }
+const std::vector<ProgramWeight>& TorchProgram::weights() const { return impl_->weights(); }
+
+Initializer TorchProgram::initializer() const {
+  return [impl = impl_](const Value& weight, const Window& window, std::span<float> values) {
+    return impl->Read(weight.name(), weight.shape(), window, values);
+  };
+}
+
+ParameterFilter TorchProgram::frozen() const {
+  return [impl = impl_](const Value& parameter) {
+    const ProgramWeight* weight = impl->Find(parameter.name());
+    return weight != nullptr && weight->is_frozen;
+  };
+}
+
+}  // namespace weft
