@@ -33,14 +33,14 @@ cc_binary(
     ],
 )
 
-# Relocatable archives, with Open MPI and without: see docs/clusters.md.
+# Relocatable archives, with Open MPI and DuckDB and without: see docs/clusters.md.
 [
     genrule(
         name = name,
         srcs = [
             ":weft",
             "//benchmarks:gpu_peer",
-        ] + if_cuda(["//third_party:cutlass_licence"]),
+        ] + extras + if_cuda(["//third_party:cutlass_licence"]),
         outs = [archive],
         cmd = "$(location //tools:make_dist.sh) $@ $(WEFT_PREFIX) %s $(location %s) $(SRCS)" % (mpi, mpirun),
         toolchains = ["//third_party/conda:prefix"],
@@ -49,9 +49,15 @@ cc_binary(
             "//tools:make_dist.sh",
         ],
     )
-    for name, archive, mpi, mpirun in [
-        ("dist", "weft.tar.gz", "with-mpi", "//tools:dist_mpirun.sh"),
-        ("dist_slim", "weft-slim.tar.gz", "without-mpi", "//tools:dist_without_mpi.sh"),
+    for name, archive, mpi, mpirun, extras in [
+        (
+            "dist",
+            "weft.tar.gz",
+            "with-mpi",
+            "//tools:dist_mpirun.sh",
+            ["//third_party:duckdb_library"],
+        ),
+        ("dist_slim", "weft-slim.tar.gz", "without-mpi", "//tools:dist_without_mpi.sh", []),
     ]
 ]
 

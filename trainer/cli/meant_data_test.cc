@@ -233,9 +233,7 @@ TEST_F(MeantData, RowsAndTablesAreNotLearnedAsProse) {
   for (const auto& [name, contents] : {std::pair{"a.txt", rows},
                                        {"a.dat", "[\n  {\n    \"text\": \"!\"\n  }\n]"},
                                        {"a.jsonl.01", "prose"},
-                                       {"a.csv", "1,2\n3,4\n"},
-                                       {"a.tsv.txt", "1\t2\n"},
-                                       {"a.csv_00", "1,2\n3,4\n"},
+                                       {"a.csv", rows},
                                        {"a.txt", "prompt, completion\na, b\n"},
                                        {"a.txt", "id,title,body\n1,a,b\n"},
                                        {"a.txt", "[1, 2, 3, 4]\n[5, 6, 7, 8]\n"},
@@ -243,6 +241,13 @@ TEST_F(MeantData, RowsAndTablesAreNotLearnedAsProse) {
     EXPECT_THAT(Show(name, contents), IsRefused("data.kind")) << contents;
     EXPECT_THAT(Show(name, contents, {"--data.kind=text", "--train.seq_len=2"}), Succeeds());
   }
+  const std::string table = "id\ttext\n1\t!\n2\t!\n";
+  for (const char* name : {"a.csv", "a.tsv.txt", "a.csv_00"}) {
+    EXPECT_THAT(Show(name, table), Prints("2 rows")) << name;
+    EXPECT_THAT(Show(name, table, {"--data.kind=text", "--train.seq_len=2"}),
+                Not(Prints("2 rows")));
+  }
+  EXPECT_THAT(Show("a.txt", table, {"--data.kind=rows"}), Prints("2 rows"));
   EXPECT_THAT(Show("a.txt", rows, {"--data.kind=rows"}), Prints("2 rows"));
   EXPECT_THAT(Show("a.txt", "Text, answer me!\n{ he said }", {"--train.seq_len=2"}), Succeeds());
   for (const char* name : {"y.tab.c", "jquery.csv.js"})

@@ -15,6 +15,7 @@ weft_library(
     deps = [
         ":files",
         "//trainer/config:data_format",
+        "//trainer/data/readers:text",
         "//trainer/data/text",
         "//trainer/io",
     ],
@@ -39,6 +40,7 @@ weft_library(
         "data_file",
         "digest",
         "glob",
+        "npy_header",
         "source",
         "token_cache",
         "token_file",
@@ -46,6 +48,7 @@ weft_library(
     ],
     deps = [
         "//trainer/config:data_format",
+        "//trainer/data/readers:text",
         "//trainer/io",
     ],
 )

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <optional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
+#include "trainer/data/readers/data_text.h"
+#include "trainer/io/file.h"
 #include "trainer/io/path.h"
-#include "trainer/io/text.h"
 
 namespace weft::trainer {
 namespace {
@@ -67,34 +70,107 @@ bool LooksLikeTable(std::string_view text) {
           (names.size() > 2 && line.find(' ') == line.npos));
 }
 
-absl::StatusOr<DataKind> KindOf(const std::string& path, const DataFormat& format) {
-  constexpr std::string_view kAsProse = R"(set data.kind = "text" to learn it as prose)";
-  if (IsNamedAsRows(path)) return DataKind::kRows;
-  if (ExtensionOf(path) == ".bin") return DataKind::kTokens;
-  if (ExtensionOf(path) == ".idx")
-    return InvalidArgument(path, ": is an index; name the .bin beside it");
-  if (format.kind != DataKind::kAuto) return format.kind;
+bool IsNamedAsCompressed(std::string_view path) {
+  return IsOneOf(ExtensionOf(path), {".gz", ".gzip", ".zst", ".zstd"});
+}
 
+// "a.jsonl.gz" -> ".jsonl"
+std::string TypeEnding(std::string_view path) {
+  return ExtensionOf(IsNamedAsCompressed(path) ? WithoutExtension(path) : path);
+}
+
+bool IsNamedAsJson(std::string_view path) {
+  return IsOneOf(TypeEnding(path), {".jsonl", ".ndjson", ".json"});
+}
+
+// Spark gives its parts any name, and pandas suggests "a.parquet.gzip" for pages packed with gzip.
+absl::StatusOr<bool> IsParquet(const std::string& path) {
+  if (ExtensionOf(path) == ".parquet") return true;
+  WEFT_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  return file.bytes().starts_with("PAR1\x15");  // The magic number, and the start of a page.
+}
+
+// JSONL has a whole object on its first line. `jq` and json.dump(indent=2) leave a brace there.
+RowSyntax SyntaxOfJson(std::string_view start) {
+  start = absl::StripLeadingAsciiWhitespace(start);
+  return start.starts_with('[') || start.starts_with("{\n") ? RowSyntax::kJsonArray
+                                                            : RowSyntax::kJsonLines;
+}
+
+// How a file of text stores rows, or nothing if it is prose.
+absl::StatusOr<std::optional<RowSyntax>> SyntaxOfText(const std::string& path,
+                                                      const DataFormat& format) {
+  constexpr std::string_view kChoice =
+      R"(; set data.kind to "rows" to read it as rows, or to "text" to learn it as prose)";
+  if (format.kind == DataKind::kText && !IsNamedAsJson(path)) return std::nullopt;
   WEFT_ASSIGN_OR_RETURN(const std::string start, ReadTextStart(path, format.encoding));
-  const bool name_says_rows = HasEnding(path, {".jsonl", ".jsonlines", ".ndjson", ".jl", ".json"});
-  if (name_says_rows && LooksLikeRows(start)) return DataKind::kRows;
-  if (name_says_rows || LooksLikeRows(start)) {
-    return InvalidArgument(path,
-                           name_says_rows ? ": is named as JSON rows, but does not start with any"
-                                          : ": holds JSON, but is named as text",
-                           R"(; set data.kind = "rows" to read one object a line, or )", kAsProse);
+  if (IsNamedAsJson(path)) return SyntaxOfJson(start);
+
+  const bool name_says_json = HasEnding(path, {".jsonl", ".jsonlines", ".ndjson", ".jl", ".json"});
+  const bool name_says_table = HasEnding(path, {".csv", ".tsv", ".psv", ".tab"});
+  // A table of one column may have JSON in every cell, so there only the first line counts.
+  const bool holds_json = name_says_table ? StartsAsObject(start) : LooksLikeRows(start);
+  if (format.kind == DataKind::kRows)
+    return name_says_json || holds_json ? SyntaxOfJson(start) : RowSyntax::kCsv;
+  if (name_says_json && holds_json) return SyntaxOfJson(start);
+  if (name_says_json)
+    return InvalidArgument(path, ": is named as JSON rows, but does not start with any", kChoice);
+  if (holds_json) return InvalidArgument(path, ": holds JSON, but is not named so", kChoice);
+  if (name_says_table) return RowSyntax::kCsv;
+  if (LooksLikeTable(start))
+    return InvalidArgument(path, ": starts as a table does, but is named as text", kChoice);
+  return std::nullopt;
+}
+
+absl::StatusOr<DataFile> Identify(const std::string& path, const DataFormat& format) {
+  const auto file_of = [&](DataKind kind, RowSyntax syntax = RowSyntax::kJsonLines) {
+    DataFile file = {path, format, syntax};
+    file.format.kind = kind;
+    return file;
+  };
+  const std::string ending = TypeEnding(path);
+  if (ending == ".idx") return InvalidArgument(path, ": is an index; name the .bin beside it");
+  const bool holds_tokens = IsOneOf(ending, {".bin", ".npy"}) ||
+                            (format.kind == DataKind::kTokens && !IsNamedAsJson(path));
+  WEFT_ASSIGN_OR_RETURN(const bool is_parquet, IsParquet(path));
+  if (is_parquet) return file_of(DataKind::kRows, RowSyntax::kParquet);
+  if (IsNamedAsCompressed(path) && (holds_tokens || ending == ".parquet"))
+    return InvalidArgument(path, ": is read in place, so it cannot be compressed; unpack it");
+  if (holds_tokens) return file_of(DataKind::kTokens);
+  if (IsOneOf(ending,
+              {".xlsx", ".ods", ".arrow", ".feather", ".npz", ".zip", ".tar", ".xz", ".bz2"})) {
+    return InvalidArgument(path, ": Weft does not read ", ending, " files; save it as CSV, ",
+                           "Parquet, JSONL, text or .npy, and compress with gzip or zstd");
   }
-  if (HasEnding(path, {".csv", ".tsv", ".psv", ".tab"}) || LooksLikeTable(start)) {
-    return InvalidArgument(path, ": is a table, which Weft does not read; convert it to JSONL, or ",
-                           kAsProse);
-  }
-  return DataKind::kText;
+  WEFT_ASSIGN_OR_RETURN(const std::optional<RowSyntax> syntax, SyntaxOfText(path, format));
+  return syntax ? file_of(DataKind::kRows, *syntax) : file_of(DataKind::kText);
 }
 
 }  // namespace
 
+bool DataFile::is_packed() const {
+  return syntax == RowSyntax::kParquet || IsNamedAsCompressed(path);
+}
+
 bool IsNamedAsRows(std::string_view path) {
-  return IsOneOf(ExtensionOf(path), {".jsonl", ".ndjson", ".json"});
+  return IsNamedAsJson(path) || IsOneOf(TypeEnding(path), {".csv", ".tsv", ".parquet"});
+}
+
+bool IsFieldName(std::string_view name, const DataFormat& format) {
+  const auto letters = [](std::string_view text) {
+    std::string lower = absl::AsciiStrToLower(text);
+    std::erase_if(lower, [](char c) { return absl::StrContains(" _-", c); });
+    return lower;
+  };
+  const auto is_name = [&](std::string_view field) {
+    return !field.empty() && letters(field) == letters(name);
+  };
+  return std::ranges::any_of(kMappableFields, is_name) ||
+         IsOneOf(letters(name), {"conversations", "conversation", "response"}) ||
+         std::ranges::any_of(format.fields, [&](const auto& pair) {
+           const std::string_view theirs = pair.second;  // It may be a dotted path.
+           return is_name(theirs) || is_name(theirs.substr(0, theirs.find('.')));
+         });
 }
 
 DataFiles TakeFilesOfOneKind(DataFiles& files) {
@@ -109,8 +185,7 @@ absl::StatusOr<std::vector<DataFile>> IdentifyFiles(std::span<const std::string>
                                                     const DataFormat& format) {
   std::vector<DataFile> files;
   for (const std::string& path : paths) {
-    files.push_back({path, format});
-    WEFT_ASSIGN_OR_RETURN(files.back().format.kind, KindOf(path, format));
+    WEFT_ASSIGN_OR_RETURN(files.emplace_back(), Identify(path, format));
   }
   return files;
 }

@@ -24,12 +24,15 @@ struct DataFile {
   std::string_view unit() const { return syntax == RowSyntax::kJsonLines ? "line" : "row"; }
   // Whether every value is a string, so that a list or a switch is written as JSON text.
   bool has_text_cells() const { return syntax == RowSyntax::kCsv; }
+  // Whether it may unpack to far more than its size.
+  bool is_packed() const;
 };
 
 using DataFiles = std::span<const DataFile>;
 
-// The endings .jsonl, .ndjson, .json and .bin settle a file's kind. For any other, `format.kind`
-// does. If that is kAuto, the file's name and its first lines must agree.
+// Parquet is known by its contents, and the endings .jsonl, .ndjson, .json, .bin and .npy settle a
+// file's kind. For any other, `format.kind` does. If that is kAuto, the file's name and its first
+// lines must agree.
 absl::StatusOr<std::vector<DataFile>> IdentifyFiles(std::span<const std::string> paths,
                                                     const DataFormat& format);
 
@@ -38,5 +41,8 @@ DataFiles TakeFilesOfOneKind(DataFiles& files);
 
 // Whether the path's ending says that it holds rows.
 bool IsNamedAsRows(std::string_view path);
+
+// Whether a table's column of this name is one that rows are made from.
+bool IsFieldName(std::string_view name, const DataFormat& format);
 
 }  // namespace weft::trainer

@@ -397,10 +397,10 @@ TEST_F(Data, RefusesBadFiles) {
   EXPECT_THAT(Open({"*.txt"}), FailsWith("*.txt: matches no file"));
   EXPECT_THAT(Open({"."}), FailsWith("is a folder"));
   EXPECT_THAT(OpenFile("a.txt", "abc"), FailsWith("a.txt: only 3 tokens"));
-  EXPECT_THAT(OpenFile("a.gz", std::string("\x1F\x8B\x08\0", 4)), FailsWith("if it is compressed"));
+  EXPECT_THAT(OpenFile("a.gz", std::string("\x1F\x8B\x08\0", 4)), FailsWith("a.gz: is cut off"));
   EXPECT_THAT(OpenFile("a.bin", ""), FailsWith("a.bin: is empty"));
   EXPECT_THAT(OpenFile("a.bin", "odd"), FailsWith("a.bin: has 3 bytes, which is no whole number"));
-  EXPECT_THAT(OpenFile("a.bin", "\x93NUMPY12"), FailsWith("numpy.save"));
+  EXPECT_THAT(OpenFile("a.bin", "PK\x03\x04"), FailsWith("torch.save"));
   Tokens wide(300);
   std::iota(wide.begin(), wide.end(), 0);
   EXPECT_THAT(OpenFile("a.bin", BytesOf(wide)), FailsWith("32- or 64-bit tokens"));

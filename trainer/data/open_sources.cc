@@ -10,6 +10,7 @@
 #include "autograd/base/status.h"
 #include "trainer/data/digest.h"
 #include "trainer/data/hold_out.h"
+#include "trainer/data/readers/data_text.h"
 #include "trainer/data/row_set.h"
 #include "trainer/data/text/stored_tokens.h"
 #include "trainer/data/text/text_format.h"
@@ -17,7 +18,6 @@
 #include "trainer/data/token_cache.h"
 #include "trainer/data/token_file.h"
 #include "trainer/io/path.h"
-#include "trainer/io/text.h"
 
 namespace weft::trainer {
 namespace {
@@ -149,7 +149,9 @@ class Opener {
       WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(each.path));
       size += file.size();
     }
-    if (options_.cache_folder.empty() || size < options_.least_cached_bytes) {
+    const bool is_small =
+        size < options_.least_cached_bytes && std::ranges::none_of(files, &DataFile::is_packed);
+    if (options_.cache_folder.empty() || is_small) {
       std::string all;
       WEFT_RETURN_IF_ERROR(make([&](std::string_view bytes) {
         all += bytes;

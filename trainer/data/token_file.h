@@ -20,8 +20,8 @@ namespace weft::trainer {
 
 class TokenFile {
  public:
-  // Maps an llm.c, Megatron or nanoGPT file, and reads only enough to tell which and check its
-  // size.
+  // Maps an llm.c, Megatron, NumPy or nanoGPT file, and reads only enough to tell which and check
+  // its size.
   static absl::StatusOr<TokenFile> OpenBinary(const std::string& path, TokenType type,
                                               int64_t vocab_size);
 

@@ -7,9 +7,12 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "trainer/data/npy_header.h"
 #include "trainer/io/file.h"
+#include "trainer/io/json.h"
 #include "trainer/io/path.h"
 
 namespace weft::trainer {
@@ -107,6 +110,39 @@ absl::StatusOr<TokenLayout> MegatronLayout(std::string_view bytes, const std::st
   return index->layout;
 }
 
+// The rows of an array with two axes are joined end to end.
+absl::StatusOr<TokenLayout> NpyLayout(std::string_view bytes) {
+  WEFT_ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(bytes));
+  const std::string& type = header.type;
+  if (type.size() != 3 || !absl::StrContains("<>|", type[0]) || !absl::StrContains("iu", type[1]) ||
+      !absl::StrContains("1248", type[2])) {
+    return InvalidArgument("holds ",
+                           type == "|O" ? "pickled objects, such as lists of several lengths"
+                                        : absl::StrCat("the NumPy type ", Json(type).Brief()),
+                           "; save one array of integers, or write rows of input_ids");
+  }
+  if (header.shape.empty() || header.shape.size() > 2)
+    return InvalidArgument("has ", header.shape.size(), " axes; an array of tokens has one or two");
+  const TokenLayout layout = {.header_bytes = header.size,
+                              .token_bytes = type[2] - '0',
+                              .is_signed = type[1] == 'i',
+                              .is_big_endian = type[0] == '>'};
+  int64_t count = 1;
+  for (const int64_t size : header.shape) {
+    if (size > 0 && count > static_cast<int64_t>(kMaxFileBytes) / size)
+      return InvalidArgument("has a NumPy header that calls for over 8 TiB");
+    count *= size;
+  }
+  if (count == 0) return InvalidArgument("is empty");
+  if (header.is_fortran_order && count > std::ranges::max(header.shape)) {
+    return InvalidArgument("is stored column by column (Fortran order); save ",
+                           "numpy.ascontiguousarray() of it");
+  }
+  WEFT_RETURN_IF_ERROR(CheckSize(bytes, header.size + (count * layout.token_bytes),
+                                 absl::StrCat("its NumPy header of ", count, " tokens")));
+  return layout;
+}
+
 // All of a file of up to 1 MiB, and otherwise windows from its start to its end, since the start
 // alone may be padding.
 std::string SampleOf(std::string_view bytes) {
@@ -172,9 +208,8 @@ absl::Status CheckHoldsUint16(std::string_view bytes, int64_t vocab_size) {
 
 absl::StatusOr<TokenLayout> HeaderlessLayout(std::string_view bytes, TokenType type,
                                              int64_t vocab_size) {
-  if (bytes.starts_with("\x93NUMPY") || bytes.starts_with("PK\x03\x04")) {
-    return InvalidArgument("was saved by numpy.save or torch.save; write uint16 with tofile()");
-  }
+  if (bytes.starts_with("PK\x03\x04"))
+    return InvalidArgument("was saved by numpy.savez or torch.save; write it with numpy.save");
   if (type == TokenType::kAuto) WEFT_RETURN_IF_ERROR(CheckHoldsUint16(bytes, vocab_size));
   TokenLayout layout = {.token_bytes = 2};
   if (type == TokenType::kUint32) layout = {.token_bytes = 4};
@@ -192,6 +227,11 @@ absl::StatusOr<TokenLayout> DetectTokenLayout(const std::string& path, std::stri
                                               TokenType type, int64_t vocab_size) {
   if (bytes.empty()) return InvalidArgument("is empty");
   if (bytes.size() > kMaxFileBytes) return InvalidArgument("is over 8 TiB; split it");
+  if (bytes.starts_with(kNpyMagic)) return NpyLayout(bytes);
+  if (ExtensionOf(path) == ".npy" && type == TokenType::kAuto) {
+    return InvalidArgument("has no NumPy header; if it holds bare tokens, as numpy.memmap writes ",
+                           "them, set data.token_type");
+  }
   if (const std::string index = absl::StrCat(WithoutExtension(path), ".idx"); PathExists(index)) {
     return MegatronLayout(bytes, index);
   }
@@ -203,7 +243,13 @@ absl::StatusOr<TokenLayout> DetectTokenLayout(const std::string& path, std::stri
 }
 
 int64_t LoadToken(std::string_view bytes, int64_t index, const TokenLayout& layout) {
-  const int64_t at = index * layout.token_bytes;
+  int64_t at = index * layout.token_bytes;
+  std::array<char, sizeof(int64_t)> reversed;
+  if (layout.is_big_endian) {
+    std::ranges::reverse_copy(bytes.substr(at, layout.token_bytes), reversed.begin());
+    bytes = {reversed.data(), reversed.size()};
+    at = 0;
+  }
   switch (layout.token_bytes) {
     case 1:
       return layout.is_signed ? int64_t{Load<int8_t>(bytes, at)} : Load<uint8_t>(bytes, at);

@@ -1,4 +1,4 @@
-// The formats of token files: llm.c's, Megatron's, and nanoGPT's, which has no header.
+// The formats of token files: llm.c's, Megatron's, NumPy's, and nanoGPT's, which has no header.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,7 @@ struct TokenLayout {
   int64_t header_bytes = 0;
   int64_t token_bytes = 1;
   bool is_signed = false;
+  bool is_big_endian = false;
   std::optional<VocabularyMark> vocabulary;
 };
 

@@ -38,6 +38,7 @@ class InputFile {
 
   const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
+  const Descriptor& descriptor() const { return descriptor_; }
 
   // Reads exactly `count` bytes.
   absl::Status Read(int64_t offset, int64_t count, void* destination) const;

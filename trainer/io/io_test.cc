@@ -89,13 +89,17 @@ TEST(AtomicFile, KeepsTheOldFileWhenRoomRunsOut) {
   EXPECT_THAT(*ListFolder(folder.path()), ElementsAre("f"));
 }
 
+// In blocks that cut characters and line ends in two.
 absl::StatusOr<std::string> Decode(std::string_view bytes, const std::string& encoding = kUtf8) {
-  const ScratchFolder folder;
+  TextDecoder decoder(encoding);
   std::string text;
-  WEFT_RETURN_IF_ERROR(ReadTextBlocks(folder.Write("f", bytes), encoding, [&](auto block) {
-    text += block;
-    return absl::OkStatus();
-  }));
+  for (bool more = true; more;) {
+    const std::string_view block = bytes.substr(0, 5);
+    bytes.remove_prefix(block.size());
+    WEFT_ASSIGN_OR_RETURN(const std::string decoded, decoder.Decode(block));
+    text += decoded;
+    more = !block.empty();
+  }
   return text;
 }
 
@@ -130,7 +134,7 @@ TEST(Text, RefusesWhatIsNotText) {
 
 TEST(Text, ACharacterOrALineEndAcrossTwoBlocksIsOne) {
   for (const size_t before : {1, 2, 3, 4, 5}) {
-    const std::string start((1 << 20) - before, 'a');
+    const std::string start(10 - before, 'a');
     EXPECT_TRUE(Decode(start + "😀\r\nb").value_or("") == start + "😀\nb") << before;
   }
 }

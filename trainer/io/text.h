@@ -4,12 +4,14 @@
 // mark, and "\n" ends every line. Bytes that do not decode are an error, and so is a zero.
 #pragma once
 
+#include <iconv.h>
+
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
-#include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
 namespace weft::trainer {
@@ -23,12 +25,26 @@ bool IsEncoding(const std::string& name);
 absl::StatusOr<std::string> ReadText(const std::string& path,
                                      int64_t max_bytes = int64_t{64} << 20);
 
-// Gives `visit` the text of a data file of any size, a block at a time. `encoding` is the value of
-// data.encoding, which the errors name.
-absl::Status ReadTextBlocks(const std::string& path, const std::string& encoding,
-                            absl::FunctionRef<absl::Status(std::string_view)> visit);
+// Decodes a stream a block at a time. A block may end anywhere after the first four bytes.
+class TextDecoder {
+ public:
+  explicit TextDecoder(std::string encoding) : encoding_(std::move(encoding)) {}
+  TextDecoder(const TextDecoder&) = delete;
+  TextDecoder& operator=(const TextDecoder&) = delete;
+  ~TextDecoder();
 
-// The first few KiB of that text.
-absl::StatusOr<std::string> ReadTextStart(const std::string& path, const std::string& encoding);
+  // An empty block ends the stream. Errors start with the line.
+  absl::StatusOr<std::string> Decode(std::string_view bytes);
+
+ private:
+  absl::Status Start(std::string_view& bytes);
+  void UnifyLineEnds(std::string& text);
+
+  std::string encoding_;
+  std::optional<iconv_t> iconv_;
+  std::string unfinished_;  // The start of a character that the block before cut in two.
+  int64_t line_ = 1;
+  bool after_return_ = false;  // The block before ended in "\r".
+};
 
 }  // namespace weft::trainer

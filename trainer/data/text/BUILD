@@ -7,6 +7,8 @@ weft_library(
         "//trainer/config:data_format",
         "//trainer/config:toml",
         "//trainer/data:files",
+        "//trainer/data/readers:rows",
+        "//trainer/data/readers:text",
         "//trainer/data/tokenizer",
         "//trainer/data/tokenizer/chat",
         "//trainer/io",

@@ -12,7 +12,8 @@
 
 #include "autograd/base/status.h"
 #include "runtime/comm/start_thread.h"
-#include "trainer/io/text.h"
+#include "trainer/data/readers/data_text.h"
+#include "trainer/data/readers/json_lines.h"
 
 namespace weft::trainer {
 namespace {
@@ -54,8 +55,10 @@ class Converter {
   absl::Status ReadFile() {
     const DataFile& file = files_[next_.file];
     std::string text;
+    ReadProgress progress = 0;
     const auto add_whole_chunks = [&](std::string_view block) {
       text += block;
+      next_.progress = progress;
       std::string_view rest = text;
       while (const std::optional<size_t> cut = FindCut(rest)) {
         WEFT_RETURN_IF_ERROR(Add(rest.substr(0, *cut)));
@@ -64,7 +67,9 @@ class Converter {
       text.erase(0, text.size() - rest.size());
       return CheckSize(text);
     };
-    WEFT_RETURN_IF_ERROR(ReadTextBlocks(file.path, file.format.encoding, add_whole_chunks));
+    WEFT_RETURN_IF_ERROR(cut_at_ == CutAt::kLines ? ReadJsonLines(file, add_whole_chunks, progress)
+                                                  : ReadTextBlocks(file.path, file.format.encoding,
+                                                                   add_whole_chunks, &progress));
     return text.empty() ? absl::OkStatus() : Add(text);
   }
 
@@ -77,7 +82,7 @@ class Converter {
   absl::Status CheckSize(std::string_view chunk) const {
     if (chunk.size() <= kChunkBytes + kMaxChunkBytes) return absl::OkStatus();
     return InvalidArgument(
-        files_[next_.file].path, ": line ",
+        files_[next_.file].path, ": ", files_[next_.file].unit(), " ",
         next_.first_line + std::ranges::count(chunk.substr(0, kChunkBytes), '\n'),
         ": goes on for over 64 MiB without ",
         cut_at_ == CutAt::kWords ? "a break between words" : "a line end");

@@ -22,7 +22,7 @@ struct Chunk {
   std::string text_before;  // The last few words of the chunk before, of any file.
 };
 
-// Where text may be cut.
+// Where text may be cut. With kLines, a file of rows comes as JSONL, whatever its syntax.
 enum class CutAt : uint8_t { kWords, kLines };
 
 // Gives `sink` what `convert` makes of each chunk, in order. `convert` runs on several threads, and
