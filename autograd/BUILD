@@ -23,6 +23,7 @@ facade(
         "//autograd/ops:ops.h",
         "//autograd/passes:cleanup.h",
         "//autograd/passes:decompose.h",
+        "//autograd/passes:lora.h",
         "//autograd/passes:pass.h",
         "//autograd/reference:compare.h",
         "//autograd/reference:interpreter.h",

@@ -21,7 +21,8 @@ ResultTypes InferProduct(const Node& node) {
   const ProductShape s = GlobalShape(node);
   const Shape expected =
       node.attr<bool>("transpose_b") ? Join(s.batch, s.n, s.k) : Join(s.batch, s.k, s.n);
-  WEFT_RETURN_IF_ERROR(ExpectType(node, 1, {a.dtype(), expected}));
+  const DType b_dtype = node.attr<bool>("narrow_b") ? DType::kBF16 : a.dtype();
+  WEFT_RETURN_IF_ERROR(ExpectType(node, 1, {b_dtype, expected}));
   return Types{{ResultDType(node), Join(s.batch, s.m, s.n)}};
 }
 
@@ -63,15 +64,16 @@ void ProductGradient(GradientCall& call) {
   const bool transpose_a = call.node().attr<bool>("transpose_a");
   const bool transpose_b = call.node().attr<bool>("transpose_b");
   const Tensor a = call.operand(0);
-  const Tensor b = call.operand(1);
+  const Tensor b = Cast(call.operand(1), a.dtype());
   const Tensor dy = Cast(call.incoming(), a.dtype());
   call.Give(0, [&] {
     return transpose_a ? Product(b, dy, {batch, n, transpose_b, true})
                        : Product(dy, b, {batch, n, false, !transpose_b});
   });
   call.Give(1, [&] {
-    return transpose_b ? Product(dy, a, {batch, m, true, transpose_a})
-                       : Product(a, dy, {batch, m, !transpose_a, false});
+    return Cast(transpose_b ? Product(dy, a, {batch, m, true, transpose_a})
+                            : Product(a, dy, {batch, m, !transpose_a, false}),
+                call.operand(1).dtype());
   });
 }
 
@@ -84,6 +86,8 @@ const OpWithAddend kMatMul(
                        {"transpose_a", false},
                        {"transpose_b", false},
                        WideResult(),
+                       // b is bf16 even if `a` is f32, as a frozen weight may be.
+                       {"narrow_b", false},
                        // A GPU may round float32 factors to TF32's ten bits of mantissa.
                        {"tf32", false},
                        // The result's rows are stored padded to a multiple of this many elements.

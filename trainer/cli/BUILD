@@ -54,6 +54,7 @@ weft_library(
         "//trainer/cli/selftest",
         "//trainer/compiler",
         "//trainer/config",
+        "//trainer/config:toml",
         "//trainer/data:files",
         "//trainer/data/text",
         "//trainer/data/tokenizer",

@@ -8,9 +8,11 @@
 #include "trainer/cli/arguments.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/launch.h"
+#include "trainer/config/spelling.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
 #include "trainer/train/export.h"
+#include "trainer/train/resume/base_model.h"
 #include "trainer/train/resume/start.h"
 #include "trainer/train/validation.h"
 
@@ -29,7 +31,9 @@ absl::StatusOr<RunConfig> ParseEvalFlags(Arguments& arguments, EvalFlags& flags)
   WEFT_ASSIGN_OR_RETURN(flags.checkpoint, arguments.TakeText("checkpoint"));
   if (flags.untrained && flags.checkpoint)
     return InvalidArgument("give --untrained or --checkpoint, not both");
-  return arguments.FinishWithRunFile();
+  WEFT_ASSIGN_OR_RETURN(RunConfig config, arguments.FinishWithRunFile());
+  PinBaseCommit(flags.checkpoint ? ResolvePath(*flags.checkpoint) : config.output.dir, config);
+  return config;
 }
 
 absl::Status Evaluate(const RunConfig& config, const EvalFlags& flags, Job& job) {
@@ -44,13 +48,17 @@ absl::Status Evaluate(const RunConfig& config, const EvalFlags& flags, Job& job)
         OpenNamedCheckpoint(flags.checkpoint ? ResolvePath(*flags.checkpoint) : config.output.dir,
                             peers, peers.leads() ? std::cerr : nowhere));
     WEFT_ASSIGN_OR_RETURN(record, RecordIn(*checkpoint));
-    if (const auto changes = ModelChangesSince(*checkpoint, record, *job.task); !changes.empty())
+    WEFT_ASSIGN_OR_RETURN(const std::string base, BaseChecksumOf(job));
+    WEFT_RETURN_IF_ERROR(CheckHasItsBase(*checkpoint, record, job, base));
+    if (const auto changes = ModelChangesSince(*checkpoint, record, job); !changes.empty())
       return InvalidArgument(checkpoint->path(), ": is of a different model: ", changes[0]);
   }
   // It takes no step, so it needs no optimizer state.
   job.options.training->optimizer = Sgd();
   job.options.training->groups.clear();
-  WEFT_ASSIGN_OR_RETURN(const auto engine, StartEngine(job, checkpoint ? &*checkpoint : nullptr));
+  const Checkpoint* start = checkpoint ? &*checkpoint : nullptr;
+  WEFT_ASSIGN_OR_RETURN(const WeightSources sources, WeightSources::Find(job, start));
+  WEFT_ASSIGN_OR_RETURN(const auto engine, sources.StartEngine(start));
   WEFT_ASSIGN_OR_RETURN(const auto result, validation.Run(*engine, [] { return false; }));
   if (result->tokens == 0) return InvalidArgument("data.valid scores no token");
   if (!peers.leads()) return absl::OkStatus();
@@ -78,16 +86,27 @@ absl::Status EvalCommand(Arguments& arguments) {
 }
 
 absl::Status ExportCommand(Arguments& arguments) {
-  const bool force = arguments.TakeSwitch("force");
+  ExportRequest request = {.force = arguments.TakeSwitch("force"),
+                           .adapter_only = arguments.TakeSwitch("adapter")};
+  WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> dtype, arguments.TakeText("dtype"));
+  WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> base, arguments.TakeText("base"));
+  WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> shard,
+                        arguments.TakeText("max_shard_size"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> out, arguments.TakeText("out"));
   WEFT_ASSIGN_OR_RETURN(const std::string named, arguments.TakeFile("a checkpoint"));
   WEFT_RETURN_IF_ERROR(arguments.Finish());
   if (!out || out->empty()) return InvalidArgument("name the folder to write, as in --out=DIR");
+  const std::optional<int64_t> shard_bytes = shard ? ParseByteCount(*shard) : kMaxShardBytes;
+  if (!shard_bytes) return InvalidArgument("--max_shard_size: expected a size such as 5GB");
+  if (request.adapter_only && dtype.value_or("float32") != "float32")
+    return InvalidArgument("--dtype is for the merged model; an adapter is always float32");
+  request.path = ResolvePath(*out);
+  request.dtype = dtype.value_or("");
+  request.max_shard_bytes = *shard_bytes;
+  request.base = base.value_or("");
   WEFT_ASSIGN_OR_RETURN(const Checkpoint checkpoint,
                         OpenNamedCheckpoint(ResolvePath(named), Peers(), std::cerr));
-  WEFT_RETURN_IF_ERROR(ExportCheckpoint(checkpoint, ResolvePath(*out), force));
-  std::cout << "the model of " << checkpoint.path() << " is in " << ResolvePath(*out) << '\n';
-  return absl::OkStatus();
+  return ExportCheckpoint(checkpoint, request, std::cout);
 }
 
 }  // namespace weft::trainer

@@ -45,10 +45,16 @@ weft export CHECKPOINT --out=DIR
     Writes a checkpoint, or the newest in a run's folder, as a Hugging Face folder.
     DIR must be new, empty or an earlier export.
     --force            replace a model there that Weft did not write
+    --dtype=TYPE       float32, bfloat16, float16 or source; by default the run's output.dtype
+    --max_shard_size=50GB
+    With LoRA, DIR gets the merged model and DIR/adapter the adapter.
+    --adapter          write only the adapter, to DIR; this needs no base model
+    --base=MODEL       where the base model is now
 )"},
     Command{"sample", SampleCommand, R"(
 weft sample --model=DIR --prompt=TEXT
     Continues a text, until the model ends it.
+    --adapter=DIR      apply a PEFT adapter; --model is then its base by default
     --chat             answer the prompt instead, through the model's chat template
     --system=TEXT      with --chat, the system message
     --ids=1,2,3        continue these tokens instead, and print a JSON list

@@ -16,6 +16,8 @@
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/io/json.h"
+#include "trainer/io/path.h"
+#include "trainer/models/folder/adapter_config.h"
 #include "trainer/models/folder/model_export.h"
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/models/sampler.h"
@@ -67,7 +69,10 @@ absl::Status ContinueText(const ModelFolder& folder, const Tokenizer& tokenizer,
 absl::Status Answer(const ModelFolder& folder, const Tokenizer& tokenizer,
                     const std::optional<std::string>& system, const std::string& prompt,
                     SamplingOptions options) {
-  WEFT_ASSIGN_OR_RETURN(const ChatTemplate chat, ChatTemplate::Open(folder.path()));
+  // An adapter may have been trained with a template of its own.
+  const bool is_newer = !options.adapter.empty() && ChatTemplate::Open(options.adapter).ok();
+  WEFT_ASSIGN_OR_RETURN(const ChatTemplate chat,
+                        ChatTemplate::Open(is_newer ? options.adapter : folder.path()));
   Json::Array messages;
   if (system) messages.emplace_back(Json::Object{{"role", "system"}, {"content", *system}});
   messages.emplace_back(Json::Object{{"role", "user"}, {"content", prompt}});
@@ -83,7 +88,8 @@ absl::Status Answer(const ModelFolder& folder, const Tokenizer& tokenizer,
 absl::Status SampleCommand(Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> prompt, arguments.TakeText("prompt"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> ids, arguments.TakeText("ids"));
-  WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> model, arguments.TakeText("model"));
+  WEFT_ASSIGN_OR_RETURN(std::optional<std::string> model, arguments.TakeText("model"));
+  WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> adapter, arguments.TakeText("adapter"));
   WEFT_ASSIGN_OR_RETURN(const std::optional<std::string> system, arguments.TakeText("system"));
   const bool chat = arguments.TakeSwitch("chat");
   SamplingOptions options;
@@ -95,12 +101,18 @@ absl::Status SampleCommand(Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(options.device, TakeDevice(arguments));
   WEFT_RETURN_IF_ERROR(arguments.Finish());
   options.seed = seed;
+  if (adapter) {
+    options.adapter = ResolvePath(*adapter);
+    WEFT_ASSIGN_OR_RETURN(const AdapterConfig config, AdapterConfig::In(options.adapter));
+    if (!model && !config.base.empty())
+      model = absl::StrCat(config.base, config.revision.empty() ? "" : "@", config.revision);
+  }
   if (!model) return InvalidArgument("name a model folder with --model=DIR");
   if (prompt && ids) return InvalidArgument("give --prompt or --ids, not both");
   if (chat && !prompt) return InvalidArgument("--chat needs the user's message as --prompt");
   if (system && !chat) return InvalidArgument("--system needs --chat");
   WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, OpenModel(*model, ModelParts::kAll));
-  WEFT_ASSIGN_OR_RETURN(options.end_tokens, StopTokensOf(folder));
+  WEFT_ASSIGN_OR_RETURN(options.end_tokens, StopTokensOf(folder, options.adapter));
   if (ids) return ContinueIds(folder, *ids, options);
   WEFT_RETURN_IF_ERROR(folder.CheckTakesText());
   WEFT_ASSIGN_OR_RETURN(const Tokenizer tokenizer, folder.has_tokenizer()

@@ -8,6 +8,7 @@
 #include "trainer/cli/launch.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
+#include "trainer/train/resume/base_model.h"
 #include "trainer/train/resume/signals.h"
 #include "trainer/train/train.h"
 
@@ -29,7 +30,10 @@ absl::StatusOr<RunConfig> ParseTrainFlags(Arguments& arguments, TrainFlags& flag
     flags.other_run = OtherRun::kStartOver;
   }
   WEFT_ASSIGN_OR_RETURN(flags.dump_folder, arguments.TakeText("dump"));
-  return arguments.FinishWithRunFile();
+  WEFT_ASSIGN_OR_RETURN(RunConfig config, arguments.FinishWithRunFile());
+  if (flags.other_run == OtherRun::kStartOver || !PinBaseCommit(config.output.dir, config))
+    PinBaseCommit(config.checkpoint.from, config);
+  return config;
 }
 
 constexpr std::string_view kDumpMark = "# Written by weft train --dump.\n";

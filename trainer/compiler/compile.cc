@@ -5,6 +5,7 @@
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/decompose.h"
 #include "autograd/passes/fuse.h"
+#include "autograd/passes/narrow_frozen.h"
 #include "autograd/passes/recompute.h"
 #include "autograd/passes/recompute_fused.h"
 #include "itergraph/dead_copies.h"
@@ -22,6 +23,7 @@
 #include "sharding/partition.h"
 #include "sharding/rules/rule.h"
 #include "sharding/stages.h"
+#include "trainer/compiler/frozen_weights.h"
 #include "trainer/compiler/narrowed_costs.h"
 #include "trainer/machine/known.h"
 #include "trainer/machine/machine_costs.h"
@@ -100,6 +102,8 @@ std::vector<Pass> LayoutPasses(const CompileOptions& options) {
       }),
       CommonSubexpressionPass(), DeadCodePass()};
   if (options.precision.mixed()) passes.push_back(autograd::MixedPrecisionPass(options.precision));
+  passes.push_back(autograd::NarrowFrozenPass(
+      HeldNarrow(options.settings, options.precision.mixed(), options.for_gpu)));
   if (options.narrow_copies == NarrowCopies::kAll) passes.push_back(autograd::NarrowTablesPass());
   if (options.settings.offload.optimizer || options.settings.offload.parameters)
     passes.push_back(DivideUpdatesPass(options.offloaded_update_bytes));

@@ -136,10 +136,10 @@ class Compiler {
       WEFT_RETURN_IF_ERROR(options_.passes.observer("differentiate", *step_));
     WEFT_RETURN_IF_ERROR(RunPasses(LayoutPasses(model.options), *step_, options_.passes).status());
 
-    // Training decides where the weights lie. Both graphs start with the model's inputs.
+    // Training decides where the weights lie.
     for (Value* input : evaluate_->inputs()) {
       if (!input->persistent()) continue;
-      const Layout trained = step_->inputs()[input->index()]->LayoutOrReplicated();
+      const Layout trained = step_->FindInput(input->name())->LayoutOrReplicated();
       WEFT_ASSIGN_OR_RETURN(
           Layout layout, trained.mesh == step_->mesh() ? autograd::OnMesh(trained, mesh) : trained);
       input->set_layout(std::move(layout));

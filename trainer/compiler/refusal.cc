@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "autograd/gradient/optimizer_registry.h"
 #include "sharding/params/zero.h"
+#include "trainer/compiler/frozen_weights.h"
 
 namespace weft::trainer {
 namespace {
@@ -67,17 +68,18 @@ absl::Status Refuse(std::string_view need, const EngineOptions& options, int64_t
 absl::Status CheckWeightsFit(const Graph& model, const EngineOptions& options, int64_t limit) {
   // An explicit limit gets the exact figures, so that the user can set it to them.
   if (options.memory_limit) return absl::OkStatus();
+  const Mesh mesh = options.mesh.value_or(model.mesh());
+  const ParameterFilter held_narrow = HeldNarrow(options, mesh);
   double bytes = 0;
   for (const Value* input : model.inputs()) {
     if (input->kind() != ValueKind::kParameter) continue;
     const bool holds_state = options.training && !options.offload.optimizer &&
-                             !input->uses().empty() &&
-                             !(options.training->frozen && options.training->frozen(*input));
+                             !input->uses().empty() && !IsFrozen(options, *input);
     const size_t copies = (options.offload.parameters ? 0 : 1) +
                           (holds_state ? OptimizerStateOf(*options.training, *input).size() : 0);
-    bytes += static_cast<double>(input->type().bytes()) * static_cast<double>(copies);
+    const TensorType held = {held_narrow(*input) ? DType::kBF16 : input->dtype(), input->shape()};
+    bytes += static_cast<double>(held.bytes()) * static_cast<double>(copies);
   }
-  const Mesh mesh = options.mesh.value_or(model.mesh());
   const auto least =
       static_cast<int64_t>(std::min(bytes / static_cast<double>(mesh.size()), 0x1p62));
   if (least <= limit) return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <numeric>
 #include <set>
@@ -14,6 +15,7 @@
 #include "runtime/comm/threads.h"
 #include "runtime/executor.h"
 #include "trainer/compiler/device.h"
+#include "trainer/compiler/frozen_weights.h"
 #include "trainer/compiler/programs.h"
 #include "trainer/compiler/refusal.h"
 #include "trainer/engine/agreement.h"
@@ -67,6 +69,16 @@ absl::Status LeaveUnset(const Value&, const Window&, std::span<float>) { return 
 EngineOptions OptionsToKeep(EngineOptions options, const Graph& model) {
   options.initializer = nullptr;
   options.passes.observer = nullptr;
+  if (options.frozen_storage) {
+    std::map<std::string, FrozenStorage> answers;
+    for (const Value* input : model.inputs()) {
+      if (trainer::IsFrozen(options, *input))
+        answers[input->name()] = options.frozen_storage(*input);
+    }
+    options.frozen_storage = [answers = std::move(answers)](const Value& parameter) {
+      return answers.at(parameter.name());
+    };
+  }
   if (options.training) {
     options.training->frozen = Snapshot(options.training->frozen, model);
     options.training->decayed = Snapshot(options.training->decayed, model);
@@ -198,10 +210,17 @@ class Engine::Impl {
     WEFT_RETURN_IF_ERROR(runner_.Flush());
     saver_->AwaitReads();
     weights_were_set_ = true;
+    std::vector<uint16_t> halves;
     for (const auto& executor : executors_) {
       WEFT_ASSIGN_OR_RETURN(const Shard shard, executor->Persistent(name));
-      WEFT_RETURN_IF_ERROR(values.CheckFits(*shard.value));
-      WEFT_RETURN_IF_ERROR(executor->WriteFromWhole(shard, values.data));
+      const bool rounds =
+          shard.value->kind() == ValueKind::kParameter && shard.value->dtype() == DType::kBF16;
+      WEFT_RETURN_IF_ERROR(values.CheckFits(rounds ? *model_->FindInput(name) : *shard.value));
+      if (rounds && halves.empty()) {
+        const std::span floats(static_cast<const float*>(values.data), values.size);
+        std::ranges::transform(floats, std::back_inserter(halves), FloatToBF16);
+      }
+      WEFT_RETURN_IF_ERROR(executor->WriteFromWhole(shard, rounds ? halves.data() : values.data));
     }
     return absl::OkStatus();
   }
@@ -360,8 +379,7 @@ class Engine::Impl {
       if (input->kind() != ValueKind::kParameter) continue;
       WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Persistent(input->name()));
       WEFT_RETURN_IF_ERROR(executor.Write(shard, [&](void* host) {
-        return initializer(*input, *shard.window,
-                           std::span(static_cast<float*>(host), shard.window->size()));
+        return FillAs(shard.value->dtype(), initializer, *input, *shard.window, host);
       }));
     }
     return absl::OkStatus();

@@ -75,7 +75,7 @@ class Engine {
   // All the graph's outputs, without dropout. Changes nothing.
   absl::StatusOr<Outputs> Evaluate(const Batch& batch);
 
-  // A parameter or state, whole, whatever its layout.
+  // A parameter or state, whole, whatever its layout. A frozen one may be bf16: see FrozenStorage.
   absl::StatusOr<HostTensor> Read(std::string_view name);
   // One window of it. This needs no more memory than the window takes.
   absl::StatusOr<HostTensor> Read(std::string_view name, const Window& part);

@@ -47,6 +47,13 @@ enum class Overlap : uint8_t {
   kFull,  // As kStep, and the end of a step also runs beside the start of the next.
 };
 
+// What may be done to a frozen parameter, so that it is held once and never cast.
+enum class FrozenStorage : uint8_t {
+  kFloat32,    // It keeps every bit. In bfloat16 it has a narrow copy too.
+  kRoundable,  // In bfloat16 it is rounded, and held only so.
+  kBFloat16,   // Its values are exact in bfloat16. It is held so, except in float32 on a GPU.
+};
+
 struct EngineOptions {
   // The loss and the optimizer. If absent, a step only runs the graph and its own updates.
   std::optional<TrainingSpec> training = TrainingSpec();
@@ -87,6 +94,8 @@ struct EngineOptions {
   PassOptions passes;
   // In float32 on a GPU, products round their factors to ten bits of mantissa and use tensor cores.
   bool tf32 = false;
+  // Asked of each frozen parameter. Unset: kFloat32.
+  std::function<FrozenStorage(const Value& parameter)> frozen_storage;
 };
 
 struct SaveOptions {
@@ -94,12 +103,22 @@ struct SaveOptions {
   Attachments attachments;
   // Called on the writing thread, once the checkpoint is visible or has failed.
   std::function<void(const absl::Status&)> done;
+  // Parameters that the checkpoint will lack, such as the base weights of an adapter.
+  ParameterFilter left_out;
+  // Parameters whose values the writing thread takes from `source`, because the engine has rounded
+  // them.
+  ParameterFilter from_source;
+  Initializer source;
 };
 
 struct RestoreOptions {
   // State that the checkpoint lacks, such as the moments of a weight that was frozen, starts as
   // zeros. Otherwise it is an error.
   bool allow_new_state = false;
+  // If the checkpoint lacks one of these parameters, `source` gives it. Lacking another is an
+  // error.
+  ParameterFilter from_source;
+  Initializer source;
 };
 
 }  // namespace weft

@@ -22,19 +22,62 @@ bool IsPartial(const Value& value) {
   return value.graph().partitioned() && value.layout() && !value.layout()->partial.empty();
 }
 
+bool Selects(const ParameterFilter& filter, const Value& value) {
+  return filter && value.kind() == ValueKind::kParameter && filter(value);
+}
+
+// A piece that is written from a source, and not from the rank's memory. It holds only the run of
+// rows that was last asked for.
+class SourcedPiece {
+ public:
+  SourcedPiece(Initializer source, const Value& parameter, const Window& window)
+      : source_(std::move(source)), parameter_(&parameter), runs_(InRuns(window)) {}
+
+  // `at` counts bytes from the start of the piece.
+  absl::Status Read(int64_t at, std::span<char> bytes) {
+    const int64_t run_bytes = runs_[0].size() * SizeOf(DType::kF32);
+    while (!bytes.empty()) {
+      const int64_t run = at / run_bytes;
+      if (std::exchange(held_run_, run) != run) {
+        held_.resize(runs_[run].size());
+        WEFT_RETURN_IF_ERROR(source_(*parameter_, runs_[run], held_));
+      }
+      const auto rest = std::as_bytes(std::span(held_)).subspan(at % run_bytes);
+      const int64_t count = std::min(std::ssize(rest), std::ssize(bytes));
+      std::memcpy(bytes.data(), rest.data(), count);
+      at += count;
+      bytes = bytes.subspan(count);
+      if (count < std::ssize(rest)) break;
+      held_ = std::vector<float>();
+      held_run_ = -1;
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  Initializer source_;
+  const Value* parameter_;
+  std::vector<Window> runs_;
+  int64_t held_run_ = -1;
+  std::vector<float> held_;
+};
+
 // Lists the plan's tensors in `manifest`, each with the piece that each rank will write.
-void AssignPieces(const Plan& plan, int ranks, Manifest& manifest) {
+void AssignPieces(const Plan& plan, int ranks, const SaveOptions& options, Manifest& manifest) {
   Shares shares(ranks);
   std::vector<std::optional<Window>> held(ranks);
   // The widest elements first, so that all are aligned in their files.
   for (const int64_t element_bytes : {4, 2, 1}) {
     for (const auto& [name, persistent] : plan.persistent) {
       const Value& value = *persistent.value;
-      if (!IsCheckpointed(name) || SizeOf(value.dtype()) != element_bytes) continue;
+      const DType dtype = Selects(options.from_source, value) ? DType::kF32 : value.dtype();
+      if (!IsCheckpointed(name) || Selects(options.left_out, value) ||
+          SizeOf(dtype) != element_bytes)
+        continue;
       for (int rank = 0; rank < ranks; ++rank)
         held[rank] = IsPartial(value) ? Window::Whole(value.shape()) : value.WindowOn(rank);
-      manifest.tensors[name] = {value.type(), value.kind() == ValueKind::kParameter,
-                                shares.Add(value.dtype(), held)};
+      manifest.tensors[name] = {
+          {dtype, value.shape()}, value.kind() == ValueKind::kParameter, shares.Add(dtype, held)};
     }
   }
 }
@@ -43,13 +86,16 @@ void AssignPieces(const Plan& plan, int ranks, Manifest& manifest) {
 class RankPieces {
  public:
   // All ranks call this together.
-  absl::Status Find(Executor& executor, const Manifest& manifest) {
+  absl::Status Find(Executor& executor, const Manifest& manifest, const SaveOptions& options) {
     memory_ = &executor.loaded();
     for (const auto& [name, tensor] : manifest.tensors) {
       WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Persistent(name));
       for (const Piece& piece : tensor.pieces) {
         Extent extent = {piece.at, piece.window.size() * SizeOf(tensor.type.dtype)};
-        if (IsPartial(*shard.value)) {
+        if (Selects(options.from_source, *shard.value)) {
+          if (piece.rank == shard.rank)
+            extent.sourced.emplace(options.source, *shard.value, piece.window);
+        } else if (IsPartial(*shard.value)) {
           WEFT_ASSIGN_OR_RETURN(WholeTensor total, executor.Gather(shard, piece.window));
           extent.copy = std::move(total.bytes);
         } else if (piece.rank == shard.rank) {
@@ -69,7 +115,7 @@ class RankPieces {
   // After this, reads no longer touch the rank's memory.
   absl::Status CopyToHost() {
     for (Extent& extent : extents_) {
-      if (!extent.copy.empty()) continue;
+      if (!extent.copy.empty() || extent.sourced) continue;
       WEFT_RETURN_IF_ERROR(memory_->Read(extent.offset, extent.bytes, [&](const void* host) {
         const auto* first = static_cast<const std::byte*>(host);
         extent.copy.assign(first, first + extent.bytes);
@@ -79,7 +125,7 @@ class RankPieces {
     return absl::OkStatus();
   }
 
-  absl::Status Read(int64_t at, std::span<char> bytes) const {
+  absl::Status Read(int64_t at, std::span<char> bytes) {
     for (auto extent = std::ranges::upper_bound(extents_, at, {}, &Extent::end); !bytes.empty();
          ++extent) {
       const int64_t count = std::min(extent->end() - at, std::ssize(bytes));
@@ -88,7 +134,8 @@ class RankPieces {
         return absl::OkStatus();
       };
       const int64_t skipped = at - extent->at;
-      WEFT_RETURN_IF_ERROR(extent->copy.empty()
+      WEFT_RETURN_IF_ERROR(extent->sourced ? extent->sourced->Read(skipped, bytes.first(count))
+                           : extent->copy.empty()
                                ? memory_->Read(extent->offset + skipped, count, take)
                                : take(&extent->copy[skipped]));
       at += count;
@@ -103,6 +150,7 @@ class RankPieces {
     int64_t bytes;
     int64_t offset = kNotHeld;  // In the plan.
     std::vector<std::byte> copy;
+    std::optional<SourcedPiece> sourced;
 
     int64_t end() const { return at + bytes; }
   };
@@ -136,11 +184,16 @@ absl::Status CheckFits(const Checkpoint& checkpoint, const Plan& plan,
     const Value& value = *persistent.value;
     const auto stored = tensors.find(name);
     if (stored == tensors.end()) {
-      if (!IsCheckpointed(name) || (value.kind() == ValueKind::kState && options.allow_new_state))
+      if (!IsCheckpointed(name) || Selects(options.from_source, value) ||
+          (value.kind() == ValueKind::kState && options.allow_new_state)) {
         continue;
+      }
       return InvalidArgument(checkpoint.path(), ": has no ", name, ", which the model needs");
     }
-    if (stored->second.type != value.type()) {
+    // A frozen parameter may be narrow on one side only.
+    TensorType type = stored->second.type;
+    if (value.kind() == ValueKind::kParameter && IsFloat(type.dtype)) type.dtype = value.dtype();
+    if (type != value.type()) {
       return InvalidArgument(checkpoint.path(), ": has ", name, " as ",
                              stored->second.type.ToString(), ", but in the model it is ",
                              value.type().ToString());
@@ -153,10 +206,15 @@ absl::Status CheckFits(const Checkpoint& checkpoint, const Plan& plan,
   return absl::OkStatus();
 }
 
-absl::Status RestoreShard(const Checkpoint& checkpoint, const Shard& shard, void* host) {
+absl::Status RestoreShard(const Checkpoint& checkpoint, const RestoreOptions& options,
+                          const Shard& shard, void* host) {
   const Value& value = *shard.value;
   if (shard.bytes() == 0) return absl::OkStatus();
   const bool stored = checkpoint.manifest().tensors.contains(value.name());
+  if (value.kind() == ValueKind::kParameter) {
+    return FillAs(value.dtype(), stored ? InitializerFrom(checkpoint) : options.source, value,
+                  *shard.window, host);
+  }
   if (IsPartial(value)) {
     std::vector<std::byte> whole(value.type().bytes());
     if (stored)
@@ -191,12 +249,14 @@ absl::StatusOr<std::unique_ptr<Executor>> Saver::CreateExecutor(int index, Plan 
 
 absl::Status Saver::Start(const std::string& path, Manifest manifest, SaveOptions options,
                           RankThreads& threads) {
+  if (options.from_source && !options.source) return InvalidArgument("from_source needs a source");
   WEFT_RETURN_IF_ERROR(Finish());
-  AssignPieces(ranks_[0]->plan(), peers_.size() * static_cast<int>(ranks_.size()), manifest);
+  AssignPieces(ranks_[0]->plan(), peers_.size() * static_cast<int>(ranks_.size()), options,
+               manifest);
   manifest.name = FileNameOf(path);
   std::vector<RankPieces> pieces(ranks_.size());
-  WEFT_RETURN_IF_ERROR(
-      threads.Run([&](int index) { return pieces[index].Find(*ranks_[index], manifest); }));
+  WEFT_RETURN_IF_ERROR(threads.Run(
+      [&](int index) { return pieces[index].Find(*ranks_[index], manifest, options); }));
 
   // A GPU's memory cannot be read while a step runs, so the pieces are first copied to the host's
   // memory, if there is room.
@@ -242,14 +302,15 @@ bool Saver::AllStateIsNew(const Checkpoint& checkpoint) const {
 absl::Status Saver::Restore(const Checkpoint& checkpoint, const RestoreOptions& options,
                             RankThreads& threads) {
   WEFT_RETURN_IF_ERROR(Finish());
+  if (options.from_source && !options.source) return InvalidArgument("from_source needs a source");
   WEFT_RETURN_IF_ERROR(CheckFits(checkpoint, ranks_[0]->plan(), options));
   return peers_.Agree(threads.Run([&](int index) -> absl::Status {
     Executor& executor = *ranks_[index];
     for (const auto& [name, persistent] : executor.plan().persistent) {
       if (!IsCheckpointed(name)) continue;
       WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Persistent(name));
-      WEFT_RETURN_IF_ERROR(
-          executor.Write(shard, [&](void* host) { return RestoreShard(checkpoint, shard, host); }));
+      WEFT_RETURN_IF_ERROR(executor.Write(
+          shard, [&](void* host) { return RestoreShard(checkpoint, options, shard, host); }));
     }
     return absl::OkStatus();
   }));

@@ -8,6 +8,7 @@ namespace weft::trainer::run_files {
 
 // It marks a folder as a run's. Each checkpoint has one too.
 inline constexpr std::string_view kRecord = "weft-run.json";
+inline constexpr std::string_view kAdapter = "adapter";
 inline constexpr std::string_view kBest = "weft-best.json";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
 inline constexpr std::string_view kMetrics = "metrics.jsonl";
@@ -22,7 +23,7 @@ inline constexpr std::string_view kExportMark = "weft-export.json";
 inline constexpr std::string_view kModelFiles = "model_files";
 
 // What output.dir holds, all but the events for TensorBoard, whose names vary.
-inline constexpr std::array kAll = {kBest,    kCheckpoints, kMetrics, kModel,
-                                    kSummary, kTrace,       kRecord};
+inline constexpr std::array kAll = {kAdapter, kBest,    kCheckpoints, kMetrics,
+                                    kModel,   kSummary, kTrace,       kRecord};
 
 }  // namespace weft::trainer::run_files

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
+#include <filesystem>
 #include <set>
 
 #include "autograd/base/status.h"
@@ -18,8 +20,20 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr size_t kMaxAxes = 32;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-bool IsReadable(std::string_view dtype) {
-  return dtype == "F32" || dtype == "F16" || dtype == "BF16";
+// In the order of StoredType.
+using TypeNames = std::array<std::string_view, 3>;
+constexpr TypeNames kHeaderTypeNames = {"F32", "BF16", "F16"};
+constexpr TypeNames kConfigTypeNames = {"float32", "bfloat16", "float16"};
+
+std::optional<StoredType> FindType(const TypeNames& names, std::string_view name) {
+  const auto* found = std::ranges::find(names, name);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<StoredType>(found - names.begin());
+}
+
+int64_t WrittenAt(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::last_write_time(path, ignored).time_since_epoch().count();
 }
 
 // Nothing for a type that is unknown, or smaller than a byte.
@@ -39,6 +53,17 @@ float F16ToFloat(uint16_t bits) {
   const float value = is_finite ? std::bit_cast<float>(magnitude) * 0x1p112F
                                 : std::bit_cast<float>(magnitude | 0x7F800000U);
   return (bits & 0x8000) != 0 ? -value : value;
+}
+
+// Rounds to the nearest, ties to even.
+uint16_t FloatToF16(float value) {
+  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
+  const float magnitude = std::abs(value);
+  if (std::isnan(value)) return 0x7E00;
+  if (magnitude < 0x1p-14F)
+    return sign | static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F));
+  const uint32_t bits = std::bit_cast<uint32_t>(magnitude * 0x1p-112F);
+  return sign | std::min((bits + 0xFFF + (bits >> 13 & 1)) >> 13, 0x7C00U);
 }
 
 absl::Status ReadFloats(const InputFile& file, std::string_view dtype, int64_t tensor_offset,
@@ -159,6 +184,12 @@ bool Fits(const Window& window, ShapeView shape) {
 
 }  // namespace
 
+std::string_view NameOf(StoredType type) { return kConfigTypeNames[static_cast<int>(type)]; }
+
+std::optional<StoredType> StoredTypeNamed(std::string_view name) {
+  return FindType(kConfigTypeNames, name);
+}
+
 absl::StatusOr<SafetensorsReader> SafetensorsReader::Open(const std::string& path) {
   SafetensorsReader reader;
   reader.path_ = path;
@@ -182,6 +213,7 @@ absl::Status SafetensorsReader::AddFile(const std::string& path) {
     }
   }
   files_.push_back(path);
+  written_at_.push_back(WrittenAt(path));
   return absl::OkStatus();
 }
 
@@ -216,11 +248,16 @@ absl::StatusOr<Shape> SafetensorsReader::ShapeOf(std::string_view name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) return InvalidArgument(path_, ": has no tensor ", name);
   const Tensor& tensor = found->second;
-  if (!IsReadable(tensor.dtype)) {
+  if (!TypeOf(name)) {
     return InvalidArgument(files_[tensor.file], ": tensor ", name, " is ", tensor.dtype,
                            "; only F32, F16 and BF16 can be read");
   }
   return tensor.shape;
+}
+
+std::optional<StoredType> SafetensorsReader::TypeOf(std::string_view name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? std::nullopt : FindType(kHeaderTypeNames, found->second.dtype);
 }
 
 absl::Status SafetensorsReader::Read(std::string_view name, const Window& window,
@@ -235,6 +272,8 @@ absl::Status SafetensorsReader::Read(std::string_view name, const Window& window
   }
   const Tensor& tensor = tensors_.find(name)->second;
   WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(files_[tensor.file]));
+  if (WrittenAt(file.path()) != written_at_[tensor.file])
+    return absl::FailedPreconditionError(absl::StrCat(file.path(), ": has changed while in use"));
   absl::Status status;
   ForEachSharedRun(Window::Whole(shape), window, [&](int64_t from, int64_t to, int64_t length) {
     if (!status.ok()) return;
@@ -262,10 +301,12 @@ absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(const std::string& p
   Json::Object entries = {{std::string(kMetadataKey), Json::Object{{"format", "pt"}}}};
   std::set<std::string_view> names = {kMetadataKey};
   int64_t end = 0;
-  for (const auto& [name, shape] : tensors) {
+  for (const NamedShape& tensor : tensors) {
+    const auto& [name, shape, type] = tensor;
     if (!names.insert(name).second) return InvalidArgument(path, ": ", name, " is given twice");
-    const int64_t begin = std::exchange(end, end + F32(shape).bytes());
-    entries.emplace_back(name, SafetensorsEntry("F32", shape, begin, end));
+    const int64_t begin = std::exchange(end, end + tensor.bytes());
+    entries.emplace_back(
+        name, SafetensorsEntry(kHeaderTypeNames[static_cast<int>(type)], shape, begin, end));
   }
   WEFT_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
   WEFT_RETURN_IF_ERROR(file.Append(SafetensorsHeader(std::move(entries))));
@@ -276,14 +317,27 @@ absl::Status SafetensorsWriter::Append(std::span<const float> values) {
   if (written_ == tensors_.size()) {
     return InvalidArgument(file_.path(), ": all ", written_, " tensors are already written");
   }
-  const auto& [name, shape] = tensors_[written_];
+  const auto& [name, shape, type] = tensors_[written_];
   const int64_t total = values_written_ + std::ssize(values);
   if (total > NumElements(shape)) {
     return InvalidArgument(file_.path(), ": tensor ", name, " has shape ", ShapeToString(shape),
                            ", but got ", total, " values");
   }
-  WEFT_RETURN_IF_ERROR(
-      file_.Append({reinterpret_cast<const char*>(values.data()), values.size_bytes()}));
+  std::span<const std::byte> bytes = std::as_bytes(values);
+  std::vector<uint16_t> halves;
+  if (type != StoredType::kFloat32) {
+    halves.resize(values.size());
+    std::ranges::transform(values, halves.begin(),
+                           type == StoredType::kFloat16 ? FloatToF16 : FloatToBF16);
+    bytes = std::as_bytes(std::span(halves));
+  }
+  for (size_t i = 0; type == StoredType::kFloat16 && i < values.size(); ++i) {
+    if (std::isfinite(values[i]) && std::isinf(F16ToFloat(halves[i]))) {
+      return InvalidArgument("tensor ", name, " holds ", values[i],
+                             ", which is too large for float16; use bfloat16");
+    }
+  }
+  WEFT_RETURN_IF_ERROR(file_.Append({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   values_written_ = total < NumElements(shape) ? total : 0;
   if (total == NumElements(shape)) ++written_;
   return absl::OkStatus();

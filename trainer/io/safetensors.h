@@ -20,9 +20,19 @@
 
 namespace weft::trainer {
 
+// The types that weights are read from and written as.
+enum class StoredType : uint8_t { kFloat32, kBfloat16, kFloat16 };
+
+// As config.json spells them: "bfloat16".
+std::string_view NameOf(StoredType type);
+std::optional<StoredType> StoredTypeNamed(std::string_view name);
+
 struct NamedShape {
   std::string name;
   Shape shape;
+  StoredType type = StoredType::kFloat32;
+
+  int64_t bytes() const { return NumElements(shape) * (type == StoredType::kFloat32 ? 4 : 2); }
 };
 
 // Reads F32, F16 and BF16 tensors as float32. Others may be present, but not read. Thread-safe.
@@ -37,8 +47,10 @@ class SafetensorsReader {
   // Fails unless the tensor is there and can be read.
   absl::StatusOr<Shape> ShapeOf(std::string_view name) const;
 
+  std::optional<StoredType> TypeOf(std::string_view name) const;
+
   // Reads just `window` of a tensor into `values`, which has the window's size. With `view`, the
-  // window is one of the tensor reshaped to that.
+  // window is one of the tensor reshaped to that. Fails if its file has changed since `Open`.
   absl::Status Read(std::string_view name, const Window& window, std::span<float> values,
                     std::optional<ShapeView> view = std::nullopt) const;
 
@@ -54,7 +66,8 @@ class SafetensorsReader {
   absl::Status AddIndexedFiles();
 
   std::string path_;
-  std::vector<std::string> files_;  // Not held open: a model may have more than a process may.
+  std::vector<std::string> files_;   // Not held open: a model may have more than a process may.
+  std::vector<int64_t> written_at_;  // When each was last changed.
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
 
@@ -64,13 +77,14 @@ Json SafetensorsEntry(std::string_view dtype, ShapeView shape, int64_t begin, in
 // All that comes before the data, given each tensor's entry by name.
 std::string SafetensorsHeader(Json::Object entries);
 
-// Writes float32 tensors without holding them: the header first, then their values in order.
+// Writes tensors without holding them: the header first, then their values in order.
 class SafetensorsWriter {
  public:
   static absl::StatusOr<SafetensorsWriter> Create(const std::string& path,
                                                   std::span<const NamedShape> tensors);
 
-  // Writes some or all of the values that the next tensor still lacks.
+  // Writes some or all of the values that the next tensor still lacks, rounded to its type. A value
+  // that is too large for that is an error.
   absl::Status Append(std::span<const float> values);
 
   // Gives the file its name, once every tensor is written.

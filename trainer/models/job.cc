@@ -68,7 +68,9 @@ absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& mo
   };
   absl::StatusOr<ParameterFilter> frozen = MatchWeights(model, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
-  spec.frozen = *std::move(frozen);
+  spec.frozen = [named = *std::move(frozen), &model](const Value& parameter) {
+    return named(parameter) || model.weights.at(parameter.name()).lora_trains == false;
+  };
   if (std::ranges::all_of(model.graph->inputs(), [&](const Value* input) {
         return !input->persistent() || spec.frozen(*input);
       })) {
@@ -90,6 +92,7 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
   WEFT_ASSIGN_OR_RETURN(Model model, task->Build(config.train.batch, layout, std::nullopt));
   auto job = std::make_unique<Job>(Job{std::move(task), std::move(model), config.engine});
 
+  WEFT_ASSIGN_OR_RETURN(job->lora, AdaptAsConfigured(config, job->model));
   EngineOptions& options = job->options;
   const absl::Span<const MeshAxis> stage_axes = job->model.graph->mesh().axes();
   std::vector<MeshAxis> axes(stage_axes.begin(), stage_axes.end());
@@ -103,7 +106,13 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
   options.seed = config.train.seed;
   options.timeout = absl::Seconds(config.parallel.timeout_s);
   WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
+  options.frozen_storage = FrozenStorageOf(job->model);
   WEFT_ASSIGN_OR_RETURN(options.initializer, job->task->InitializerOf(job->model, options.seed));
+  if (job->lora) {
+    WEFT_ASSIGN_OR_RETURN(
+        options.initializer,
+        AdaptedInitializer(job->model, *job->lora, options.initializer, options.seed));
+  }
   return job;
 }
 

@@ -2,19 +2,22 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
 #include "trainer/engine/options.h"
+#include "trainer/models/adapters.h"
 #include "trainer/models/task.h"
 
 namespace weft::trainer {
 
-// `options` points into the other two members, so a job must not be moved.
+// `options` points into the other members, so a job must not be moved.
 struct Job {
   std::shared_ptr<const TrainingTask> task;
   Model model;
   EngineOptions options;
+  std::optional<Adaptation> lora;
 };
 
 // Opens the task but loads none of its weights. `launched_ranks` is the number of processes under a

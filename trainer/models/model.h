@@ -10,6 +10,7 @@
 
 #include "autograd/base/types.h"
 #include "autograd/ir/graph.h"
+#include "trainer/io/safetensors.h"
 
 namespace weft::trainer {
 
@@ -22,6 +23,16 @@ struct WeightInfo {
   double stddev = 0;
   std::optional<int64_t> zero_row;
   bool is_hidden_matrix = false;  // A matrix inside a layer: not an embedding, nor the head.
+  StoredType stored_type = StoredType::kFloat32;
+  // For an embedding that is the head too: the name of the head's weight.
+  std::string tied_head;
+  // LoRA adds two kinds of weight: adapters, and an untied head, which starts as the embedding.
+  bool is_adapter = false;
+  std::string copy_of;
+  // Set under LoRA: whether it is trained, and goes into the adapter's folder.
+  std::optional<bool> lora_trains;
+
+  bool is_in_source() const { return !is_adapter && copy_of.empty(); }
 };
 
 struct Model {

@@ -8,6 +8,7 @@
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "trainer/engine/engine.h"
+#include "trainer/models/adapters.h"
 #include "trainer/models/decoder.h"
 #include "trainer/models/weights.h"
 
@@ -74,11 +75,17 @@ absl::Status Sample(const ModelFolder& folder, std::vector<int32_t> prompt,
   const int64_t context =
       std::min(config.max_positions,
                std::ssize(prompt) + std::min(options.max_tokens, config.max_positions));
-  WEFT_ASSIGN_OR_RETURN(const LanguageModel model, BuildDecodingModel(config, context));
+  WEFT_ASSIGN_OR_RETURN(LanguageModel model, BuildDecodingModel(config, context));
   EngineOptions engine_options = {.training = std::nullopt,
                                   .step_outputs = {std::string(LanguageModel::kLogits)},
                                   .device = options.device};
   WEFT_ASSIGN_OR_RETURN(engine_options.initializer, WeightInitializer(model, folder, 0));
+  if (!options.adapter.empty()) {
+    NoteHowStored(folder, /*random=*/false, model);
+    WEFT_ASSIGN_OR_RETURN(const Adaptation lora, AdaptForInference(options.adapter, model));
+    WEFT_ASSIGN_OR_RETURN(engine_options.initializer,
+                          AdaptedInitializer(model, lora, engine_options.initializer, 0));
+  }
   WEFT_ASSIGN_OR_RETURN(const auto engine, Engine::Create(*model.graph, engine_options));
 
   const auto ends_text = [&](int32_t token) {

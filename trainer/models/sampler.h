@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -22,6 +23,7 @@ struct SamplingOptions {
   // Tokens from this one on stand for no text, so they are never picked, except for end tokens.
   int32_t first_unused_token = std::numeric_limits<int32_t>::max();
   std::vector<int32_t> end_tokens;  // Besides those of config.json.
+  std::string adapter;              // A PEFT folder, or empty.
 };
 
 // Calls `emit` for each new token, and stops early at an end-of-text token. When the model's

@@ -3,11 +3,13 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "autograd/base/status.h"
+#include "trainer/io/checksum.h"
 
 namespace weft::trainer {
 namespace {
@@ -26,23 +28,29 @@ void Draw(const WeightInfo& info, uint64_t seed, const Value& parameter, const W
   });
 }
 
-// The next few rows from element `first` on. Exporting reads this much at a time, to save memory.
-Window RowsFrom(const Model& model, std::string_view name, int64_t first) {
-  constexpr int64_t kValuesAtOnce = 1 << 20;
-  Window rows = Window::Whole(model.graph->FindInput(name)->shape());
-  const int64_t row_size = rows.size() / rows.shape[0];
-  rows.offset[0] = first / row_size;
-  rows.shape[0] = std::min(rows.shape[0] - rows.offset[0], CeilDiv(kValuesAtOnce, row_size));
-  return rows;
-}
-
 }  // namespace
 
 std::vector<NamedShape> StoredTensors(const Model& model) {
   std::vector<NamedShape> tensors;
-  tensors.reserve(model.weights.size());
-  for (const auto& [name, info] : model.weights) tensors.push_back({name, info.stored_shape});
+  for (const auto& [name, info] : model.weights) {
+    if (info.is_in_source()) tensors.push_back({name, info.stored_shape, info.stored_type});
+  }
   return tensors;
+}
+
+StoredType CommonestType(std::span<const NamedShape> tensors) {
+  std::map<StoredType, int64_t> elements = {{StoredType::kFloat32, 0}};
+  for (const NamedShape& tensor : tensors) elements[tensor.type] += NumElements(tensor.shape);
+  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })
+      ->first;
+}
+
+void NoteHowStored(const ModelFolder& folder, bool random, Model& model) {
+  const ModelConfig& config = folder.config();
+  if (config.tied_embeddings)
+    model.weights.at(config.names.embedding + ".weight").tied_head = config.names.head + ".weight";
+  if (random) return;
+  for (auto& [name, info] : model.weights) info.stored_type = folder.TypeOf(name);
 }
 
 absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFolder& folder,
@@ -53,8 +61,8 @@ absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFol
       return absl::OkStatus();
     };
   }
-  for (const auto& [name, info] : model.weights)
-    WEFT_RETURN_IF_ERROR(folder.CheckTensor(name, info.stored_shape));
+  for (const NamedShape& tensor : StoredTensors(model))
+    WEFT_RETURN_IF_ERROR(folder.CheckTensor(tensor.name, tensor.shape));
   return [&folder](const Value& parameter, const Window& window, std::span<float> values) {
     return folder.ReadTensor(parameter.name(), window, values, parameter.shape());
   };
@@ -64,8 +72,8 @@ absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFol
 absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFolder& folder) {
   if (!folder.has_weights()) return "random";
   absl::crc32c_t crc{0};
-  for (const auto& [name, info] : model.weights) {
-    const int64_t size = NumElements(info.stored_shape);
+  for (const auto& [name, shape, type] : StoredTensors(model)) {
+    const int64_t size = NumElements(shape);
     std::vector<float> values(std::min<int64_t>(size, 256));
     for (const int64_t first : {int64_t{0}, size - std::ssize(values)}) {
       WEFT_RETURN_IF_ERROR(
@@ -75,6 +83,32 @@ absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFo
     }
   }
   return absl::StrCat(absl::Hex(static_cast<uint32_t>(crc), absl::kZeroPad8));
+}
+
+absl::StatusOr<std::string> ChecksumWeights(const Model& model, const Initializer& values,
+                                            const Peers& peers) {
+  const std::vector<NamedShape> tensors = StoredTensors(model);
+  // The tensors' checksums are added, so the total does not depend on who read which.
+  const auto sum_of_share = [&]() -> absl::StatusOr<std::string> {
+    uint64_t sum = 0;
+    std::vector<float> floats;
+    for (size_t i = peers.index(); i < tensors.size(); i += peers.size()) {
+      const Value& weight = *model.graph->FindInput(tensors[i].name);
+      absl::crc32c_t crc{0};
+      for (const Window& rows : InRuns(Window::Whole(weight.shape()))) {
+        floats.resize(rows.size());
+        WEFT_RETURN_IF_ERROR(values(weight, rows, floats));
+        crc = ExtendChecksum(
+            crc, {reinterpret_cast<const char*>(floats.data()), std::span(floats).size_bytes()});
+      }
+      sum += (2 * i + 1) * static_cast<uint32_t>(crc);
+    }
+    return absl::StrCat(sum);
+  };
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> sums, peers.Exchange(sum_of_share()));
+  uint64_t total = 0;
+  for (const std::string& sum : sums) total += std::stoull(sum);
+  return absl::StrCat(absl::Hex(total));
 }
 
 absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
@@ -104,41 +138,14 @@ ParameterFilter Matrices(const Model& model) {
   };
 }
 
-absl::Status ExportWeights(const Model& model, Engine& engine, const ModelFiles& files,
-                           const ExportTarget& target, bool writes) {
-  const std::vector<NamedShape> tensors = StoredTensors(model);
-  const auto read = [&](const NamedShape& tensor,
-                        int64_t first) -> absl::StatusOr<std::vector<float>> {
-    WEFT_ASSIGN_OR_RETURN(HostTensor part,
-                          engine.Read(tensor.name, RowsFrom(model, tensor.name, first)));
-    return std::move(part.floats);
+std::function<FrozenStorage(const Value&)> FrozenStorageOf(const Model& model) {
+  return [&model](const Value& parameter) {
+    const WeightInfo& info = model.weights.at(parameter.name());
+    // Vectors are tiny, and norms read theirs in float32. An adapter may have its own values.
+    if (info.stored_shape.size() < 2 || info.lora_trains == true) return FrozenStorage::kFloat32;
+    return info.stored_type == StoredType::kBfloat16 ? FrozenStorage::kBFloat16
+                                                     : FrozenStorage::kRoundable;
   };
-  if (writes) return WriteModelFolder(files, target, tensors, read);
-  for (const NamedShape& tensor : tensors) {
-    for (int64_t first = 0; first < NumElements(tensor.shape);) {
-      WEFT_ASSIGN_OR_RETURN(const std::vector<float> floats, read(tensor, first));
-      first += std::ssize(floats);
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ExportWeights(const Model& model, const Checkpoint& checkpoint,
-                           const ModelFiles& files, const ExportTarget& target) {
-  const auto& stored = checkpoint.manifest().tensors;
-  for (const auto& [name, info] : model.weights) {
-    const TensorType& type = model.graph->FindInput(name)->type();
-    if (const auto found = stored.find(name); found == stored.end() || found->second.type != type)
-      return InvalidArgument(checkpoint.path(), ": has no ", name, " of type ", type.ToString());
-  }
-  return WriteModelFolder(
-      files, target, StoredTensors(model),
-      [&](const NamedShape& tensor, int64_t first) -> absl::StatusOr<std::vector<float>> {
-        const Window rows = RowsFrom(model, tensor.name, first);
-        std::vector<float> values(rows.size());
-        WEFT_RETURN_IF_ERROR(checkpoint.Read(tensor.name, rows, values.data()));
-        return values;
-      });
 }
 
 }  // namespace weft::trainer

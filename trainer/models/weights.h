@@ -1,8 +1,8 @@
-// A model's weights: reading them from a Hugging Face folder, choosing among them, and writing
-// them.
+// A model's weights: reading them from a Hugging Face folder, and choosing among them.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,16 +10,21 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "autograd/gradient/optimizer.h"
-#include "trainer/checkpoint/checkpoint.h"
-#include "trainer/engine/engine.h"
-#include "trainer/models/folder/model_export.h"
+#include "trainer/checkpoint/peers.h"
+#include "trainer/engine/options.h"
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/models/model.h"
 
 namespace weft::trainer {
 
-// As Hugging Face names and shapes them.
+// Those that its source has, as Hugging Face names and shapes them.
 std::vector<NamedShape> StoredTensors(const Model& model);
+
+// The type of most of their elements.
+StoredType CommonestType(std::span<const NamedShape> tensors);
+
+// Sets the weights' `tied_head`, and their `stored_type` unless they will start at random.
+void NoteHowStored(const ModelFolder& folder, bool random, Model& model);
 
 // Reads the folder's weights, after checking that all are there, or draws them from `seed` if it
 // has none. The model and the folder must outlive the result.
@@ -29,6 +34,10 @@ absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFol
 // Tells two folders' weights for `model` apart without reading all of them. Runs store it.
 absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFolder& folder);
 
+// A checksum of every value of the StoredTensors. All processes call it, and divide the reading.
+absl::StatusOr<std::string> ChecksumWeights(const Model& model, const Initializer& values,
+                                            const Peers& peers);
+
 // The parameters that any of `globs` matches. One that matches none is an error.
 absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
                                              std::span<const std::string> globs);
@@ -36,11 +45,7 @@ absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
 // The weights that are stored with two or more axes. The model must outlive the result.
 ParameterFilter Matrices(const Model& model);
 
-// Every process calls this. Only the one for which `writes` is true writes the folder.
-absl::Status ExportWeights(const Model& model, Engine& engine, const ModelFiles& files,
-                           const ExportTarget& target, bool writes);
-// The same from a checkpoint, in one process.
-absl::Status ExportWeights(const Model& model, const Checkpoint& checkpoint,
-                           const ModelFiles& files, const ExportTarget& target);
+// For `EngineOptions::frozen_storage`. The model must outlive the result.
+std::function<FrozenStorage(const Value&)> FrozenStorageOf(const Model& model);
 
 }  // namespace weft::trainer

@@ -63,12 +63,13 @@ void ExpectMatchesPyTorch(const OracleRun& run, const std::string& binary) {
     }
   }
 
-  ASSERT_OK_AND_ASSIGN(const auto first,
-                       SafetensorsReader::Open(OraclePath(name, "model/model.safetensors")));
+  const char* trained = PathExists(OraclePath(name, "adapter"))
+                            ? "adapter/adapter_model.safetensors"
+                            : "model/model.safetensors";
+  ASSERT_OK_AND_ASSIGN(const auto first, SafetensorsReader::Open(OraclePath(name, trained)));
   ASSERT_OK_AND_ASSIGN(const auto last,
                        SafetensorsReader::Open(OraclePath(name, "final.safetensors")));
-  ASSERT_OK_AND_ASSIGN(const auto ours,
-                       SafetensorsReader::Open(out.Path("model/model.safetensors")));
+  ASSERT_OK_AND_ASSIGN(const auto ours, SafetensorsReader::Open(out.Path(trained)));
   ASSERT_EQ(ours.Names(), last.Names());
   for (const std::string& tensor : last.Names()) {
     const Shape shape = last.ShapeOf(tensor).value();

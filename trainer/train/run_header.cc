@@ -6,9 +6,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "trainer/compiler/device.h"
+#include "trainer/io/path.h"
 #include "trainer/machine/host.h"
 #include "trainer/machine/known.h"
 #include "trainer/models/flops.h"
+#include "trainer/models/weights.h"
 
 namespace weft::trainer {
 namespace {
@@ -27,6 +29,19 @@ void PrintNotes(const Feed& data, Overflow overflow, std::ostream& out) {
   for (const std::string& note : data.survey().Notes(overflow)) out << "  " << note << '\n';
 }
 
+void PrintAdapters(const Job& job, std::ostream& out) {
+  const Adaptation& lora = *job.lora;
+  int64_t trained = 0;
+  for (const Value* input : job.model.graph->inputs()) {
+    if (input->persistent() && !job.options.training->frozen(*input))
+      trained += NumElements(input->shape());
+  }
+  out << "lora: rank " << lora.config.rank << ", alpha " << lora.config.alpha << " and dropout "
+      << lora.config.dropout << " on " << lora.adapters.size() << " matrices; " << trained
+      << " parameters are trained" << (lora.file.empty() ? "" : ", from ") << FolderOf(lora.file)
+      << '\n';
+}
+
 // A rank's share of the cores that compute. More threads than cores add nothing.
 double CoresPerRank(const Job& job) {
   const EngineOptions& options = job.options;
@@ -43,10 +58,11 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
                     const Engine& engine, const Start& start, std::ostream& out) {
   const RunRecord& run = start.record;
   int64_t parameters = 0;
-  for (const auto& [name, info] : job.model.weights) parameters += NumElements(info.stored_shape);
+  for (const NamedShape& tensor : StoredTensors(job.model)) parameters += NumElements(tensor.shape);
   out << "model: " << parameters << " parameters, "
-      << (job.task->has_weights() ? "from " : "random, shaped by ") << job.task->path()
-      << "\ndata: " << data.size() << " sequences of " << job.task->shape().tokens << " tokens\n";
+      << (job.task->has_weights() ? "from " : "random, shaped by ") << job.task->path() << '\n';
+  if (job.lora) PrintAdapters(job, out);
+  out << "data: " << data.size() << " sequences of " << job.task->shape().tokens << " tokens\n";
   PrintNotes(data, config.data.overflow, out);
   if (valid != nullptr) {
     out << "validation: " << valid->size() << " sequences\n";
@@ -70,7 +86,7 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
   }
   for (const std::string& warning : job.task->Warnings(job.model))
     out << "warning: " << warning << '\n';
-  if (job.task->has_weights() && !config.given.contains("optim.lr")) {
+  if (job.task->has_weights() && !job.lora && !config.given.contains("optim.lr")) {
     out << "warning: the weights are pretrained, but the learning rate is the default, "
         << config.optim.lr << ", which suits training from scratch; for fine-tuning, set optim.lr "
         << "to about 1e-5 to 1e-4\n";

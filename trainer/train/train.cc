@@ -12,7 +12,9 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 #include "trainer/machine/host.h"
-#include "trainer/models/weights.h"
+#include "trainer/models/folder/model_files.h"
+#include "trainer/models/weight_export.h"
+#include "trainer/train/resume/base_model.h"
 #include "trainer/train/resume/checkpointer.h"
 #include "trainer/train/resume/signals.h"
 #include "trainer/train/run_header.h"
@@ -41,11 +43,13 @@ class Trainer {
         folder_(config.output.dir) {}
 
   absl::Status Run(OtherRun other_run) {
-    WEFT_RETURN_IF_ERROR(peers_.Agree(peers_.leads() ? folder_.CheckKeepsInputs(job_.task->path())
-                                                     : absl::OkStatus()));
+    WEFT_RETURN_IF_ERROR(peers_.Agree(
+        peers_.leads()
+            ? folder_.CheckKeepsInputs(job_.task->path(), job_.lora ? job_.lora->file : "")
+            : absl::OkStatus()));
     WEFT_ASSIGN_OR_RETURN(const RunRecord fresh, DescribeRun(config_, job_, feed_));
-    WEFT_ASSIGN_OR_RETURN(Start start, FindStart(config_, *job_.task, fresh, other_run, folder_,
-                                                 peers_, progress_.Message()));
+    WEFT_ASSIGN_OR_RETURN(Start start, FindStart(config_, job_, fresh, other_run, folder_, peers_,
+                                                 progress_.Message()));
     run_ = start.record;
     resumed_from_ = run_.step;
     last_step_ = LastStep(config_, run_);
@@ -78,12 +82,14 @@ class Trainer {
       WEFT_ASSIGN_OR_RETURN(validation_, Validation::Open(config_, job_));
     }
     const Checkpoint* checkpoint = start.checkpoint ? &*start.checkpoint : nullptr;
-    WEFT_ASSIGN_OR_RETURN(engine_, StartEngine(job_, checkpoint));
+    WEFT_ASSIGN_OR_RETURN(sources_, WeightSources::Find(job_, checkpoint));
+    WEFT_ASSIGN_OR_RETURN(engine_, sources_->StartEngine(checkpoint));
     DeferStopSignals();
     if (peers_.leads()) {
       const std::string earlier =
           checkpoint == nullptr ? "" : JoinPath(checkpoint->path(), run_files::kModelFiles);
       WEFT_ASSIGN_OR_RETURN(model_files_, job_.task->FilesToExport(feed_.survey(), earlier));
+      if (job_.lora) model_files_[model_files::kAdapterConfig] = sources_->AdapterConfigText(run_);
       WEFT_RETURN_IF_ERROR(BeginRun(start, folder_, progress_.Message()));
       WEFT_ASSIGN_OR_RETURN(log_, MetricsLog::Open(folder_.path(), run_.step));
       if (config_.checkpoint.keep_best) {
@@ -96,7 +102,7 @@ class Trainer {
       progress_.set_scale(ProgressScaleOf(config_, job_, *engine_, run_.steps));
     }
     checkpointer_.emplace(config_.checkpoint, folder_.checkpoints(), *engine_, peers_.leads(),
-                          run_.step, model_files_);
+                          run_.step, model_files_, sources_->ForSaving());
     WEFT_ASSIGN_OR_RETURN(validated_step_,
                           LargestOfAll(log_ ? log_->validated_step().value_or(0) : 0));
     return absl::OkStatus();
@@ -283,8 +289,18 @@ class Trainer {
   }
 
   absl::Status ExportModel() {
-    WEFT_RETURN_IF_ERROR(ExportWeights(job_.model, *engine_, model_files_,
-                                       {folder_.model_path(), run_.step}, peers_.leads()));
+    const WeightExport weights = {job_.model, job_.lora, model_files_,
+                                  sources_->ForExport(*engine_, peers_.leads()), peers_.leads()};
+    if (job_.lora) {
+      WEFT_RETURN_IF_ERROR(weights.WriteAdapter(folder_.adapter_path(), run_.step));
+      progress_.Message() << "the adapter is in " << folder_.adapter_path()
+                          << (sources_->keeps_the_base()
+                                  ? "\n"
+                                  : "; it does not fit model.path, whose weights are not those "
+                                    "that it was trained on\n");
+    }
+    WEFT_RETURN_IF_ERROR(
+        weights.WriteModel({folder_.model_path(), run_.step, StoredTypeFor(config_.output.dtype)}));
     if (EndingAt(run_) == Ending::kStopped)
       progress_.Message() << "stopped after step " << run_.step << " of " << run_.steps << '\n';
     progress_.Message() << "the trained model is in " << folder_.model_path() << '\n';
@@ -305,6 +321,7 @@ class Trainer {
   ModelFiles model_files_;
 
   std::optional<Validation> validation_;
+  std::optional<WeightSources> sources_;
   std::unique_ptr<Engine> engine_;
   std::optional<Checkpointer> checkpointer_;
 

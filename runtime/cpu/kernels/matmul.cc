@@ -38,7 +38,8 @@ GemmShape GemmShapeOf(const Node& product, const ShardType& a, const ShardType& 
           .n = NumElements(groups.n),
           .k = NumElements(groups.k),
           .transpose_a = product.attr<bool>("transpose_a"),
-          .transpose_b = product.attr<bool>("transpose_b")};
+          .transpose_b = product.attr<bool>("transpose_b"),
+          .narrow_b = product.attr<bool>("narrow_b")};
 }
 
 }  // namespace weft::runtime

@@ -22,11 +22,12 @@ struct Product {
 
 Product ProductOf(const GemmShape& shape, DType dtype, int64_t member, const void* a,
                   const void* b) {
-  const auto factor = [&](const void* data, int64_t count, bool depth_first) -> Factor {
-    const ConstAnyMatrix matrix = {data, depth_first ? count : shape.k, dtype};
+  const auto factor = [&](const void* data, DType type, int64_t count, bool depth_first) -> Factor {
+    const ConstAnyMatrix matrix = {data, depth_first ? count : shape.k, type};
     return {matrix.From(0, member * count * shape.k), depth_first};
   };
-  return {.a = factor(a, shape.m, shape.transpose_a), .b = factor(b, shape.n, !shape.transpose_b)};
+  return {.a = factor(a, dtype, shape.m, shape.transpose_a),
+          .b = factor(b, shape.narrow_b ? DType::kBF16 : dtype, shape.n, !shape.transpose_b)};
 }
 
 void Prefetch(Prefetcher& prefetcher, Factor factor, Range indices, Range depths) {

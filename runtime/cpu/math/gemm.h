@@ -34,7 +34,7 @@ class Gemm {
     void* c = nullptr;
   };
 
-  // The shapes may differ in n and transpose_b alone.
+  // The shapes may differ in n, transpose_b and narrow_b alone.
   Gemm(const Microkernel& kernel, absl::Span<const GemmShape> shapes, DType result_dtype,
        int threads);
 

@@ -32,6 +32,7 @@ struct GemmShape {
   int64_t k = 0;
   bool transpose_a = false;
   bool transpose_b = false;
+  bool narrow_b = false;  // b is bfloat16 even if the microkernel is for float32.
 };
 
 class GemmPlan {

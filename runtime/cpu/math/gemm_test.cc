@@ -19,7 +19,7 @@ namespace weft::runtime {
 namespace {
 
 DoubleArray PlainProduct(const GemmShape& shape, const FloatArray& a, const FloatArray& b) {
-  const auto [batch, m, n, k, transpose_a, transpose_b] = shape;
+  const auto [batch, m, n, k, transpose_a, transpose_b, narrow_b] = shape;
   DoubleArray c(batch * m * n);
   for (int64_t at = 0; at < std::ssize(c); ++at) {
     const int64_t member = at / (m * n);
@@ -56,9 +56,15 @@ class GemmTest : public MathTest {
       const TypedArray a(dtype, a_values);
       const TypedArray b(dtype, b_values);
       const DoubleArray product = PlainProduct(shape, a.Read(), b.Read());
+      const TypedArray wide_a(DType::kF32, a_values);
+      GemmShape mixed = shape;
+      mixed.narrow_b = true;
       for (const NamedMicrokernel& kernel : AllMicrokernels()) {
-        if (kernel.dtype != dtype) continue;
         SCOPED_TRACE(kernel.name + ", " + Describe(shape));
+        if (kernel.dtype == DType::kF32 && dtype == DType::kBF16)
+          CheckAddends(kernel, mixed, DType::kF32, wide_a, b,
+                       PlainProduct(shape, wide_a.Read(), b.Read()));
+        if (kernel.dtype != dtype) continue;
         CheckAddends(kernel, shape, DType::kF32, a, b, product);
         if (dtype == DType::kBF16) CheckAddends(kernel, shape, dtype, a, b, product);
       }

@@ -26,8 +26,8 @@ namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
 // sums += the first kRows elements of `a` times as many rows of b.
-template <int kRows, typename T>
-HWY_INLINE void AddRows(const T* a, MatrixView<const T> b, int64_t columns, float* sums) {
+template <int kRows, typename A, typename B>
+HWY_INLINE void AddRows(const A* a, MatrixView<const B> b, int64_t columns, float* sums) {
   Floats factors[kRows];
   for (int k = 0; k < kRows; ++k) factors[k] = Splat(hn::GetLane(PartialChunk{k, 1}.Load(a)));
   ForEachChunk(0, columns, [&](auto chunk) WEFT_SIMD {
@@ -38,10 +38,10 @@ HWY_INLINE void AddRows(const T* a, MatrixView<const T> b, int64_t columns, floa
   });
 }
 
-template <typename T>
+template <typename A, typename B>
 void MultiplyRow(const void* row, Factor factor, int64_t columns, int64_t depth, float* sums) {
-  const T* a = static_cast<const T*>(row);
-  const MatrixView<const T> b = factor.matrix.As<T>();
+  const A* a = static_cast<const A*>(row);
+  const MatrixView<const B> b = factor.matrix.As<B>();
   if (!factor.depth_first) {
     for (int64_t j = 0; j < columns; ++j) {
       sums[j] = static_cast<float>(Sum(depth, [&](Floats sum, auto chunk) WEFT_SIMD {
@@ -99,12 +99,28 @@ Microkernel VectorMicrokernel(DType dtype) {
           .pack_rows = PackRows<T, kPairs>,
           .pack_panels = PackPanels<T, kPairs>,
           .multiply = MultiplyTiles<kPairs>,
-          .multiply_row = MultiplyRow<T>,
+          .multiply_row = MultiplyRow<T, T>,
           .store = StoreSums<kPairs>};
 }
 
+// These two let the float32 microkernel take a b of either type, and widen it as they read it.
+void PackAnyPanels(Factor b, int64_t columns, int64_t depth, float* to) {
+  WithFloatType(b.matrix.dtype,
+                [&]<typename B>(B) { PackPanels<B, false>(b, columns, depth, to); });
+}
+
+void MultiplyRowByAny(const void* row, Factor b, int64_t columns, int64_t depth, float* sums) {
+  WithFloatType(b.matrix.dtype,
+                [&]<typename B>(B) { MultiplyRow<float, B>(row, b, columns, depth, sums); });
+}
+
 Microkernel ChooseMicrokernel(DType dtype, [[maybe_unused]] InstructionSet limit) {
-  if (dtype == DType::kF32) return VectorMicrokernel<float, false>(dtype);
+  if (dtype == DType::kF32) {
+    Microkernel kernel = VectorMicrokernel<float, false>(dtype);
+    kernel.pack_panels = PackAnyPanels;
+    kernel.multiply_row = MultiplyRowByAny;
+    return kernel;
+  }
 #if HWY_TARGET == HWY_AVX3
   if (const InstructionSet best = std::min(limit, HostInstructionSet());
       best >= InstructionSet::kAvx512Bf16) {

@@ -50,8 +50,12 @@ Kernel PrepareMatMul(const BoundNode& bound) {
           .load = [product](const KernelCall& call) { return product->Load(call); }};
 }
 
-const KernelRegistration kMatMul({"matmul", PrepareMatMul, /*accepts=*/nullptr, "cublaslt"});
-const KernelRegistration kMatMulAdd({"matmul_add", PrepareMatMul, /*accepts=*/nullptr, "cublaslt"});
+bool FactorsHaveOneType(const Node& node) {
+  return node.operand(0)->dtype() == node.operand(1)->dtype();
+}
+
+const KernelRegistration kMatMul({"matmul", PrepareMatMul, FactorsHaveOneType, "cublaslt"});
+const KernelRegistration kMatMulAdd({"matmul_add", PrepareMatMul, FactorsHaveOneType, "cublaslt"});
 
 }  // namespace
 

@@ -19,6 +19,7 @@ std::optional<ExportMark> ExportMark::In(const std::string& folder) {
   const Json::Object* files = FieldOf(json, "files").object();
   if (files == nullptr) return std::nullopt;
   ExportMark mark = {.step = FieldOf(json, "step").integer()};
+  if (const std::string* dtype = FieldOf(json, "dtype").string()) mark.dtype = *dtype;
   for (const auto& [name, stamp] : *files) {
     mark.files[name] = {FieldOf(stamp, "bytes").integer().value_or(-1),
                         FieldOf(stamp, "crc32c").integer().value_or(-1)};
@@ -27,13 +28,14 @@ std::optional<ExportMark> ExportMark::In(const std::string& folder) {
 }
 
 absl::Status WriteExportMark(const std::string& folder, std::span<const std::string> names,
-                             std::optional<int64_t> step) {
+                             std::optional<int64_t> step, std::string_view dtype) {
   Json::Object files;
   for (const std::string& name : names) {
     WEFT_ASSIGN_OR_RETURN(const FileStamp stamp, FileStamp::Of(JoinPath(folder, name)));
     files.emplace_back(name, Json::Object{{"bytes", stamp.bytes}, {"crc32c", stamp.crc32c}});
   }
-  const Json json = Json::Object{{"step", step ? Json(*step) : Json()}, {"files", files}};
+  const Json json =
+      Json::Object{{"step", step ? Json(*step) : Json()}, {"dtype", dtype}, {"files", files}};
   return WriteFile(JoinPath(folder, run_files::kExportMark), json.Dump(2) + "\n");
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -24,6 +25,7 @@ struct FileStamp {
 struct ExportMark {
   std::optional<int64_t> step;
   std::map<std::string, FileStamp> files;  // By their paths in the folder.
+  std::string dtype = "float32";           // As output.dtype.
 
   // Absent if the folder has none that can be read.
   static std::optional<ExportMark> In(const std::string& folder);
@@ -31,6 +33,6 @@ struct ExportMark {
 
 // Marks these files of `folder` as Weft's, as they are now.
 absl::Status WriteExportMark(const std::string& folder, std::span<const std::string> names,
-                             std::optional<int64_t> step);
+                             std::optional<int64_t> step, std::string_view dtype = "float32");
 
 }  // namespace weft::trainer

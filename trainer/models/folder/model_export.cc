@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
 #include "autograd/base/status.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
@@ -67,6 +68,55 @@ absl::Status WriteWeights(const std::string& path, std::span<const NamedShape> t
   return writer.Commit();
 }
 
+// Fills each shard in turn with as many tensors as fit.
+std::vector<std::span<const NamedShape>> Shards(std::span<const NamedShape> tensors,
+                                                int64_t max_bytes) {
+  std::vector<std::span<const NamedShape>> shards;
+  size_t first = 0;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < tensors.size(); bytes += tensors[i++].bytes()) {
+    if (i == first || bytes + tensors[i].bytes() <= max_bytes) continue;
+    shards.push_back(tensors.subspan(first, i - first));
+    first = i;
+    bytes = 0;
+  }
+  shards.push_back(tensors.subspan(first));
+  return shards;
+}
+
+// Returns the names of the files. An index comes last.
+absl::StatusOr<std::vector<std::string>> WriteShards(const std::string& folder,
+                                                     const ExportTarget& target,
+                                                     std::span<const NamedShape> tensors,
+                                                     TensorSource values) {
+  const auto shards = Shards(tensors, target.max_shard_bytes);
+  if (target.is_adapter || shards.size() == 1) {
+    const std::string name = target.is_adapter ? names::kAdapterWeights : names::kWeights;
+    WEFT_RETURN_IF_ERROR(WriteWeights(JoinPath(folder, name), tensors, values));
+    return std::vector{name};
+  }
+  std::vector<std::string> files;
+  Json::Object weight_map;
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  for (const std::span<const NamedShape> shard : shards) {
+    files.push_back(
+        absl::StrFormat("model-%05d-of-%05d.safetensors", files.size() + 1, shards.size()));
+    WEFT_RETURN_IF_ERROR(WriteWeights(JoinPath(folder, files.back()), shard, values));
+    for (const NamedShape& tensor : shard) {
+      weight_map.emplace_back(tensor.name, files.back());
+      parameters += NumElements(tensor.shape);
+      bytes += tensor.bytes();
+    }
+  }
+  const Json index = Json::Object{
+      {"metadata", Json::Object{{"total_parameters", parameters}, {"total_size", bytes}}},
+      {"weight_map", std::move(weight_map)}};
+  WEFT_RETURN_IF_ERROR(WriteFile(JoinPath(folder, names::kWeightsIndex), index.Dump(2) + "\n"));
+  files.emplace_back(names::kWeightsIndex);
+  return files;
+}
+
 absl::Status CreateFolderOf(const std::string& path) {
   return CreateFolder(std::string(FolderOf(path)));
 }
@@ -74,7 +124,7 @@ absl::Status CreateFolderOf(const std::string& path) {
 // Moves the files one by one, since the folder may hold other things, or be a link or mount point.
 absl::Status ReplaceModel(const std::string& staging, std::span<const std::string> new_names,
                           const std::string& folder) {
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> old_names, ModelFileNames(folder));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> old_names, ModelOrAdapterFileNames(folder));
   const std::optional<ExportMark> old_mark = ExportMark::In(folder);
   for (const std::string& name : new_names) {
     WEFT_RETURN_IF_ERROR(CreateFolderOf(JoinPath(folder, name)));
@@ -110,8 +160,12 @@ absl::StatusOr<ModelFiles> ExportedFiles(const ModelFolder& source,
   return files;
 }
 
-absl::StatusOr<std::vector<int32_t>> StopTokensOf(const ModelFolder& model) {
-  WEFT_ASSIGN_OR_RETURN(const Json settings, GenerationSettings(model));
+absl::StatusOr<std::vector<int32_t>> StopTokensOf(const ModelFolder& model,
+                                                  const std::string& adapter) {
+  const std::string newer = JoinPath(adapter, kGenerationConfig);
+  WEFT_ASSIGN_OR_RETURN(const Json settings, !adapter.empty() && PathExists(newer)
+                                                 ? ReadJsonObject(newer)
+                                                 : GenerationSettings(model));
   const Json* given = settings.Find("eos_token_id");
   if (given == nullptr || given->is_null()) return model.config().eos_tokens;
   std::vector<int32_t> tokens;
@@ -140,11 +194,23 @@ absl::StatusOr<std::vector<std::string>> ModelFileNames(const std::string& folde
   return found;
 }
 
+absl::StatusOr<std::vector<std::string>> ModelOrAdapterFileNames(const std::string& folder) {
+  WEFT_ASSIGN_OR_RETURN(std::vector<std::string> found, ModelFileNames(folder));
+  for (const char* name : {names::kAdapterConfig, names::kAdapterWeights}) {
+    if (PathExists(JoinPath(folder, name))) found.emplace_back(name);
+  }
+  return found;
+}
+
 std::vector<std::string> ModelPaths(const std::string& folder) {
   std::vector<std::string> paths = {folder, JoinPath(folder, run_files::kExportMark)};
   for (const std::string& name : ModelFileNames(folder).value_or(std::vector<std::string>()))
     paths.push_back(JoinPath(folder, name));
   return paths;
+}
+
+std::string_view DtypeWord(std::optional<StoredType> dtype) {
+  return dtype ? NameOf(*dtype) : "source";
 }
 
 absl::Status WriteModelFolder(const ModelFiles& files, const ExportTarget& target,
@@ -158,14 +224,14 @@ absl::Status WriteModelFolder(const ModelFiles& files, const ExportTarget& targe
   const absl::Cleanup remove_staging = [&] { RemovePath(staging).IgnoreError(); };
 
   WEFT_RETURN_IF_ERROR(CreateFolder(staging));
-  std::vector<std::string> written = {names::kWeights};
+  WEFT_ASSIGN_OR_RETURN(std::vector<std::string> written,
+                        WriteShards(staging, target, tensors, values));
   for (const auto& [name, contents] : files) {
     WEFT_RETURN_IF_ERROR(CreateFolderOf(JoinPath(staging, name)));
     WEFT_RETURN_IF_ERROR(WriteFile(JoinPath(staging, name), contents));
     written.push_back(name);
   }
-  WEFT_RETURN_IF_ERROR(WriteWeights(JoinPath(staging, names::kWeights), tensors, values));
-  WEFT_RETURN_IF_ERROR(WriteExportMark(staging, written, target.step));
+  WEFT_RETURN_IF_ERROR(WriteExportMark(staging, written, target.step, DtypeWord(target.dtype)));
   return exists ? ReplaceModel(staging, written, folder) : Rename(staging, folder);
 }
 

@@ -111,6 +111,11 @@ absl::StatusOr<ModelFolder> ModelFolder::Open(const std::string& path, bool igno
   ModelFolder folder;
   folder.path_ = path;
   const std::string config_path = JoinPath(path, files::kConfig);
+  if (!PathExists(config_path) && PathExists(JoinPath(path, files::kAdapterConfig))) {
+    return InvalidArgument(path,
+                           ": holds an adapter, not a model; name its base here, and give it ",
+                           "as lora.from, or to `weft sample` as --adapter");
+  }
   WEFT_ASSIGN_OR_RETURN(folder.config_json_, ReadJsonObject(config_path));
   const absl::StatusOr<ModelConfig> config = ParseModelConfig(folder.config_json_);
   WEFT_RETURN_IF_ERROR(WithContext(config.status(), config_path));
@@ -118,7 +123,27 @@ absl::StatusOr<ModelFolder> ModelFolder::Open(const std::string& path, bool igno
   folder.has_tokenizer_ = std::ranges::any_of(
       files::kVocabularies, [&](const char* name) { return PathExists(JoinPath(path, name)); });
   if (!ignore_weights) WEFT_RETURN_IF_ERROR(folder.OpenWeights());
+  folder.headers_ = folder.weights_;
+  if (ignore_weights) folder.FindTypes();
   return folder;
+}
+
+void ModelFolder::FindTypes() {
+  for (const char* name : {files::kWeights, files::kWeightsIndex}) {
+    if (auto reader = SafetensorsReader::Open(JoinPath(path_, name)); reader.ok()) {
+      headers_ = std::make_shared<SafetensorsReader>(*std::move(reader));
+      return;
+    }
+  }
+  for (const char* field : {"torch_dtype", "dtype"}) {
+    const std::optional<StoredType> type = StoredTypeNamed(TextField(config_json_, field));
+    if (type && IsInHubCache(path_)) declared_type_ = *type;
+  }
+}
+
+StoredType ModelFolder::TypeOf(std::string_view name) const {
+  if (!headers_) return declared_type_;
+  return headers_->TypeOf(StoredName(*headers_, config_, name)).value_or(StoredType::kFloat32);
 }
 
 absl::Status ModelFolder::OpenWeights() {

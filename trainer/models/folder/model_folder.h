@@ -46,6 +46,10 @@ class ModelFolder {
   // Fails unless the weights hold this tensor, readable and of this shape.
   absl::Status CheckTensor(std::string_view name, ShapeView shape) const;
 
+  // It is known even if the weights are ignored. If they have yet to be downloaded, it is the one
+  // that config.json names.
+  StoredType TypeOf(std::string_view name) const;
+
   // The stored tensors that are neither among `used` nor buffers that `transformers` ignores.
   std::vector<std::string> UnusedTensors(std::span<const NamedShape> used) const;
 
@@ -57,11 +61,14 @@ class ModelFolder {
   ModelFolder() = default;
 
   absl::Status OpenWeights();
+  void FindTypes();
 
   std::string path_;
   Json config_json_;
   ModelConfig config_;
   std::shared_ptr<const SafetensorsReader> weights_;
+  std::shared_ptr<const SafetensorsReader> headers_;  // Set even if the weights are ignored.
+  StoredType declared_type_ = StoredType::kFloat32;
   bool has_tokenizer_ = false;
 };
 

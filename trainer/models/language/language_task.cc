@@ -40,6 +40,7 @@ class LanguageTask : public TrainingTask {
     absl::StatusOr<LanguageModel> model =
         BuildTrainingModel(config, batch, config_.train.seq_len, layout, config_.data.pack);
     WEFT_RETURN_IF_ERROR(WithContext(model.status(), path()));
+    NoteHowStored(folder_, config_.model.init == RunConfig::Model::Init::kRandom, *model);
     return Model{std::move(model->graph), std::move(model->weights)};
   }
 
@@ -114,7 +115,8 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunCo
                                                                      Weights weights) {
   const ModelParts parts =
       weights == Weights::kRead ? ModelParts::kAll : ModelParts::kAllButWeights;
-  WEFT_ASSIGN_OR_RETURN(ModelFolder folder, OpenModel(config.model.path, parts, config.model.base));
+  const std::string& name = config.model.pinned.empty() ? config.model.path : config.model.pinned;
+  WEFT_ASSIGN_OR_RETURN(ModelFolder folder, OpenModel(name, parts, config.model.base));
   WEFT_ASSIGN_OR_RETURN(ModelConfig model,
                         ParseModelConfig(folder.config_json(), config.model.dropout));
   return std::make_shared<LanguageTask>(config, std::move(folder), std::move(model));

@@ -225,7 +225,8 @@ TEST_F(Extension, ANewKindOfJobIsPlannedTrainedResumedAndExported) {
 
   ASSERT_OK_AND_ASSIGN(const Checkpoint last,
                        Checkpoint::Open(folder_.Path("split/checkpoints/step-40")));
-  ASSERT_OK(ExportCheckpoint(last, folder_.Path("again/model"), /*force=*/false));
+  std::ostringstream said;
+  ASSERT_OK(ExportCheckpoint(last, {folder_.Path("again/model")}, said));
   EXPECT_EQ(Exported("again", "w1"), Exported("split", "w1"));
 
   ASSERT_OK_AND_ASSIGN(const RunConfig config, Load("unused", {"--parallel.auto_ranks=2"}));

@@ -19,15 +19,16 @@ bool Divides(int64_t every, int64_t step) { return every > 0 && step % every == 
 
 Checkpointer::Checkpointer(const RunConfig::Checkpoint& settings, CheckpointSeries series,
                            Engine& engine, bool leads, int64_t saved_step,
-                           const ModelFiles& model_files)
+                           const ModelFiles& model_files, SaveOptions options)
     : settings_(settings),
       series_(std::move(series)),
       engine_(engine),
       leads_(leads),
       saved_step_(saved_step),
+      options_(std::move(options)),
       seconds_(static_cast<double>(engine.planned_bytes()) / kAssumedBytesPerSecond) {
   for (const auto& [name, contents] : model_files)
-    attachments_[JoinPath(run_files::kModelFiles, name)] = contents;
+    options_.attachments[JoinPath(run_files::kModelFiles, name)] = contents;
 }
 
 Checkpointer::~Checkpointer() { engine_.FinishSave().IgnoreError(); }
@@ -49,18 +50,19 @@ absl::Status Checkpointer::Start(const RunRecord& record, const std::set<int64_t
   saved_step_ = record.step;
   saved_at_ = Clock::now();
   is_writing_ = true;
-  Attachments attachments = attachments_;
-  attachments.emplace(run_files::kRecord, record.ToText());
+  SaveOptions options = options_;
+  options.attachments.emplace(run_files::kRecord, record.ToText());
   // A later launch may have another keep_every.
   if (Divides(settings_.keep_every, record.step))
-    attachments.emplace(kKeepFile, "Weft never removes a checkpoint that holds this file.\n");
-  const auto done = [this, best, started = saved_at_](const absl::Status& status) {
+    options.attachments.emplace(kKeepFile,
+                                "Weft never removes a checkpoint that holds this file.\n");
+  options.done = [this, best, started = saved_at_](const absl::Status& status) {
     if (status.ok()) Prune(best).IgnoreError();  // The last one tries again, and reports.
     seconds_ = std::chrono::duration<double>(Clock::now() - started).count();
     has_failed_ = !status.ok();
     is_writing_ = false;
   };
-  return engine_.StartSave(series_.PathOf(record.step), {std::move(attachments), done});
+  return engine_.StartSave(series_.PathOf(record.step), std::move(options));
 }
 
 absl::Status Checkpointer::Prune(const std::set<int64_t>& best) const {

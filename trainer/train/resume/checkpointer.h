@@ -18,7 +18,7 @@ class Checkpointer {
  public:
   // `saved_step` has a checkpoint already, or is 0. Each one gets the model's files and a record.
   Checkpointer(const RunConfig::Checkpoint& settings, CheckpointSeries series, Engine& engine,
-               bool leads, int64_t saved_step, const ModelFiles& model_files);
+               bool leads, int64_t saved_step, const ModelFiles& model_files, SaveOptions options);
   ~Checkpointer();
 
   // The same on all processes.
@@ -46,7 +46,7 @@ class Checkpointer {
   Engine& engine_;
   bool leads_;
   int64_t saved_step_;
-  Attachments attachments_;
+  SaveOptions options_;
   Clock::time_point saved_at_ = Clock::now();
   // The writing thread sets these.
   std::atomic<bool> is_writing_ = false;

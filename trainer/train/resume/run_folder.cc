@@ -76,17 +76,36 @@ absl::Status Move(const std::string& from, const std::string& to) {
   return absl::OkStatus();
 }
 
+// Whether an export is of that step, and undamaged. Settings that the user has edited since, and
+// that still parse, do not count as damage.
+bool IsIntact(const std::string& folder, int64_t step) {
+  for (const std::string& name :
+       ModelOrAdapterFileNames(folder).value_or(std::vector<std::string>())) {
+    if (ExtensionOf(name) == ".json" && !ReadJsonObject(JoinPath(folder, name)).ok()) return false;
+  }
+  const std::optional<ExportMark> mark = ExportMark::In(folder);
+  if (!mark) return true;
+  return mark->step == step && std::ranges::all_of(mark->files, [&](const auto& file) {
+           const auto& [name, written] = file;
+           const absl::StatusOr<FileStamp> now = FileStamp::Of(JoinPath(folder, name));
+           if (!now.ok() || (now->bytes == 0 && written.bytes > 0)) return false;
+           return ExtensionOf(name) != ".safetensors" || *now == written ||
+                  now->bytes != written.bytes;
+         });
+}
+
 }  // namespace
 
 std::string RunFolder::PathOf(std::string_view name) const { return JoinPath(path_, name); }
 std::string RunFolder::model_path() const { return PathOf(kModel); }
+std::string RunFolder::adapter_path() const { return PathOf(run_files::kAdapter); }
 CheckpointSeries RunFolder::checkpoints() const { return CheckpointSeries(PathOf(kCheckpoints)); }
 
 absl::Status RunFolder::CheckWritable() const {
   std::string existing = path_;
   while (!existing.empty() && !PathExists(existing)) existing = FolderOf(existing);
   if (existing.empty()) return absl::OkStatus();
-  for (const std::string& folder : {existing, model_path(), PathOf(kCheckpoints)}) {
+  for (const std::string& folder : {existing, model_path(), adapter_path(), PathOf(kCheckpoints)}) {
     if (!PathExists(folder)) continue;
     if (!IsFolder(folder)) return InvalidArgument("output.dir: ", folder, " is not a folder");
     if (access(folder.c_str(), W_OK) != 0)
@@ -95,7 +114,12 @@ absl::Status RunFolder::CheckWritable() const {
   return absl::OkStatus();
 }
 
-absl::Status RunFolder::CheckKeepsInputs(const std::string& base_model) const {
+absl::Status RunFolder::CheckKeepsInputs(const std::string& base_model,
+                                         const std::string& adapter_file) const {
+  if (!adapter_file.empty() && IsWithin(adapter_file, adapter_path())) {
+    return InvalidArgument("the output would replace the input: the run writes ", adapter_path(),
+                           ", where lora.from has its adapter; choose another output.dir");
+  }
   if (IsInHubCache(model_path()) || IsInHubCache(path_)) {
     return InvalidArgument("output.dir: ", path_, " is in the Hugging Face cache, whose models ",
                            "must stay as they were downloaded; move it, and name the new place");
@@ -103,7 +127,7 @@ absl::Status RunFolder::CheckKeepsInputs(const std::string& base_model) const {
   // The model's files may be links into the run's folder, even if its own folder is elsewhere.
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ModelFileNames(base_model));
   for (const std::string& name : names) {
-    for (const std::string& output : {model_path(), PathOf(kCheckpoints)}) {
+    for (const std::string& output : {model_path(), adapter_path(), PathOf(kCheckpoints)}) {
       const std::string file = JoinPath(base_model, name);
       if (!IsWithin(base_model, output) && !IsWithin(file, output)) continue;
       return InvalidArgument("the output would replace the input: the run writes ", output,
@@ -139,7 +163,8 @@ absl::Status RunFolder::Lock() {
 
 std::optional<std::string_view> RunFolder::FindOutput() const {
   std::error_code error;
-  for (const std::string_view name : {run_files::kMetrics, kSummary, kModel, kTrace}) {
+  for (const std::string_view name :
+       {run_files::kMetrics, kSummary, kModel, run_files::kAdapter, kTrace}) {
     if (PathExists(PathOf(name)) && !fs::is_empty(PathOf(name), error)) return name;
   }
   return std::nullopt;
@@ -179,22 +204,16 @@ std::optional<int64_t> RunFolder::ModelStep() const {
   return ExportMark::In(model_path()).value_or(ExportMark()).step;
 }
 
-// Settings that the user has edited since, and that still parse, do not count as damage.
-bool RunFolder::HasWholeModelOf(int64_t step) const {
-  const std::string folder = model_path();
-  const absl::StatusOr<ModelFolder> model = ModelFolder::Open(folder);
-  if (!model.ok() || !model->has_weights()) return false;
-  for (const std::string& name : ModelFileNames(folder).value_or(std::vector<std::string>())) {
-    if (ExtensionOf(name) == ".json" && !ReadJsonObject(JoinPath(folder, name)).ok()) return false;
-  }
-  const std::optional<ExportMark> mark = ExportMark::In(folder);
-  if (!mark) return true;
-  return mark->step == step && std::ranges::all_of(mark->files, [&](const auto& file) {
-           const auto& [name, written] = file;
-           const absl::StatusOr<FileStamp> now = FileStamp::Of(JoinPath(folder, name));
-           if (!now.ok() || (now->bytes == 0 && written.bytes > 0)) return false;
-           return name != model_files::kWeights || *now == written || now->bytes != written.bytes;
-         });
+bool RunFolder::HasWholeModelOf(int64_t step, std::string_view dtype) const {
+  const absl::StatusOr<ModelFolder> model = ModelFolder::Open(model_path());
+  return model.ok() && model->has_weights() && IsIntact(model_path(), step) &&
+         ExportMark::In(model_path()).value_or(ExportMark()).dtype == dtype;
+}
+
+bool RunFolder::HasWholeAdapterOf(int64_t step) const {
+  return SafetensorsReader::Open(JoinPath(adapter_path(), model_files::kAdapterWeights)).ok() &&
+         PathExists(JoinPath(adapter_path(), model_files::kAdapterConfig)) &&
+         IsIntact(adapter_path(), step);
 }
 
 // Once the summary is gone, nothing else would say which step the model is of.
@@ -229,8 +248,14 @@ absl::Status RunFolder::Begin(const RunRecord& record) const {
   WEFT_RETURN_IF_ERROR(checkpoints().RemoveLeftovers());
   WEFT_RETURN_IF_ERROR(RemoveLeftovers(path_));
   WEFT_RETURN_IF_ERROR(RemoveLeftovers(model_path()));
+  WEFT_RETURN_IF_ERROR(RemoveLeftovers(adapter_path()));
   WEFT_RETURN_IF_ERROR(MarkModel());
-  const RunRecord at_start = {record.settings, record.origin, record.base, record.steps};
+  const RunRecord at_start = {.settings = record.settings,
+                              .origin = record.origin,
+                              .base = record.base,
+                              .steps = record.steps,
+                              .base_model = record.base_model,
+                              .output_dtype = record.output_dtype};
   WEFT_RETURN_IF_ERROR(WriteFile(PathOf(kRecord), at_start.ToText()));
   WEFT_RETURN_IF_ERROR(RemovePath(PathOf(kSummary)));
   WEFT_RETURN_IF_ERROR(CreateFolder(PathOf(kCheckpoints)));

@@ -37,13 +37,16 @@ class RunFolder {
 
   const std::string& path() const { return path_; }
   std::string model_path() const;
+  std::string adapter_path() const;
   CheckpointSeries checkpoints() const;
 
   // Fails if the folder could not be made or written in. Changes nothing.
   absl::Status CheckWritable() const;
 
-  // Fails if the run's outputs could replace the model that it starts from, or a downloaded one.
-  absl::Status CheckKeepsInputs(const std::string& base_model) const;
+  // Fails if the run's outputs could replace the model or adapter that it starts from, or a
+  // downloaded model. `adapter_file` may be empty.
+  absl::Status CheckKeepsInputs(const std::string& base_model,
+                                const std::string& adapter_file) const;
 
   // Locks the folder until the process or this object ends. Fails if a live run holds the lock.
   // Only the holder may make the calls below that change anything.
@@ -61,7 +64,9 @@ class RunFolder {
 
   // The step whose weights model/ holds, if it exists and records that.
   std::optional<int64_t> ModelStep() const;
-  bool HasWholeModelOf(int64_t step) const;
+  // `dtype` is as output.dtype.
+  bool HasWholeModelOf(int64_t step, std::string_view dtype) const;
+  bool HasWholeAdapterOf(int64_t step) const;
 
   // Moves the run that is here into a new folder inside, and returns that.
   absl::StatusOr<std::string> SetAside() const;

@@ -10,8 +10,12 @@
 #include "autograd/base/status.h"
 #include "trainer/compiler/device.h"
 #include "trainer/config/keys.h"
+#include "trainer/hub/names/hub_name.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
+#include "trainer/models/folder/export_mark.h"
+#include "trainer/models/weight_export.h"
+#include "trainer/models/weights.h"
 
 namespace weft::trainer {
 namespace {
@@ -20,6 +24,7 @@ constexpr int64_t kVersion = 1;
 constexpr std::string_view kModelPrefix = "model.config.";
 constexpr std::string_view kDataFingerprint = "data.train.fingerprint";
 constexpr std::string_view kDataSequences = "data.train.sequences";
+constexpr std::string_view kLoraRank = "lora.rank";
 constexpr std::string_view kTf32 = "train.tf32";
 constexpr std::string_view kWeightsFingerprint = "model.weights.fingerprint";
 
@@ -42,6 +47,42 @@ Json::Object SettingsOf(const TrainingTask& task) {
   Json::Object settings = *task.ConfigFingerprint().object();
   for (auto& [name, value] : settings) name.insert(0, kModelPrefix);
   return settings;
+}
+
+// Those that decide what the adapted model computes.
+Json::Object SettingsOf(const Adaptation& lora) {
+  const AdapterConfig& config = lora.config;
+  return {{std::string(kLoraRank), config.rank},
+          {"lora.alpha", config.alpha},
+          {"lora.rslora", config.rslora},
+          {"lora.targets", Json::Array(config.targets.begin(), config.targets.end())},
+          {"lora.also_train", Json::Array(config.also_train.begin(), config.also_train.end())}};
+}
+
+absl::Status DescribeBaseAndAdapters(const RunConfig& config, const Job& job, RunRecord& record) {
+  BaseModel& base = record.base_model;
+  const std::vector<NamedShape> tensors = StoredTensors(job.model);
+  const StoredType usual = CommonestType(tensors);
+  base.types = {{"*", NameOf(usual)}};
+  for (const NamedShape& tensor : tensors) {
+    if (tensor.type != usual) base.types.emplace_back(tensor.name, NameOf(tensor.type));
+  }
+  if (!job.lora) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(base.checksum, BaseChecksumOf(job));
+  if (const std::string_view commit = FileNameOf(job.task->path());
+      !base.checksum.empty() && ParseHubName(config.model.path) && IsCommit(commit)) {
+    base.hub_name = config.model.path;
+    base.commit = commit;
+  }
+  std::ranges::move(SettingsOf(*job.lora), std::back_inserter(record.settings));
+  record.settings.emplace_back("lora.dropout", job.lora->config.dropout);
+  std::string first_values = "new";
+  if (!job.lora->file.empty()) {
+    WEFT_ASSIGN_OR_RETURN(const FileStamp stamp, FileStamp::Of(job.lora->file));
+    first_values = absl::StrCat(absl::Hex(stamp.crc32c, absl::kZeroPad8));
+  }
+  record.settings.emplace_back("lora.from.fingerprint", first_values);
+  return absl::OkStatus();
 }
 
 // The result is the same however `path` was spelled, and wherever the two are moved together.
@@ -106,6 +147,13 @@ std::string RunRecord::ToText() const {
   for (const auto& [name, counter] : kCounters) json.Set(name, this->*counter);
   if (first_position > 0) json.Set("first_position", first_position);
   json.Set("data_rules", data_rules);
+  json.Set("output_dtype", output_dtype);
+  json.Set("base_types", base_model.types);
+  if (!base_model.checksum.empty()) json.Set("base_checksum", base_model.checksum);
+  if (!base_model.commit.empty()) {
+    json.Set("base_name", base_model.hub_name);
+    json.Set("base_commit", base_model.commit);
+  }
   json.Set("settings", settings);
   return json.Dump(2) + "\n";
 }
@@ -131,8 +179,18 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, c
   std::ranges::move(SettingsOf(*job.task), std::back_inserter(record.settings));
   WEFT_ASSIGN_OR_RETURN(std::string weights, job.task->WeightsFingerprint(job.model));
   record.settings.emplace_back(kWeightsFingerprint, std::move(weights));
+  record.output_dtype = DtypeWord(StoredTypeFor(config.output.dtype));
+  WEFT_RETURN_IF_ERROR(DescribeBaseAndAdapters(config, job, record));
   return record;
 }
+
+absl::StatusOr<std::string> BaseChecksumOf(const Job& job) {
+  if (!job.lora || !job.task->has_weights()) return "";
+  WEFT_ASSIGN_OR_RETURN(const Initializer base, job.task->InitializerOf(job.model, 0));
+  return ChecksumWeights(job.model, base, Peers(job.options.communicator));
+}
+
+bool HasAdapters(const RunRecord& record) { return !SettingOf(record, kLoraRank).empty(); }
 
 absl::StatusOr<RunRecord> ParseRunRecord(std::string_view text) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
@@ -147,6 +205,13 @@ absl::StatusOr<RunRecord> ParseRunRecord(std::string_view text) {
     if (record.*counter < 0) return InvalidArgument("has no count named ", name);
   }
   record.base = TextField(json, "base");
+  if (const Json::Object* types = FieldOf(json, "base_types").object())
+    record.base_model.types = *types;
+  record.base_model.checksum = TextField(json, "base_checksum");
+  record.base_model.hub_name = TextField(json, "base_name");
+  record.base_model.commit = TextField(json, "base_commit");
+  if (const std::string* dtype = FieldOf(json, "output_dtype").string())
+    record.output_dtype = *dtype;
   record.first_position = FieldOf(json, "first_position").integer().value_or(0);
   record.data_rules = FieldOf(json, "data_rules").integer().value_or(1);
   return record;
@@ -170,6 +235,8 @@ std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord
   // A Weft that did not record TF32 never used it.
   if (SettingOf(before, kTf32).empty() && SettingOf(now, kTf32) == "true")
     changes.push_back(Change(kTf32, false, true));
+  if (HasAdapters(before) != HasAdapters(now))
+    changes.emplace_back(HasAdapters(now) ? "lora.rank was 0" : "lora.rank is now 0");
   // Once there is a checkpoint, the run no longer needs the one that it came from.
   if (before.origin != now.origin && before.step == 0)
     changes.push_back(Change("checkpoint.from", before.origin, now.origin));
@@ -199,8 +266,11 @@ bool BeganWith(const RunRecord& record, std::string_view weights) {
 }
 
 std::vector<std::string> ModelChangesSince(const Checkpoint& checkpoint, const RunRecord& record,
-                                           const TrainingTask& task) {
-  std::vector<std::string> changes = ChangesBetween(record.settings, SettingsOf(task));
+                                           const Job& job) {
+  const TrainingTask& task = *job.task;
+  Json::Object settings = SettingsOf(task);
+  if (job.lora) std::ranges::move(SettingsOf(*job.lora), std::back_inserter(settings));
+  std::vector<std::string> changes = ChangesBetween(record.settings, settings);
   if (auto change = task.InputChangeSince(JoinPath(checkpoint.path(), run_files::kModelFiles)))
     changes.push_back(*std::move(change));
   return changes;

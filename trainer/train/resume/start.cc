@@ -8,6 +8,8 @@
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
+#include "trainer/models/weight_export.h"
+#include "trainer/train/resume/base_model.h"
 
 namespace weft::trainer {
 namespace {
@@ -53,6 +55,10 @@ class FolderCheck {
           folder_.path(), ": holds a run at step ", before.step, " that did not ",
           "begin at this checkpoint.from; remove that key to resume it, or ", kRemedies);
     }
+    if (HasAdapters(fresh) && !HasAdapters(before) && PathExists(folder_.adapter_path())) {
+      return InvalidArgument(folder_.adapter_path(), ": is not this run's; move it, or ",
+                             kRemedies);
+    }
     fresh.steps = start.record.steps;
     WEFT_RETURN_IF_ERROR(Compare(before, fresh, start));
     start.is_done = HasEndedAt(start.record);
@@ -95,7 +101,9 @@ class FolderCheck {
   bool HasEndedAt(const RunRecord& record) const {
     const std::optional<RunSummary> summary = folder_.ReadSummary();
     return record.step >= LastStep(config_, record) && summary && summary->step == record.step &&
-           summary->ending == EndingAt(record) && folder_.HasWholeModelOf(record.step);
+           summary->ending == EndingAt(record) &&
+           folder_.HasWholeModelOf(record.step, DtypeWord(StoredTypeFor(config_.output.dtype))) &&
+           (!HasAdapters(record) || folder_.HasWholeAdapterOf(record.step));
   }
 
   const RunConfig& config_;
@@ -114,9 +122,9 @@ Ending EndingAt(const RunRecord& record) {
   return record.step >= record.steps ? Ending::kFinished : Ending::kStopped;
 }
 
-absl::StatusOr<Start> FindStart(const RunConfig& config, const TrainingTask& task,
-                                const RunRecord& fresh, OtherRun other_run, RunFolder& folder,
-                                const Peers& peers, std::ostream& out) {
+absl::StatusOr<Start> FindStart(const RunConfig& config, const Job& job, const RunRecord& fresh,
+                                OtherRun other_run, RunFolder& folder, const Peers& peers,
+                                std::ostream& out) {
   FolderCheck check(config, other_run, folder);
   WEFT_RETURN_IF_ERROR(peers.Agree(peers.leads() ? check.Claim() : absl::OkStatus()));
   Start start = {.record = fresh};
@@ -129,11 +137,15 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const TrainingTask& tas
   }
   if (start.checkpoint) {
     WEFT_ASSIGN_OR_RETURN(before, RecordIn(*start.checkpoint));
+    WEFT_RETURN_IF_ERROR(
+        CheckHasItsBase(*start.checkpoint, *before, job, fresh.base_model.checksum));
     start.record = *before;
     start.record.settings = fresh.settings;
     start.record.data_rules = fresh.data_rules;
     start.record.steps = StepsAfterResume(*before, fresh, config.train.batch);
     start.record.base = fresh.base;
+    start.record.base_model = fresh.base_model;
+    start.record.output_dtype = fresh.output_dtype;
   }
   WEFT_ASSIGN_OR_RETURN(const std::string verdict,
                         peers.AskLeader([&]() -> absl::StatusOr<std::string> {
@@ -147,7 +159,9 @@ absl::StatusOr<Start> FindStart(const RunConfig& config, const TrainingTask& tas
   absl::StatusOr<Checkpoint> origin = OpenNamedCheckpoint(config.checkpoint.from, peers, out);
   WEFT_RETURN_IF_ERROR(WithContext(origin.status(), "checkpoint.from"));
   WEFT_ASSIGN_OR_RETURN(const RunRecord earlier, RecordIn(*origin));
-  const std::vector<std::string> changes = ModelChangesSince(*origin, earlier, task);
+  WEFT_RETURN_IF_ERROR(WithContext(
+      CheckHasItsBase(*origin, earlier, job, fresh.base_model.checksum), "checkpoint.from"));
+  const std::vector<std::string> changes = ModelChangesSince(*origin, earlier, job);
   if (!changes.empty() && other_run != OtherRun::kAcceptChanges) {
     return InvalidArgument("checkpoint.from: ", origin->path(),
                            ": is of a different model: ", absl::StrJoin(changes, "; "),
@@ -194,18 +208,6 @@ absl::StatusOr<Checkpoint> OpenNamedCheckpoint(const std::string& path, const Pe
   absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path, peers);
   if (!absl::IsDataLoss(checkpoint.status())) return checkpoint;
   return InvalidArgument("the checkpoint is damaged: ", checkpoint.status().message());
-}
-
-absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const Job& job, const Checkpoint* checkpoint) {
-  EngineOptions options = job.options;
-  if (checkpoint != nullptr) options.initializer = [](auto&&...) { return absl::OkStatus(); };
-  absl::StatusOr<std::unique_ptr<Engine>> engine = Engine::Create(*job.model.graph, options);
-  if (absl::IsResourceExhausted(engine.status()))
-    return WithContext(engine.status(), job.task->path());
-  // A different optimizer or model.freeze has been accepted by now.
-  if (engine.ok() && checkpoint != nullptr)
-    WEFT_RETURN_IF_ERROR((*engine)->Restore(*checkpoint, {.allow_new_state = true}));
-  return engine;
 }
 
 }  // namespace weft::trainer

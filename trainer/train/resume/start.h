@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -11,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "trainer/checkpoint/series.h"
 #include "trainer/config/run_config.h"
-#include "trainer/engine/engine.h"
 #include "trainer/models/job.h"
 #include "trainer/train/resume/run_folder.h"
 #include "trainer/train/resume/run_record.h"
@@ -44,9 +42,9 @@ Ending EndingAt(const RunRecord& record);
 
 // Every process calls this. `fresh` is the record that the run would have if it were new. The first
 // process locks the folder if it exists, and changes nothing else.
-absl::StatusOr<Start> FindStart(const RunConfig& config, const TrainingTask& task,
-                                const RunRecord& fresh, OtherRun other_run, RunFolder& folder,
-                                const Peers& peers, std::ostream& out);
+absl::StatusOr<Start> FindStart(const RunConfig& config, const Job& job, const RunRecord& fresh,
+                                OtherRun other_run, RunFolder& folder, const Peers& peers,
+                                std::ostream& out);
 
 // The first process calls this once nothing more can be refused, and then owns the folder.
 absl::Status BeginRun(const Start& start, RunFolder& folder, std::ostream& out);
@@ -55,8 +53,5 @@ absl::Status BeginRun(const Start& start, RunFolder& folder, std::ostream& out);
 // newest checkpoint there. Warns of damaged ones that it skips. Every process calls this.
 absl::StatusOr<Checkpoint> OpenNamedCheckpoint(const std::string& path, const Peers& peers,
                                                std::ostream& warnings);
-
-// The job's engine, with the weights and state of `checkpoint` if that is not null.
-absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const Job& job, const Checkpoint* checkpoint);
 
 }  // namespace weft::trainer

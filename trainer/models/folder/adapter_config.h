@@ -1,0 +1,36 @@
+// adapter_config.json, the settings of a LoRA adapter in PEFT's folders.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace weft::trainer {
+
+// Before a weight's name, names its tensor in an adapter's file.
+inline constexpr std::string_view kAdapterKeyPrefix = "base_model.model.";
+
+// The defaults are PEFT's.
+struct AdapterConfig {
+  int64_t rank = 8;
+  double alpha = 8;
+  double dropout = 0;
+  bool rslora = false;
+  std::vector<std::string> targets;     // target_modules
+  std::vector<std::string> also_train;  // modules_to_save
+  // The base model's folder or hub name, and its commit there. Either may be unknown.
+  std::string base;
+  std::string revision;
+  // Whether the adapted weights are [inputs, outputs], as GPT-2's are.
+  bool fan_in_fan_out = false;
+
+  // A setting that Weft lacks is refused by name.
+  static absl::StatusOr<AdapterConfig> In(const std::string& folder);
+
+  std::string ToText() const;
+};
+
+}  // namespace weft::trainer

@@ -1,0 +1,154 @@
+#include "trainer/models/weight_export.h"
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/strip.h"
+#include "autograd/base/status.h"
+#include "trainer/models/folder/model_files.h"
+#include "trainer/models/weights.h"
+
+namespace weft::trainer {
+namespace {
+
+// The next few rows of a weight, from element `first` on.
+absl::StatusOr<std::vector<float>> ReadRows(const WeightExport& from, std::string_view name,
+                                            int64_t first) {
+  const Value& weight = *from.model.graph->FindInput(name);
+  const std::vector<Window> runs = InRuns(Window::Whole(weight.shape()));
+  const Window& rows = runs[first / runs[0].size()];
+  std::vector<float> values(rows.size());
+  WEFT_RETURN_IF_ERROR(from.values(weight, rows, values));
+  return values;
+}
+
+// What an adapter adds to its weight, as the weight lies: left[rows, rank] times right[rank,
+// columns].
+class LowRankChange {
+ public:
+  static absl::StatusOr<LowRankChange> Of(const Adapter& adapter, const WeightExport& from) {
+    const auto read = [&](const std::string& name) -> absl::StatusOr<std::vector<float>> {
+      const Value& factor = *from.model.graph->FindInput(name);
+      std::vector<float> values(NumElements(factor.shape()));
+      WEFT_RETURN_IF_ERROR(from.values(factor, Window::Whole(factor.shape()), values));
+      return values;
+    };
+    LowRankChange change;
+    const int64_t rank = change.rank_ = from.lora->config.rank;
+    change.scale_ = static_cast<float>(from.lora->scale());
+    WEFT_ASSIGN_OR_RETURN(const std::vector<float> a, read(adapter.a));
+    WEFT_ASSIGN_OR_RETURN(const std::vector<float> b, read(adapter.b));
+    change.left_ = adapter.inputs_first ? Transposed(a, rank) : b;
+    change.right_ = adapter.inputs_first ? Transposed(b, std::ssize(b) / rank) : a;
+    return change;
+  }
+
+  // `values` are whole rows of the weight, from element `first` on.
+  void AddTo(std::span<float> values, int64_t first) const {
+    const int64_t columns = std::ssize(right_) / rank_;
+    std::vector<float> sums(columns);
+    for (int64_t at = 0; at < std::ssize(values); at += columns) {
+      const float* row = &left_[(first + at) / columns * rank_];
+      std::ranges::fill(sums, 0.0F);
+      for (int64_t k = 0; k < rank_; ++k) {
+        for (int64_t j = 0; j < columns; ++j) sums[j] += row[k] * right_[(k * columns) + j];
+      }
+      for (int64_t j = 0; j < columns; ++j) values[at + j] += scale_ * sums[j];
+    }
+  }
+
+ private:
+  static std::vector<float> Transposed(const std::vector<float>& matrix, int64_t rows) {
+    const int64_t columns = std::ssize(matrix) / rows;
+    std::vector<float> transposed(matrix.size());
+    for (int64_t i = 0; i < std::ssize(matrix); ++i)
+      transposed[(i % columns * rows) + (i / columns)] = matrix[i];
+    return transposed;
+  }
+
+  int64_t rank_ = 1;
+  float scale_ = 1;
+  std::vector<float> left_, right_;
+};
+
+// Makes config.json, if there is one, describe the weights that go with it.
+absl::Status DescribeInConfig(std::span<const NamedShape> tensors, bool unties, ModelFiles& files) {
+  const auto file = files.find(model_files::kConfig);
+  if (file == files.end()) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(Json config, ParseJson(file->second));
+  const std::string_view type = NameOf(CommonestType(tensors));
+  config.Set("dtype", type);
+  if (config.Find("torch_dtype") != nullptr) config.Set("torch_dtype", type);
+  if (unties) config.Set("tie_word_embeddings", false);
+  file->second = config.Dump(2) + "\n";
+  return absl::OkStatus();
+}
+
+absl::Status WriteOrOnlyRead(bool writes, const ModelFiles& files, const ExportTarget& target,
+                             std::span<const NamedShape> tensors, TensorSource values) {
+  if (writes) return WriteModelFolder(files, target, tensors, values);
+  for (const NamedShape& tensor : tensors) {
+    for (int64_t first = 0; first < NumElements(tensor.shape);) {
+      WEFT_ASSIGN_OR_RETURN(const std::vector<float> floats, values(tensor, first));
+      first += std::ssize(floats);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::optional<StoredType> StoredTypeFor(RunConfig::Output::Dtype dtype) {
+  using enum RunConfig::Output::Dtype;
+  if (dtype == kSource) return std::nullopt;
+  if (dtype == kFloat32) return StoredType::kFloat32;
+  return dtype == kBfloat16 ? StoredType::kBfloat16 : StoredType::kFloat16;
+}
+
+absl::Status WeightExport::WriteModel(const ExportTarget& target) const {
+  std::vector<NamedShape> tensors;
+  bool unties = false;
+  for (const auto& [name, info] : model.weights) {
+    if (!info.is_adapter)
+      tensors.push_back({name, info.stored_shape, target.dtype.value_or(info.stored_type)});
+    unties = unties || !info.copy_of.empty();
+  }
+  ModelFiles own_files = files;
+  own_files.erase(model_files::kAdapterConfig);
+  WEFT_RETURN_IF_ERROR(DescribeInConfig(tensors, unties, own_files));
+
+  const std::span adapters = lora ? std::span(lora->adapters) : std::span<const Adapter>();
+  std::optional<LowRankChange> change;  // Of the tensor that is being read.
+  const auto merged = [&](const NamedShape& tensor,
+                          int64_t first) -> absl::StatusOr<std::vector<float>> {
+    if (first == 0) {
+      change.reset();
+      if (const auto adapter = std::ranges::find(adapters, tensor.name, &Adapter::weight);
+          adapter != adapters.end()) {
+        WEFT_ASSIGN_OR_RETURN(change, LowRankChange::Of(*adapter, *this));
+      }
+    }
+    WEFT_ASSIGN_OR_RETURN(std::vector<float> rows, ReadRows(*this, tensor.name, first));
+    if (change) change->AddTo(rows, first);
+    return rows;
+  };
+  return WriteOrOnlyRead(writes, own_files, target, tensors, merged);
+}
+
+absl::Status WeightExport::WriteAdapter(const std::string& path, int64_t step) const {
+  std::vector<NamedShape> tensors;
+  for (const std::string& name : lora->own_weights)
+    tensors.push_back({absl::StrCat(kAdapterKeyPrefix, name), model.weights.at(name).stored_shape});
+  ModelFiles own_files = files;
+  own_files.erase(model_files::kConfig);
+  return WriteOrOnlyRead(writes, own_files, {.path = path, .step = step, .is_adapter = true},
+                         tensors, [&](const NamedShape& tensor, int64_t first) {
+                           return ReadRows(*this, absl::StripPrefix(tensor.name, kAdapterKeyPrefix),
+                                           first);
+                         });
+}
+
+}  // namespace weft::trainer

@@ -1,0 +1,188 @@
+#include "trainer/train/resume/base_model.h"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "autograd/base/status.h"
+#include "trainer/compiler/frozen_weights.h"
+#include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
+#include "trainer/io/text.h"
+
+namespace weft::trainer {
+namespace {
+
+ParameterFilter Among(WeightNameSet names) {
+  return [names = std::move(names)](const Value& weight) { return names.contains(weight.name()); };
+}
+
+// The weights of a job as a checkpoint gives them.
+class SavedWeights {
+ public:
+  SavedWeights(const Job& job, const Checkpoint& checkpoint, const RunRecord& record)
+      : job_(job), checkpoint_(checkpoint), leaves_out_base_(!record.base_model.checksum.empty()) {}
+
+  // The weight whose stored values it takes, or null. A head that was tied takes the embedding's.
+  const Value* StoredAs(const Value& weight) const {
+    if (checkpoint_.manifest().tensors.contains(weight.name())) return &weight;
+    const std::string& original = job_.model.weights.at(weight.name()).copy_of;
+    const bool was_tied = !leaves_out_base_ && checkpoint_.manifest().tensors.contains(original);
+    return was_tied ? job_.model.graph->FindInput(original) : nullptr;
+  }
+
+  bool MayLack(const Value& weight) const {
+    return leaves_out_base_ || !job_.model.weights.at(weight.name()).is_in_source();
+  }
+
+  absl::Status Read(const Value& weight, const Window& window, std::span<float> values) const {
+    const Value* stored = StoredAs(weight);
+    return stored == nullptr ? job_.options.initializer(weight, window, values)
+                             : InitializerFrom(checkpoint_)(*stored, window, values);
+  }
+
+  // Whether the weight is bit for bit the base's.
+  absl::StatusOr<bool> IsUnchanged(const Value& weight) const {
+    const Value* stored = StoredAs(weight);
+    if (stored == nullptr) return true;
+    // Restoring will refuse it, with a better message.
+    if (checkpoint_.manifest().tensors.at(stored->name()).type.shape != weight.shape())
+      return false;
+    for (const Window& rows : InRuns(Window::Whole(weight.shape()))) {
+      std::vector<float> saved(rows.size());
+      std::vector<float> first(rows.size());
+      WEFT_RETURN_IF_ERROR(Read(weight, rows, saved));
+      WEFT_RETURN_IF_ERROR(job_.options.initializer(weight, rows, first));
+      if (std::memcmp(saved.data(), first.data(), std::span(saved).size_bytes()) != 0) return false;
+    }
+    return true;
+  }
+
+ private:
+  const Job& job_;
+  const Checkpoint& checkpoint_;
+  bool leaves_out_base_;
+};
+
+}  // namespace
+
+bool PinBaseCommit(const std::string& folder, RunConfig& config) {
+  if (folder.empty()) return false;
+  // A run's folder of checkpoints has no record of its own.
+  std::string path = JoinPath(folder, run_files::kRecord);
+  if (FileNameOf(RealPath(folder)) == run_files::kCheckpoints && !PathExists(path))
+    path = JoinPath(FolderOf(RealPath(folder)), run_files::kRecord);
+  const absl::StatusOr<RunRecord> record = ParseRunRecord(ReadText(path).value_or(""));
+  if (!record.ok() || record->base_model.hub_name != config.model.path) return false;
+  config.model.pinned = record->base_model.PinnedName();
+  return true;
+}
+
+absl::Status CheckHasItsBase(const Checkpoint& checkpoint, const RunRecord& record, const Job& job,
+                             const std::string& checksum) {
+  if (HasAdapters(record) && !job.lora) {
+    return InvalidArgument(checkpoint.path(), ": has LoRA adapters, but lora.rank is 0; give the ",
+                           "[lora] settings of its run, or merge them with `weft export` and name ",
+                           "that model as model.path");
+  }
+  const std::string& needed = record.base_model.checksum;
+  if (needed.empty() || needed == checksum) return absl::OkStatus();
+  return InvalidArgument(checkpoint.path(),
+                         ": leaves out the weights of its base model, and those ", "of ",
+                         job.task->path(), " have changed or are another model's; name the ",
+                         "same base as model.path, or take the adapter to a new run with `weft ",
+                         "export --adapter` and lora.from");
+}
+
+absl::StatusOr<WeightSources> WeightSources::Find(const Job& job, const Checkpoint* checkpoint) {
+  std::vector<const Value*> frozen;
+  for (const Value* input : job.model.graph->inputs()) {
+    if (IsFrozen(job.options, *input) &&
+        !(job.lora && job.lora->own_weights.contains(input->name())))
+      frozen.push_back(input);
+  }
+  // Each process compares some of the weights, and says "=" for each that is the base's.
+  const Peers peers(job.options.communicator);
+  const auto compare = [&]() -> absl::StatusOr<std::string> {
+    WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(*checkpoint));
+    const SavedWeights saved(job, *checkpoint, record);
+    std::string verdicts;
+    for (size_t i = peers.index(); i < frozen.size(); i += peers.size()) {
+      WEFT_ASSIGN_OR_RETURN(const bool unchanged, saved.IsUnchanged(*frozen[i]));
+      verdicts += unchanged ? '=' : '!';
+    }
+    return verdicts;
+  };
+  std::vector<std::string> verdicts;
+  if (checkpoint != nullptr) {
+    WEFT_ASSIGN_OR_RETURN(verdicts, peers.Exchange(compare()));
+  }
+  WeightSources sources(job);
+  const ParameterFilter held_narrow = HeldNarrow(job.options, *job.options.mesh);
+  for (size_t i = 0; i < frozen.size(); ++i) {
+    const Value& weight = *frozen[i];
+    const bool unchanged = verdicts.empty() || verdicts[i % peers.size()][i / peers.size()] == '=';
+    (unchanged ? sources.unchanged_ : sources.changed_).insert(weight.name());
+    if (unchanged && held_narrow(weight) &&
+        job.options.frozen_storage(weight) == FrozenStorage::kRoundable) {
+      sources.rounded_.insert(weight.name());
+    }
+  }
+  return sources;
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> WeightSources::StartEngine(
+    const Checkpoint* checkpoint) const {
+  EngineOptions options = job_->options;
+  // The engine's copy of a changed weight is soon the only one, since checkpoints get pruned.
+  options.frozen_storage = [changed = changed_,
+                            usual = options.frozen_storage](const Value& weight) {
+    return changed.contains(weight.name()) ? FrozenStorage::kFloat32 : usual(weight);
+  };
+  if (checkpoint != nullptr) options.initializer = [](auto&&...) { return absl::OkStatus(); };
+  absl::StatusOr<std::unique_ptr<Engine>> engine = Engine::Create(*job_->model.graph, options);
+  if (absl::IsResourceExhausted(engine.status()))
+    return WithContext(engine.status(), job_->task->path());
+  if (!engine.ok() || checkpoint == nullptr) return engine;
+  WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(*checkpoint));
+  const SavedWeights saved(*job_, *checkpoint, record);
+  // A different optimizer or model.freeze has been accepted by now.
+  WEFT_RETURN_IF_ERROR((*engine)->Restore(
+      *checkpoint, {.allow_new_state = true,
+                    .from_source = std::bind_front(&SavedWeights::MayLack, &saved),
+                    .source = std::bind_front(&SavedWeights::Read, &saved)}));
+  return engine;
+}
+
+SaveOptions WeightSources::ForSaving() const {
+  // Random first weights are not a base that an export could find again.
+  if (job_->lora && job_->task->has_weights()) return {.left_out = Among(unchanged_)};
+  return {.from_source = Among(rounded_), .source = job_->options.initializer};
+}
+
+Initializer WeightSources::ForExport(Engine& engine, bool wants_values) const {
+  return [this, &engine, wants_values](const Value& weight, const Window& window,
+                                       std::span<float> values) {
+    if (rounded_.contains(weight.name()))
+      return wants_values ? job_->options.initializer(weight, window, values) : absl::OkStatus();
+    const absl::StatusOr<HostTensor> held = engine.Read(weight.name(), window);
+    if (held.ok()) std::ranges::copy(held->floats, values.begin());
+    return held.status();
+  };
+}
+
+std::string WeightSources::AdapterConfigText(const RunRecord& record) const {
+  const BaseModel& base = record.base_model;
+  AdapterConfig config = job_->lora->config;
+  config.base = config.revision = "";
+  if (!keeps_the_base()) return config.ToText();
+  config.base =
+      base.commit.empty() ? job_->task->path() : base.hub_name.substr(0, base.hub_name.find('@'));
+  config.revision = base.commit;
+  return config.ToText();
+}
+
+}  // namespace weft::trainer
