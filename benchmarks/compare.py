@@ -187,6 +187,10 @@ def time_weft(weft: Path, case: Case, peer_mib: float | None) -> Result:
         flags.append(f"--train.microbatches={work.microbatches}")
     if layout.memory_share and peer_mib:
         flags.append(f"--train.memory_limit={int(layout.memory_share * peer_mib * MIB)}")
+    return run_weft(weft, work, flags)
+
+
+def run_weft(weft: Path, work: Workload, flags: list[str]) -> Result:
     with tempfile.TemporaryDirectory(prefix="weft-benchmark-") as name:
         folder = Path(name)
         output_of(weft, "train", write_run(folder, work), *flags)

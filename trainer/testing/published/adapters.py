@@ -1,0 +1,107 @@
+"""Holds Weft's LoRA to PEFT on published models, in both directions.
+
+    python trainer/testing/published/adapters.py bazel-bin/trainer/weft
+
+The Python must have transformers and peft. Prints a line for each check, and exits with 1 if any
+fails.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+ROOT = Path(__file__).resolve().parents[3]
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LOSS_TOLERANCE = 1e-4
+SEQ_LEN = 64
+
+# A model, the flags of a fine-tune in Weft, and the settings of an adapter that PEFT makes.
+CASES: list[tuple[str, list[str], dict[str, Any]]] = [
+    (SMOLLM2, ["--lora.dropout=0.1"], {"target_modules": r".*\.1\d\.mlp\..*_proj", "use_rslora": True}),
+    (
+        "openai-community/gpt2",
+        ["--lora.targets=c_attn,lm_head", "--lora.also_train=ln_f", "--lora.rslora"],
+        {"target_modules": ["c_proj", "lm_head"], "modules_to_save": ["wte"]},
+    ),
+]
+
+
+def load(model: str | Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+
+
+class Case:
+    def __init__(self, weft: Path, model: str, folder: Path) -> None:
+        self.weft, self.model, self.folder = weft, model, folder
+        prose = (ROOT / "docs/architecture.md").read_text()[:3000]
+        ids = AutoTokenizer.from_pretrained(model)(prose).input_ids
+        rows = [ids[at : at + SEQ_LEN] for at in range(0, 6 * SEQ_LEN, SEQ_LEN)]
+        self.valid = torch.tensor(rows[:2])
+        for name, some in (("valid", rows[:2]), ("train", rows)):
+            lines = (json.dumps({"input_ids": row}) + "\n" for row in some)
+            (folder / f"{name}.jsonl").write_text("".join(lines))
+        (folder / "run.toml").write_text(
+            f"model.path = {json.dumps(model)}\n"
+            "data = {train = ['train.jsonl'], valid = ['valid.jsonl']}\n"
+            f"train = {{steps = 4, batch = 2, seq_len = {SEQ_LEN}, dtype = 'float32'}}\n"
+            "optim.lr = 1e-3\noutput.dir = 'out'\n"
+        )
+
+    def run(self, command: str, *flags: str) -> str:
+        words = [str(self.weft), command, str(self.folder / "run.toml"), *flags]
+        return subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    def agree(self, what: str, model: Any, *flags: str) -> bool:
+        ours = json.loads(self.run("eval", "--json", *flags))["valid_loss"]
+        theirs = model.eval()(input_ids=self.valid, labels=self.valid).loss.item()
+        agrees = bool(abs(ours - theirs) <= LOSS_TOLERANCE)
+        print(f"  {'ok' if agrees else 'FAILED':7} {what}: {ours:.6f} against {theirs:.6f}")
+        return agrees
+
+    def check(self, flags: list[str], settings: dict[str, Any]) -> bool:
+        flags = ["--lora.rank=8", *flags]
+        results = [self.agree("the base", load(self.model), "--untrained")]
+        self.run("train", *flags)
+        adapted = PeftModel.from_pretrained(load(self.model), self.folder / "out/adapter")
+        results.append(self.agree("Weft's adapter in PEFT", adapted, *flags))
+        results.append(self.agree("the merged model", load(self.folder / "out/model"), *flags))
+
+        made = get_peft_model(load(self.model), LoraConfig(r=4, lora_alpha=6, **settings))
+        for weight in made.parameters():
+            if weight.requires_grad:
+                weight.add_(torch.randn_like(weight), alpha=0.01)
+        made.save_pretrained(self.folder / "made")
+        start = f"--lora.from={self.folder / 'made'}"
+        results.append(self.agree("PEFT's adapter in Weft", made, "--untrained", start))
+        return all(results)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("weft", type=Path)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
+    results = []
+    for model, flags, settings in CASES:
+        print(model, flush=True)
+        with tempfile.TemporaryDirectory(prefix="weft-published-") as folder:
+            results.append(Case(args.weft.resolve(), model, Path(folder)).check(flags, settings))
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
