@@ -61,6 +61,14 @@ TEST(Examples, Llama8BNeedsNoZero3) {
   }
 }
 
+TEST(Examples, Qwen3LoraFitsOneSmallGpu) {
+  const Json plan = PlanExample("qwen3-8b-lora");
+  EXPECT_EQ(RanksOf(plan), 1);
+  // The base has 8.19 billion parameters, and the adapters 43.6 million with a narrow copy.
+  EXPECT_NEAR(*plan.Find("peak_bytes_by_kind")->Find("parameters")->number(),
+              8.19e9 * 2 + 43.6e6 * 6, 1e7);
+}
+
 // The search is narrowed, to keep the test short.
 TEST(Examples, Llama70B) {
   EXPECT_EQ(RanksOf(PlanExample("llama3-70b",

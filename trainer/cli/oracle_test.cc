@@ -66,12 +66,12 @@ std::vector<std::string> LessOverlap() {
 
 const auto kCases = ::testing::Values("gpt2_tied", "llama_masked", "qwen2_frozen");
 
-// These differ only in their layers, so each takes one layout of each kind.
+// These differ only in their layers or adapters, so each takes one layout of each kind.
 INSTANTIATE_TEST_SUITE_P(
     Families, Oracle,
     ::testing::Combine(
         ::testing::Values("qwen3_yarn", "gemma3_windows", "gemma2_caps", "mistral_window",
-                          "olmo2_norms", "phi3_longrope", "smollm3_unrotated"),
+                          "olmo2_norms", "phi3_longrope", "smollm3_unrotated", "llama_lora"),
         ::testing::Values(
             "parallel.dp=1", "parallel.tp=3 parallel.sequence_parallel", "parallel.tp=4",
             "parallel.cp=2", "parallel.dp=3", "parallel.dp=3 parallel.zero=1",

@@ -116,16 +116,16 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
   return job;
 }
 
-double TrainedShare(const Model& model, const ParameterFilter& frozen) {
+double ShareOf(const Model& model, const ParameterFilter& chosen) {
   double all = 0;
-  double trained = 0;
+  double some = 0;
   for (const Value* input : model.graph->inputs()) {
     if (input->kind() != ValueKind::kParameter) continue;
     const auto elements = static_cast<double>(NumElements(input->shape()));
     all += elements;
-    if (!frozen(*input)) trained += elements;
+    if (chosen(*input)) some += elements;
   }
-  return trained / all;
+  return some / all;
 }
 
 EngineOptions DeviceOptionsOf(const RunConfig& config) {

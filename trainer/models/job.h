@@ -32,8 +32,8 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
 // The optimizer of each weight, and which are frozen. The model must outlive the result.
 absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& model);
 
-// The fraction of the weights' elements that are not frozen.
-double TrainedShare(const Model& model, const ParameterFilter& frozen);
+// The fraction of the weights' elements that are in the `chosen` ones.
+double ShareOf(const Model& model, const ParameterFilter& chosen);
 
 // Only the options that concern the device, its memory and its links.
 EngineOptions DeviceOptionsOf(const RunConfig& config);

@@ -296,8 +296,7 @@ class Trainer {
       progress_.Message() << "the adapter is in " << folder_.adapter_path()
                           << (sources_->keeps_the_base()
                                   ? "\n"
-                                  : "; it does not fit model.path, whose weights are not those "
-                                    "that it was trained on\n");
+                                  : "; it does not fit model.path, which lacks its base\n");
     }
     WEFT_RETURN_IF_ERROR(
         weights.WriteModel({folder_.model_path(), run_.step, StoredTypeFor(config_.output.dtype)}));

@@ -86,7 +86,7 @@ absl::StatusOr<AdapterConfig> AdapterConfig::In(const std::string& folder) {
   }
   WEFT_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(path));
   absl::Status status;
-  const ConfigFields fields(json, status);
+  const ConfigFields fields(json, status, /*dropout=*/std::nullopt);
   RefuseVariants(json, fields);
   AdapterConfig config;
   config.rank = fields.Size("r", config.rank, kMaxWidth);

@@ -9,6 +9,8 @@
 #include "pipeline/schedule/in_flight.h"
 #include "pipeline/schedule/named.h"
 #include "trainer/compiler/fit.h"
+#include "trainer/compiler/frozen_weights.h"
+#include "trainer/models/weights.h"
 
 namespace weft::trainer {
 namespace {
@@ -23,6 +25,12 @@ EngineOptions OptionsOf(const RunConfig& config, const Machine& machine) {
   options.mesh = Mesh({{"all", config.parallel.auto_ranks}});
   SetMachine(machine, options);
   return options;
+}
+
+double NarrowShare(EngineOptions options, const Model& whole, const ParameterFilter& frozen) {
+  options.training->frozen = frozen;
+  options.frozen_storage = FrozenStorageOf(whole);
+  return ShareOf(whole, HeldNarrow(options, *options.mesh));
 }
 
 // The trade-offs that an estimate can tell apart: those that recompute more, or sum gradients
@@ -47,14 +55,15 @@ Outlook Interpolate(const Outlook& fast, Outlook lean) {
 }  // namespace
 
 Estimator::Estimator(const RunConfig& config, const TrainingTask& task, const Machine& machine,
-                     double trained_share)
+                     const Model& whole, const ParameterFilter& frozen)
     : config_(config),
       task_(task),
       model_(task.shape()),
       options_(OptionsOf(config, machine)),
       costs_(CostsOf(options_, *options_.mesh)),
       limit_(MemoryLimit(options_, *options_.mesh)),
-      trained_share_(trained_share),
+      trained_share_(1 - ShareOf(whole, frozen)),
+      narrow_share_(NarrowShare(options_, whole, frozen)),
       narrowing_(static_cast<double>(SizeOf(PrecisionOf(options_, *options_.mesh).compute)) /
                  sizeof(float)) {
   CompileOptions defaults;
@@ -122,7 +131,9 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   const bool accumulates = trade_off.whole_accumulators && choice.microbatches > 1;
   double bytes = weights * trained_share_ * (accumulates ? 1 : share_at(2)) + ends.working_bytes +
                  (recompute > autograd::kRecomputeCheapOps ? layer.deferred_bytes / 2 : 0);
-  if (!config_.engine.offload.parameters) bytes += weights * share_at(narrowing_ < 1 ? 1 : 3);
+  const double wide = weights * (1 - narrow_share_);
+  if (!config_.engine.offload.parameters)
+    bytes += wide * share_at(narrowing_ < 1 ? 1 : 3) + (weights - wide) / 2 * share_at(3);
   if (!config_.engine.offload.optimizer) bytes += state * trained_share_ * share_at(1);
   double activations = 0;
   for (int deferred = 0; deferred < std::ssize(traits->forwards); ++deferred) {
@@ -130,7 +141,7 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
                                             deferred * rank.deferred_bytes);
   }
   if (!config_.engine.offload.activations) bytes += activations / choice.chunks;
-  if (choice.zero < 3 && narrowing_ < 1) bytes += weights * narrowing_;
+  if (choice.zero < 3 && narrowing_ < 1) bytes += wide * narrowing_;
   outlook.peak_bytes = static_cast<int64_t>(std::min(bytes, 0x1p62));
   AddReplicaTransfers(choice, rank, trade_off.whole_accumulators,
                       bytes + weights * narrowing_ <= static_cast<double>(limit_), outlook);

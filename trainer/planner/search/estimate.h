@@ -24,9 +24,9 @@ struct Estimate {
 
 class Estimator {
  public:
-  // The arguments must outlive it.
+  // The first three must outlive it. `whole` is the task's model, with any adapters.
   Estimator(const RunConfig& config, const TrainingTask& task, const Machine& machine,
-            double trained_share);
+            const Model& whole, const ParameterFilter& frozen);
 
   absl::StatusOr<Estimate> Of(const Choice& choice);
 
@@ -52,8 +52,9 @@ class Estimator {
   MachineCosts costs_;
   int64_t limit_;
   double trained_share_;
-  double narrowing_;              // The size of a weight in use over that of a stored one.
-  double alone_bytes_;            // As in BucketOptions.
+  double narrow_share_;  // Of the weights, those that are frozen and held in bfloat16 alone.
+  double narrowing_;     // The size of a weight in use over that of a stored one.
+  double alone_bytes_;   // As in BucketOptions.
   std::vector<LayerKind> kinds_;  // Empty until the first probe.
   std::map<std::tuple<int, int, bool, double>, Probe> probes_;
   std::map<std::tuple<std::string, int, int, int>, ScheduleTraits> schedules_;

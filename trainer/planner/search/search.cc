@@ -14,7 +14,6 @@
 #include "autograd/base/status.h"
 #include "glog/logging.h"
 #include "runtime/comm/start_thread.h"
-#include "trainer/models/weights.h"
 #include "trainer/planner/search/estimate.h"
 #include "trainer/planner/units.h"
 
@@ -46,10 +45,10 @@ absl::StatusOr<std::vector<Candidate>> EstimateAll(const RunConfig& config,
                                                    const Machine& machine) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<Choice> choices,
                         AllChoices(config, task.shape(), machine));
-  WEFT_ASSIGN_OR_RETURN(const Model whole, task.Build(/*batch=*/1, {}, std::nullopt));
-  const absl::StatusOr<ParameterFilter> frozen = MatchWeights(whole, config.model.freeze);
-  WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
-  Estimator estimator(config, task, machine, TrainedShare(whole, *frozen));
+  WEFT_ASSIGN_OR_RETURN(Model whole, task.Build(/*batch=*/1, {}, std::nullopt));
+  WEFT_RETURN_IF_ERROR(AdaptAsConfigured(config, whole).status());
+  WEFT_ASSIGN_OR_RETURN(const TrainingSpec training, TrainingOf(config, whole));
+  Estimator estimator(config, task, machine, whole, training.frozen);
   std::vector<Candidate> candidates;
   for (const Choice& choice : choices) {
     WEFT_ASSIGN_OR_RETURN(const Estimate estimate, estimator.Of(choice));

@@ -201,6 +201,22 @@ RunKeys DrawOptimizer(Dice& dice) {
           {"optim.skip_non_finite", dice.OneIn(2)}};
 }
 
+RunKeys DrawLora(Dice& dice) {
+  const std::vector<Json::Array> targets = {{"all-linear"},
+                                            {"all-linear", "lm_head"},
+                                            {"lm_head"},
+                                            {R"(.*\.0\.mlp\..*)"},
+                                            {R"(.*attn\.(c_.*|.*_proj))"}};
+  const Json::Array chosen = dice.Pick(targets);
+  const bool trains_head = *chosen[0].string() != "lm_head" && dice.OneIn(4);
+  return {{"lora.rank", dice.Roll(1, 5)},
+          {"lora.alpha", dice.Roll(1, 6)},
+          {"lora.rslora", dice.OneIn(2)},
+          {"lora.dropout", DrawDropout(dice)},
+          {"lora.targets", chosen},
+          {"lora.also_train", trains_head ? Json::Array{"lm_head"} : Json::Array()}};
+}
+
 struct Ranks {
   int64_t dp, tp, cp, pp;
 
@@ -286,6 +302,8 @@ DrawnRun DrawRun(uint64_t seed) {
   std::ranges::move(DrawOptimizer(dice), std::back_inserter(run.keys));
   if (dice.OneIn(8)) run.keys.emplace_back("model.dropout", DrawDropout(dice));
   run.launches[0].keys.emplace_back("train.stop_after", dice.Roll(1, steps - 1));
+  if (frozen.empty() && dice.OneIn(3))
+    std::ranges::move(DrawLora(dice), std::back_inserter(run.keys));
   return run;
 }
 

@@ -76,10 +76,12 @@ Figures FiguresOf(const RunConfig& run) {
 
 std::vector<float> TrainedWeight(const RunConfig& run, const Value& parameter) {
   std::vector<float> values(NumElements(parameter.shape()));
-  EXPECT_OK(
-      SafetensorsReader::Open(JoinPath(run.output.dir, "model/model.safetensors"))
-          .value()
-          .Read(parameter.name(), Window::Whole(parameter.shape()), values, parameter.shape()));
+  const bool is_base = IsBaseWeight(parameter);
+  const char* file = is_base ? "model/model.safetensors" : "adapter/adapter_model.safetensors";
+  EXPECT_OK(SafetensorsReader::Open(JoinPath(run.output.dir, file))
+                .value()
+                .Read(absl::StrCat(is_base ? "" : kAdapterKeyPrefix, parameter.name()),
+                      Window::Whole(parameter.shape()), values, parameter.shape()));
   return values;
 }
 
