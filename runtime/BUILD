@@ -32,6 +32,11 @@ weft_library(
 )
 
 weft_library(
+    name = "sort_key",
+    files = ["sort_key"],
+)
+
+weft_library(
     name = "shared_library",
     files = ["shared_library"],
     linkopts = ["-ldl"],

@@ -6,6 +6,7 @@
 
 #include "autograd/base/random.h"
 #include "autograd/ops/element.h"
+#include "autograd/ops/functions.h"
 #include "autograd/ops/support.h"
 
 namespace weft::autograd {
@@ -14,12 +15,13 @@ namespace {
 // The operands' elements at one position.
 using Elements = const std::array<double, 3>&;
 
-enum class Takes : uint8_t { kFloats, kNumbers, kBools, kAnything };
+enum class Takes : uint8_t { kFloats, kInts, kNumbers, kBools, kAnything };
 
 // Operands from `first` on must have one element type, of the kind that the op takes.
 absl::StatusOr<DType> CommonDType(const Node& node, int first, Takes takes) {
   const DType dtype = node.operand(first)->dtype();
   if (takes == Takes::kFloats) WEFT_RETURN_IF_ERROR(ExpectFloat(node, first));
+  if (takes == Takes::kInts) WEFT_RETURN_IF_ERROR(ExpectDType(node, first, DType::kI32));
   if (takes == Takes::kBools) WEFT_RETURN_IF_ERROR(ExpectDType(node, first, DType::kBool));
   if (takes == Takes::kNumbers && dtype == DType::kBool) return InvalidArgument("it takes numbers");
   for (int i = first + 1; i < node.num_operands(); ++i)
@@ -124,9 +126,24 @@ OpRegistration Predicate(std::string name, int operands, Takes takes, bool (*app
                    [=](const Node&, Elements x) { return apply(x) ? 1.0 : 0.0; }});
 }
 
+OpRegistration OnInts(std::string name, int64_t (*apply)(int64_t, int64_t)) {
+  return Register(
+      {std::move(name), 2, [](const Node& node) { return CommonDType(node, 0, Takes::kInts); },
+       [=](const Node&, Elements x) {
+         return static_cast<int32_t>(apply(static_cast<int64_t>(RoundTo(DType::kI32, x[0])),
+                                           static_cast<int64_t>(RoundTo(DType::kI32, x[1]))));
+       }});
+}
+
 // The share of `dy` for `winner` in a maximum or minimum. A tie gives half, as in PyTorch.
 Tensor ShareOfWinner(Tensor dy, Tensor winner, Tensor loser, Tensor y) {
   return Where(Equal(winner, loser), dy * 0.5, WhereOrZero(Equal(winner, y), dy));
+}
+
+// 1 at the origin, where an angle's gradient is then zero, as in PyTorch.
+Tensor SquaredRadius(BinaryTerms t) {
+  const Tensor squared = t.a * t.a + t.b * t.b;
+  return Where(Equal(squared, ScalarLike(squared, 0)), ScalarLike(squared, 1), squared);
 }
 
 // clang-format off
@@ -148,6 +165,12 @@ const std::array kArithmetic = {
           [](Tensor dy, Tensor, Tensor y) { return dy * y; }),
     Unary("log", Takes::kFloats, [](double x) { return std::log(x); },
           [](Tensor dy, Tensor x, Tensor) { return dy / x; }),
+    Unary("expm1", Takes::kFloats, [](double x) { return std::expm1(x); },
+          [](Tensor dy, Tensor x, Tensor) { return dy * Exp(x); }),
+    Unary("log1p", Takes::kFloats, [](double x) { return std::log1p(x); },
+          [](Tensor dy, Tensor x, Tensor) { return dy / (x + 1); }),
+    Unary("floor", Takes::kFloats, [](double x) { return std::floor(x); },
+          [](Tensor dy, Tensor, Tensor) { return ZerosLike(dy); }),
     Unary("sin", Takes::kFloats, [](double x) { return std::sin(x); },
           [](Tensor dy, Tensor x, Tensor) { return dy * Cos(x); }),
     Unary("cos", Takes::kFloats, [](double x) { return std::cos(x); },
@@ -178,6 +201,12 @@ const std::array kArithmetic = {
            [](BinaryTerms t) {
              return WhereOrZero(Not(Equal(t.a, ScalarLike(t.a, 0))), t.dy * t.y * Log(t.a));
            }),
+    Binary("fmod", Takes::kFloats, [](double a, double b) { return std::fmod(a, b); },
+           [](BinaryTerms t) { return t.dy; },
+           [](BinaryTerms t) { return -t.dy * TruncDivide(t.a, t.b); }),
+    Binary("atan2", Takes::kFloats, [](double a, double b) { return std::atan2(a, b); },
+           [](BinaryTerms t) { return t.dy * t.b / SquaredRadius(t); },
+           [](BinaryTerms t) { return -t.dy * t.a / SquaredRadius(t); }),
     Binary("maximum", Takes::kNumbers, [](double a, double b) { return Combine(Reduction::kMax, a, b); },
            [](BinaryTerms t) { return ShareOfWinner(t.dy, t.a, t.b, t.y); },
            [](BinaryTerms t) { return ShareOfWinner(t.dy, t.b, t.a, t.y); },
@@ -189,6 +218,9 @@ const std::array kArithmetic = {
            [](double a, double b) { return Combine(Reduction::kLogSumExp, a, b); },
            [](BinaryTerms t) { return t.dy * Exp(t.a - t.y); },
            [](BinaryTerms t) { return t.dy * Exp(t.b - t.y); }),
+
+    OnInts("quotient", [](int64_t a, int64_t b) { return b == 0 ? 0 : a / b; }),
+    OnInts("bit_and", [](int64_t a, int64_t b) { return a & b; }),
 
     Predicate("equal", 2, Takes::kAnything, [](Elements x) { return x[0] == x[1]; }),
     Predicate("less", 2, Takes::kNumbers, [](Elements x) { return x[0] < x[1]; }),

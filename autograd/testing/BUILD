@@ -24,6 +24,7 @@ weft_library(
 weft_library(
     name = "op_cases",
     files = [
+        "indexing_cases",
         "op_cases",
         "op_graphs",
     ],

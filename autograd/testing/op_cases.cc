@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "autograd/text/text.h"
 #include "glog/logging.h"
 
@@ -20,14 +21,14 @@ OpCase Case(std::string name, const Inputs& inputs, std::string_view body) {
 
 void AddElementwiseCases(std::vector<OpCase>& cases) {
   for (const char* op : {"neg", "abs", "reciprocal", "exp", "sin", "cos", "tanh", "sigmoid", "erf",
-                         "identity", "reshard", "gelu", "sum_squares"}) {
+                         "expm1", "floor", "identity", "reshard", "gelu", "sum_squares"}) {
     cases.push_back(Case(op, {{"x", "f32[3,5]"}}, absl::StrCat("%y = ", op, " %x")));
   }
-  for (const char* op : {"sqrt", "rsqrt", "log"}) {
+  for (const char* op : {"sqrt", "rsqrt", "log", "log1p"}) {
     cases.push_back(Case(op, {{"positive", "f32[3,5]"}}, absl::StrCat("%y = ", op, " %positive")));
   }
-  for (const char* op : {"add", "sub", "mul", "div", "maximum", "minimum", "log_add_exp", "equal",
-                         "less", "less_equal"}) {
+  for (const char* op : {"add", "sub", "mul", "div", "maximum", "minimum", "log_add_exp", "atan2",
+                         "equal", "less", "less_equal"}) {
     cases.push_back(
         Case(op, {{"a", "f32[2,1,5]"}, {"b", "f32[3,1]"}, {"c", "f32[2,3,5]"}, {"s", "f32[]"}},
              absl::StrCat("%y = ", op, " %a, %b\n%e = sin %c\n%z = ", op, " %e, %c\n%t = ", op,
@@ -37,6 +38,7 @@ void AddElementwiseCases(std::vector<OpCase>& cases) {
       cases.end(),
       {
           Case("pow", {{"positive", "f32[3,4]"}, {"b", "f32[4]"}}, "%y = pow %positive, %b"),
+          Case("fmod", {{"a", "f32[3,4]"}, {"b", "f32[4]"}}, "%y = fmod %a, %b"),
           Case("integers", {{"a", "i32[3,4]"}, {"b", "i32[4]"}}, R"(
            %s = add %a, %b
            %p = mul %s, %a
@@ -45,6 +47,8 @@ void AddElementwiseCases(std::vector<OpCase>& cases) {
            %d = sub %m, %a
            %y = abs %d
            %e = equal %a, %b
+           %q = quotient %n, %b
+           %bits = bit_and %n, %b
            %r = reduce_sum %a (axes=[0])
            %t = reduce_max %a (axes=[1]))"),
           Case("logic", {{"a", "bool[3,4]"}, {"b", "bool[4]"}}, "%n = not %a\n%y = and %n, %b"),
@@ -104,6 +108,50 @@ void AddShapeCases(std::vector<OpCase>& cases) {
           Case("stack", {{"a", "f32[3,4]"}, {"b", "f32[3,4]"}}, "%y = stack %a, %b (axis=-2)"),
           Case("split", x, "%a, %b, %c = split %x (axis=2, sizes=[1,2,3])"),
       });
+}
+
+// Random indices run from -1 to 4, so some of them are out of range.
+void AddIndexingCases(std::vector<OpCase>& cases) {
+  const Inputs indexing = {{"x", "f32[3,4,2]"},
+                           {"each", "i32[3,5,2]"},
+                           {"shared", "i32[1,1,3]"},
+                           {"table", "f32[1,4,2]"},
+                           {"rows", "i32[3,5,1]"}};
+  cases.push_back(Case("gather", indexing, R"(
+      %a = gather %x, %each (axis=1)
+      %b = gather %x, %shared (axis=-1)
+      %c = gather %table, %rows (axis=1)
+      %ints = gather %each, %rows (axis=1)
+      %mask = less %each, %rows
+      %bools = gather %mask, %shared (axis=2))"));
+  for (const char* kind : {"sum", "max", "min"}) {
+    // Elements that get no update are infinite, which tanh makes finite.
+    cases.push_back(Case(absl::StrCat("scatter_", kind),
+                         {{"x", "f32[3,5,2]"},
+                          {"each", "i32[3,5,2]"},
+                          {"rows", "i32[3,5,1]"},
+                          {"first", "i32[3,1,1]"}},
+                         absl::StrReplaceAll(R"(
+      %a = scatter %x, %each (axis=1, shape=[3,4,2], reduction=KIND)
+      %b = scatter %x, %rows (axis=-2, shape=[1,4,2], reduction=KIND)
+      %c = scatter %x, %first (axis=0, shape=[5,5,1], reduction=KIND)
+      %ints = scatter %each, %rows (axis=1, shape=[3,4,2], reduction=KIND)
+      %ya = tanh %a
+      %yb = tanh %b
+      %yc = tanh %c)",
+                                             {{"KIND", kind}})));
+  }
+  const Inputs lines = {{"x", "f32[3,11,2]"}, {"i", "i32[4,10]"}};
+  cases.push_back(Case("cumsum", lines, R"(
+      %a = cumsum %x (axis=1)
+      %b = cumsum %x (axis=-1, reverse=true)
+      %c = cumsum %i (axis=0))"));
+  cases.push_back(Case("argsort", lines, R"(
+      %order = argsort %x (axis=1, count=11)
+      %sorted = gather %x, %order (axis=1)
+      %best = argsort %x (axis=0, count=1, descending=true)
+      %ties = argsort %i (axis=-1, count=9, descending=true)
+      %few = argsort %i (axis=-1, count=3))"));
 }
 
 void AddProductCases(std::vector<OpCase>& cases) {
@@ -360,8 +408,8 @@ std::unique_ptr<Graph> OpCase::Build() const {
 const std::vector<OpCase>& OpCases() {
   static const auto* const kCases = [] {
     auto* cases = new std::vector<OpCase>;
-    for (const auto add : {AddElementwiseCases, AddShapeCases, AddProductCases, AddLayerCases,
-                           AddMaskCases, AddListCases, AddStepCases}) {
+    for (const auto add : {AddElementwiseCases, AddShapeCases, AddIndexingCases, AddProductCases,
+                           AddLayerCases, AddMaskCases, AddListCases, AddStepCases}) {
       add(*cases);
     }
     return cases;

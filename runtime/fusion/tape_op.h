@@ -18,6 +18,9 @@ enum class TapeOp : uint8_t {
   kRsqrt,
   kExp,
   kLog,
+  kExpm1,
+  kLog1p,
+  kFloor,
   kSin,
   kCos,
   kTanh,
@@ -30,6 +33,8 @@ enum class TapeOp : uint8_t {
   kMul,
   kDiv,
   kPow,
+  kFmod,
+  kAtan2,
   kMax,
   kMin,
   kEqual,
@@ -41,6 +46,8 @@ enum class TapeOp : uint8_t {
   kIntAdd,
   kIntSub,
   kIntMul,
+  kIntDiv,
+  kIntAnd,
   kIntMax,
   kIntMin,
   kIntEqual,
@@ -59,5 +66,11 @@ enum class TapeOp : uint8_t {
   kStore,
   kStoreSumOfRows,  // Each column's sum over all the rows, which is 0 if there are none.
 };
+
+// kIntDiv truncates. It never traps: dividing by 0 gives 0.
+constexpr int32_t DivideInts(int32_t a, int32_t b) {
+  if (b == -1) return static_cast<int32_t>(-static_cast<uint32_t>(a));
+  return b == 0 ? 0 : a / b;
+}
 
 }  // namespace weft::runtime

@@ -5,9 +5,7 @@
 #include "autograd/ops/shapes.h"
 
 namespace weft::sharding {
-namespace {
 
-// Letters for an operand that is broadcast to `result`, whose letters are Letters(result.size()).
 std::string BroadcastLetters(ShapeView operand, ShapeView result) {
   const int added = static_cast<int>(result.size() - operand.size());
   std::string letters = Letters(static_cast<int>(operand.size()), added);
@@ -16,8 +14,6 @@ std::string BroadcastLetters(ShapeView operand, ShapeView result) {
   }
   return letters;
 }
-
-}  // namespace
 
 Clause ElementwiseClause(const Node& node) {
   const Value& result = *node.result();

@@ -8,6 +8,9 @@
 
 namespace weft::sharding {
 
+// Letters for an operand that is broadcast to `result`, whose letters are Letters(result.size()).
+std::string BroadcastLetters(ShapeView operand, ShapeView result);
+
 Clause ElementwiseClause(const Node& node);
 
 // Letters for `rank` axes, of which `axis` (negative: from the end) must be whole.

@@ -13,7 +13,8 @@ absl::Status CheckIndices(const Value& value, std::span<const int32_t> indices) 
     const std::optional<IndexOperand>& index = user->op().index;
     if (!index || index->operand != operand) continue;
     const Value& indexed = *user->operand(index->indexed_operand);
-    const int64_t limit = indexed.shape()[WrapAxis(index->axis, indexed.rank())];
+    const int64_t axis = user->HasAttribute("axis") ? user->attr<int64_t>("axis") : index->axis;
+    const int64_t limit = indexed.shape()[WrapAxis(axis, indexed.rank())];
     for (size_t i = 0; i < indices.size(); ++i) {
       if (indices[i] < limit && (indices[i] >= 0 || index->negative_is_ignored)) continue;
       return InvalidArgument("element ", i, " is ", indices[i], ", but ", user->Describe(),

@@ -150,7 +150,8 @@ TEST_P(FusionTest, FunctionsAreAccurateOverTheirWholeRange) {
                            88.5, 88.75};
   for (float size = 1e-12F; size < 1e12F; size *= 1.03F) x.insert(x.end(), {size, -size});
   const Literals inputs = {{"x", Literal({std::ssize(x)}, x)}};
-  for (const std::string op : {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos", "rsqrt"}) {
+  for (const std::string op :
+       {"exp", "log", "tanh", "sigmoid", "erf", "sin", "cos", "rsqrt", "expm1", "log1p", "floor"}) {
     const auto graph = autograd::MustParse(
         absl::StrCat("%x = input : f32[", x.size(), "]\n%y = ", op, " %x\noutput y = %y"));
     ASSERT_OK_AND_ASSIGN(Evaluation exact, Interpret(*graph, inputs));

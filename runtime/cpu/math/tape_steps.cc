@@ -37,6 +37,15 @@ HWY_INLINE Floats Select(Floats condition, Floats if_true, Floats if_false) {
                         if_false, if_true);
 }
 
+HWY_INLINE Floats Quotients(Floats a, Floats b) {
+  int32_t lanes[kLanes];
+  int32_t divisors[kLanes];
+  hn::StoreU(AsInts(a), kInts, lanes);
+  hn::StoreU(AsInts(b), kInts, divisors);
+  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = DivideInts(lanes[i], divisors[i]);
+  return AsFloats(hn::LoadU(kInts, lanes));
+}
+
 HWY_INLINE Floats Keeps(Floats words, Floats indices, Floats rate) {
   int32_t parents[kLanes];
   int32_t lanes[kLanes];
@@ -277,6 +286,9 @@ StepFunction FunctionOf(const TapeInstruction& instruction, unsigned repeated) {
     case kRsqrt: return WEFT_UNARY(hn::Div(Splat(1), hn::Sqrt(a)));
     case kExp: return WEFT_UNARY(FullRangeExp(a));
     case kLog: return WEFT_UNARY(Log(a));
+    case kExpm1: return WEFT_UNARY(ByLane([](float x, float) { return std::expm1(x); }, a));
+    case kLog1p: return WEFT_UNARY(ByLane([](float x, float) { return std::log1p(x); }, a));
+    case kFloor: return WEFT_UNARY(hn::Floor(a));
     case kSin: return WEFT_UNARY(Sin(a));
     case kCos: return WEFT_UNARY(Cos(a));
     case kTanh: return WEFT_UNARY(Tanh(a));
@@ -289,6 +301,8 @@ StepFunction FunctionOf(const TapeInstruction& instruction, unsigned repeated) {
     case kMul: return WEFT_BINARY(hn::Mul(a, b));
     case kDiv: return WEFT_BINARY(hn::Div(a, b));
     case kPow: return WEFT_BINARY(ByLane([](float x, float y) { return std::pow(x, y); }, a, b));
+    case kFmod: return WEFT_BINARY(ByLane([](float x, float y) { return std::fmod(x, y); }, a, b));
+    case kAtan2: return WEFT_BINARY(ByLane([](float x, float y) { return std::atan2(x, y); }, a, b));
     case kMax: return WEFT_BINARY(Larger(a, b));
     case kMin: return WEFT_BINARY(Smaller(a, b));
     case kEqual: return WEFT_BINARY(AsBools(hn::Eq(a, b)));
@@ -298,6 +312,8 @@ StepFunction FunctionOf(const TapeInstruction& instruction, unsigned repeated) {
     case kIntAdd: return WEFT_BINARY(AsFloats(hn::Add(AsInts(a), AsInts(b))));
     case kIntSub: return WEFT_BINARY(AsFloats(hn::Sub(AsInts(a), AsInts(b))));
     case kIntMul: return WEFT_BINARY(AsFloats(hn::Mul(AsInts(a), AsInts(b))));
+    case kIntDiv: return WEFT_BINARY(Quotients(a, b));
+    case kIntAnd: return WEFT_BINARY(hn::And(a, b));
     case kIntMax: return WEFT_BINARY(AsFloats(hn::Max(AsInts(a), AsInts(b))));
     case kIntMin: return WEFT_BINARY(AsFloats(hn::Min(AsInts(a), AsInts(b))));
     case kIntEqual: return WEFT_BINARY(AsBools(hn::Eq(AsInts(a), AsInts(b))));

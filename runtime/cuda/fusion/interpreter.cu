@@ -35,11 +35,11 @@ __device__ __forceinline__ void Map(Lanes& a, const Lanes& b, Function function)
 
 // The same for a long function, of which eight copies would need too many registers. The lanes
 // rotate past one copy.
-template <typename Function>
+template <typename T = float, typename Function>
 __device__ __forceinline__ void MapInTurn(Lanes& a, Lanes& b, Function function) {
 #pragma unroll 1
   for (int turn = 0; turn < kLanes; ++turn) {
-    const uint32_t result = BitsOf(function(As<float>(a[0]), As<float>(b[0])));
+    const uint32_t result = BitsOf(function(As<T>(a[0]), As<T>(b[0])));
     const uint32_t second = b[0];
 #pragma unroll
     for (int i = 0; i < kLanes; ++i) {
@@ -90,6 +90,9 @@ __device__ __forceinline__ void Compute(TapeOp op, Lanes& a, Lanes& b) {
     case TapeOp::kRsqrt: return Map<float>(a, [](float x) { return rsqrtf(x); });
     case TapeOp::kExp: return Map<float>(a, [](float x) { return expf(x); });
     case TapeOp::kLog: return Map<float>(a, [](float x) { return logf(x); });
+    case TapeOp::kExpm1: return MapInTurn(a, b, [](float x, float) { return expm1f(x); });
+    case TapeOp::kLog1p: return MapInTurn(a, b, [](float x, float) { return log1pf(x); });
+    case TapeOp::kFloor: return Map<float>(a, [](float x) { return floorf(x); });
     case TapeOp::kSin: return MapInTurn(a, b, [](float x, float) { return sinf(x); });
     case TapeOp::kCos: return MapInTurn(a, b, [](float x, float) { return cosf(x); });
     case TapeOp::kTanh: return Map<float>(a, [](float x) { return tanhf(x); });
@@ -102,6 +105,8 @@ __device__ __forceinline__ void Compute(TapeOp op, Lanes& a, Lanes& b) {
     case TapeOp::kMul: return Map<float>(a, b, std::multiplies());
     case TapeOp::kDiv: return Map<float>(a, b, std::divides());
     case TapeOp::kPow: return MapInTurn(a, b, [](float x, float y) { return powf(x, y); });
+    case TapeOp::kFmod: return MapInTurn(a, b, [](float x, float y) { return fmodf(x, y); });
+    case TapeOp::kAtan2: return MapInTurn(a, b, [](float x, float y) { return atan2f(x, y); });
     case TapeOp::kMax: return Map<float>(a, b, [](float x, float y) { return Maximum(x, y); });
     case TapeOp::kMin: return Map<float>(a, b, [](float x, float y) { return Minimum(x, y); });
     case TapeOp::kEqual: return Map<float>(a, b, std::equal_to());
@@ -111,6 +116,8 @@ __device__ __forceinline__ void Compute(TapeOp op, Lanes& a, Lanes& b) {
     case TapeOp::kIntAdd: return Map<uint32_t>(a, b, std::plus());
     case TapeOp::kIntSub: return Map<uint32_t>(a, b, std::minus());
     case TapeOp::kIntMul: return Map<uint32_t>(a, b, std::multiplies());
+    case TapeOp::kIntDiv: return MapInTurn<int32_t>(a, b, [](int32_t x, int32_t y) { return DivideInts(x, y); });
+    case TapeOp::kIntAnd: return Map<uint32_t>(a, b, std::bit_and());
     case TapeOp::kIntMax: return Map<int32_t>(a, b, [](int32_t x, int32_t y) { return x > y ? x : y; });
     case TapeOp::kIntMin: return Map<int32_t>(a, b, [](int32_t x, int32_t y) { return x < y ? x : y; });
     case TapeOp::kIntEqual: return Map<int32_t>(a, b, std::equal_to());

@@ -8,18 +8,24 @@ cuda_kernels(
     srcs = [
         "box_copy.cu",
         "fills.cu",
+        "gather.cu",
         "list_maps.cu",
         "reduce.cu",
+        "scan.cu",
+        "sort.cu",
     ],
     hdrs = [
         "elements.cuh",
         "fills.h",
+        "indexing.h",
         "list_maps.h",
+        "merge_sort.cuh",
         "monoids.cuh",
         "parts.h",
         "reduce.h",
         "walk.h",
     ],
+    deps = ["//runtime:sort_key"],
 )
 
 weft_library(
@@ -38,6 +44,7 @@ weft_library(
         "binding",
         "copies",
         "foreach",
+        "indexing_ops",
         "reductions",
         "sources",
     ],

@@ -18,6 +18,8 @@ const std::vector<std::string_view> kOps = {
     "cast", "neg", "abs", "reciprocal", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "tanh",
     "sigmoid", "erf", "add", "sub", "mul", "div", "pow", "maximum", "minimum", "log_add_exp",
     "equal", "less", "less_equal", "and", "not", "where", "dropout_keeps",
+    "expm1", "log1p", "floor", "fmod", "atan2", "quotient", "bit_and",
+    "gather", "scatter", "cumsum", "argsort",
     "transpose", "broadcast", "slice", "slice_scatter", "concat", "split",
     "reduce_sum", "reduce_max", "reduce_min", "reduce_logsumexp", "constant", "iota",
     "foreach_neg", "foreach_reciprocal", "foreach_sqrt", "foreach_add", "foreach_sub",

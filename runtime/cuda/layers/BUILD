@@ -24,6 +24,7 @@ cuda_kernels(
     deps = [
         "//autograd/base",
         "//runtime/cuda/choice:grids",
+        "//runtime/cuda/general:kernels",
     ],
 )
 

@@ -1,5 +1,4 @@
-#include <utility>
-
+#include "runtime/cuda/general/merge_sort.cuh"
 #include "runtime/cuda/layers/embedding.h"
 #include "runtime/cuda/layers/tile.cuh"
 
@@ -30,55 +29,19 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 // a frequent token does not keep that block busy for long, other blocks first sum each chunk of the
 // sorted list that lies within one row.
 constexpr int kChunkTokens = EmbeddingGradWorkspace::kChunkTokens;
-constexpr int kRunsPerMerge = 8;
-
-// A sort key: the row in the high bits and the token's index in the low ones, so that all are
-// distinct.
-using Key = uint64_t;
-__device__ __forceinline__ Key KeyOf(uint64_t row, uint64_t token) { return (row << 32) | token; }
-__device__ __forceinline__ int64_t RowOf(Key key) { return key >> 32; }
-__device__ __forceinline__ int64_t TokenOf(Key key) { return key & 0xffffffffU; }
-
-__device__ __forceinline__ int64_t CountBelow(const Key* sorted, int64_t size, Key key) {
-  int64_t low = 0;
-  for (int64_t high = size; low < high;) {
-    const int64_t middle = (low + high) >> 1;
-    if (sorted[middle] < key) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
 
 // Tokens of rows that are not held go after the last row.
-__global__ void MakeKeysKernel(EmbeddingShape shape, const int32_t* ids, Key* keys) {
+__global__ void MakeKeysKernel(EmbeddingShape shape, const int32_t* ids, SortKey* keys) {
   for (int64_t token = GridThread(); token < shape.tokens; token += GridThreads()) {
     const int64_t row = ids[token] - shape.first_row;
-    keys[token] = KeyOf(row < 0 ? shape.table_rows : Smaller(row, shape.table_rows), token);
+    keys[token] = MakeSortKey(row < 0 ? shape.table_rows : Smaller(row, shape.table_rows), token);
   }
 }
 
-// Merges each group of sorted runs: a key's new place is the number of smaller keys in its group.
-__global__ void MergeRunsKernel(int64_t size, int64_t run, const Key* __restrict__ keys,
-                                Key* __restrict__ merged) {
-  const int64_t group = run * kRunsPerMerge;
-  for (int64_t i = GridThread(); i < size; i += GridThreads()) {
-    const Key key = keys[i];
-    const int64_t begin = i / group * group;
-    const int64_t end = Smaller(size, begin + group);
-    int64_t place = begin;
-    for (int64_t at = begin; at < end; at += run) {
-      place += CountBelow(keys + at, Smaller(run, end - at), key);
-    }
-    merged[place] = key;
-  }
-}
-
-__global__ void FindRowStartsKernel(EmbeddingShape shape, const Key* sorted, int64_t* row_starts) {
+__global__ void FindRowStartsKernel(EmbeddingShape shape, const SortKey* sorted,
+                                    int64_t* row_starts) {
   for (int64_t row = GridThread(); row <= shape.table_rows; row += GridThreads()) {
-    row_starts[row] = CountBelow(sorted, shape.tokens, KeyOf(row, 0));
+    row_starts[row] = CountBelow(sorted, shape.tokens, MakeSortKey(row, 0));
   }
 }
 
@@ -96,16 +59,16 @@ __device__ __forceinline__ void AddRows(Tile<N, 1>& sum, int64_t count, int64_t 
 
 template <typename T, int N>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    SumChunksKernel(EmbeddingShape shape, const T* dy, const Key* sorted, float* chunk_sums) {
+    SumChunksKernel(EmbeddingShape shape, const T* dy, const SortKey* sorted, float* chunk_sums) {
   const int64_t width = shape.width;
   for (int64_t chunk = blockIdx.x; chunk < shape.tokens / kChunkTokens; chunk += gridDim.x) {
-    const Key* keys = sorted + (chunk * kChunkTokens);
-    const int64_t row = RowOf(keys[0]);
-    if (row == shape.table_rows || row != RowOf(keys[kChunkTokens - 1])) continue;
+    const SortKey* keys = sorted + (chunk * kChunkTokens);
+    const int64_t row = OrderOf(keys[0]);
+    if (row == shape.table_rows || row != OrderOf(keys[kChunkTokens - 1])) continue;
     for (int64_t at = 0; at < width; at += Tile<N, 1>::Span()) {
       Tile<N, 1> sum = {};
       AddRows(sum, width - at, 0, kChunkTokens,
-              [&](int64_t i) { return dy + (TokenOf(keys[i]) * width) + at; });
+              [&](int64_t i) { return dy + (PositionOf(keys[i]) * width) + at; });
       sum.Store(chunk_sums + (chunk * width) + at, width - at);
     }
   }
@@ -113,8 +76,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 template <typename T, typename Out, int N>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    SumRowsKernel(EmbeddingShape shape, const T* dy, const Key* sorted, const int64_t* row_starts,
-                  const float* chunk_sums, const Out* addend, Out* d_table) {
+    SumRowsKernel(EmbeddingShape shape, const T* dy, const SortKey* sorted,
+                  const int64_t* row_starts, const float* chunk_sums, const Out* addend,
+                  Out* d_table) {
   const int64_t width = shape.width;
   for (int64_t row = blockIdx.x; row < shape.table_rows; row += gridDim.x) {
     const int64_t begin = row_starts[row];
@@ -124,7 +88,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const int64_t end_chunk = end / kChunkTokens;
     for (int64_t at = 0; at < width; at += Tile<N, 1>::Span()) {
       const int64_t count = width - at;
-      const auto token = [&](int64_t i) { return dy + (TokenOf(sorted[i]) * width) + at; };
+      const auto token = [&](int64_t i) { return dy + (PositionOf(sorted[i]) * width) + at; };
       const auto chunk = [&](int64_t i) { return chunk_sums + (i * width) + at; };
       Tile<N, 1> sum = {};
       if (addend != nullptr) sum.Load(addend + (row * width) + at, count);
@@ -146,14 +110,9 @@ LaunchShape ThreadPerItem(int64_t items) {
 
 // `keys` has room for two lists, and is left pointing at the sorted one.
 cudaError_t SortTokens(cudaStream_t stream, const EmbeddingShape& shape, const int32_t* ids,
-                       Key*& keys, int64_t* row_starts) {
-  const LaunchShape by_token = ThreadPerItem(shape.tokens);
-  Key* spare = keys + shape.tokens;
-  cudaError_t error = Launch(MakeKeysKernel, by_token, stream, shape, ids, keys);
-  for (int64_t run = 1; run < shape.tokens && error == cudaSuccess; run *= kRunsPerMerge) {
-    error = Launch(MergeRunsKernel, by_token, stream, shape.tokens, run, keys, spare);
-    std::swap(keys, spare);
-  }
+                       SortKey*& keys, int64_t* row_starts) {
+  cudaError_t error = Launch(MakeKeysKernel, ThreadPerItem(shape.tokens), stream, shape, ids, keys);
+  if (error == cudaSuccess) error = SortLists(stream, 1, shape.tokens, keys);
   if (error != cudaSuccess) return error;
   return Launch(FindRowStartsKernel, ThreadPerItem(shape.table_rows + 1), stream, shape, keys,
                 row_starts);
@@ -178,7 +137,7 @@ cudaError_t LaunchEmbeddingGrad(cudaStream_t stream, const EmbeddingShape& shape
   const EmbeddingGradWorkspace offsets(shape);
   char* const base = static_cast<char*>(workspace);
   auto* chunk_sums = reinterpret_cast<float*>(base + offsets.chunk_sums);
-  auto* keys = reinterpret_cast<Key*>(base + offsets.keys);
+  auto* keys = reinterpret_cast<SortKey*>(base + offsets.keys);
   auto* row_starts = reinterpret_cast<int64_t*>(base + offsets.row_starts);
   const cudaError_t sorting = SortTokens(stream, shape, ids, keys, row_starts);
   if (sorting != cudaSuccess) return sorting;
