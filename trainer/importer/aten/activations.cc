@@ -1,6 +1,7 @@
 // Activations, softmax and dropout.
 #include <algorithm>
 
+#include "autograd/ops/functions.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 #include "trainer/importer/aten/call.h"
@@ -21,7 +22,7 @@ Tensor Elu(Tensor x, double alpha, double scale, double input_scale) {
   const Tensor is_positive = IsAbove(x, 0);
   // The exponential of a large x would overflow, and make the gradient NaN.
   const Tensor negative = Scaled(WhereOrZero(Not(is_positive), x), input_scale);
-  return Scaled(Where(is_positive, x, Scaled(Exp(negative) - 1, alpha)), scale);
+  return Scaled(Where(is_positive, x, Scaled(Expm1(negative), alpha)), scale);
 }
 
 Tensor Shrunk(AtenCall& c, bool is_soft) {

@@ -41,10 +41,6 @@ Tensor Logical(AtenCall& c, Tensor (*apply)(Tensor, Tensor)) {
 
 Tensor Differ(Tensor a, Tensor b) { return Not(Equal(a, b)); }
 
-Tensor Bitwise(AtenCall& c, Tensor (*on_bools)(Tensor, Tensor)) {
-  return c.ResultType().dtype == DType::kBool ? Logical(c, on_bools) : c.Refuse("on integers");
-}
-
 // Unlike a maximum, this gives x the whole gradient where it equals a bound.
 Tensor Clamped(AtenCall& c) {
   Tensor x = c.As(ForArithmetic(c.ResultType().dtype));
@@ -152,9 +148,6 @@ const AtenOps kElementwise({
     {"logical_or", [](AtenCall& c) { return Logical(c, Either); }},
     {"logical_xor", [](AtenCall& c) { return Logical(c, Differ); }},
     {"logical_not", [](AtenCall& c) { return Not(c.As(DType::kBool)); }},
-    {"bitwise_and __and__", [](AtenCall& c) { return Bitwise(c, And); }},
-    {"bitwise_or __or__", [](AtenCall& c) { return Bitwise(c, Either); }},
-    {"bitwise_xor __xor__", [](AtenCall& c) { return Bitwise(c, Differ); }},
     {"bitwise_not",
      [](AtenCall& c) { return c.TypeOf("") == DType::kBool ? Not(c.Get()) : -1 - c.Get(); }},
 
