@@ -1,4 +1,4 @@
-load("//tools:cc.bzl", "weft_library")
+load("//tools:cc.bzl", "weft_library", "weft_test")
 
 weft_library(
     name = "importer",
@@ -7,5 +7,16 @@ weft_library(
         "//trainer/engine:options",
         "//trainer/importer/archive",
         "//trainer/importer/aten",
+    ],
+)
+
+weft_test(
+    name = "importer_test",
+    data = glob(["testdata/*.pt2"]),
+    deps = [
+        ":importer",
+        "//trainer/importer/archive",
+        "//trainer/io",
+        "//trainer/testing:scratch_files",
     ],
 )
