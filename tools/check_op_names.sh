@@ -9,10 +9,10 @@ limit=30
 name='op(\(\))?(\.|->)name'
 pattern="(\\.|->)Is\\(|$name *[=!]=|$name\\.(starts|ends)_with|(count|find)\\(k\\w+, [^,]*$name"
 # Ops, rules and kernels are about one op each, as is the list of the ops that each of the GPU's
-# merged kernels replaces. Tests may look for one.
+# merged kernels replaces. The importer's patterns are of particular ops. Tests may look for one.
 exempt=(autograd/ops sharding/rules runtime/cpu/kernels
   runtime/cuda/{attention,general,layers,nccl,products} runtime/cuda/choice/merge_kernels.cc
-  examples '*_test.cc' '*/testing/*')
+  trainer/importer/patterns examples '*_test.cc' '*/testing/*')
 
 tests=$(git grep --untracked -noE "$pattern" -- '*.cc' '*.h' '*.cu' "${exempt[@]/#/:!}")
 count=$(wc -l <<<"$tests")

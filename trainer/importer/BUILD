@@ -7,6 +7,7 @@ weft_library(
         "//trainer/engine:options",
         "//trainer/importer/archive",
         "//trainer/importer/aten",
+        "//trainer/importer/patterns",
     ],
 )
 

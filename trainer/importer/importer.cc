@@ -12,6 +12,7 @@
 #include "autograd/passes/cleanup.h"
 #include "trainer/importer/archive/program_archive.h"
 #include "trainer/importer/lowering.h"
+#include "trainer/importer/patterns/patterns.h"
 #include "trainer/importer/refusals.h"
 
 namespace weft {
@@ -34,7 +35,8 @@ class TorchProgram::Impl {
     WEFT_RETURN_IF_ERROR(AddUpdates(inputs, tensors));
     WEFT_RETURN_IF_ERROR(refusals.Check(graph_));
     WEFT_RETURN_IF_ERROR(DeadCodePass().run(graph_).status());
-    return InlineFixedBuffers();
+    WEFT_RETURN_IF_ERROR(InlineFixedBuffers());
+    return trainer::RewritePatterns(graph_);
   }
 
   const Graph& graph() const { return graph_; }

@@ -28,7 +28,6 @@ namespace weft {
 struct ProgramWeight {
   std::string name;                     // In the module's state_dict, and in the graph.
   std::vector<std::string> tied_names;  // Its other names in the state_dict.
-  // As PyTorch has it. In the graph it may have more axes, with its elements in the same order.
   Shape shape;
   bool is_parameter = true;  // A buffer is state of the graph.
   bool is_frozen = false;    // A parameter that does not require a gradient.

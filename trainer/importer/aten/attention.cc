@@ -1,4 +1,6 @@
 // scaled_dot_product_attention, and the back ends that it decomposes into.
+#include "trainer/importer/aten/attention.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -17,8 +19,8 @@ Tensor AsFourAxes(Tensor x, ShapeView batch) {
   return Reshape(BroadcastTo(x, Join(batch, last)), Join({NumElements(batch)}, last));
 }
 
-// The mask as [B, Hk, G, Tq, Tk], where any extent but the last may be 1.
-Tensor BiasOf(Tensor mask, ShapeView batch, int64_t key_heads, int64_t keys) {
+// With one batch axis, which has extent 1 if the mask is the same for all of `batch`.
+Tensor BiasOf(Tensor mask, ShapeView batch) {
   if (!mask) return mask;
   if (mask.dtype() == DType::kBool) {
     const Tensor hidden = Filled(mask.builder(), F32({}), -kInfinity);
@@ -26,11 +28,7 @@ Tensor BiasOf(Tensor mask, ShapeView batch, int64_t key_heads, int64_t keys) {
   }
   const ShapeView shape = mask.shape();
   const bool is_shared = NumElements(shape.first(std::max(mask.rank() - 3, 0))) == 1;
-  if (is_shared) mask = Reshape(mask, shape.last(std::min(mask.rank(), 3)));
-  mask = AsFourAxes(mask, is_shared ? ShapeView() : batch);
-  if (mask.dim(1) == 1) key_heads = 1;
-  const Shape rows = {mask.dim(0), key_heads, mask.dim(1) / key_heads, mask.dim(2)};
-  return BroadcastTo(Reshape(mask, Join(rows, {mask.dim(3)})), Join(rows, {keys}));
+  return is_shared ? Reshape(mask, shape.last(std::min(mask.rank(), 3))) : AsFourAxes(mask, batch);
 }
 
 // Zeros after the channels change no score, and add only zeros to the result.
@@ -45,31 +43,15 @@ Tensor DotProductAttention(AtenCall& c) {
   c.Ignore({"enable_gqa", "compute_log_sumexp", "return_debug_mask"});
   const Shape result = c.ResultType().shape;
   const ShapeView batch = ShapeView(result).first(std::max<int64_t>(std::ssize(result) - 3, 0));
-  Tensor q = AsFourAxes(c.Float(), batch);
-  Tensor k = AsFourAxes(c.Float("key"), batch);
-  Tensor v = AsFourAxes(c.Float("value"), batch);
-  const int64_t key_heads = std::max<int64_t>({k.dim(1), v.dim(1), 1});
-  const int64_t heads = std::max(q.dim(1), key_heads);
-  const int64_t channels = std::max(q.dim(3), v.dim(3));
-  const int64_t value_channels = v.dim(3);
+  const Tensor q = AsFourAxes(c.Float(), batch);
+  const Tensor k = AsFourAxes(c.Float("key"), batch);
+  const Tensor v = AsFourAxes(c.Float("value"), batch);
   const AttentionOptions options = {
       .scale = c.Number("scale", 1 / std::sqrt(static_cast<double>(q.dim(3)))),
       .dropout = c.Number("dropout_p", 0),
       .causal = c.Flag("is_causal"),
-      .bias = BiasOf(c.Optional(c.Has("attn_bias") ? "attn_bias" : "attn_mask"), batch, key_heads,
-                     k.dim(2))};
-
-  // PyTorch has the heads before the positions, and Weft after them.
-  const auto by_position = [&](Tensor x, int64_t count) {
-    x = BroadcastTo(x, {x.dim(0), count, x.dim(2), x.dim(3)});
-    return Transpose(WithChannels(x, channels), {0, 2, 1, 3});
-  };
-  q = by_position(q, heads);
-  k = by_position(k, key_heads);
-  v = by_position(v, key_heads);
-  const Tensor grouped = Reshape(q, {q.dim(0), q.dim(1), key_heads, heads / key_heads, channels});
-  const Tensor out = Reshape(Attention(grouped, k, v, Tensor(), options), q.shape());
-  return Reshape(SlicedView(3, 0, value_channels).read(Transpose(out, {0, 2, 1, 3})), result);
+      .bias = BiasOf(c.Optional(c.Has("attn_bias") ? "attn_bias" : "attn_mask"), batch)};
+  return Reshape(HeadsFirstAttention(q, k, v, options), result);
 }
 
 const AtenOps kAttention({
@@ -80,4 +62,28 @@ const AtenOps kAttention({
 });
 
 }  // namespace
+
+Tensor HeadsFirstAttention(Tensor q, Tensor k, Tensor v, AttentionOptions options) {
+  const int64_t key_heads = std::max<int64_t>({k.dim(1), v.dim(1), 1});
+  const int64_t heads = std::max(q.dim(1), key_heads);
+  const int64_t channels = std::max(q.dim(3), v.dim(3));
+  if (Tensor& bias = options.bias) {
+    bias = Reshape(bias, Join(Shape(std::max(4 - bias.rank(), 0), 1), bias.shape()));
+    const int64_t groups = bias.dim(1) == 1 ? 1 : key_heads;
+    const Shape rows = {bias.dim(0), groups, bias.dim(1) / groups, bias.dim(2)};
+    bias = BroadcastTo(Reshape(bias, Join(rows, {bias.dim(3)})), Join(rows, {k.dim(2)}));
+  }
+  const auto by_position = [&](Tensor x, int64_t count) {
+    x = BroadcastTo(x, {x.dim(0), count, x.dim(2), x.dim(3)});
+    return Transpose(WithChannels(x, channels), {0, 2, 1, 3});
+  };
+  const Tensor queries = by_position(q, heads);
+  const Tensor keys = by_position(k, key_heads);
+  const Tensor values = by_position(v, key_heads);
+  const Tensor grouped =
+      Reshape(queries, {q.dim(0), q.dim(2), key_heads, heads / key_heads, channels});
+  const Tensor out = Reshape(Attention(grouped, keys, values, Tensor(), options), queries.shape());
+  return SlicedView(3, 0, v.dim(3)).read(Transpose(out, {0, 2, 1, 3}));
+}
+
 }  // namespace weft::trainer
