@@ -359,6 +359,7 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"model.init", Choice(model.init, {"auto", "random"})},
       {"model.freeze", List(model.freeze, Field::Kind::kText)},
       {"model.dropout", Fraction(model.dropout)},
+      {"model.weights", Path(model.weights, IsText)},
       {"model.chat_template", Path(model.chat_template, IsText)},
 
       {"lora.rank", Integer(lora.rank, 0, kMaxRanks)},

@@ -65,7 +65,8 @@ class Settings {
     WEFT_RETURN_IF_ERROR(key.Set(value));
     const Field::Kind kind = key.field.kind;
     if (key.name == "model.path") config_.model.base = base_;
-    const bool is_hub_name = (key.name == "model.path" || key.name == "model.chat_template") &&
+    const bool is_hub_name = (key.name == "model.path" || key.name == "model.weights" ||
+                              key.name == "model.chat_template") &&
                              ParseHubName(*value.string()) &&
                              !value.string()->ends_with(".jinja") &&
                              !PathExists(ResolvePath(*value.string(), base_));
@@ -228,7 +229,8 @@ absl::Status UnknownKey(std::string_view name) {
 absl::Status ValidateRunConfig(const RunConfig& config) {
   if (config.model.path.empty()) {
     return InvalidArgument(
-        "model.path is not set; it names a folder with a config.json, or a model on the hub");
+        "model.path is not set; it names a folder with a config.json, a model on the hub, or a "
+        ".pt2 program");
   }
   if (config.optim.schedule != RunConfig::Optim::Schedule::kConstant &&
       config.optim.min_lr > config.optim.lr) {

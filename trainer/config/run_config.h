@@ -29,7 +29,8 @@ struct RunConfig {
     Init init = Init::kAuto;
     std::vector<std::string> freeze;  // Globs over Hugging Face parameter names.
     std::optional<double> dropout;    // Replaces every dropout rate of the config.
-    std::string chat_template;        // A .jinja file or a model, made absolute as `path` is.
+    std::string weights;  // For a program: a folder or a hub name, made absolute as `path` is.
+    std::string chat_template;  // A .jinja file or a model, made absolute as `path` is.
     // No key: a hub name in `path` at the commit that a stored LoRA run began with, or empty.
     std::string pinned;
   } model;

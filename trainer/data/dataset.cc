@@ -8,7 +8,6 @@
 #include "trainer/data/digest.h"
 #include "trainer/data/file_groups.h"
 #include "trainer/data/open_sources.h"
-#include "trainer/data/shuffle.h"
 
 namespace weft::trainer {
 namespace {
@@ -112,12 +111,10 @@ std::string Dataset::fingerprint() const {
 }
 
 int64_t Dataset::IndexAt(int64_t position) const {
-  const auto [component, draw] = mixture_.At(position);
-  const int64_t size = components_[component].sequences;
-  // Each has its own order, so that two translations of one corpus are not read side by side.
-  const uint64_t seed = options_.seed + (component == 0 ? 0 : Mix64(component));
-  return component_starts_[component] +
-         (options_.shuffle ? ShuffledIndex(draw % size, size, seed, draw / size) : draw % size);
+  const Mixture::Draw draw = mixture_.At(position);
+  return component_starts_[draw.component] +
+         draw.Item(components_[draw.component].sequences,
+                   options_.shuffle ? std::optional(options_.seed) : std::nullopt);
 }
 
 std::pair<const SequenceSource*, int64_t> Dataset::Locate(int64_t index) const {
@@ -134,6 +131,11 @@ absl::Status Dataset::Read(int64_t index, std::span<int32_t> inputs,
 std::vector<int64_t> Dataset::LengthsAt(int64_t position) const {
   const auto [source, index] = Locate(IndexAt(position));
   return source->Lengths(index);
+}
+
+std::optional<int32_t> Dataset::FirstLabelAt(int64_t position) const {
+  const auto [source, index] = Locate(IndexAt(position));
+  return source->FirstLabel(index);
 }
 
 absl::Status Dataset::Fill(int64_t first, int64_t count, std::span<int32_t> inputs,

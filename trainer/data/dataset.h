@@ -91,6 +91,9 @@ class Dataset {
   // piece of a token stream counts as one row.
   std::vector<int64_t> LengthsAt(int64_t position) const;
 
+  // As SequenceSource::FirstLabel.
+  std::optional<int32_t> FirstLabelAt(int64_t position) const;
+
   // Fails if Fill would for any of these positions. Reads at most one epoch.
   absl::Status Check(int64_t first, int64_t count) const;
 

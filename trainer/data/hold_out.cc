@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
-#include <utility>
 
 #include "absl/numeric/int128.h"
 #include "trainer/data/digest.h"
@@ -37,18 +36,15 @@ std::vector<bool> HeldOutRows(double fraction, RowDigests for_each_digest) {
   return held_out;
 }
 
-StreamShare::StreamShare(std::shared_ptr<const SequenceSource> stream, double fraction,
-                         bool is_held_out)
-    : stream_(std::move(stream)),
-      is_held_out_(is_held_out),
-      size_(HeldOutCount(stream_->size(), fraction)) {
-  if (!is_held_out) size_ = stream_->size() - size_;
+EvenShare::EvenShare(int64_t all, double fraction, bool is_held_out)
+    : all_(all), is_held_out_(is_held_out), size_(HeldOutCount(all, fraction)) {
+  if (!is_held_out) size_ = all - size_;
 }
 
-// With k of n held out, sequence i is held out if floor((i + 1) k / n) > floor(i k / n). These are
+// With k of n held out, item i is held out if floor((i + 1) k / n) > floor(i k / n). These are
 // the two inverses of that.
-int64_t StreamShare::IndexInStream(int64_t index) const {
-  const absl::int128 all = stream_->size();
+int64_t EvenShare::IndexInList(int64_t index) const {
+  const absl::int128 all = all_;
   return static_cast<int64_t>(is_held_out_ ? (((index + 1) * all) - 1) / size_
                                            : index * all / size_);
 }
@@ -56,12 +52,12 @@ int64_t StreamShare::IndexInStream(int64_t index) const {
 uint64_t StreamShare::Fingerprint() const {
   Digest digest;
   digest.Add(stream_->Fingerprint());
-  digest.Add(is_held_out_ ? ~size_ : size_);
+  digest.Add(share_.Fingerprint());
   return digest.value();
 }
 
 void StreamShare::AddTo(DataCounts& counts) const {
-  const int64_t tokens = size_ == 0 ? 0 : size_ * Lengths(0)[0];
+  const int64_t tokens = size() == 0 ? 0 : size() * Lengths(0)[0];
   counts.tokens += tokens;
   counts.scored += tokens;
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -21,28 +22,41 @@ using RowDigests = absl::FunctionRef<void(absl::FunctionRef<void(uint64_t)>)>;
 // side (but for the copies of the last row chosen), and adding or moving rows changes few choices.
 std::vector<bool> HeldOutRows(double fraction, RowDigests for_each_digest);
 
-// The held-out sequences of a stream of tokens, which are evenly spaced, or all the others.
+// The items of a list that are held out, which are evenly spaced, or all the others.
+class EvenShare {
+ public:
+  EvenShare(int64_t all, double fraction, bool is_held_out);
+
+  int64_t size() const { return size_; }
+  int64_t IndexInList(int64_t index) const;
+  uint64_t Fingerprint() const { return is_held_out_ ? ~size_ : size_; }
+
+ private:
+  int64_t all_;
+  bool is_held_out_;
+  int64_t size_;
+};
+
+// Such a share of the sequences of a stream of tokens.
 class StreamShare final : public SequenceSource {
  public:
-  StreamShare(std::shared_ptr<const SequenceSource> stream, double fraction, bool is_held_out);
+  StreamShare(std::shared_ptr<const SequenceSource> stream, double fraction, bool is_held_out)
+      : stream_(std::move(stream)), share_(stream_->size(), fraction, is_held_out) {}
 
-  int64_t size() const override { return size_; }
+  int64_t size() const override { return share_.size(); }
   uint64_t Fingerprint() const override;
   void AddTo(DataCounts& counts) const override;
   std::vector<int64_t> Lengths(int64_t index) const override {
-    return stream_->Lengths(IndexInStream(index));
+    return stream_->Lengths(share_.IndexInList(index));
   }
   absl::Status Read(int64_t index, std::span<int32_t> inputs,
                     std::span<int32_t> targets) const override {
-    return stream_->Read(IndexInStream(index), inputs, targets);
+    return stream_->Read(share_.IndexInList(index), inputs, targets);
   }
 
  private:
-  int64_t IndexInStream(int64_t index) const;
-
   std::shared_ptr<const SequenceSource> stream_;
-  bool is_held_out_;
-  int64_t size_;
+  EvenShare share_;
 };
 
 }  // namespace weft::trainer

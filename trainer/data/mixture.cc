@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "absl/numeric/int128.h"
+#include "trainer/data/shuffle.h"
 
 namespace weft::trainer {
 
@@ -14,6 +15,14 @@ Mixture::Mixture(std::span<const double> weights) {
     const int64_t parts = std::llround(std::ldexp(weight / total, 40));
     starts_.push_back(starts_.back() + std::max<int64_t>(parts, 1));
   }
+}
+
+int64_t Mixture::Draw::Item(int64_t size, std::optional<uint64_t> seed) const {
+  if (!seed) return number % size;
+  // Each component has its own order, so that two translations of a corpus are not read side by
+  // side.
+  return ShuffledIndex(number % size, size, *seed + (component == 0 ? 0 : Mix64(component)),
+                       number / size);
 }
 
 // Halves the components until one is left. Of any first n positions, the first half gets its share

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,9 @@ class Mixture {
   struct Draw {
     size_t component;
     int64_t number;  // How many earlier positions drew from it.
+
+    // Which of the component's `size` items it is. With a seed, each epoch has its own order.
+    int64_t Item(int64_t size, std::optional<uint64_t> seed) const;
   };
 
   Mixture() = default;

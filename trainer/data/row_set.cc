@@ -247,6 +247,12 @@ std::vector<int64_t> RowSet::Lengths(int64_t index) const {
   return lengths;
 }
 
+std::optional<int32_t> RowSet::FirstLabel(int64_t index) const {
+  const Piece piece = pieces_[RangeOf(index).first];
+  const Row row = RowAt(piece.offset(), piece.number * seq_len_, 1);
+  return row.labels.empty() ? kUnscoredTarget : row.labels[0];
+}
+
 absl::Status RowSet::Read(int64_t index, std::span<int32_t> inputs,
                           std::span<int32_t> targets) const {
   std::ranges::fill(inputs, 0);

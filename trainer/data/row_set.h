@@ -38,6 +38,7 @@ class RowSet final : public SequenceSource {
   uint64_t Fingerprint() const override;
   void AddTo(DataCounts& counts) const override;
   std::vector<int64_t> Lengths(int64_t index) const override;
+  std::optional<int32_t> FirstLabel(int64_t index) const override;
   absl::Status Read(int64_t index, std::span<int32_t> inputs,
                     std::span<int32_t> targets) const override;
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,6 +37,9 @@ class SequenceSource {
 
   // The lengths of the texts packed into a sequence. The rest of it is padding.
   virtual std::vector<int64_t> Lengths(int64_t index) const = 0;
+
+  // The label of a sequence's first token, which no target holds. Absent if it is that token.
+  virtual std::optional<int32_t> FirstLabel(int64_t /*index*/) const { return std::nullopt; }
 
   // Fills `inputs` and `targets`, each one sequence long.
   virtual absl::Status Read(int64_t index, std::span<int32_t> inputs,

@@ -376,7 +376,7 @@ class Engine::Impl {
 
   absl::Status Initialize(Executor& executor, const Initializer& initializer) const {
     for (const Value* input : model_->inputs()) {
-      if (input->kind() != ValueKind::kParameter) continue;
+      if (!IsInitialized(options_, *input)) continue;
       WEFT_ASSIGN_OR_RETURN(const Shard shard, executor.Persistent(input->name()));
       WEFT_RETURN_IF_ERROR(executor.Write(shard, [&](void* host) {
         return FillAs(shard.value->dtype(), initializer, *input, *shard.window, host);

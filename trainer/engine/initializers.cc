@@ -49,12 +49,17 @@ absl::Status FillAs(DType dtype, const Initializer& initializer, const Value& pa
                     const Window& window, void* elements) {
   if (dtype == DType::kF32)
     return initializer(parameter, window, std::span(static_cast<float*>(elements), window.size()));
-  auto* halves = static_cast<uint16_t*>(elements);
+  int64_t at = 0;
   std::vector<float> floats;
   for (const Window& rows : InRuns(window)) {
     floats.resize(rows.size());
     WEFT_RETURN_IF_ERROR(initializer(parameter, rows, floats));
-    halves = std::ranges::transform(floats, halves, FloatToBF16).out;
+    if (dtype == DType::kBF16) {
+      std::ranges::transform(floats, static_cast<uint16_t*>(elements) + at, FloatToBF16);
+    } else {
+      for (int64_t i = 0; i < rows.size(); ++i) WriteElement(dtype, floats[i], elements, at + i);
+    }
+    at += rows.size();
   }
   return absl::OkStatus();
 }
@@ -78,11 +83,11 @@ Initializer InitializerFrom(const Checkpoint& checkpoint) {
     const auto stored = checkpoint.manifest().tensors.find(parameter.name());
     if (stored == checkpoint.manifest().tensors.end() || stored->second.type.dtype == DType::kF32)
       return checkpoint.Read(parameter.name(), window, values.data());
-    if (stored->second.type.dtype != DType::kBF16)
-      return InvalidArgument(checkpoint.path(), ": has ", parameter.name(), " as integers");
-    std::vector<uint16_t> halves(values.size());
-    WEFT_RETURN_IF_ERROR(checkpoint.Read(parameter.name(), window, halves.data()));
-    std::ranges::transform(halves, values.begin(), BF16ToFloat);
+    const DType dtype = stored->second.type.dtype;
+    std::vector<std::byte> elements(values.size() * SizeOf(dtype));
+    WEFT_RETURN_IF_ERROR(checkpoint.Read(parameter.name(), window, elements.data()));
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      values[i] = static_cast<float>(ReadElement(dtype, elements.data(), i));
     return absl::OkStatus();
   };
 }

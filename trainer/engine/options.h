@@ -96,7 +96,14 @@ struct EngineOptions {
   bool tf32 = false;
   // Asked of each frozen parameter. Unset: kFloat32.
   std::function<FrozenStorage(const Value& parameter)> frozen_storage;
+  // Whether the graph's own state starts from `initializer` too, as a PyTorch program's buffers do.
+  bool initializes_state = false;
 };
+
+// Whether an input of the graph takes its first values from the initializer.
+inline bool IsInitialized(const EngineOptions& options, const Value& input) {
+  return options.initializes_state ? input.persistent() : input.kind() == ValueKind::kParameter;
+}
 
 struct SaveOptions {
   // Kept with the checkpoint, such as the place in the data. Only the first process's are kept.

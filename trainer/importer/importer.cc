@@ -1,11 +1,13 @@
 #include "trainer/importer/importer.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
 #include "autograd/ops/ops.h"
@@ -20,10 +22,37 @@ namespace weft {
 using trainer::ExportedInput;
 using trainer::ProgramTensor;
 
+namespace {
+
+std::string_view NameOf(trainer::ScalarType type) {
+  using enum trainer::ScalarType;
+  if (DTypeFor(type) != DType::kF32) return type == kBool ? "bool" : "int64";
+  if (type == kFloat16 || type == kBFloat16) return type == kFloat16 ? "float16" : "bfloat16";
+  return type == kFloat32 ? "float32" : "float64";
+}
+
+// Whole numbers are left out, since most are sizes. Checkpoints store this, so it must not change.
+uint64_t FingerprintOf(const trainer::ExportedGraph& graph) {
+  uint64_t hash = 0;
+  for (const trainer::ExportedNode& node : graph.nodes) {
+    hash = Mix64(hash ^ StableHash(node.target));
+    for (const trainer::ExportedArgument& argument : node.arguments) {
+      hash = Mix64(hash ^ StableHash(argument.text));
+      if (argument.graph != nullptr) hash = Mix64(hash ^ FingerprintOf(*argument.graph));
+      if (argument.number_type == DType::kI32) continue;
+      for (const double number : argument.numbers)
+        hash = Mix64(hash ^ std::bit_cast<uint64_t>(number));
+    }
+  }
+  return hash;
+}
+
+}  // namespace
+
 class TorchProgram::Impl {
  public:
-  Impl(trainer::ProgramArchive archive, WeightReader missing)
-      : archive_(std::move(archive)), missing_(std::move(missing)) {}
+  Impl(trainer::ProgramArchive archive, const ImportOptions& options)
+      : archive_(std::move(archive)), options_(options) {}
 
   absl::Status Import() {
     trainer::ProgramTensors tensors;
@@ -39,6 +68,7 @@ class TorchProgram::Impl {
     return trainer::RewritePatterns(graph_);
   }
 
+  const trainer::ExportedGraph& exported() const { return archive_.graph(); }
   const Graph& graph() const { return graph_; }
   const std::vector<ProgramWeight>& weights() const { return weights_; }
 
@@ -49,15 +79,14 @@ class TorchProgram::Impl {
 
   absl::Status Read(std::string_view name, ShapeView view, const Window& window,
                     std::span<float> values) const {
-    const ProgramWeight* weight = Find(name);
-    if (weight == nullptr) return InvalidArgument("the program has no weight ", name);
-    if (!weight->has_values && missing_) return missing_(*weight, view, window, values);
+    if (Find(name) == nullptr) return InvalidArgument("the program has no weight ", name);
     return archive_.Read(*sources_.at(name), view, window, values);
   }
 
  private:
   absl::Status AddInputs(trainer::ProgramTensors& tensors) {
     using Kind = ExportedInput::Kind;
+    WEFT_ASSIGN_OR_RETURN(const trainer::Json renamed, archive_.ReadExtraJson("stored_names.json"));
     Builder builder(&graph_);
     // Weights are tied if they are the same elements of the same entry.
     std::map<std::tuple<std::string, int64_t, Shape, Shape>, size_t> by_place;
@@ -82,7 +111,9 @@ class TorchProgram::Impl {
       if (input.kind == Kind::kArgument) continue;
       sources_[input.name] = &input;
       weights_.push_back({.name = input.name,
+                          .stored_name = std::string(TextField(renamed, input.name)),
                           .shape = meta.sizes,
+                          .dtype = std::string(NameOf(meta.scalar_type)),
                           .is_parameter = is_parameter,
                           .is_frozen = is_parameter && !meta.requires_grad,
                           .is_in_state_dict = input.kind != Kind::kConstant,
@@ -178,10 +209,12 @@ class TorchProgram::Impl {
     return absl::OkStatus();
   }
 
-  // Empty if the program was saved without them.
+  // Empty if the program was saved without them, or if the caller may give others.
   absl::StatusOr<std::vector<double>> ValuesOf(const Value& buffer) const {
     const ExportedInput& source = *sources_.at(buffer.name());
-    if (!source.has_values) return std::vector<double>();
+    if (!source.has_values ||
+        (source.kind != ExportedInput::Kind::kConstant && !options_.buffers_are_fixed))
+      return std::vector<double>();
     std::vector<double> values(NumElements(buffer.shape()));
     WEFT_RETURN_IF_ERROR(
         archive_.Read(source, buffer.shape(), Window::Whole(buffer.shape()), std::span(values)));
@@ -189,7 +222,7 @@ class TorchProgram::Impl {
   }
 
   trainer::ProgramArchive archive_;
-  WeightReader missing_;
+  ImportOptions options_;
   Graph graph_;
   std::vector<ProgramWeight> weights_;
   // By the weights' names.
@@ -197,9 +230,10 @@ class TorchProgram::Impl {
   absl::flat_hash_map<std::string, const ExportedInput*> sources_;
 };
 
-absl::StatusOr<TorchProgram> TorchProgram::Open(const std::string& path, WeightReader missing) {
+absl::StatusOr<TorchProgram> TorchProgram::Open(const std::string& path,
+                                                const ImportOptions& options) {
   WEFT_ASSIGN_OR_RETURN(trainer::ProgramArchive archive, trainer::ProgramArchive::Open(path));
-  const auto impl = std::make_shared<Impl>(std::move(archive), std::move(missing));
+  const auto impl = std::make_shared<Impl>(std::move(archive), options);
   WEFT_RETURN_IF_ERROR(WithContext(impl->Import(), path));
   return TorchProgram(impl);
 }
@@ -207,17 +241,20 @@ absl::StatusOr<TorchProgram> TorchProgram::Open(const std::string& path, WeightR
 const Graph& TorchProgram::graph() const { return impl_->graph(); }
 const std::vector<ProgramWeight>& TorchProgram::weights() const { return impl_->weights(); }
 
-Initializer TorchProgram::initializer() const {
-  return [impl = impl_](const Value& weight, const Window& window, std::span<float> values) {
-    return impl->Read(weight.name(), weight.shape(), window, values);
-  };
-}
+uint64_t TorchProgram::fingerprint() const { return FingerprintOf(impl_->exported()); }
 
-ParameterFilter TorchProgram::frozen() const {
-  return [impl = impl_](const Value& parameter) {
+EngineOptions TorchProgram::engine_options() const {
+  EngineOptions options;
+  options.training->frozen = [impl = impl_](const Value& parameter) {
     const ProgramWeight* weight = impl->Find(parameter.name());
     return weight != nullptr && weight->is_frozen;
   };
+  options.initializer = [impl = impl_](const Value& weight, const Window& window,
+                                       std::span<float> values) {
+    return impl->Read(weight.name(), weight.shape(), window, values);
+  };
+  options.initializes_state = true;
+  return options;
 }
 
 }  // namespace weft

@@ -45,13 +45,15 @@ void ExpectPyTorchsStep(const std::string& path) {
                                          }));
   ASSERT_OK_AND_ASSIGN(const TorchProgram program, TorchProgram::Open(path));
   const std::unique_ptr<Graph> step = program.graph().Clone();
-  ASSERT_OK(AddTrainingStep(*step, {.optimizer = Sgd{}, .frozen = program.frozen()}));
+  ASSERT_OK(AddTrainingStep(
+      *step, {.optimizer = Sgd{}, .frozen = program.engine_options().training->frozen}));
   Literals inputs;
   for (const Value* input : step->inputs()) {
     Json::Array values = ListField(FieldOf(expected, "arguments"), input->name());
     std::vector<float> stored(NumElements(input->shape()), 1);  // The rate and the step are 1.
     if (input->persistent() && !IsReservedName(input->name()))
-      ASSERT_OK(program.initializer()(*input, Window::Whole(input->shape()), stored));
+      ASSERT_OK(
+          program.engine_options().initializer(*input, Window::Whole(input->shape()), stored));
     if (values.empty()) values.assign(stored.begin(), stored.end());
     inputs[input->name()] = LiteralOf(input->type(), values);
   }
@@ -86,8 +88,8 @@ TEST(Importer, ReadsAWindowOfAStridedWeight) {
   ASSERT_OK_AND_ASSIGN(const TorchProgram program, TorchProgram::Open(Recorded("weights")));
   const Value& weight = *program.graph().FindInput("strided");
   std::vector<float> whole(12), part(4);
-  ASSERT_OK(program.initializer()(weight, Window::Whole(weight.shape()), whole));
-  ASSERT_OK(program.initializer()(weight, {{2, 1}, {2, 2}}, part));
+  ASSERT_OK(program.engine_options().initializer(weight, Window::Whole(weight.shape()), whole));
+  ASSERT_OK(program.engine_options().initializer(weight, {{2, 1}, {2, 2}}, part));
   EXPECT_THAT(part, ElementsAre(whole[7], whole[8], whole[10], whole[11]));
 }
 
@@ -108,8 +110,8 @@ TEST(Importer, RefusesADamagedArchive) {
 
   const auto first_values = [](const std::string& path, std::vector<float>& values) {
     const TorchProgram program = TorchProgram::Open(path).value();
-    return program.initializer()(*program.graph().FindInput("first.bias"), Window::Whole({4}),
-                                 values);
+    return program.engine_options().initializer(*program.graph().FindInput("first.bias"),
+                                                Window::Whole({4}), values);
   };
   std::vector<float> values(4);
   ASSERT_OK(first_values(Recorded("weights"), values));

@@ -21,13 +21,14 @@ constexpr size_t kMaxAxes = 32;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 // In the order of StoredType.
-using TypeNames = std::array<std::string_view, 3>;
-constexpr TypeNames kHeaderTypeNames = {"F32", "BF16", "F16"};
-constexpr TypeNames kConfigTypeNames = {"float32", "bfloat16", "float16"};
+using TypeNames = std::array<std::string_view, 5>;
+constexpr TypeNames kHeaderTypeNames = {"F32", "BF16", "F16", "I64", "BOOL"};
+constexpr TypeNames kConfigTypeNames = {"float32", "bfloat16", "float16", "int64", "bool"};
 
+// Finds only the types of floats.
 std::optional<StoredType> FindType(const TypeNames& names, std::string_view name) {
   const auto* found = std::ranges::find(names, name);
-  if (found == names.end()) return std::nullopt;
+  if (found - names.begin() >= static_cast<int>(StoredType::kInt64)) return std::nullopt;
   return static_cast<StoredType>(found - names.begin());
 }
 
@@ -184,6 +185,10 @@ bool Fits(const Window& window, ShapeView shape) {
 
 }  // namespace
 
+int64_t NamedShape::bytes() const {
+  return NumElements(shape) * *ElementBytes(kHeaderTypeNames[static_cast<int>(type)]);
+}
+
 std::string_view NameOf(StoredType type) { return kConfigTypeNames[static_cast<int>(type)]; }
 
 std::optional<StoredType> StoredTypeNamed(std::string_view name) {
@@ -253,6 +258,13 @@ absl::StatusOr<Shape> SafetensorsReader::ShapeOf(std::string_view name) const {
                            "; only F32, F16 and BF16 can be read");
   }
   return tensor.shape;
+}
+
+std::optional<SafetensorsReader::Place> SafetensorsReader::PlaceOf(std::string_view name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) return std::nullopt;
+  const Tensor& tensor = found->second;
+  return Place{files_[tensor.file], tensor.offset, tensor.dtype, tensor.shape};
 }
 
 std::optional<StoredType> SafetensorsReader::TypeOf(std::string_view name) const {
@@ -325,7 +337,15 @@ absl::Status SafetensorsWriter::Append(std::span<const float> values) {
   }
   std::span<const std::byte> bytes = std::as_bytes(values);
   std::vector<uint16_t> halves;
-  if (type != StoredType::kFloat32) {
+  std::vector<int64_t> integers;
+  std::vector<uint8_t> truths;
+  if (type == StoredType::kInt64) {
+    integers.assign(values.begin(), values.end());
+    bytes = std::as_bytes(std::span(integers));
+  } else if (type == StoredType::kBool) {
+    truths.assign(values.begin(), values.end());
+    bytes = std::as_bytes(std::span(truths));
+  } else if (type != StoredType::kFloat32) {
     halves.resize(values.size());
     std::ranges::transform(values, halves.begin(),
                            type == StoredType::kFloat16 ? FloatToF16 : FloatToBF16);

@@ -20,8 +20,9 @@
 
 namespace weft::trainer {
 
-// The types that weights are read from and written as.
-enum class StoredType : uint8_t { kFloat32, kBfloat16, kFloat16 };
+// The types that weights are read from and written as. The last two are only written, for a
+// program's buffers.
+enum class StoredType : uint8_t { kFloat32, kBfloat16, kFloat16, kInt64, kBool };
 
 // As config.json spells them: "bfloat16".
 std::string_view NameOf(StoredType type);
@@ -32,7 +33,7 @@ struct NamedShape {
   Shape shape;
   StoredType type = StoredType::kFloat32;
 
-  int64_t bytes() const { return NumElements(shape) * (type == StoredType::kFloat32 ? 4 : 2); }
+  int64_t bytes() const;
 };
 
 // Reads F32, F16 and BF16 tensors as float32. Others may be present, but not read. Thread-safe.
@@ -46,6 +47,15 @@ class SafetensorsReader {
 
   // Fails unless the tensor is there and can be read.
   absl::StatusOr<Shape> ShapeOf(std::string_view name) const;
+
+  // Where a tensor of any type lies. Absent if there is none of that name.
+  struct Place {
+    std::string file;
+    int64_t offset;
+    std::string dtype;  // As the header spells it, such as "I64".
+    Shape shape;
+  };
+  std::optional<Place> PlaceOf(std::string_view name) const;
 
   std::optional<StoredType> TypeOf(std::string_view name) const;
 

@@ -69,10 +69,11 @@ absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& mo
   absl::StatusOr<ParameterFilter> frozen = MatchWeights(model, config.model.freeze);
   WEFT_RETURN_IF_ERROR(WithContext(frozen.status(), "model.freeze"));
   spec.frozen = [named = *std::move(frozen), &model](const Value& parameter) {
-    return named(parameter) || model.weights.at(parameter.name()).lora_trains == false;
+    const WeightInfo& info = model.weights.at(parameter.name());
+    return named(parameter) || info.is_frozen || info.lora_trains == false;
   };
   if (std::ranges::all_of(model.graph->inputs(), [&](const Value* input) {
-        return !input->persistent() || spec.frozen(*input);
+        return input->kind() != ValueKind::kParameter || spec.frozen(*input);
       })) {
     return InvalidArgument("model.freeze matches every parameter, so there is nothing to train");
   }
@@ -106,6 +107,7 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
   options.seed = config.train.seed;
   options.timeout = absl::Seconds(config.parallel.timeout_s);
   WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
+  options.initializes_state = true;
   options.frozen_storage = FrozenStorageOf(job->model);
   WEFT_ASSIGN_OR_RETURN(options.initializer, job->task->InitializerOf(job->model, options.seed));
   if (job->lora) {

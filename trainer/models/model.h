@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "autograd/base/types.h"
 #include "autograd/ir/graph.h"
@@ -32,6 +33,8 @@ struct WeightInfo {
   // Set under LoRA: whether it is trained, and goes into the adapter's folder.
   std::optional<bool> lora_trains;
 
+  bool is_frozen = false;  // Whatever model.freeze says.
+
   bool is_in_source() const { return !is_adapter && copy_of.empty(); }
 };
 
@@ -41,6 +44,10 @@ struct Model {
   std::unique_ptr<Graph> graph;
   // By the parameters' names, which are those of the files that they are read from and exported to.
   std::map<std::string, WeightInfo, std::less<>> weights;
+  // A program's export also has these parts of the graph's state, and has each tied tensor under
+  // all its names. `tied_names` maps the further names to the first.
+  std::vector<NamedShape> buffers;
+  std::map<std::string, std::string, std::less<>> tied_names;
 };
 
 // How many ranks share the batch, the sequence, and each layer's heads and hidden units.

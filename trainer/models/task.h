@@ -1,6 +1,7 @@
 // The registry of kinds of job. A task is what `model.path` names: a graph, where its batches come
 // from, and the files that are exported with its weights. The training loop and the planner see a
-// model only through this header. The causal language model, in language/, is the one kind today.
+// model only through this header. The kinds are the causal language model, in language/, and a
+// PyTorch program, in program/.
 #pragma once
 
 #include <cstdint>

@@ -17,6 +17,8 @@ namespace {
 // The next few rows of a weight, from element `first` on.
 absl::StatusOr<std::vector<float>> ReadRows(const WeightExport& from, std::string_view name,
                                             int64_t first) {
+  if (const auto tied = from.model.tied_names.find(name); tied != from.model.tied_names.end())
+    name = tied->second;
   const Value& weight = *from.model.graph->FindInput(name);
   const std::vector<Window> runs = InRuns(Window::Whole(weight.shape()));
   const Window& rows = runs[first / runs[0].size()];
@@ -115,6 +117,12 @@ absl::Status WeightExport::WriteModel(const ExportTarget& target) const {
     if (!info.is_adapter)
       tensors.push_back({name, info.stored_shape, target.dtype.value_or(info.stored_type)});
     unties = unties || !info.copy_of.empty();
+  }
+  tensors.insert(tensors.end(), model.buffers.begin(), model.buffers.end());
+  for (const auto& [name, first_name] : model.tied_names) {
+    NamedShape copy = *std::ranges::find(tensors, first_name, &NamedShape::name);
+    copy.name = name;
+    tensors.push_back(std::move(copy));
   }
   ModelFiles own_files = files;
   own_files.erase(model_files::kAdapterConfig);

@@ -70,12 +70,18 @@ void ExpectMatchesPyTorch(const OracleRun& run, const std::string& binary) {
   ASSERT_OK_AND_ASSIGN(const auto last,
                        SafetensorsReader::Open(OraclePath(name, "final.safetensors")));
   ASSERT_OK_AND_ASSIGN(const auto ours, SafetensorsReader::Open(out.Path(trained)));
-  ASSERT_EQ(ours.Names(), last.Names());
+  // A program's export also has its integer buffers and the second names of its tied weights. And
+  // its cases have a key bias, which has no true gradient, so that only rounding moves it.
+  const bool is_program = PathExists(OraclePath(name, "model.pt2"));
+  const double noise = is_program ? 1e-5 : 0;
+  if (!is_program) {
+    ASSERT_EQ(ours.Names(), last.Names());
+  }
   for (const std::string& tensor : last.Names()) {
     const Shape shape = last.ShapeOf(tensor).value();
     const std::vector<float> theirs = ReadWhole(last, tensor, shape);
     EXPECT_LE(Distance(ReadWhole(ours, tensor, shape), theirs),
-              kUpdateTolerance * Distance(ReadWhole(first, tensor, shape), theirs))
+              kUpdateTolerance * Distance(ReadWhole(first, tensor, shape), theirs) + noise)
         << tensor;
   }
 }

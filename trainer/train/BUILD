@@ -20,6 +20,7 @@ weft_library(
         "//trainer/models",
         "//trainer/models/folder",
         "//trainer/models/language",
+        "//trainer/models/program",
         "//trainer/train/resume",
         "//trainer/train/watch",
     ],

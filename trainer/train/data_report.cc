@@ -64,19 +64,27 @@ absl::StatusOr<DataReport> ReportData(const RunConfig& config, const Job& job, i
     WEFT_ASSIGN_OR_RETURN(const auto opened,
                           job.task->OpenFeed(split, RunFolder(config.output.dir).OutputPaths()));
     const auto* feed = dynamic_cast<const TokenFeed*>(opened.get());
-    if (feed == nullptr) return InvalidArgument(job.task->path(), ": its data is not tokens");
+    const std::string name = split == DataSplit::kTrain ? "train" : "valid";
+    if (feed == nullptr) {
+      report.parts.push_back({.name = name,
+                              .sequences = opened->size(),
+                              .survey = opened->survey(),
+                              .fingerprint = opened->fingerprint()});
+      continue;
+    }
+    report.config.train.seq_len = feed->options().seq_len;
     const Dataset& data = feed->data();
     const std::string& folder = feed->options().tokenizer_folder;
     const absl::StatusOr<Tokenizer> tokenizer =
         folder.empty() ? Tokenizer::Bytes() : Tokenizer::Open(folder);
-    DataReport::Part part = {.name = split == DataSplit::kTrain ? "train" : "valid",
+    DataReport::Part part = {.name = name,
                              .files = std::ssize(data.files()),
                              .sequences = data.num_sequences(),
                              .components = data.components(),
                              .survey = data.survey(),
                              .counts = data.Count(),
                              .fingerprint = data.fingerprint()};
-    WEFT_ASSIGN_OR_RETURN(part.examples, FirstExamples(data, config.train.seq_len, rows));
+    WEFT_ASSIGN_OR_RETURN(part.examples, FirstExamples(data, feed->options().seq_len, rows));
     for (DataReport::Example& example : part.examples)
       example.text = MarkedText(example, tokenizer);
     report.parts.push_back(std::move(part));
@@ -96,6 +104,10 @@ double DataReport::EpochsOf(const DataComponent& component) const {
 std::string DataReport::ToString() const {
   std::string text;
   for (const Part& part : parts) {
+    if (part.files == 0) {
+      absl::StrAppendFormat(&text, "%s: %d examples\n", part.name, part.sequences);
+      continue;
+    }
     const auto room = static_cast<double>(part.sequences * config.train.seq_len);
     absl::StrAppendFormat(&text, "%s: %d file%s, ", part.name, part.files,
                           part.files == 1 ? "" : "s");

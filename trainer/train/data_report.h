@@ -25,8 +25,8 @@ struct DataReport {
   };
 
   struct Part {
-    std::string name;  // "train" or "valid".
-    int64_t files = 0;
+    std::string name;   // "train" or "valid".
+    int64_t files = 0;  // 0 if the data is not tokens.
     int64_t sequences = 0;
     std::vector<DataComponent> components;
     DataSurvey survey;

@@ -156,14 +156,6 @@ class GraphParser {
 
 }  // namespace
 
-TensorType TensorMeta::type() const {
-  const bool is_integer = scalar_type >= ScalarType::kUint8 && scalar_type <= ScalarType::kInt64;
-  return {is_integer                         ? DType::kI32
-          : scalar_type == ScalarType::kBool ? DType::kBool
-                                             : DType::kF32,
-          sizes};
-}
-
 absl::StatusOr<TensorMeta> ParseTensorMeta(const Json& json) {
   constexpr int64_t kStridedLayout = 7;
   const int64_t code = FieldOf(json, "dtype").integer().value_or(0);

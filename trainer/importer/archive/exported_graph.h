@@ -12,28 +12,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "autograd/base/types.h"
+#include "trainer/importer/archive/scalar_type.h"
 #include "trainer/io/json.h"
 
 namespace weft::trainer {
 
-// The numbers are the schema's. Types that Weft cannot compute with are left out.
-enum class ScalarType : uint8_t {
-  kUnsupported = 0,
-  kUint8 = 1,
-  kInt8 = 2,
-  kInt16 = 3,
-  kInt32 = 4,
-  kInt64 = 5,
-  kFloat16 = 6,
-  kFloat32 = 7,
-  kFloat64 = 8,
-  kBool = 12,
-  kBFloat16 = 13,
-};
-
 struct TensorMeta {
-  // In Weft's graph, every float is f32 and every integer i32.
-  TensorType type() const;
+  TensorType type() const { return {DTypeFor(scalar_type), sizes}; }
 
   ScalarType scalar_type = ScalarType::kFloat32;
   Shape sizes;

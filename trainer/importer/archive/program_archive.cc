@@ -1,7 +1,6 @@
 #include "trainer/importer/archive/program_archive.h"
 
 #include <algorithm>
-#include <cstring>
 #include <string_view>
 #include <utility>
 
@@ -17,42 +16,13 @@ constexpr int64_t kSchemaMajor = 8;
 constexpr int64_t kMostJsonBytes = int64_t{1} << 30;
 constexpr int64_t kMostJsonValues = 100'000'000;
 
-struct BFloat16 {
-  uint16_t bits;
-  explicit operator float() const { return BF16ToFloat(bits); }
-};
-
-// Calls `visit` with a zero of the type in which elements are stored.
-auto WithStoredType(ScalarType type, auto visit) {
-  switch (type) {
-    case ScalarType::kInt8:
-      return visit(int8_t{});
-    case ScalarType::kInt16:
-      return visit(int16_t{});
-    case ScalarType::kInt32:
-      return visit(int32_t{});
-    case ScalarType::kInt64:
-      return visit(int64_t{});
-    case ScalarType::kFloat16:
-      return visit(_Float16{});
-    case ScalarType::kBFloat16:
-      return visit(BFloat16{});
-    case ScalarType::kFloat32:
-      return visit(float{});
-    case ScalarType::kFloat64:
-      return visit(double{});
-    default:
-      return visit(uint8_t{});
-  }
-}
-
 // The bytes of its entry that a tensor reaches into. A double cannot overflow.
 double BytesNeeded(const TensorMeta& meta) {
   if (NumElements(meta.sizes) == 0) return 0;
   auto last = static_cast<double>(meta.offset);
   for (size_t axis = 0; axis < meta.sizes.size(); ++axis)
     last += static_cast<double>(meta.sizes[axis] - 1) * static_cast<double>(meta.strides[axis]);
-  return (last + 1) * WithStoredType(meta.scalar_type, [](auto zero) { return sizeof(zero); });
+  return (last + 1) * static_cast<double>(ScalarBytes(meta.scalar_type));
 }
 
 int64_t StoredIndex(const TensorMeta& meta, int64_t element) {
@@ -126,6 +96,10 @@ absl::StatusOr<Json> ProgramArchive::ReadJson(const std::string& name) const {
     return parsed.ok() ? absl::OkStatus() : WithContext(parsed.status(), name);
   }));
   return json;
+}
+
+absl::StatusOr<Json> ProgramArchive::ReadExtraJson(const std::string& name) const {
+  return zip_.entries().contains(root_ + "extra/" + name) ? ReadJson("extra/" + name) : Json();
 }
 
 absl::Status ProgramArchive::AddInputs(const Json& signature, const std::string& model) {
@@ -214,15 +188,13 @@ absl::Status ProgramArchive::Read(const ExportedInput& input, ShapeView view, co
     return InvalidArgument(input.name, ": cannot be read as ", ShapeToString(view));
   const bool is_dense = meta.strides == RowMajorStrides(meta.sizes);
   const auto copy = [&](std::string_view bytes) {
-    WithStoredType(meta.scalar_type, [&]<typename Stored>(Stored element) {
-      using Number = std::conditional_t<std::is_class_v<Stored>, float, Stored>;
-      ForEachSharedRun(Window::Whole(view), window, [&](int64_t from, int64_t to, int64_t length) {
-        for (int64_t i = 0; i < length; ++i) {
-          const int64_t index = is_dense ? meta.offset + from + i : StoredIndex(meta, from + i);
-          std::memcpy(&element, bytes.data() + (index * sizeof(Stored)), sizeof(Stored));
-          values[to + i] = static_cast<T>(static_cast<Number>(element));
-        }
-      });
+    const int64_t size = ScalarBytes(meta.scalar_type);
+    ForEachSharedRun(Window::Whole(view), window, [&](int64_t from, int64_t to, int64_t length) {
+      const int64_t together = is_dense ? length : 1;
+      for (int64_t i = 0; i < length; i += together) {
+        ReadScalars(meta.scalar_type, &bytes[StoredIndex(meta, from + i) * size],
+                    values.subspan(to + i, together));
+      }
     });
     return absl::OkStatus();
   };

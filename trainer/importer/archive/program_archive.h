@@ -38,12 +38,14 @@ class ProgramArchive {
  public:
   static absl::StatusOr<ProgramArchive> Open(const std::string& path);
 
-  const ZipArchive& zip() const { return zip_; }
   const ExportedGraph& graph() const { return graph_; }
   const std::vector<ExportedInput>& inputs() const { return inputs_; }
   // The names in the graph of the module's first output, and of the tensors that replace buffers.
   const std::string& first_output() const { return first_output_; }
   const std::map<std::string, std::string>& buffer_updates() const { return buffer_updates_; }
+
+  // One of the `extra_files` of torch.export.save. Null if there is none of that name.
+  absl::StatusOr<Json> ReadExtraJson(const std::string& name) const;
 
   // Reads `window` of the tensor, seen as having the shape `view`. T is float or double.
   template <typename T>

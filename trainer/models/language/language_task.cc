@@ -113,6 +113,8 @@ class LanguageTask : public TrainingTask {
 
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunConfig& config,
                                                                      Weights weights) {
+  if (!config.model.weights.empty())
+    return InvalidArgument("model.weights is for a .pt2 program; name that folder as model.path");
   const ModelParts parts =
       weights == Weights::kRead ? ModelParts::kAll : ModelParts::kAllButWeights;
   const std::string& name = config.model.pinned.empty() ? config.model.path : config.model.pinned;

@@ -21,43 +21,49 @@ absl::StatusOr<int64_t> CacheLimit() {
   return InvalidArgument("WEFT_TOKEN_CACHE_LIMIT=", text, ": expected a size such as 20GiB");
 }
 
-DatasetOptions DatasetOptionsOf(const RunConfig& config, const ModelFolder& model, bool trains,
-                                std::vector<std::string> not_data) {
-  std::ranges::move(ModelPaths(model.path()), std::back_inserter(not_data));
-  const std::vector<int32_t>& eos = model.config().eos_tokens;
-  const bool reads_held_out = !trains && config.data.valid.empty();
-  return {.files = trains || reads_held_out ? config.data.train : config.data.valid,
-          .held_out = trains ? config.data.valid : std::vector<DataEntry>(),
-          .valid_fraction = config.data.valid_fraction,
-          .reads_held_out = reads_held_out,
-          .not_data = std::move(not_data),
-          .format = config.data.format,
-          .seq_len = config.train.seq_len,
-          .vocab_size = model.config().vocab_size,
-          .shuffle = trains && config.data.shuffle,
-          .seed = static_cast<uint64_t>(config.train.seed),
-          .overflow = config.data.overflow,
-          .pack = config.data.pack,
-          .tokenizer_folder = model.has_tokenizer() ? model.path() : "",
-          .takes_bytes = model.CheckTakesText(),
-          .is_byte_model = model.has_weights() && model.reads_bytes(),
-          .eos_token = eos.empty() ? std::nullopt : std::optional(eos.front()),
-          .cache_folder = CacheFolder("tokens"),
-          .note = [](std::string_view line) { std::cerr << line << '\n'; }};
-}
-
 }  // namespace
+
+absl::StatusOr<DatasetOptions> DatasetOptionsOf(const RunConfig& config, DataSplit split,
+                                                std::vector<std::string> not_data) {
+  const bool trains = split == DataSplit::kTrain;
+  if (!trains && !config.data.has_validation())
+    return InvalidArgument("data.valid names no files, and data.valid_fraction is 0");
+  WEFT_ASSIGN_OR_RETURN(const int64_t cache_limit, CacheLimit());
+  const bool reads_held_out = !trains && config.data.valid.empty();
+  return DatasetOptions{.files = trains || reads_held_out ? config.data.train : config.data.valid,
+                        .held_out = trains ? config.data.valid : std::vector<DataEntry>(),
+                        .valid_fraction = config.data.valid_fraction,
+                        .reads_held_out = reads_held_out,
+                        .not_data = std::move(not_data),
+                        .format = config.data.format,
+                        .seq_len = config.train.seq_len,
+                        .shuffle = trains && config.data.shuffle,
+                        .seed = static_cast<uint64_t>(config.train.seed),
+                        .overflow = config.data.overflow,
+                        .pack = config.data.pack,
+                        .cache_folder = CacheFolder("tokens"),
+                        .cache_limit = cache_limit,
+                        .note = [](std::string_view line) { std::cerr << line << '\n'; }};
+}
 
 absl::StatusOr<std::unique_ptr<Feed>> TokenFeed::Open(const RunConfig& config,
                                                       const ModelFolder& model, DataSplit split,
                                                       std::vector<std::string> not_data) {
-  if (split == DataSplit::kValid && !config.data.has_validation())
-    return InvalidArgument("data.valid names no files, and data.valid_fraction is 0");
-  DatasetOptions options =
-      DatasetOptionsOf(config, model, split == DataSplit::kTrain, std::move(not_data));
-  WEFT_ASSIGN_OR_RETURN(options.cache_limit, CacheLimit());
+  std::ranges::move(ModelPaths(model.path()), std::back_inserter(not_data));
+  WEFT_ASSIGN_OR_RETURN(DatasetOptions options,
+                        DatasetOptionsOf(config, split, std::move(not_data)));
+  options.vocab_size = model.config().vocab_size;
+  options.tokenizer_folder = model.has_tokenizer() ? model.path() : "";
+  options.takes_bytes = model.CheckTakesText();
+  options.is_byte_model = model.has_weights() && model.reads_bytes();
+  if (!model.config().eos_tokens.empty()) options.eos_token = model.config().eos_tokens.front();
   WEFT_ASSIGN_OR_RETURN(Dataset data, Dataset::Open(options));
-  auto feed = std::make_unique<TokenFeed>(std::move(data), options, config.train.batch);
+  return IfItScores(std::make_unique<TokenFeed>(std::move(data), options, config.train.batch),
+                    split);
+}
+
+absl::StatusOr<std::unique_ptr<Feed>> TokenFeed::IfItScores(std::unique_ptr<TokenFeed> feed,
+                                                            DataSplit split) {
   // Counting reads every row, so it is done only if the first sequence scores nothing.
   if (feed->BatchAt(0, 1).ok() && feed->scored() == 0 && feed->data().Count().scored == 0) {
     return InvalidArgument(

@@ -15,12 +15,20 @@
 
 namespace weft::trainer {
 
+// What the run file says of a split. What depends on the model is left to the caller.
+absl::StatusOr<DatasetOptions> DatasetOptionsOf(const RunConfig& config, DataSplit split,
+                                                std::vector<std::string> not_data);
+
 class TokenFeed : public Feed {
  public:
   // Validation data is never shuffled.
   static absl::StatusOr<std::unique_ptr<Feed>> Open(const RunConfig& config,
                                                     const ModelFolder& model, DataSplit split,
                                                     std::vector<std::string> not_data);
+
+  // Fails if none of its tokens is scored.
+  static absl::StatusOr<std::unique_ptr<Feed>> IfItScores(std::unique_ptr<TokenFeed> feed,
+                                                          DataSplit split);
 
   TokenFeed(Dataset data, DatasetOptions options, int64_t batch)
       : data_(std::move(data)), options_(std::move(options)), batch_(batch) {}

@@ -169,8 +169,10 @@ Initializer WeightSources::ForExport(Engine& engine, bool wants_values) const {
     if (rounded_.contains(weight.name()))
       return wants_values ? job_->options.initializer(weight, window, values) : absl::OkStatus();
     const absl::StatusOr<HostTensor> held = engine.Read(weight.name(), window);
-    if (held.ok()) std::ranges::copy(held->floats, values.begin());
-    return held.status();
+    if (!held.ok()) return held.status();
+    std::ranges::copy(held->floats, values.begin());
+    std::ranges::copy(held->integers, values.begin());
+    return absl::OkStatus();
   };
 }
 

@@ -124,6 +124,7 @@ absl::Status RunFolder::CheckKeepsInputs(const std::string& base_model,
     return InvalidArgument("output.dir: ", path_, " is in the Hugging Face cache, whose models ",
                            "must stay as they were downloaded; move it, and name the new place");
   }
+  if (!IsFolder(base_model)) return absl::OkStatus();  // A program's task checks its own files.
   // The model's files may be links into the run's folder, even if its own folder is elsewhere.
   WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ModelFileNames(base_model));
   for (const std::string& name : names) {

@@ -1,0 +1,19 @@
+load("//tools:cc.bzl", "weft_library")
+
+weft_library(
+    name = "program",
+    deps = [
+        "//autograd",
+        "//autograd/ops",
+        "//trainer/data",
+        "//trainer/data:files",
+        "//trainer/hub",
+        "//trainer/importer",
+        "//trainer/importer/archive",
+        "//trainer/io",
+        "//trainer/models",
+        "//trainer/models/folder",
+        "//trainer/models/language",
+    ],
+    alwayslink = True,
+)

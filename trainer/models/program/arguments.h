@@ -1,0 +1,27 @@
+// What a program's graph says about the arguments of its `forward`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "autograd/ir/graph.h"
+
+namespace weft::trainer {
+
+struct ProgramArgument {
+  int64_t ElementsInExample() const { return NumElements(ShapeView(type.shape).subspan(1)); }
+
+  std::string name;
+  TensorType type;  // Its first axis counts examples.
+  // If its elements only pick rows or classes, as ids and labels do: how many there are.
+  std::optional<int64_t> index_limit;
+  bool may_be_negative = true;
+};
+
+// Fails unless there is one, and all have the same number of examples.
+absl::StatusOr<std::vector<ProgramArgument>> ArgumentsOf(const Graph& graph);
+
+}  // namespace weft::trainer

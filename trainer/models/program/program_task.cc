@@ -1,0 +1,263 @@
+// A PyTorch module that returns its loss, as torch.export.save wrote it. docs/programs.md says what
+// its data and weights may be.
+#include <algorithm>
+#include <bit>
+#include <memory>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "autograd/base/status.h"
+#include "trainer/data/digest.h"
+#include "trainer/data/glob.h"
+#include "trainer/hub/resolve.h"
+#include "trainer/importer/importer.h"
+#include "trainer/io/path.h"
+#include "trainer/models/folder/model_files.h"
+#include "trainer/models/language/token_feed.h"
+#include "trainer/models/program/arguments.h"
+#include "trainer/models/program/labelled_feed.h"
+#include "trainer/models/program/state_dict.h"
+#include "trainer/models/program/tensor_feed.h"
+#include "trainer/models/program/weight_source.h"
+#include "trainer/models/task.h"
+
+namespace weft::trainer {
+namespace {
+
+bool DropsValues(const Node& node) {
+  return node.HasAttribute(kDropoutRate) && node.attr<double>(kDropoutRate) > 0;
+}
+
+// For Muon. A hidden matrix is one that only products read, and the last of those is the head.
+void MarkHiddenMatrices(Model& model) {
+  WeightInfo* latest = nullptr;
+  for (const Node& node : model.graph->nodes()) {
+    if (!node.op().product) continue;
+    latest = nullptr;
+    for (const Value* factor : node.operands()) {
+      const auto is_product = [](const Use& use) {
+        return use.user != nullptr && use.user->op().product;
+      };
+      if (factor->kind() != ValueKind::kParameter || factor->rank() != 2 ||
+          !std::ranges::all_of(factor->uses(), is_product)) {
+        continue;
+      }
+      latest = &model.weights.at(factor->name());
+      latest->is_hidden_matrix = true;
+    }
+  }
+  if (latest != nullptr) latest->is_hidden_matrix = false;
+}
+
+class ProgramTask : public TrainingTask {
+ public:
+  ProgramTask(RunConfig config, TorchProgram program, std::vector<ProgramArgument> arguments,
+              std::optional<ProgramWeightSource> source)
+      : config_(std::move(config)),
+        program_(std::move(program)),
+        arguments_(std::move(arguments)),
+        source_(std::move(source)) {}
+
+  const std::string& path() const override { return config_.model.path; }
+  bool has_weights() const override { return source_.has_value(); }
+
+  TaskShape shape() const override {
+    const ProgramArgument* ids = TokenIdsOf(arguments_);
+    return {.tokens = ids != nullptr ? ids->type.shape[1] : 1};
+  }
+
+  absl::StatusOr<Model> Build(
+      int64_t /*batch*/, const ModelLayout& layout,
+      const std::optional<std::vector<int64_t>>& /*layers*/) const override {
+    Model model = {program_.graph().Clone()};
+    model.graph->set_mesh(
+        Mesh({{std::string(kDataAxis), layout.dp}, {"cp", layout.cp}, {"tp", layout.tp}}));
+    WEFT_RETURN_IF_ERROR(model.graph->mesh().Validate());
+    for (Node& node : model.graph->nodes()) {
+      if (config_.model.dropout && DropsValues(node))
+        node.SetAttribute(kDropoutRate, *config_.model.dropout);
+    }
+    DescribeWeights(program_.weights(), model);
+    for (auto& [name, info] : model.weights) {
+      if (source_) info.stored_type = source_->TypeInFiles(name).value_or(info.stored_type);
+    }
+    MarkHiddenMatrices(model);
+    return model;
+  }
+
+  absl::StatusOr<Initializer> InitializerOf(const Model& /*model*/,
+                                            uint64_t /*seed*/) const override {
+    // A plan asks for no values, so it needs no source.
+    return [this](const Value& weight, const Window& window, std::span<float> values) {
+      if (source_) return source_->Read(weight, window, values);
+      return InvalidArgument(
+          R"(model.init = "random": a program does not say how to draw its weights; )",
+          "export it with random ones");
+    };
+  }
+
+  absl::StatusOr<std::unique_ptr<Feed>> OpenFeed(DataSplit split,
+                                                 std::vector<std::string> not_data) const override {
+    not_data.push_back(path());
+    WEFT_ASSIGN_OR_RETURN(DatasetOptions options,
+                          DatasetOptionsOf(config_, split, std::move(not_data)));
+    if (options.files.empty()) return InvalidArgument("data.train names no files");
+    WEFT_ASSIGN_OR_RETURN(const GlobMatches first,
+                          ExpandGlobs({&options.files[0].path, 1}, options.not_data));
+    if (ExtensionOf(first.files[0]) == ".safetensors")
+      return OpenTensorFeed(arguments_, std::move(options));
+    if (TokenIdsOf(arguments_) == nullptr) {
+      const auto name_of = [](std::string* out, const ProgramArgument& each) { *out += each.name; };
+      return InvalidArgument(
+          first.files[0],
+          ": the program's data must be .safetensors files, with a tensor for each of ",
+          absl::StrJoin(arguments_, ", ", name_of));
+    }
+    WEFT_ASSIGN_OR_RETURN(options.tokenizer_folder, TokenizerFolder());
+    return OpenLabelledFeed(arguments_, std::move(options), split);
+  }
+
+  absl::StatusOr<ModelFiles> FilesToExport(const DataSurvey& /*data*/,
+                                           const std::string& /*earlier*/) const override {
+    return ModelFiles{{kStateDictFile, StateDictText(program_.weights())}};
+  }
+
+  Json ConfigFingerprint() const override {
+    return Json::Object{{"program", absl::StrCat(absl::Hex(program_.fingerprint()))},
+                        {"dropout", DescribeDropout()}};
+  }
+
+  // Of the first few values of each tensor.
+  absl::StatusOr<std::string> WeightsFingerprint(const Model& /*model*/) const override {
+    if (!source_) return "random";
+    Digest digest;
+    for (const ProgramWeight& weight : program_.weights()) {
+      if (!weight.is_in_state_dict || NumElements(weight.shape) == 0) continue;
+      Window start = Window::Whole(Shape(weight.shape.size(), 1));
+      if (!weight.shape.empty()) start.shape.back() = std::min<int64_t>(weight.shape.back(), 256);
+      std::vector<float> values(start.size());
+      WEFT_RETURN_IF_ERROR(source_->Read(*program_.graph().FindInput(weight.name), start, values));
+      for (const float value : values) digest.Add(std::bit_cast<uint32_t>(value));
+    }
+    return absl::StrCat(absl::Hex(digest.value()));
+  }
+
+  std::optional<std::string> InputChangeSince(const std::string& /*earlier*/) const override {
+    return std::nullopt;
+  }
+
+  std::string DescribeDropout() const override {
+    std::set<double> rates;
+    for (const Node& node : program_.graph().nodes()) {
+      if (DropsValues(node))
+        rates.insert(config_.model.dropout.value_or(node.attr<double>(kDropoutRate)));
+    }
+    return absl::StrCat("dropout ", rates.empty() ? "0" : absl::StrJoin(rates, " and "));
+  }
+
+  std::vector<std::string> Warnings(const Model& /*model*/) const override {
+    if (!source_ || source_->kept_from_program().empty()) return {};
+    return {absl::StrCat("model.weights lacks ", source_->kept_from_program().size(),
+                         " parameters, such as ", Json(source_->kept_from_program()[0]).Brief(),
+                         "; they start from the program's values")};
+  }
+
+ private:
+  // Empty if there is no tokenizer.
+  absl::StatusOr<std::string> TokenizerFolder() const {
+    std::vector<std::string> folders = {std::string(FolderOf(path()))};
+    if (!config_.model.weights.empty()) {
+      WEFT_ASSIGN_OR_RETURN(folders.emplace_back(),
+                            ResolveModel(config_.model.weights, ModelParts::kAllButWeights));
+    }
+    const auto found = std::ranges::find_if(folders, [](const std::string& folder) {
+      return PathExists(JoinPath(folder, model_files::kTokenizer));
+    });
+    return found == folders.end() ? "" : *found;
+  }
+
+  RunConfig config_;
+  TorchProgram program_;
+  std::vector<ProgramArgument> arguments_;
+  std::optional<ProgramWeightSource> source_;  // Absent for a plan.
+};
+
+// The keys that cannot apply to any program.
+absl::Status CheckKeys(const RunConfig& config) {
+  if (config.data.pack) {
+    return InvalidArgument(
+        "data.pack: a program cannot be told where one row ends and the next begins, ",
+        "so rows would attend to each other");
+  }
+  if (config.lora.rank > 0 || !config.lora.from.empty()) {
+    return InvalidArgument(
+        "[lora] is for the built-in families; for a program, export the model that ",
+        "PEFT's get_peft_model gives, whose frozen weights Weft keeps frozen");
+  }
+  for (const std::string& input : {config.model.path, config.model.weights}) {
+    for (const char* output : {"model", "checkpoints"}) {
+      if (!input.starts_with('/') || !IsWithin(input, JoinPath(config.output.dir, output)))
+        continue;
+      return InvalidArgument("the output would replace the input: the run writes ",
+                             JoinPath(config.output.dir, output), ", which holds ", input,
+                             "; choose another output.dir");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckKeysSuit(const RunConfig& config, const Graph& graph,
+                           std::span<const ProgramArgument> arguments) {
+  if (const int64_t batch = arguments[0].type.shape[0]; config.train.batch != batch) {
+    return InvalidArgument("was exported for a batch of ", batch, ", but train.batch is ",
+                           config.train.batch, "; set train.batch = ", batch,
+                           ", or export it again. train.microbatches and ",
+                           "parallel.dp divide that batch");
+  }
+  const ProgramArgument* ids = TokenIdsOf(arguments);
+  if (ids != nullptr && config.given.contains("train.seq_len") &&
+      config.train.seq_len != ids->type.shape[1]) {
+    return InvalidArgument("was exported for sequences of ", ids->type.shape[1],
+                           " tokens, but train.seq_len is ", config.train.seq_len,
+                           "; remove that key, or export it again");
+  }
+  if (config.model.dropout > 0 && std::ranges::none_of(graph.nodes(), DropsValues))
+    return InvalidArgument("has no dropout whose rate model.dropout could replace");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenProgramTask(RunConfig config,
+                                                                    Weights weights) {
+  std::string& path = config.model.path;
+  path = ResolvePath(path, config.model.base);
+  WEFT_RETURN_IF_ERROR(CheckKeys(config));
+  WEFT_ASSIGN_OR_RETURN(
+      TorchProgram program,
+      TorchProgram::Open(path, {.buffers_are_fixed = config.model.weights.empty()}));
+  absl::StatusOr<std::vector<ProgramArgument>> arguments = ArgumentsOf(program.graph());
+  WEFT_RETURN_IF_ERROR(WithContext(
+      arguments.ok() ? CheckKeysSuit(config, program.graph(), *arguments) : arguments.status(),
+      path));
+  std::optional<ProgramWeightSource> source;
+  if (weights == Weights::kRead) {
+    std::string files;
+    if (!config.model.weights.empty()) {
+      WEFT_ASSIGN_OR_RETURN(files, ResolveModel(config.model.weights, ModelParts::kAll));
+    }
+    absl::StatusOr<ProgramWeightSource> opened = ProgramWeightSource::Open(program, files);
+    WEFT_RETURN_IF_ERROR(WithContext(opened.status(), path));
+    source = *std::move(opened);
+  }
+  return std::make_shared<ProgramTask>(std::move(config), std::move(program), *std::move(arguments),
+                                       std::move(source));
+}
+
+const TaskRegistration kProgram({
+    .name = "program",
+    .recognizes = [](const RunConfig::Model& model) { return ExtensionOf(model.path) == ".pt2"; },
+    .open = OpenProgramTask,
+});
+
+}  // namespace
+}  // namespace weft::trainer

@@ -1,0 +1,19 @@
+// A program's batches from .safetensors files, which have a tensor for each argument of `forward`.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "trainer/data/dataset.h"
+#include "trainer/models/program/arguments.h"
+#include "trainer/models/task.h"
+
+namespace weft::trainer {
+
+// The files, their weights, the order and what is held out are as `options` says for tokens. A
+// program has no way to leave an example unscored, so a short batch repeats its examples.
+absl::StatusOr<std::unique_ptr<Feed>> OpenTensorFeed(std::vector<ProgramArgument> arguments,
+                                                     DatasetOptions options);
+
+}  // namespace weft::trainer
