@@ -52,6 +52,8 @@ TEST(Families, EachHasItsOwnRuleForWindows) {
   EXPECT_THAT(WindowsOf("smollm3", R"("sliding_window": 7, "use_sliding_window": true,
                                       "no_rope_layers": [1, 0, 0, 1])"),
               ElementsAre(0, 7, 7, 0));
+  EXPECT_THAT(WindowsOf("smollm3", R"("no_rope_layers": [1, 1, 1, 0, 1])"),
+              ElementsAre(0, 0, 0, 0));
   for (const char* type : {"qwen2", "qwen3"}) {
     EXPECT_THAT(WindowsOf(type, R"("max_window_layers": 1)"), ElementsAre(0, 0, 0, 0));
     EXPECT_THAT(WindowsOf(type, R"("max_window_layers": 3, "use_sliding_window": true)"),

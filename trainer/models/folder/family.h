@@ -89,11 +89,12 @@ class ConfigFields {
     return dropout_ ? *dropout_ : Fraction(name, fallback);
   }
 
-  // A list with an item for each layer. Nothing if the field is absent or wrong.
+  // A list with an item for each layer, or more if the model has been cut short. Nothing if the
+  // field is absent or wrong.
   const Json::Array* PerLayer(std::string_view name, int64_t layers) const {
     if (Get(name) == nullptr) return nullptr;
     const Json::Array* list = Get(name)->array();
-    if (list != nullptr && std::ssize(*list) == layers) return list;
+    if (list != nullptr && std::ssize(*list) >= layers) return list;
     Refuse(name, absl::StrCat("expected a list with an item for each of the ", layers, " layers"));
     return nullptr;
   }
