@@ -16,7 +16,10 @@ weft_test(
     data = glob(["testdata/*.pt2"]),
     deps = [
         ":importer",
+        "//sharding",
+        "//sharding/rules",
         "//trainer/importer/archive",
+        "//trainer/importer/aten",
         "//trainer/io",
         "//trainer/testing:scratch_files",
     ],

@@ -31,13 +31,6 @@ std::optional<std::string> OutOfPlaceName(std::string_view target) {
   return std::string(target);
 }
 
-const AtenOp* OpOf(const ExportedNode& node) {
-  const std::string name = OutOfPlaceName(node.target).value_or(node.target);
-  const AtenOp* op =
-      FindAtenOp(absl::StrCat(name, ".", node.overload.empty() ? "default" : node.overload));
-  return op != nullptr ? op : FindAtenOp(name);
-}
-
 // Lowers one graph: the program's, or that of a region in it.
 class GraphLowering {
  public:
@@ -128,7 +121,7 @@ class GraphLowering {
     std::optional<std::string> objection = ObjectionTo(node);
     if (!objection) {
       AtenCall call(builder, node, operands, metas);
-      bound = Bind(node, call, OpOf(node)->lower(call));
+      bound = Bind(node, call, AtenOpOf(node)->lower(call));
       if (!builder.status().ok()) {
         objection = absl::StrCat(FullName(node), " ", builder.status().message());
         bound = 0;
@@ -153,7 +146,7 @@ class GraphLowering {
       for (const std::string& name : argument.tensors)
         follows_unknown_shape |= !name.empty() && MetaOf(name)->depends_on_data;
     }
-    const bool is_known = OpOf(node) != nullptr;
+    const bool is_known = AtenOpOf(node) != nullptr;
     if (follows_unknown_shape) return is_known ? "" : FullName(node);
     if (any_result([](const TensorMeta& meta) { return meta.depends_on_data; }))
       return FullName(node) + ", whose shape depends on the data";
@@ -238,7 +231,7 @@ class GraphLowering {
     refusal.always_counts =
         first == 0 &&
         (!node.target.starts_with("aten.") || DestinationOf(node) != nullptr ||
-         OutOfPlaceName(node.target) || (node.results.empty() && OpOf(node) == nullptr));
+         OutOfPlaceName(node.target) || (node.results.empty() && AtenOpOf(node) == nullptr));
     const size_t number = refusals_.Add(std::move(refusal));
     for (size_t i = first; i < node.results.size(); ++i) {
       const std::string& name = node.results[i];
@@ -256,6 +249,13 @@ class GraphLowering {
 };
 
 }  // namespace
+
+const AtenOp* AtenOpOf(const ExportedNode& node) {
+  const std::string name = OutOfPlaceName(node.target).value_or(node.target);
+  const AtenOp* op =
+      FindAtenOp(absl::StrCat(name, ".", node.overload.empty() ? "default" : node.overload));
+  return op != nullptr ? op : FindAtenOp(name);
+}
 
 absl::Status LowerNodes(const ExportedGraph& exported, ProgramTensors& tensors, Graph& graph,
                         Refusals& refusals) {

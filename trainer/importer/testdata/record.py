@@ -105,13 +105,7 @@ def expectations(module: nn.Module, arguments: dict[str, Tensor]) -> str:
     return json.dumps({"arguments": listed(arguments), "loss": loss.item(), "state": state})
 
 
-def record(
-    name: str, module: nn.Module, arguments: dict[str, Tensor], decompose: bool = False, **how: Any
-) -> None:
-    expected = expectations(module, arguments)
-    program = torch.export.export(copy.deepcopy(module), (), arguments, **how)
-    if decompose:
-        program = program.run_decompositions()
+def save(name: str, program: torch.export.ExportedProgram, expected: str) -> None:
     program.example_inputs = None
     for part in program.graph_module.modules():
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else []:
@@ -124,6 +118,16 @@ def record(
                 # The graph is large but repetitive. Weights stay as PyTorch stores them.
                 method = zipfile.ZIP_DEFLATED if entry.filename.endswith(".json") else zipfile.ZIP_STORED
                 small.writestr(entry, saved.read(entry), method)
+
+
+def record(
+    name: str, module: nn.Module, arguments: dict[str, Tensor], decompose: bool = False, **how: Any
+) -> None:
+    expected = expectations(module, arguments)
+    program = torch.export.export(copy.deepcopy(module), (), arguments, **how)
+    if decompose:
+        program = program.run_decompositions()
+    save(name, program, expected)
 
 
 if __name__ == "__main__":
