@@ -151,6 +151,23 @@ TEST(CutStages, FrozenBlocksCostAThird) {
               ElementsAre(0, 0, 0, 0, 0, 0, 1, 1, 1));
 }
 
+TEST(CutStages, CutsADecoderWhoseBlocksAllReadTheEncodersOutput) {
+  Graph graph;
+  Builder builder(&graph);
+  Tensor x = builder.Input("x", F32({64, 64}));
+  Tensor encoded;
+  for (int i = 0; i < 12; ++i) {
+    if (i == 4) encoded = x = Tanh(x);
+    Tensor hidden = MatMul(x, builder.Parameter(absl::StrCat("up", i), F32({64, 64})));
+    if (encoded) hidden = hidden * encoded;
+    x = x + MatMul(hidden, builder.Parameter(absl::StrCat("down", i), F32({64, 64})));
+  }
+  builder.Output("loss", Sum(x));
+  ASSERT_OK(RunPasses({CutStagesPass({0, 1}, kCosts, [](const Value&) { return true; })}, graph));
+  EXPECT_EQ(graph.FindInput("down5")->uses()[0].user->origin().stage, 0);
+  EXPECT_EQ(graph.FindInput("up6")->uses()[0].user->origin().stage, 1);
+}
+
 TEST(CheckStages, NamesAMarkThatNoPipelineCouldRun) {
   const auto check = [](std::string_view nodes, int stages) {
     return RunPasses({CheckStagesPass(stages)},

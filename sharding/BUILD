@@ -9,10 +9,12 @@ weft_library(
         "partition.h",
         "reshard.h",
         "stages.h",
+        "tensor_parallel.h",
     ],
     visibility = ["//visibility:public"],
     deps = [
         "//autograd",
+        "//autograd/passes",
         "//sharding/rules",
     ],
 )

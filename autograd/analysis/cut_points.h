@@ -18,6 +18,8 @@ struct Crossing {
 };
 
 // For the gap after each of `nodes`: the results of those before it that are read after it.
+// A value that many blocks read, such as an encoder's output or a bias for every layer's attention,
+// is left out. It crosses wherever a cut falls among them, so it does not tell one from another.
 std::vector<Crossing> Crossings(absl::Span<Node* const> nodes);
 
 // The nodes that read no parameter or state, even through others, and do little arithmetic: masks,

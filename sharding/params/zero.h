@@ -13,11 +13,9 @@
 #include <cstdint>
 
 #include "autograd/passes/pass.h"
+#include "sharding/tensor_parallel.h"
 
 namespace weft {
-
-// State is sharded over this axis, if the mesh has it, as well as over `dp`.
-inline constexpr std::string_view kContextAxis = "cp";
 
 struct ZeroOptions {
   // 1 shards the optimizer's state, 2 the gradients too, and 3 the parameters too.

@@ -56,7 +56,8 @@ absl::StatusOr<CompileOptions> TakeOptions(Arguments& arguments) {
 absl::StatusOr<std::vector<Pass>> ChoosePasses(std::string_view names,
                                                const CompileOptions& options) {
   const std::vector<Pass> lowering = LoweringPasses(options);
-  std::vector<Pass> known = StagePasses(options);
+  const std::vector<Pass> staging = StagePasses(options);
+  std::vector<Pass> known = MarkPasses(options);
   const std::vector<Pass> others = {
       {"differentiate",
        [](Graph& graph) -> absl::StatusOr<bool> {
@@ -69,7 +70,7 @@ absl::StatusOr<std::vector<Pass>> ChoosePasses(std::string_view names,
       UnrollMicrobatchesPass(),
       MemoryOrderPass(),
       autograd::RecomputePass([](int /*stage*/) { return autograd::kRecomputeAll; })};
-  for (const std::vector<Pass>* passes : {&lowering, &others}) {
+  for (const std::vector<Pass>* passes : {&staging, &lowering, &others}) {
     for (const Pass& pass : *passes) {
       if (std::ranges::count(known, pass.name, &Pass::name) == 0) known.push_back(pass);
     }

@@ -23,6 +23,7 @@
 #include "sharding/partition.h"
 #include "sharding/rules/rule.h"
 #include "sharding/stages.h"
+#include "sharding/tensor_parallel.h"
 #include "trainer/compiler/frozen_weights.h"
 #include "trainer/compiler/narrowed_costs.h"
 #include "trainer/machine/known.h"
@@ -46,15 +47,22 @@ bool NarrowsResidentWeights(const CompileOptions& options) {
          !options.settings.offload.parameters;
 }
 
+// For a pass that decides by cost before the precision pass has run.
+Pass AtRunPrecision(const CompileOptions& options, absl::FunctionRef<Pass(const CostModel&)> make) {
+  const auto costs = std::make_shared<NarrowedCosts>(*options.costs, options.precision.compute);
+  Pass pass = make(*costs);
+  // The pass only refers to its costs, so give it a share in them.
+  pass.run = [costs, run = std::move(pass.run)](Graph& graph) { return run(graph); };
+  return pass;
+}
+
 Pass CutStagesAtRunPrecision(const CompileOptions& options) {
   const auto trained = [training = options.settings.training](const Value& parameter) {
     return training && !(training->frozen && training->frozen(parameter));
   };
-  const auto costs = std::make_shared<NarrowedCosts>(*options.costs, options.precision.compute);
-  Pass pass = CutStagesPass(options.placement, *costs, trained);
-  // The pass only refers to its costs, so give it a share in them.
-  pass.run = [costs, run = std::move(pass.run)](Graph& graph) { return run(graph); };
-  return pass;
+  return AtRunPrecision(options, [&](const CostModel& costs) {
+    return CutStagesPass(options.placement, costs, trained);
+  });
 }
 
 }  // namespace
@@ -87,6 +95,13 @@ NarrowCopies NarrowCopiesFor(const CompileOptions& options, const Mesh& mesh) {
   // With sharded state a copy saves memory and traffic too, since its master is never gathered.
   return StateShards(mesh, ZeroOptionsOf(options)) > 1 ? NarrowCopies::kAll
                                                        : NarrowCopies::kWhereFree;
+}
+
+std::vector<Pass> MarkPasses(const CompileOptions& options) {
+  const auto split_weights = [&](const CostModel& costs) {
+    return TensorParallelPass(options.settings.tensor_parallel, costs);
+  };
+  return {ContextParallelPass(), AtRunPrecision(options, split_weights)};
 }
 
 std::vector<Pass> StagePasses(const CompileOptions& options) {

@@ -1,6 +1,7 @@
 // The order of the passes that turn a model written for one device into the program that every
 // rank runs. docs/architecture.md follows one graph through them.
 //
+//   MarkPasses      choose the splits over tp and cp that the model has no marks for
 //   StagePasses     cut the model into pipeline stages
 //   (AddTrainingStep adds the backward pass and the update)
 //   LayoutPasses    decompose ops, narrow them to bf16, and give every value a layout
@@ -69,6 +70,7 @@ void TuneForGpu(CompileOptions& options);
 autograd::NarrowCopies NarrowCopiesFor(const CompileOptions& options, const Mesh& mesh);
 
 // These run before differentiation.
+std::vector<Pass> MarkPasses(const CompileOptions& options);
 std::vector<Pass> StagePasses(const CompileOptions& options);
 // These run after it. They do not depend on the memory limit, so fitting runs them only once.
 std::vector<Pass> LayoutPasses(const CompileOptions& options);

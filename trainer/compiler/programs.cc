@@ -274,8 +274,8 @@ absl::StatusOr<StagedModel> StageModel(const Graph& model, const EngineOptions& 
     return InvalidArgument("a pipeline cannot be combined with marks on sub-meshes");
   WEFT_RETURN_IF_ERROR(autograd::Remesh(*staged.graph, mesh));
   WEFT_RETURN_IF_ERROR(Verify(*staged.graph));
-  WEFT_RETURN_IF_ERROR(
-      RunPasses(StagePasses(staged.options), *staged.graph, options.passes).status());
+  for (const auto passes : {MarkPasses, StagePasses})
+    WEFT_RETURN_IF_ERROR(RunPasses(passes(staged.options), *staged.graph, options.passes).status());
   return staged;
 }
 

@@ -277,6 +277,37 @@ absl::StatusOr<FieldNames> ParseFieldNames(const Json& json) {
 
 Json PrintFieldNames(const FieldNames& names) { return Json::Object(names.begin(), names.end()); }
 
+// TOML reads a name with dots and no quotes as tables within tables.
+absl::Status AddShardEntries(const Json& json, const std::string& prefix, ShardTable& table) {
+  for (const auto& [name, value] : *json.object()) {
+    if (value.object() != nullptr) {
+      WEFT_RETURN_IF_ERROR(AddShardEntries(value, absl::StrCat(prefix, name, "."), table));
+    } else if (value.integer() || value.boolean() == false) {
+      table[prefix + name] = value.integer();
+    } else {
+      return InvalidArgument(Json(prefix + name).Brief(), " = ", value.Brief(),
+                             ": expected the number of an axis, or false to keep the weight whole");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ShardTable> ParseShardTable(const Json& json) {
+  if (json.object() == nullptr) {
+    return InvalidArgument(R"(expected a table such as { "*.q_proj.weight" = 0 }, found )",
+                           json.Brief());
+  }
+  ShardTable table;
+  WEFT_RETURN_IF_ERROR(AddShardEntries(json, "", table));
+  return table;
+}
+
+Json PrintShardTable(const ShardTable& table) {
+  Json::Object entries;
+  for (const auto& [glob, axis] : table) entries.emplace_back(glob, axis ? Json(*axis) : false);
+  return entries;
+}
+
 // The keys that both [data] and a single entry take.
 std::vector<Key> FormatKeys(DataFormat& format) {
   return {{"kind", Choice(format.kind, {"auto", "text", "rows", "tokens"})},
@@ -412,6 +443,7 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"parallel.cp", Integer(parallel.cp, 1, kMaxRanks)},
       {"parallel.pp", Integer(parallel.pp, 1, kMaxRanks)},
       {"parallel.sequence_parallel", Flag(parallel.sequence_parallel)},
+      {"parallel.shard", Parsed<ShardTable>(parallel.shard, ParseShardTable, PrintShardTable)},
       {"parallel.zero", Integer(engine.zero, 0, 3)},
       {"parallel.zero_group", Integer(engine.zero_group, 0, kMaxRanks)},
       {"parallel.offload", OffloadKinds(engine.offload)},

@@ -20,6 +20,10 @@
 
 namespace weft::trainer {
 
+// From globs over parameters' names to the axis that tp splits. A negative
+// axis counts from the end, and none keeps the weight whole.
+using ShardTable = std::map<std::string, std::optional<int64_t>>;
+
 struct RunConfig {
   struct Model {
     enum class Init : uint8_t { kAuto, kRandom };
@@ -94,6 +98,7 @@ struct RunConfig {
     int cp = 1;
     int pp = 1;
     bool sequence_parallel = false;
+    ShardTable shard;  // Empty: Weft chooses.
     std::string schedule = "1f1b";
     std::optional<int> chunks;  // If unset: the schedule's own number.
     int auto_ranks = 0;

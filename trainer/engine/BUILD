@@ -11,6 +11,7 @@ weft_library(
         "//pipeline",
         "//runtime:executor",
         "//runtime/comm:communicator",
+        "//sharding",
         "//sharding/params",
         "//trainer/checkpoint:storage",
         "//trainer/machine",

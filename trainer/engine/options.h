@@ -17,6 +17,7 @@
 #include "runtime/comm/communicator.h"
 #include "runtime/link.h"
 #include "sharding/params/offload.h"
+#include "sharding/tensor_parallel.h"
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/engine/initializers.h"
 #include "trainer/machine/machine.h"
@@ -98,6 +99,8 @@ struct EngineOptions {
   std::function<FrozenStorage(const Value& parameter)> frozen_storage;
   // Whether the graph's own state starts from `initializer` too, as a PyTorch program's buffers do.
   bool initializes_state = false;
+  // If the mesh has a `tp` axis that no mark uses, Weft splits the weights over it.
+  TensorParallelOptions tensor_parallel;
 };
 
 // Whether an input of the graph takes its first values from the initializer.

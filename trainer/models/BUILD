@@ -7,6 +7,7 @@ weft_library(
         "//autograd/base:registry",
         "//autograd/ops",
         "//pipeline/schedule",
+        "//sharding",
         "//third_party:pcre2",
         "//trainer/checkpoint:storage",
         "//trainer/config",

@@ -7,6 +7,7 @@
 #include "autograd/gradient/optimizer_registry.h"
 #include "pipeline/schedule/csv.h"
 #include "trainer/io/text.h"
+#include "trainer/models/shard_table.h"
 #include "trainer/models/weights.h"
 
 namespace weft::trainer {
@@ -109,6 +110,8 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
   WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
   options.initializes_state = true;
   options.frozen_storage = FrozenStorageOf(job->model);
+  WEFT_ASSIGN_OR_RETURN(options.tensor_parallel,
+                        TensorParallelOf(config.parallel, job->task->shape(), job->model));
   WEFT_ASSIGN_OR_RETURN(options.initializer, job->task->InitializerOf(job->model, options.seed));
   if (job->lora) {
     WEFT_ASSIGN_OR_RETURN(

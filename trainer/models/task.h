@@ -51,6 +51,9 @@ struct TaskShape {
   int64_t heads = 1;   // The most tp ranks.
   int64_t tokens = 1;  // In one example. The most cp ranks, and the unit of speeds.
   int64_t width = 1;   // The values for each token that pass from one stage to the next.
+  // A program is one graph without marks. It can be built only whole, and only for train.batch.
+  bool is_program = false;
+  bool has_sequence = true;  // For cp and sequence parallelism to split.
 };
 
 // It does not depend on the layout, so one task serves a whole search. Thread-safe.

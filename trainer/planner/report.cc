@@ -17,6 +17,7 @@
 #include "trainer/compiler/refusal.h"
 #include "trainer/config/keys.h"
 #include "trainer/models/flops.h"
+#include "trainer/models/shard_table.h"
 #include "trainer/planner/units.h"
 
 namespace weft::trainer {
@@ -26,7 +27,7 @@ int64_t BytesOn(const Value& value, int rank) {
   return std::max<int64_t>(runtime::BytesHeld(value, rank), 0);
 }
 
-Json LayoutOf(const Prediction& prediction) {
+Json LayoutOf(const Prediction& prediction, const ShardTable& shard) {
   RunConfig config = prediction.config;
   const Mesh& mesh = prediction.job->model.graph->mesh();
   const CompileOptions& choices = prediction.programs.choices;
@@ -34,6 +35,7 @@ Json LayoutOf(const Prediction& prediction) {
   config.parallel.chunks =
       static_cast<int>(CeilDiv(std::ssize(choices.placement), config.parallel.pp));
   config.train.microbatches = choices.settings.microbatches;
+  config.parallel.shard = shard;
   Json::Object layout;
   for (const auto& [name, field] : KeysOf(config)) {
     if (name.starts_with("parallel.") || name == "train.microbatches" ||
@@ -162,7 +164,11 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
   const RunConfig::Train& train = prediction.config.train;
   const Plan& largest = LargestPlan(prediction.plans);
   const absl::Span<const Remark> remarks = prediction.programs.step->remarks();
-  PlanReport report = {.layout = LayoutOf(prediction),
+  const ShardTable shard =
+      prediction.job->task->shape().is_program
+          ? ShardTableOf(*prediction.programs.step, prediction.config.parallel.shard)
+          : ShardTable();
+  PlanReport report = {.layout = LayoutOf(prediction, shard),
                        .mesh = mesh.ToString(),
                        .machine = prediction.costs.machine().name,
                        .outlook = prediction.outlook,
@@ -261,6 +267,14 @@ std::string PlanReport::ToString() const {
     absl::StrAppendFormat(&text, "  %-16s %-6s %7d calls %12s %11s\n", key.first, key.second,
                           each.count, BytesToString(each.bytes), Duration(each.seconds));
   }
+
+  const Json::Object& shard = *layout.Find("shard")->object();
+  if (!shard.empty())
+    text +=
+        "\n# The axis of each weight that tp splits. To edit it, copy it into the run file.\n"
+        "[parallel.shard]\n";
+  for (const auto& [glob, axis] : shard)
+    absl::StrAppend(&text, Json(glob).Dump(), " = ", axis.Dump(), "\n");
   return text;
 }
 

@@ -23,7 +23,8 @@ absl::StatusOr<Literals> FirstStepInputs(const RunConfig& config, const Job& job
   Literals inputs;
   for (const Value* input : step.inputs()) {
     Literal& literal = inputs[input->name()] = Literal(Window::Whole(input->shape()));
-    if (input->kind() != ValueKind::kParameter) continue;
+    if (job.model.graph->FindInput(input->name()) == nullptr || !IsInitialized(job.options, *input))
+      continue;
     std::vector<float> weights(literal.size());
     WEFT_RETURN_IF_ERROR(job.options.initializer(*input, literal.window, weights));
     literal.data.assign(weights.begin(), weights.end());

@@ -4,6 +4,7 @@ weft_library(
     name = "program",
     deps = [
         "//autograd",
+        "//autograd/analysis",
         "//autograd/ops",
         "//trainer/data",
         "//trainer/data:files",

@@ -17,6 +17,7 @@
 #include "trainer/models/language/token_feed.h"
 #include "trainer/models/program/arguments.h"
 #include "trainer/models/program/labelled_feed.h"
+#include "trainer/models/program/program_shape.h"
 #include "trainer/models/program/state_dict.h"
 #include "trainer/models/program/tensor_feed.h"
 #include "trainer/models/program/weight_source.h"
@@ -57,15 +58,16 @@ class ProgramTask : public TrainingTask {
       : config_(std::move(config)),
         program_(std::move(program)),
         arguments_(std::move(arguments)),
-        source_(std::move(source)) {}
+        source_(std::move(source)) {
+    const ProgramArgument* ids = TokenIdsOf(arguments_);
+    shape_ = ShapeOfProgram(program_.graph(), config_.train.batch,
+                            ids != nullptr ? ids->type.shape[1] : 1);
+  }
 
   const std::string& path() const override { return config_.model.path; }
   bool has_weights() const override { return source_.has_value(); }
 
-  TaskShape shape() const override {
-    const ProgramArgument* ids = TokenIdsOf(arguments_);
-    return {.tokens = ids != nullptr ? ids->type.shape[1] : 1};
-  }
+  TaskShape shape() const override { return shape_; }
 
   absl::StatusOr<Model> Build(
       int64_t /*batch*/, const ModelLayout& layout,
@@ -181,6 +183,7 @@ class ProgramTask : public TrainingTask {
   TorchProgram program_;
   std::vector<ProgramArgument> arguments_;
   std::optional<ProgramWeightSource> source_;  // Absent for a plan.
+  TaskShape shape_;
 };
 
 // The keys that cannot apply to any program.

@@ -56,8 +56,9 @@ class Enumerator {
   std::vector<Choice> Run(int64_t widest) const {
     std::vector<Choice> choices;
     const int ranks = parallel_.auto_ranks;
+    const int64_t positions = model_.has_sequence ? model_.tokens : 1;
     for (const int tp : Sizes("tp", parallel_.tp, ranks, std::min(widest, model_.heads))) {
-      for (const int cp : Sizes("cp", parallel_.cp, ranks / tp, std::min(widest, model_.tokens))) {
+      for (const int cp : Sizes("cp", parallel_.cp, ranks / tp, std::min(widest, positions))) {
         for (const int pp : Sizes("pp", parallel_.pp, ranks / tp / cp, model_.layers)) {
           const int dp = ranks / tp / cp / pp;
           if (parallel_.dp ? dp != *parallel_.dp : dp > config_.train.batch) continue;
@@ -128,9 +129,9 @@ class Enumerator {
   void AddFor(Choice choice, std::vector<Choice>& choices) const {
     choice.recompute =
         config_.given.contains("train.recompute") ? config_.engine.recompute : Recompute::kAuto;
-    const std::vector<bool> splits =
-        Either("sequence_parallel", parallel_.sequence_parallel,
-               choice.tp > 1 ? std::vector{true, false} : std::vector{false});
+    const std::vector<bool> splits = Either(
+        "sequence_parallel", parallel_.sequence_parallel,
+        choice.tp > 1 && model_.has_sequence ? std::vector{true, false} : std::vector{false});
     const std::vector<int> levels =
         Either("zero", config_.engine.zero,
                choice.dp * choice.cp > 1 ? std::vector{0, 1, 2, 3} : std::vector{0});

@@ -185,11 +185,13 @@ absl::StatusOr<const Probe*> Estimator::ProbeOf(const Choice& choice, double rec
   if (const auto found = probes_.find(key); found != probes_.end()) return &found->second;
   const ModelLayout layout = {
       .cp = choice.cp, .tp = choice.tp, .sequence_parallel = choice.sequence_parallel};
-  if (kinds_.empty()) {
+  if (kinds_.empty() && !model_.is_program) {
     WEFT_ASSIGN_OR_RETURN(kinds_, KindsOfLayers(task_));
   }
   WEFT_ASSIGN_OR_RETURN(const Probe probe,
-                        Probe::Take(config_, task_, kinds_, options_, layout, recompute));
+                        model_.is_program
+                            ? Probe::TakeOfProgram(config_, task_, options_, layout, recompute)
+                            : Probe::Take(config_, task_, kinds_, options_, layout, recompute));
   return &probes_.emplace(key, probe).first->second;
 }
 

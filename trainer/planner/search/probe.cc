@@ -1,6 +1,7 @@
 #include "trainer/planner/search/probe.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -8,6 +9,7 @@
 #include "autograd/base/status.h"
 #include "trainer/compiler/programs.h"
 #include "trainer/models/job.h"
+#include "trainer/models/shard_table.h"
 #include "trainer/planner/memory_kinds.h"
 
 namespace weft::trainer {
@@ -51,6 +53,29 @@ Footprint FootprintOf(const Graph& step, const CostModel& costs) {
   return footprint;
 }
 
+absl::StatusOr<Footprint> CompileAndMeasure(RunConfig config, const Model& model,
+                                            EngineOptions options, double recompute) {
+  config.model.freeze.clear();  // The estimate allows for frozen weights itself.
+  const MachineCosts costs = CostsOf(options, *options.mesh);
+  options.overlap = Overlap::kNone;
+  options.mesh.reset();
+  WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, model));
+  WEFT_ASSIGN_OR_RETURN(StagedModel staged, StageModel(*model.graph, options));
+  WEFT_RETURN_IF_ERROR(AddTrainingStep(*staged.graph, *options.training));
+  if (recompute > 0) staged.options.recompute = {recompute};
+  WEFT_RETURN_IF_ERROR(RunPasses(LoweringPasses(staged.options), *staged.graph).status());
+  return FootprintOf(*staged.graph, costs);
+}
+
+// Two small shares into which the batch divides evenly. They are the same only for a batch of 1.
+std::array<int64_t, 2> EvenSharesOf(int64_t batch) {
+  std::array<int64_t, 2> rows = {1, 1};
+  for (int64_t share = 2; share <= batch && rows[0] == 1; ++share) {
+    if (batch % share == 0) rows = {rows[1], share};
+  }
+  return rows;
+}
+
 }  // namespace
 
 Footprint Footprint::Plus(const Footprint& other, double times) const {
@@ -64,25 +89,17 @@ Footprint Footprint::Plus(const Footprint& other, double times) const {
   return sum;
 }
 
-absl::StatusOr<Probe> Probe::Take(RunConfig config, const TrainingTask& task,
-                                  std::span<const LayerKind> kinds, EngineOptions options,
+absl::StatusOr<Probe> Probe::Take(const RunConfig& config, const TrainingTask& task,
+                                  std::span<const LayerKind> kinds, const EngineOptions& options,
                                   ModelLayout layout, double recompute) {
-  config.model.freeze.clear();  // Its globs are for the whole model's layers.
   layout.dp = 1;
-  const MachineCosts costs = CostsOf(options, *options.mesh);
-  options.overlap = Overlap::kNone;
-  options.mesh.reset();
-
   const auto measure = [&](const std::vector<int64_t>& layers) -> absl::StatusOr<Line> {
     Line line;
     for (const int rows : {2, 4}) {
       WEFT_ASSIGN_OR_RETURN(const Model built, task.Build(rows, layout, layers));
-      WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, built));
-      WEFT_ASSIGN_OR_RETURN(StagedModel staged, StageModel(*built.graph, options));
-      WEFT_RETURN_IF_ERROR(AddTrainingStep(*staged.graph, *options.training));
-      if (recompute > 0) staged.options.recompute = {recompute};
-      WEFT_RETURN_IF_ERROR(RunPasses(LoweringPasses(staged.options), *staged.graph).status());
-      (rows == 2 ? line.two_rows : line.four_rows) = FootprintOf(*staged.graph, costs);
+      WEFT_ASSIGN_OR_RETURN(const Footprint footprint,
+                            CompileAndMeasure(config, built, options, recompute));
+      (rows == 2 ? line.two_rows : line.four_rows) = footprint;
     }
     return line;
   };
@@ -92,6 +109,35 @@ absl::StatusOr<Probe> Probe::Take(RunConfig config, const TrainingTask& task,
     WEFT_ASSIGN_OR_RETURN(const Line line, measure({kinds[0].example, kind.example}));
     probe.kinds_.push_back({kind.count, line});
   }
+  return probe;
+}
+
+absl::StatusOr<Probe> Probe::TakeOfProgram(const RunConfig& config, const TrainingTask& task,
+                                           EngineOptions options, ModelLayout layout,
+                                           double recompute) {
+  const TaskShape shape = task.shape();
+  RunConfig::Parallel parallel = config.parallel;
+  parallel.sequence_parallel = layout.sequence_parallel;
+  const std::array<int64_t, 2> rows = EvenSharesOf(config.train.batch);
+  std::array<Footprint, 2> measured;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    layout.dp = config.train.batch / rows[i];
+    WEFT_ASSIGN_OR_RETURN(const Model built, task.Build(config.train.batch, layout, std::nullopt));
+    WEFT_ASSIGN_OR_RETURN(options.tensor_parallel, TensorParallelOf(parallel, shape, built));
+    WEFT_ASSIGN_OR_RETURN(measured[i], CompileAndMeasure(config, built, options, recompute));
+  }
+  // A program's ends cannot be told from its layers, so the layers share all but the largest op.
+  const auto with_layers = [&](double layers, int64_t at_rows) {
+    const double along = static_cast<double>(at_rows - rows[0]) /
+                         static_cast<double>(std::max<int64_t>(rows[1] - rows[0], 1));
+    const Footprint whole = measured[0].Plus(measured[1].Plus(measured[0], -1), along);
+    Footprint part = Footprint().Plus(whole, layers / static_cast<double>(shape.layers));
+    part.working_bytes = whole.working_bytes;
+    return part;
+  };
+  Probe probe;
+  probe.one_layer_ = {with_layers(1, 2), with_layers(1, 4)};
+  probe.kinds_ = {{shape.layers, {with_layers(2, 2), with_layers(2, 4)}}};
   return probe;
 }
 

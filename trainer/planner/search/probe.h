@@ -36,9 +36,14 @@ class Probe {
  public:
   // `config` gives the optimizer, and `options` the device, the machine and the mesh of the whole
   // job. `recompute` is an amount, as in RecomputePass. The layout's dp is ignored.
-  static absl::StatusOr<Probe> Take(RunConfig config, const TrainingTask& task,
-                                    std::span<const LayerKind> kinds, EngineOptions options,
+  static absl::StatusOr<Probe> Take(const RunConfig& config, const TrainingTask& task,
+                                    std::span<const LayerKind> kinds, const EngineOptions& options,
                                     ModelLayout layout, double recompute);
+  // A program cannot be built smaller. It is compiled whole, for so many replicas that each has few
+  // rows, and its layers count as all alike.
+  static absl::StatusOr<Probe> TakeOfProgram(const RunConfig& config, const TrainingTask& task,
+                                             EngineOptions options, ModelLayout layout,
+                                             double recompute);
 
   Footprint WholeModel(int64_t rows) const;
   Footprint CostliestLayer(int64_t rows) const { return Layer(kinds_.back(), rows); }

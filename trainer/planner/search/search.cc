@@ -45,7 +45,7 @@ absl::StatusOr<std::vector<Candidate>> EstimateAll(const RunConfig& config,
                                                    const Machine& machine) {
   WEFT_ASSIGN_OR_RETURN(const std::vector<Choice> choices,
                         AllChoices(config, task.shape(), machine));
-  WEFT_ASSIGN_OR_RETURN(Model whole, task.Build(/*batch=*/1, {}, std::nullopt));
+  WEFT_ASSIGN_OR_RETURN(Model whole, task.Build(config.train.batch, {}, std::nullopt));
   WEFT_RETURN_IF_ERROR(AdaptAsConfigured(config, whole).status());
   WEFT_ASSIGN_OR_RETURN(const TrainingSpec training, TrainingOf(config, whole));
   Estimator estimator(config, task, machine, whole, training.frozen);
