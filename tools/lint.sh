@@ -75,7 +75,10 @@ run_check() {
       "$dev/bin/ruff" format --quiet --diff "${python[@]}" || status=1
       return $status
       ;;
-    mypy) "$dev/bin/mypy" --no-error-summary "${python[@]}" ;;
+    mypy)
+      # The modules of the oracle cases are test input, and all have one name.
+      printf '%s\0' "${python[@]}" | grep -zv /oracle_cases/ | xargs -0 "$dev/bin/mypy" --no-error-summary
+      ;;
   esac
 }
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # usage: make_dist.sh ARCHIVE PREFIX with-mpi|without-mpi MPIRUN_SCRIPT BINARY FILE...
-# Packs the binary with the libraries that it takes from the toolchain at PREFIX. A FILE is a
-# benchmark's, NAME.LICENSE for a library that is compiled into the binary, or NAME.so for one that
+# Packs the binary with the libraries that it takes from the toolchain at PREFIX, and miniz. A FILE
+# is a benchmark's, NAME.LICENSE for a library that is compiled into the binary, or NAME.so for one that
 # the binary loads on demand, from a conda environment of its own.
 set -euo pipefail
 archive=$1 prefix=$2 mpi=$3 mpirun=$4 binary=$5
@@ -22,7 +22,9 @@ copy_libraries() {
 mkdir -p "$top"/{bin,lib,benchmarks} "$top/mpi/bin"
 cp -L "$binary" "$top/bin/weft"
 copy_libraries "$prefix" "$top/lib" "$binary"
-records=("$prefix"/conda-meta/*.json)
+miniz=$(ldd "$binary" | sed -n 's|.*libminiz.* => \(.*\)/lib/.*|\1|p')
+copy_libraries "$miniz" "$top/lib" "$binary"
+records=({"$prefix","$miniz"}/conda-meta/*.json)
 for file in "$@"; do
   case $file in
     *.LICENSE) install -D -m 644 "$file" "$top/licences/$(basename "$file" .LICENSE)/LICENSE" ;;

@@ -18,6 +18,15 @@ facade(
     ],
 )
 
+facade(
+    name = "importer",
+    hdrs = ["//trainer/importer:importer.h"],
+    deps = [
+        ":engine",
+        "//trainer/importer",
+    ],
+)
+
 cc_binary(
     name = "weft",
     deps = ["//trainer/cli:main"] + if_cuda(["//runtime/cuda:gpu"]),

@@ -46,6 +46,14 @@ INSTANTIATE_TEST_SUITE_P(Families, GpuOracle,
                                             ::testing::Values("parallel.dp=1", "parallel.tp=2")),
                          CaseName);
 
+INSTANTIATE_TEST_SUITE_P(
+    Programs, GpuOracle,
+    ::testing::Combine(::testing::Values("program_llama", "program_vit", "program_convnet",
+                                         "program_bert", "program_t5", "program_neox",
+                                         "program_whisper", "program_transformer"),
+                       ::testing::Values("parallel.dp=1")),
+    CaseName);
+
 constexpr char kCpuKey[] = R"(train.device = "cpu")";
 
 void ExpectRefusal(const Outcome& outcome, const std::string& cause, const std::string& remedy) {

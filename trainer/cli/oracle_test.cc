@@ -81,6 +81,17 @@ INSTANTIATE_TEST_SUITE_P(
             "parallel.pp=2 parallel.zero=3")),
     CaseName);
 INSTANTIATE_TEST_SUITE_P(
+    Programs, Oracle,
+    ::testing::Combine(
+        ::testing::Values("program_llama", "program_vit", "program_convnet", "program_bert",
+                          "program_t5", "program_neox", "program_whisper", "program_transformer"),
+        ::testing::Values(
+            "parallel.dp=1", "parallel.dp=3 parallel.zero=3", "train.microbatches=3",
+            "parallel.pp=2 train.microbatches=2", "parallel.tp=2",
+            "parallel.dp=5 train.recompute=full train.stop_after=3 then parallel.dp=2 "
+            "parallel.pp=2 parallel.schedule=zb-v")),
+    CaseName);
+INSTANTIATE_TEST_SUITE_P(
     Resumed, Oracle,
     ::testing::Combine(
         kCases,

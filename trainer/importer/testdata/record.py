@@ -92,7 +92,9 @@ class Refused(nn.Module):
 
 def expectations(module: nn.Module, arguments: dict[str, Tensor]) -> str:
     module = copy.deepcopy(module).double()
-    outputs = module(**{n: t.double() if t.is_floating_point() else t for n, t in arguments.items()})
+    outputs = module(
+        **{n: t.double() if t.is_floating_point() else t for n, t in arguments.items()}
+    )
     loss = outputs[0] if isinstance(outputs, tuple) else outputs
     if loss.requires_grad:
         loss.backward()
@@ -109,14 +111,18 @@ def save(name: str, program: torch.export.ExportedProgram, expected: str) -> Non
     program.example_inputs = None
     for part in program.graph_module.modules():
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else []:
-            node.meta = {key: node.meta[key] for key in ("val", "nn_module_stack") if key in node.meta}
+            node.meta = {
+                key: node.meta[key] for key in ("val", "nn_module_stack") if key in node.meta
+            }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pt2"
         torch.export.save(program, path, extra_files={"expected.json": expected})
         with zipfile.ZipFile(path) as saved, zipfile.ZipFile(HERE / f"{name}.pt2", "w") as small:
             for entry in saved.infolist():
                 # The graph is large but repetitive. Weights stay as PyTorch stores them.
-                method = zipfile.ZIP_DEFLATED if entry.filename.endswith(".json") else zipfile.ZIP_STORED
+                method = (
+                    zipfile.ZIP_DEFLATED if entry.filename.endswith(".json") else zipfile.ZIP_STORED
+                )
                 small.writestr(entry, saved.read(entry), method)
 
 
