@@ -99,6 +99,7 @@ weft_test(
         ":printable",
         "//pipeline/schedule",
         "//trainer/checkpoint:storage",
+        "//trainer/data/tokenizer",
         "//trainer/io",
         "//trainer/testing:mock_hub",
         "//trainer/testing:run_weft",

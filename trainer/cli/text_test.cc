@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "autograd/testing/status_matchers.h"
+#include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/io/json.h"
 #include "trainer/testing/run_weft.h"
 #include "trainer/testing/scratch_files.h"
@@ -68,6 +69,28 @@ class Text : public ::testing::Test {
   const std::string model_ = "--model=" + folder_.Path("model");
   int runs_ = 0;
 };
+
+TEST_F(Text, ASentencePieceTokenizerPutsASpaceOnlyBeforeTheWholeText) {
+  const Json recorded = *ReadJsonObject("trainer/data/tokenizer/testdata/sentencepiece.json");
+  folder_.Write("model/tokenizer.json", FieldOf(recorded, "base").Dump());
+  folder_.Write("model/config.json", R"({"model_type": "llama", "vocab_size": 460,
+      "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1,
+      "num_attention_heads": 2, "eos_token_id": 2})");
+
+  std::string text;
+  while (text.size() < 400'000) absl::StrAppend(&text, "the weft ", text.size(), "\n");
+  const std::vector<int32_t> ids = *Encoder(*Tokenizer::Open(folder_.Path("model"))).Encode(text);
+  EXPECT_TRUE(
+      ParseJson(Succeed({"tokenize", model_, "--ids", folder_.Write("long.txt", text)}))->Dump() ==
+      Json(Json::Array(ids.begin(), ids.end())).Dump());
+
+  folder_.Write("rows.jsonl", R"({"prompt": "The we", "completion": "ft goes 糸"}
+                                 {"text": "</s>and under"})");
+  Train({"--train.steps=60"});
+  const Words sample = {"sample", "--model=" + folder_.Path("out0/model"), "--top_p=0.1"};
+  EXPECT_EQ(Succeed({sample[0], sample[1], sample[2], "--prompt=The we"}), "The weft goes 糸\n");
+  EXPECT_EQ(Succeed(sample), "and under\n");
+}
 
 TEST_F(Text, ATokenFileTrainsAsItsTextDoes) {
   const std::string first = folder_.Write("a é.txt", "The weft goes over\r\nand under the warp.");

@@ -93,13 +93,14 @@ absl::StatusOr<std::vector<Row>> TokenRows(const Json& json, int64_t vocab_size)
 }
 
 absl::StatusOr<std::vector<int32_t>> EncodeField(const Json& json, std::string_view name,
+                                                 std::optional<int32_t> previous,
                                                  Encoder& encoder) {
   const Json& text = *Column(json, name);
   if (text.string() == nullptr) {
     return InvalidArgument(name, ": expected a string, found ", text.Brief());
   }
-  absl::StatusOr<std::vector<int32_t>> tokens = encoder.Encode(*text.string());
-  WEFT_RETURN_IF_ERROR(WithContext(tokens.status(), name));
+  std::vector<int32_t> tokens;
+  WEFT_RETURN_IF_ERROR(WithContext(encoder.Append(*text.string(), tokens, previous), name));
   return tokens;
 }
 
@@ -137,9 +138,12 @@ absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat&
   WEFT_RETURN_IF_ERROR(CheckNoTurnIsMarked(json, name));
   Row row;
   const auto prefix = format.tokenizer->prefix();
+  std::optional<int32_t> previous;  // The prompt's last token, which the completion continues.
   // Takes off a BOS that the text spells out, so that the row has only the one at its start.
   const auto append = [&](std::string_view field) {
-    WEFT_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens, EncodeField(json, field, encoder));
+    WEFT_ASSIGN_OR_RETURN(const std::vector<int32_t> tokens,
+                          EncodeField(json, field, previous, encoder));
+    if (!tokens.empty()) previous = tokens.back();
     const bool has_own = !prefix.empty() && format.tokenizer->HasPrefix(tokens);
     row.facts.has_own_ends |= has_own;
     row.facts.spells_special_token |= SpellsSpecialToken(*Column(json, field), *format.tokenizer);

@@ -31,7 +31,9 @@ absl::Status Tokenize(DataFiles files, const TextFormat& format, bool adds_token
   const auto convert = [&](const Chunk& chunk, Encoder& encoder) -> absl::StatusOr<std::string> {
     progress.Reached(files[chunk.file], chunk);
     std::vector<int32_t> tokens;
-    absl::Status status = encoder.Append(chunk.text, tokens);
+    absl::Status status =
+        encoder.Append(chunk.text, tokens,
+                       chunk.starts_file ? std::nullopt : std::optional(Encoder::kOrdinaryToken));
     if (adds_tokens && chunk.starts_file) {
       const bool has_separator = chunk.text_before.empty() || format.EndsText(chunk.text_before) ||
                                  (!tokens.empty() && tokens[0] == format.end_of_text &&

@@ -2,12 +2,13 @@ load("//tools:cc.bzl", "weft_library", "weft_test")
 
 package(default_visibility = ["//trainer:__subpackages__"])
 
-# A tokenizer of 427 tokens, and a template of the ChatML family.
+# A tokenizer of 427 tokens, a template of the ChatML family, and tokenizers of the SentencePiece kind.
 filegroup(
     name = "sample",
     testonly = True,
     srcs = [
         "testdata/chat_template.jinja",
+        "testdata/sentencepiece.json",
         "testdata/tokenizer.json",
     ],
 )

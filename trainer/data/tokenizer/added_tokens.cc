@@ -13,7 +13,13 @@ void AddedTokens::Add(AddedToken token) {
     node = edges_.try_emplace({node, byte}, edges_.size() + 1).first->second;
   }
   first_bytes_.set(static_cast<unsigned char>(token.text[0]));
+  node_of_id_[token.id] = node;
   token_at_[node] = std::move(token);
+}
+
+const AddedToken* AddedTokens::WithId(int32_t id) const {
+  const auto node = node_of_id_.find(id);
+  return node == node_of_id_.end() ? nullptr : &token_at_.at(node->second);
 }
 
 const AddedToken* AddedTokens::LongestStarting(std::string_view text) const {

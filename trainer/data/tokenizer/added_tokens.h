@@ -33,6 +33,8 @@ class AddedTokens {
                       absl::FunctionRef<absl::Status(std::string_view)> between) const;
 
   bool IsAnySpelledIn(std::string_view text) const;
+  // Null if none of these has that id.
+  const AddedToken* WithId(int32_t id) const;
 
  private:
   const AddedToken* LongestStarting(std::string_view text) const;
@@ -40,6 +42,7 @@ class AddedTokens {
   // A trie, whose root is node 0.
   absl::flat_hash_map<std::pair<size_t, char>, size_t> edges_;
   absl::flat_hash_map<size_t, AddedToken> token_at_;
+  absl::flat_hash_map<int32_t, size_t> node_of_id_;
   std::bitset<256> first_bytes_;
 };
 

@@ -5,6 +5,7 @@
 #include <queue>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/fields.h"
@@ -53,7 +54,6 @@ absl::Status CheckSupported(const Json& json) {
   const bool is_bpe = FieldOf(json, "type").is_null() ? json.Find("merges") != nullptr
                                                       : TextField(json, "type") == "BPE";
   if (!is_bpe) return UnsupportedField(json, "type");
-  if (FlagField(json, "byte_fallback")) return UnsupportedField(json, "byte_fallback");
   if (FieldOf(json, "dropout").number().value_or(0) != 0) return UnsupportedField(json, "dropout");
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!TextField(json, affix).empty()) return UnsupportedField(json, affix);
@@ -63,9 +63,10 @@ absl::Status CheckSupported(const Json& json) {
 
 }  // namespace
 
-absl::StatusOr<Bpe> Bpe::Parse(const Json& json) {
+absl::StatusOr<Bpe> Bpe::Parse(const Json& json, bool byte_level) {
   WEFT_RETURN_IF_ERROR(CheckSupported(json));
   Bpe bpe;
+  bpe.byte_level_ = byte_level;
   WEFT_RETURN_IF_ERROR(WithContext(bpe.ParseVocabulary(FieldOf(json, "vocab")), "vocab"));
   const Json::Array* merges = FieldOf(json, "merges").array();
   if (merges == nullptr) return InvalidArgument("merges: expected a list");
@@ -75,9 +76,14 @@ absl::StatusOr<Bpe> Bpe::Parse(const Json& json) {
       return WithContext(status, absl::StrCat("merges[", rank, "]"));
     }
   }
+  bpe.fallback_ids_.fill(kNone);
+  for (size_t byte = 0; FlagField(json, "byte_fallback") && byte < 256; ++byte)
+    bpe.fallback_ids_[byte] = bpe.Find(absl::StrFormat("<0x%02X>", byte)).value_or(kNone);
   if (const std::string* unknown = FieldOf(json, "unk_token").string()) {
     bpe.unknown_ = bpe.Find(*unknown).value_or(kNone);
-    if (bpe.unknown_ == kNone && std::ranges::count(bpe.byte_ids_, kNone) > 0) {
+    const bool spells_any_text = (byte_level && bpe.character_ids_.size() == 256) ||
+                                 std::ranges::count(bpe.fallback_ids_, kNone) == 0;
+    if (bpe.unknown_ == kNone && !spells_any_text) {
       return InvalidArgument("unk_token ", Json(*unknown).Brief(), " is not in the vocabulary");
     }
   }
@@ -96,9 +102,12 @@ absl::Status Bpe::ParseVocabulary(const Json& json) {
                              number.Brief());
     }
     ids_[spelling] = static_cast<int32_t>(id);
+    if (byte_level_ || spelling.empty()) continue;
+    std::string_view rest = spelling;
+    if (const char32_t first = PopFront(rest); rest.empty()) character_ids_[first] = ids_[spelling];
   }
-  for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
-    byte_ids_[byte] = Find(EncodeUtf8(kCharacterOfByte[byte])).value_or(kNone);
+  for (char32_t byte = 0; byte_level_ && byte < 256; ++byte) {
+    if (const auto id = Find(EncodeUtf8(kCharacterOfByte[byte]))) character_ids_[byte] = *id;
   }
   return absl::OkStatus();
 }
@@ -121,6 +130,8 @@ absl::Status Bpe::AddMerge(const Json& json, int32_t rank) {
     return InvalidArgument(json.Brief(), " needs a token that is not in the vocabulary");
   }
   merges_[{*left, *right}] = {rank, *merged};
+  if (!byte_level_ && !parts[0].empty() && !parts[1].empty())
+    joined_characters_.emplace(PopBack(parts[0]), PopFront(parts[1]));
   return absl::OkStatus();
 }
 
@@ -133,24 +144,52 @@ std::vector<std::string> Bpe::Texts() const {
   std::vector<std::string> texts(ids_.size());
   for (const auto& [spelling, id] : ids_) {
     if (id >= std::ssize(texts)) texts.resize(id + 1);
-    texts[id] = BytesSpelledBy(spelling);
+    texts[id] = byte_level_ ? BytesSpelledBy(spelling) : spelling;
   }
   return texts;
 }
 
-std::vector<int32_t> Bpe::ByteTokens(std::string_view word) const {
+size_t Bpe::FirstPart(std::string_view word) const {
+  // A part that is a token must not be taken for a whole word that is one.
+  if (byte_level_ || prefers_whole_words_) return word.size();
+  std::string_view rest = word;
+  for (char32_t left = PopFront(rest); !rest.empty();) {
+    const size_t size = word.size() - rest.size();
+    const char32_t right = PopFront(rest);
+    if (!joined_characters_.contains({left, right}) && character_ids_.contains(left) &&
+        character_ids_.contains(right))
+      return size;
+    left = right;
+  }
+  return word.size();
+}
+
+std::vector<int32_t> Bpe::FirstTokens(std::string_view word) const {
   std::vector<int32_t> tokens;
   tokens.reserve(word.size());
-  bool after_unknown = false;
-  for (const unsigned char byte : word) {
-    const bool is_unknown = byte_ids_[byte] == kNone;
-    if (!is_unknown) {
-      tokens.push_back(byte_ids_[byte]);
-    } else if (unknown_ != kNone && !(fuses_unknown_ && after_unknown)) {
-      tokens.push_back(unknown_);
+  // As in `tokenizers`, an unknown token is written only when a known character or another follows.
+  bool owes_unknown = false;
+  const auto write_unknown = [&] {
+    if (std::exchange(owes_unknown, false) && unknown_ != kNone) tokens.push_back(unknown_);
+  };
+  const auto has_fallback = [&](unsigned char byte) { return fallback_ids_[byte] != kNone; };
+  while (!word.empty()) {
+    const char32_t character = byte_level_ ? static_cast<unsigned char>(word[0]) : PopFront(word);
+    if (byte_level_) word.remove_prefix(1);
+    if (const auto known = character_ids_.find(character); known != character_ids_.end()) {
+      write_unknown();
+      tokens.push_back(known->second);
+      continue;
     }
-    after_unknown = is_unknown;
+    const std::string spelling = EncodeUtf8(byte_level_ ? kCharacterOfByte[character] : character);
+    if (std::ranges::all_of(spelling, has_fallback)) {
+      for (const unsigned char byte : spelling) tokens.push_back(fallback_ids_[byte]);
+    } else {
+      if (!fuses_unknown_) write_unknown();
+      owes_unknown = true;
+    }
   }
+  write_unknown();
   return tokens;
 }
 
@@ -158,9 +197,10 @@ std::vector<int32_t> Bpe::ByteTokens(std::string_view word) const {
 // leaves a hole for its right one.
 void Bpe::AppendWord(std::string_view word, std::vector<int32_t>& ids) const {
   if (prefers_whole_words_) {
-    if (const std::optional<int32_t> whole = Find(SpellingOf(word))) return ids.push_back(*whole);
+    const std::optional<int32_t> whole = byte_level_ ? Find(SpellingOf(word)) : Find(word);
+    if (whole) return ids.push_back(*whole);
   }
-  std::vector<int32_t> tokens = ByteTokens(word);
+  std::vector<int32_t> tokens = FirstTokens(word);
   const int64_t size = std::ssize(tokens);
   struct Neighbours {
     int64_t before, after;

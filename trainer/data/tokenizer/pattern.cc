@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "trainer/data/tokenizer/fields.h"
 
 namespace weft::trainer {
 namespace {
@@ -88,6 +90,16 @@ absl::StatusOr<Pattern> Pattern::FromLiteral(std::string_view text) {
   return Compile(text, PCRE2_LITERAL);
 }
 
+absl::StatusOr<Pattern> Pattern::OfStep(const Json& step) {
+  const Json& source = FieldOf(step, "pattern");
+  const std::string* regex = FieldOf(source, "Regex").string();
+  const std::string* literal = FieldOf(source, "String").string();
+  if (regex == nullptr && literal == nullptr) return UnsupportedField(step, "pattern");
+  absl::StatusOr<Pattern> pattern = regex != nullptr ? FromRegex(*regex) : FromLiteral(*literal);
+  WEFT_RETURN_IF_ERROR(WithContext(pattern.status(), absl::StrCat("pattern ", source.Brief())));
+  return pattern;
+}
+
 absl::StatusOr<Pattern> Pattern::Compile(std::string_view source, uint32_t options) {
   int error = 0;
   size_t error_offset = 0;
@@ -113,6 +125,25 @@ absl::StatusOr<Pattern::Match> Pattern::Find(std::string_view text, size_t from)
   if (result < 0) return InvalidArgument("the tokenizer's pattern gave up: ", ErrorText(result));
   const size_t* offsets = pcre2_get_ovector_pointer(kData.get());
   return Match{offsets[0], offsets[1]};
+}
+
+absl::StatusOr<Replacement> Replacement::Parse(const Json& step) {
+  WEFT_ASSIGN_OR_RETURN(Pattern pattern, Pattern::OfStep(step));
+  return Replacement{std::move(pattern), std::string(TextField(step, "content"))};
+}
+
+absl::StatusOr<std::string> Replacement::Apply(std::string_view text, size_t first_size) const {
+  constexpr size_t kMostGrowth = 64;
+  std::string replaced;
+  for (size_t at = 0; at < text.size();) {
+    WEFT_ASSIGN_OR_RETURN(const Pattern::Match match, pattern.Find(text, at));
+    replaced += text.substr(at, match.begin - at);
+    if (match.begin < match.end) replaced += content;
+    if (replaced.size() > kMostGrowth * (first_size + 1))
+      return InvalidArgument("the tokenizer makes a text over ", kMostGrowth, " times as long");
+    at = match.end;
+  }
+  return replaced;
 }
 
 }  // namespace weft::trainer

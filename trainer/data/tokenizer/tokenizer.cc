@@ -5,13 +5,16 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "autograd/base/random.h"
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/added_tokens.h"
 #include "trainer/data/tokenizer/bpe.h"
 #include "trainer/data/tokenizer/fields.h"
+#include "trainer/data/tokenizer/normalizer.h"
 #include "trainer/data/tokenizer/pre_tokenizer.h"
 #include "trainer/data/tokenizer/settings.h"
+#include "trainer/data/tokenizer/token_decoder.h"
 #include "trainer/data/tokenizer/unicode.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
@@ -21,6 +24,14 @@ namespace {
 
 // This much text on each side of a place decides how the place is tokenized.
 constexpr size_t kMaxAddedTokenBytes = 1024;
+
+// Names the field in any error.
+template <typename Parse>
+auto ParsePart(const Json& json, std::string_view field, Parse parse) {
+  auto part = parse(FieldOf(json, field));
+  if (!part.ok()) part = WithContext(part.status(), field);
+  return part;
+}
 
 }  // namespace
 
@@ -36,10 +47,11 @@ class Tokenizer::Tables {
 
   // In the order that text goes through them. Without `bpe`, tokens are bytes.
   AddedTokens added_as_written;
-  bool nfc = false;
+  Normalizer normalizer;
   AddedTokens added_once_normal;
   PreTokenizer pre_tokenizer;
   std::optional<Bpe> bpe;
+  TokenDecoder decoder;
 
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
@@ -49,7 +61,6 @@ class Tokenizer::Tables {
   std::vector<std::string> texts;
 
  private:
-  absl::Status ParseNormalizer(const Json& json);
   absl::Status ParsePostProcessor(const Json& json);
   absl::Status AddToken(const Json& json, bool is_special = false);
 
@@ -57,33 +68,26 @@ class Tokenizer::Tables {
 };
 
 absl::Status Tokenizer::Tables::Parse(const Json& json) {
-  absl::StatusOr<Bpe> model = Bpe::Parse(FieldOf(json, "model"));
-  WEFT_RETURN_IF_ERROR(WithContext(model.status(), "model"));
-  bpe = *std::move(model);
+  absl::StatusOr<PreTokenizer> words = PreTokenizer::Parse(FieldOf(json, "pre_tokenizer"));
+  // The model is refused first, since its type says most about why a tokenizer cannot be read.
+  WEFT_ASSIGN_OR_RETURN(bpe, ParsePart(json, "model", [&](const Json& model) {
+                          return Bpe::Parse(model, !words.ok() || words->is_byte_level());
+                        }));
+  WEFT_ASSIGN_OR_RETURN(normalizer, ParsePart(json, "normalizer", Normalizer::Parse));
+  WEFT_RETURN_IF_ERROR(WithContext(words.status(), "pre_tokenizer"));
+  pre_tokenizer = *std::move(words);
   texts = bpe->Texts();
   next_id_ = bpe->size();
-  WEFT_RETURN_IF_ERROR(WithContext(ParseNormalizer(FieldOf(json, "normalizer")), "normalizer"));
-  absl::StatusOr<PreTokenizer> steps = PreTokenizer::Parse(FieldOf(json, "pre_tokenizer"));
-  WEFT_RETURN_IF_ERROR(WithContext(steps.status(), "pre_tokenizer"));
-  pre_tokenizer = *std::move(steps);
+  if (!pre_tokenizer.is_byte_level()) {
+    WEFT_ASSIGN_OR_RETURN(decoder, ParsePart(json, "decoder", TokenDecoder::Parse));
+    for (std::string& text : texts) {
+      WEFT_ASSIGN_OR_RETURN(text, decoder.Decode(text));
+    }
+  }
   for (const Json& token : ListField(json, "added_tokens")) {
     WEFT_RETURN_IF_ERROR(WithContext(AddToken(token), "added_tokens"));
   }
   return WithContext(ParsePostProcessor(FieldOf(json, "post_processor")), "post_processor");
-}
-
-absl::Status Tokenizer::Tables::ParseNormalizer(const Json& json) {
-  const std::string_view type = TextField(json, "type");
-  if (type == "Sequence") {
-    for (const Json& step : ListField(json, "normalizers")) {
-      WEFT_RETURN_IF_ERROR(ParseNormalizer(step));
-    }
-  } else if (type == "NFC") {
-    nfc = true;
-  } else if (!json.is_null()) {
-    return UnsupportedField(json, "type");
-  }
-  return absl::OkStatus();
 }
 
 absl::Status Tokenizer::Tables::ParsePostProcessor(const Json& json) {
@@ -120,16 +124,19 @@ absl::Status Tokenizer::Tables::AddToken(const Json& json, bool is_special) {
   if (text.empty()) return absl::OkStatus();
   if (text.size() > kMaxAddedTokenBytes)
     return InvalidArgument(json.Brief(), " is over ", kMaxAddedTokenBytes, " bytes long");
-  if (is_special || FlagField(json, "special")) special.Add({text});
+  is_special = is_special || FlagField(json, "special");
+  if (is_special) special.Add({text});
   if (added_ids.contains(text)) return absl::OkStatus();
   const int32_t id = bpe->Find(text).value_or(next_id_);
   next_id_ = std::max(next_id_, id + 1);
   if (id >= std::ssize(texts)) texts.resize(id + 1);
-  texts[id] = text;
+  // A special token stands for itself. Others may spell spaces as the vocabulary does.
+  WEFT_ASSIGN_OR_RETURN(texts[id], is_special ? text : decoder.Decode(text));
   added_ids[text] = id;
   const bool normal = FlagField(json, "normalized");
+  WEFT_ASSIGN_OR_RETURN(std::string sought, normal ? normalizer.Apply(text) : text);
   (normal ? added_once_normal : added_as_written)
-      .Add({.text = normal && nfc ? ToNfc(text) : text,
+      .Add({.text = std::move(sought),
             .id = id,
             .single_word = FlagField(json, "single_word"),
             .lstrip = FlagField(json, "lstrip"),
@@ -220,26 +227,43 @@ std::string Tokenizer::Decode(std::span<const int32_t> ids) const {
   return text;
 }
 
+std::string_view Tokenizer::DecodeFirst(int32_t id) const {
+  return absl::StripPrefix(Decode(id), tables_->decoder.dropped_prefix());
+}
+
 uint64_t Tokenizer::VocabularyDigest(int32_t count) const {
   uint64_t digest = 0;
   for (int32_t id = 0; id < count; ++id) digest = Mix64(digest ^ StableHash(Decode(id)));
   return digest;
 }
 
-absl::Status Encoder::Append(std::string_view text, std::vector<int32_t>& ids) {
+absl::Status Encoder::Append(std::string_view text, std::vector<int32_t>& ids,
+                             std::optional<int32_t> previous) {
   const Tokenizer::Tables& tables = *tokenizer_.tables_;
   if (!tables.bpe) {
     for (const unsigned char byte : text) ids.push_back(byte);
     return absl::OkStatus();
   }
   if (ValidUtf8Bytes(text) < text.size()) return InvalidArgument("is not valid UTF-8");
-  const auto append_words = [&](std::string_view part) {
-    return tables.pre_tokenizer.ForEachWord(part,
+  const AddedToken* as_written = previous ? tables.added_as_written.WithId(*previous) : nullptr;
+  const AddedToken* added =
+      previous && as_written == nullptr ? tables.added_once_normal.WithId(*previous) : as_written;
+  if (added != nullptr && added->rstrip) text = StripFront(text, IsWhiteSpace);
+  PieceStart start = added != nullptr ? PieceStart::kAfterCut : PieceStart::kContinued;
+  if (!previous) start = PieceStart::kText;
+
+  const size_t first = ids.size();
+  const auto append_words = [&](std::string_view piece) {
+    return tables.pre_tokenizer.ForEachWord(piece,
+                                            ids.size() == first ? start : PieceStart::kAfterCut,
                                             [&](std::string_view word) { AppendWord(word, ids); });
   };
-  return tables.added_as_written.Encode(text, ids, [&](std::string_view part) {
-    if (!tables.nfc) return tables.added_once_normal.Encode(part, ids, append_words);
-    return tables.added_once_normal.Encode(ToNfc(part), ids, append_words);
+  return tables.added_as_written.Encode(text, ids, [&](std::string_view piece) -> absl::Status {
+    if (tables.normalizer.does_nothing())
+      return tables.added_once_normal.Encode(piece, ids, append_words);
+    const bool continues = ids.size() == first && previous && as_written == nullptr;
+    WEFT_ASSIGN_OR_RETURN(const std::string normal, tables.normalizer.Apply(piece, continues));
+    return tables.added_once_normal.Encode(normal, ids, append_words);
   });
 }
 
@@ -250,17 +274,25 @@ absl::StatusOr<std::vector<int32_t>> Encoder::Encode(std::string_view text) {
 }
 
 void Encoder::AppendWord(std::string_view word, std::vector<int32_t>& ids) {
+  while (!word.empty()) {
+    const size_t size = tokenizer_.tables_->bpe->FirstPart(word);
+    AppendPart(word.substr(0, size), ids);
+    word.remove_prefix(size);
+  }
+}
+
+void Encoder::AppendPart(std::string_view part, std::vector<int32_t>& ids) {
   constexpr size_t kMostWords = 100'000;
   constexpr size_t kLongestWord = 64;
-  if (const auto known = known_words_.find(word); known != known_words_.end()) {
+  if (const auto known = known_words_.find(part); known != known_words_.end()) {
     for (const int32_t id : known->second) ids.push_back(id);
     return;
   }
   const ptrdiff_t first = std::ssize(ids);
-  tokenizer_.tables_->bpe->AppendWord(word, ids);
-  if (word.size() > kLongestWord) return;
+  tokenizer_.tables_->bpe->AppendWord(part, ids);
+  if (part.size() > kLongestWord) return;
   if (known_words_.size() == kMostWords) known_words_.clear();
-  known_words_.try_emplace(word, ids.begin() + first, ids.end());
+  known_words_.try_emplace(part, ids.begin() + first, ids.end());
 }
 
 // A tokenizer may split words by any pattern, so test each likely cut by tokenizing around it.
@@ -286,7 +318,7 @@ bool Encoder::CutChangesNothing(std::string_view text, size_t cut) {
   std::vector<int32_t> apart;
   std::vector<int32_t> together;
   return Append(text.substr(begin, cut - begin), apart).ok() &&
-         Append(text.substr(cut, end - cut), apart).ok() &&
+         Append(text.substr(cut, end - cut), apart, kOrdinaryToken).ok() &&
          Append(text.substr(begin, end - begin), together).ok() && apart == together;
 }
 

@@ -1,4 +1,5 @@
-// Text to tokens and back, as Hugging Face's `tokenizers` does it for byte-level BPE.
+// Text to tokens and back, as Hugging Face's `tokenizers` does it for BPE: byte-level, as GPT-2's
+// is, or of the SentencePiece kind, as Llama 2's is.
 //
 //   auto tokenizer = Tokenizer::Open("gpt2");
 //   auto ids = Encoder(*tokenizer).Encode("Hello, world");
@@ -52,6 +53,8 @@ class Tokenizer {
   // A token's bytes, which may be part of a character. Empty if there is no such token.
   std::string_view Decode(int32_t id) const;
   std::string Decode(std::span<const int32_t> ids) const;
+  // The same for a text's first token, less any space that encoding puts before a text.
+  std::string_view DecodeFirst(int32_t id) const;
   // Equal for two tokenizers whose first `count` ids stand for the same bytes. Token files keep
   // it, so it must never change.
   uint64_t VocabularyDigest(int32_t count) const;
@@ -68,20 +71,27 @@ class Tokenizer {
 // Remembers the words that it has met, so each thread needs its own.
 class Encoder {
  public:
+  // For `Append`: some token that is not an added one.
+  static constexpr int32_t kOrdinaryToken = -1;
+
   explicit Encoder(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
 
   // Adds no special tokens, but finds those that the text spells out. Fails unless it is UTF-8.
-  absl::Status Append(std::string_view text, std::vector<int32_t>& ids);
+  // A text that continues another gives that one's last token as `previous`. It then gets a space
+  // before it only if it would in the two together.
+  absl::Status Append(std::string_view text, std::vector<int32_t>& ids,
+                      std::optional<int32_t> previous = std::nullopt);
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text);
 
   // A place at or after `from` where `text` can be cut in two without changing its tokens, even if
-  // more text follows. Nothing if there is none.
+  // more text follows. The second part continues from `kOrdinaryToken`. Nothing if there is none.
   std::optional<size_t> FindCut(std::string_view text, size_t from);
 
  private:
   void AppendWord(std::string_view word, std::vector<int32_t>& ids);
+  void AppendPart(std::string_view part, std::vector<int32_t>& ids);
   bool CutChangesNothing(std::string_view text, size_t cut);
 
   Tokenizer tokenizer_;

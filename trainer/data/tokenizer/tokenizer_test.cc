@@ -76,7 +76,7 @@ TEST_F(Tokenizing, CutsTextOnlyWhereThatChangesNoToken) {
       const std::optional<size_t> cut = encoder.FindCut(text, from);
       if (!cut) continue;
       Ids parts = *encoder.Encode(text.substr(0, *cut));
-      ASSERT_OK(encoder.Append(text.substr(*cut), parts));
+      ASSERT_OK(encoder.Append(text.substr(*cut), parts, Encoder::kOrdinaryToken));
       ASSERT_EQ(parts, whole) << TextField(each, "name") << " at " << *cut;
       ++cuts;
     }
@@ -118,17 +118,18 @@ TEST_F(Tokenizing, RefusesWhatItCannotDoByName) {
   };
   const Cases cases = {
       {R"({"model": {"type": "Unigram"}})", R"(tokenizer.json: model: type "Unigram" is not)"},
-      {R"({"model": {"byte_fallback": true}})", "byte_fallback true is not supported"},
       {R"({"model": {"dropout": 0.1}})", "dropout 0.1"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
       {R"({"model": {"merges": ["a b c"]}})", "merges[0]: expected two tokens"},
       {R"({"model": {"merges": [["z", "z"]]}})", "not in the vocabulary"},
       {R"({"model": {"vocab": {"a": 99999999999}}})", "expected an id below"},
       {R"({"normalizer": {"type": "Lowercase"}})", R"(normalizer: type "Lowercase")"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", R"(pre_tokenizer: type "Metaspace")"},
-      {R"({"pre_tokenizer": null})", "has no ByteLevel step"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", R"(pre_tokenizer: type "Whitespace")"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "ab"}})", R"(replacement "ab")"},
+      {R"({"pre_tokenizer": null, "decoder": {"type": "CTC"}})", R"(decoder: type "CTC")"},
+      {R"({"pre_tokenizer": null, "decoder": {"type": "Strip"}})", "Strip before Fuse"},
       {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
-      {split("a", "MergedWithNext"), R"(behavior "MergedWithNext")"},
+      {split("a", "Merged"), R"(behavior "Merged")"},
       {split(R"(\w+)"), R"("\w" is not supported)"},
       {split("[a[b]]"), "is not supported"},
       {split("a{1,3}+"), "is not supported"},

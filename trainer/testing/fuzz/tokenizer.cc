@@ -16,7 +16,10 @@ absl::Status FuzzTokenizer(std::string_view input) {
   WEFT_ASSIGN_OR_RETURN(const Tokenizer tokenizer, Tokenizer::Open(folder));
   WEFT_ASSIGN_OR_RETURN(const auto ids,
                         Encoder(tokenizer).Encode("It's the 12  e\u0301😀<|endoftext|>\n"));
-  for (const int32_t id : ids) CHECK(id >= 0 && id < tokenizer.size());
+  for (const int32_t id : ids) {
+    CHECK(id >= 0 && id < tokenizer.size());
+    CHECK(tokenizer.Decode(id).ends_with(tokenizer.DecodeFirst(id)));
+  }
   return absl::OkStatus();
 }
 
