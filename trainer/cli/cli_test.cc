@@ -72,6 +72,7 @@ TEST_F(Cli, TrainsFromAConfigAloneAndSamplesWhatItLearned) {
   EXPECT_EQ(with("--prompt=abc").out, "abcdefghijabcdefghijabcdefghij\n");
   EXPECT_THAT(with("--ids=97,98").out, StartsWith("[97, 98, 99, 100, "));
   EXPECT_THAT(with("--ids=97,256"), IsBadInput(HasSubstr("token 2 of the prompt is 256")));
+  EXPECT_THAT(with("--top_p=90"), IsBadInput(HasSubstr("from 0 to 1")));
   EXPECT_THAT(with("--top_k=many"), IsBadInput(HasSubstr("--top_k=many")));
 }
 

@@ -138,10 +138,10 @@ TEST_F(LostFiles, TheBestCheckpointIsSavedKeptAndNamed) {
   EXPECT_THAT(Train(Overfit() + Words{"--parallel.dp=2", "--parallel.processes"}),
               Exits(0, HasSubstr("is that of " + Path("out/checkpoints/step-2"))));
   const std::vector<float> losses = Column("out", "valid_loss");
-  ASSERT_EQ(std::ranges::min(losses), losses[0]);
+  ASSERT_EQ(*std::min_element(losses.begin() + 1, losses.end()), losses[1]);
   EXPECT_THAT(Checkpoints(), ElementsAre("step-12", "step-2"));
   EXPECT_EQ(Summary("best_step").integer(), 2);
-  EXPECT_FLOAT_EQ(*Summary("best_valid_loss").number(), losses[0]);
+  EXPECT_FLOAT_EQ(*Summary("best_valid_loss").number(), losses[1]);
 
   // Other data starts a new comparison, whose own former bests go.
   const Words longer = {Valid(), "--eval.every=2", "--checkpoint.keep=1", "--train.steps=18",

@@ -61,6 +61,7 @@ weft sample --model=DIR --prompt=TEXT
     --max_tokens=200
     --temperature=0.8  0 always takes the likeliest token
     --top_k=0          draw only from this many of the likeliest; 0 is all
+    --top_p=1          and of those, from the fewest that together have this probability
     --seed=0
     --device=auto      cpu or cuda
 )"},

@@ -45,9 +45,11 @@ absl::Status PrintSample(const ModelFolder& folder, const Tokenizer& tokenizer,
   options.first_unused_token = tokenizer.size();
   if (tokenizer.end_of_text()) options.end_tokens.push_back(*tokenizer.end_of_text());
   PrintableText text;
+  bool starts_text = before.empty();
   WEFT_RETURN_IF_ERROR(Sample(folder, prompt, options, [&](int32_t token) {
-    std::cout << text.Add(absl::StrCat(std::exchange(before, ""), tokenizer.Decode(token)))
-              << std::flush;
+    const std::string_view piece =
+        std::exchange(starts_text, false) ? tokenizer.DecodeFirst(token) : tokenizer.Decode(token);
+    std::cout << text.Add(absl::StrCat(std::exchange(before, ""), piece)) << std::flush;
   }));
   std::cout << text.Add(before) << text.Finish() << '\n';
   return absl::OkStatus();
@@ -97,6 +99,9 @@ absl::Status SampleCommand(Arguments& arguments) {
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("max_tokens", options.max_tokens));
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("temperature", options.temperature));
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("top_k", options.top_k));
+  WEFT_RETURN_IF_ERROR(arguments.TakeNumber("top_p", options.top_p));
+  if (options.top_p > 1)
+    return InvalidArgument("--top_p=", options.top_p, ": expected a probability, from 0 to 1");
   WEFT_RETURN_IF_ERROR(arguments.TakeNumber("seed", seed));
   WEFT_ASSIGN_OR_RETURN(options.device, TakeDevice(arguments));
   WEFT_RETURN_IF_ERROR(arguments.Finish());

@@ -61,7 +61,7 @@ TEST_F(OutputsTest, EvalAgreesWithTheRunWhateverTheBatchOrLayout) {
   EXPECT_THAT(RunWeft(Command("eval", {Valid()})), IsRefused("there is no checkpoint here"));
   ASSERT_THAT(Train({Valid(), "--eval.every=5"}), Succeeds());
   const std::vector<float> losses = Column("out", "valid_loss");
-  ASSERT_EQ(losses.size(), 3);
+  ASSERT_EQ(losses.size(), 4);
   const auto eval = [&](const Words& flags) {
     return ParseJson(RunWeft(Command("eval", flags + Words{Valid(), "--json"})).out).value();
   };
@@ -73,12 +73,25 @@ TEST_F(OutputsTest, EvalAgreesWithTheRunWhateverTheBatchOrLayout) {
     EXPECT_EQ(*json.Find("checkpoint")->string(), Path("out/checkpoints/step-12"));
   }
   EXPECT_EQ(eval({"--eval.max_batches=1"}).Find("tokens")->integer(), 64);
-  EXPECT_NEAR(*eval({"--untrained"}).Find("valid_loss")->number(), 5.545, 0.1);  // ln 256
+  EXPECT_NEAR(*eval({"--untrained"}).Find("valid_loss")->number(), losses[0], 1e-5);
+  EXPECT_NEAR(losses[0], 5.545, 0.1);  // ln 256
   EXPECT_THAT(RunWeft(Command("eval", {})), IsRefused("data.valid"));
 
   // Validation leaves training alone.
   ASSERT_THAT(Train({Into("plain")}), Succeeds());
   EXPECT_TRUE(Weights("out") == Weights("plain"));
+}
+
+TEST_F(OutputsTest, StepZeroIsValidatedOnceAndIsNeverTheBest) {
+  // Training makes these letters less likely, so no step beats the first weights.
+  const Words flags = {"--data.valid=" + folder_.Write("letters.txt", std::string(100, 'z'))};
+  ASSERT_THAT(Train(flags + Words{"--train.stop_after=11"}),
+              Exits(0, AllOf(HasSubstr("step 0  valid_loss"),
+                             ContainsRegex("epoch 2.00  lr 2.45e-04  grad_norm [0-9.]+"))));
+  ASSERT_THAT(Train(flags), Exits(0, Not(HasSubstr("step 0  valid_loss"))));
+  EXPECT_EQ(std::ranges::count(Column("out", "step"), 0), 1);
+  EXPECT_EQ(std::ranges::min(Column("out", "valid_loss")), Column("out", "valid_loss")[0]);
+  EXPECT_GE(Summary("best_step").integer(), 11);
 }
 
 TEST_F(OutputsTest, ExportNeedsOnlyTheCheckpoint) {

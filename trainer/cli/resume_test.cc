@@ -96,7 +96,8 @@ TEST_F(Resume, KillsAtRandomMomentsCostNoBit) {
   ASSERT_THAT(Train(flags + Words{stop}), Exits(0, Not(HasSubstr("damaged"))));
   EXPECT_GT(Summary("resumed_from").integer(), 0);
   const std::vector<float> losses = Column("out", "valid_loss");
-  const int64_t best = std::min(3 * (std::ranges::min_element(losses) - losses.begin() + 1), last);
+  const int64_t best =
+      std::min(3 * (std::min_element(losses.begin() + 1, losses.end()) - losses.begin()), last);
   const std::set kept = {absl::StrCat("step-", best), absl::StrCat("step-", last)};
   EXPECT_THAT(Checkpoints(), ::testing::ElementsAreArray(kept));
   ExpectUnbrokenBits(flags + Words{stop, "--checkpoint.every=0"});

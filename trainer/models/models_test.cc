@@ -74,13 +74,17 @@ TEST(RandomWeights, FollowTheConfig) {
   EXPECT_EQ(root_mean_square("ln_1.bias"), 0);
 }
 
-TEST(PickToken, HonoursTemperatureAndTopK) {
+TEST(PickToken, HonoursTemperatureTopKAndTopP) {
   const std::vector<float> logits = {0, std::log(6.0F), std::log(3.0F)};
   EXPECT_EQ(*PickToken(logits, {.temperature = 0}, 0.99), 1);
   EXPECT_EQ(*PickToken(logits, {.temperature = 1}, 0.59), 1);
   EXPECT_EQ(*PickToken(logits, {.temperature = 1}, 0.61), 2);
   EXPECT_EQ(*PickToken(logits, {.temperature = 1}, 0.91), 0);
   EXPECT_EQ(*PickToken(logits, {.temperature = 1, .top_k = 2}, 0.99), 2);
+  EXPECT_EQ(*PickToken(logits, {.temperature = 1, .top_p = 0.59}, 0.99), 1);
+  EXPECT_EQ(*PickToken(logits, {.temperature = 1, .top_p = 0.61}, 0.65), 1);
+  EXPECT_EQ(*PickToken(logits, {.temperature = 1, .top_p = 0.61}, 0.99), 2);
+  EXPECT_EQ(*PickToken(logits, {.temperature = 1, .top_k = 2, .top_p = 0.65}, 0.99), 1);
   EXPECT_EQ(*PickToken(logits, {.temperature = 0.5}, 0.77), 1);
   EXPECT_THAT(PickToken(std::vector<float>{1, NAN}, {}, 0), FailsWith("not finite"));
 }

@@ -65,6 +65,7 @@ absl::StatusOr<int32_t> PickToken(std::span<const float> logits, const SamplingO
     total += std::exp((logits[token] - logits[tokens[0]]) / options.temperature);
     cumulative.push_back(total);
   }
+  total = *std::ranges::lower_bound(cumulative, options.top_p * total);
   return tokens[std::ranges::lower_bound(cumulative, uniform * total) - cumulative.begin()];
 }
 

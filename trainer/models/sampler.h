@@ -24,6 +24,8 @@ struct SamplingOptions {
   int32_t first_unused_token = std::numeric_limits<int32_t>::max();
   std::vector<int32_t> end_tokens;  // Besides those of config.json.
   std::string adapter;              // A PEFT folder, or empty.
+  // Of the top_k, only the fewest likeliest tokens that together have this probability.
+  double top_p = 1;
 };
 
 // Calls `emit` for each new token, and stops early at an end-of-text token. When the model's

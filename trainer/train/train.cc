@@ -104,7 +104,7 @@ class Trainer {
     checkpointer_.emplace(config_.checkpoint, folder_.checkpoints(), *engine_, peers_.leads(),
                           run_.step, model_files_, sources_->ForSaving());
     WEFT_ASSIGN_OR_RETURN(validated_step_,
-                          LargestOfAll(log_ ? log_->validated_step().value_or(0) : 0));
+                          LargestOfAll(log_ ? log_->validated_step().value_or(-1) : -1));
     return absl::OkStatus();
   }
 
@@ -145,7 +145,9 @@ class Trainer {
                                  .step_ms = 1000 * seconds,
                                  .tokens_per_s = tokens / seconds,
                                  .comm_wait_ms = times_stalls ? 1000 * result.stall_seconds : NAN,
-                                 .skipped = result.skipped};
+                                 .skipped = result.skipped,
+                                 .epoch = static_cast<double>(run_.position - run_.first_position) /
+                                          static_cast<double>(feed_.size())};
     if (traced && (taken == kStepsTraced || step == last_step_)) WEFT_RETURN_IF_ERROR(WriteTrace());
     if (result.grad_norm_is_late && !flushes) {
       awaiting_norm_ = metrics;
@@ -213,7 +215,7 @@ class Trainer {
   bool IsValidationDue() const {
     const int64_t every = config_.eval.every;
     return validation_ && run_.step > validated_step_ &&
-           (run_.step >= last_step_ || (every > 0 && run_.step % every == 0));
+           (run_.step == 0 || run_.step >= last_step_ || (every > 0 && run_.step % every == 0));
   }
 
   // A validation that is interrupted runs again when the run resumes.
@@ -228,10 +230,12 @@ class Trainer {
     if (!result) return absl::OkStatus();
     validated_step_ = run_.step;
     progress_.Message() << "step " << run_.step << "  " << result->ToString() << '\n' << std::flush;
-    // Before the metrics, so that a kill between the two leads to validating again.
-    WEFT_ASSIGN_OR_RETURN(
-        const bool offered,
-        best_ ? best_->Offer({run_.step, result->loss, validation_->fingerprint()}) : false);
+    // Before the metrics, so that a kill between the two leads to validating again. Step 0 has no
+    // checkpoint, so it cannot be the best one.
+    WEFT_ASSIGN_OR_RETURN(const bool offered,
+                          best_&& run_.step > 0
+                              ? best_->Offer({run_.step, result->loss, validation_->fingerprint()})
+                              : false);
     if (log_) WEFT_RETURN_IF_ERROR(log_->RecordValidation(run_.step, result->loss));
     WEFT_ASSIGN_OR_RETURN(const int64_t is_best, LargestOfAll(offered ? 1 : 0));
     return is_best > 0 ? StartSave() : absl::OkStatus();
@@ -285,7 +289,9 @@ class Trainer {
         "interrupted by ",
         request_ == kStopInTime ? "train.max_minutes"
                                 : StopSignalName(static_cast<int>(request_ - kStopForSignal)),
-        " and saved as ", folder_.checkpoints().PathOf(run_.step), "; run it again to go on"));
+        run_.step == 0 ? " before the first step"
+                       : " and saved as " + folder_.checkpoints().PathOf(run_.step),
+        "; run it again to go on"));
   }
 
   absl::Status ExportModel() {
@@ -327,7 +333,7 @@ class Trainer {
   RunRecord run_;
   int64_t resumed_from_ = 0;
   int64_t last_step_ = 0;
-  int64_t validated_step_ = 0;
+  int64_t validated_step_ = -1;
   int64_t request_ = kContinue;  // The latest that was agreed on.
   Clock::time_point last_step_end_;
   double engine_step_s_ = 0;

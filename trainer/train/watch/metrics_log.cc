@@ -64,7 +64,7 @@ absl::StatusOr<MetricsLog> MetricsLog::Open(const std::string& folder, int64_t s
   log.lines_.path = JoinPath(folder, run_files::kMetrics);
   log.events_.path = JoinPath(folder, NewEventFileName(absl::Now()));
   WEFT_RETURN_IF_ERROR(log.lines_.Append(""));
-  WEFT_RETURN_IF_ERROR(log.Replay(step));
+  WEFT_RETURN_IF_ERROR(log.Replay(step > 0 ? step : -1));
   return log;
 }
 

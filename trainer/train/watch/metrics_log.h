@@ -24,11 +24,13 @@ struct StepMetrics {
   double tokens_per_s;
   double comm_wait_ms;  // NaN if it was not measured.
   bool skipped = false;
+  double epoch = 0;  // Passes over the data so far. Only the progress line shows it.
 };
 
 class MetricsLog {
  public:
   // Keeps what the folder has of the steps up to `step`, and drops what a killed run wrote after.
+  // At step 0 it keeps nothing, since the run may be starting from other weights this time.
   static absl::StatusOr<MetricsLog> Open(const std::string& folder, int64_t step);
 
   // By step, up to `last`.

@@ -41,6 +41,8 @@ void Progress::Report(const StepMetrics& metrics, bool last) {
   absl::StrAppend(&line, "  memory ",
                   BytesToString(scale_.device_bytes.value_or(PeakResidentBytes())), "  ",
                   Clock(step_s * static_cast<double>(scale_.steps - metrics.step)), " left");
+  absl::StrAppendFormat(&line, "  epoch %.2f  lr %.2e  grad_norm %.3g", metrics.epoch, metrics.lr,
+                        metrics.grad_norm);
   // A line that wrapped could not be redrawn, so a narrow terminal is told to cut it off.
   out_ << (terminal_ ? absl::StrCat("\r\x1b[?7l", line, "\x1b[K\x1b[?7h") : line + "\n")
        << std::flush;
