@@ -46,6 +46,9 @@ std::unique_ptr<Graph> Float32Graph(const OpCase& op_case, const KernelFilter& h
 
 std::unique_ptr<Graph> BFloat16Graph(OpCase op_case, const KernelFilter& has_kernel) {
   if (op_case.name == "sgd" || op_case.name == "adamw" || op_case.name == "amsgrad") return nullptr;
+  // It rounds sixteen times, and each step magnifies the earlier differences. Its products and
+  // casts have cases of their own.
+  if (op_case.name.starts_with("orthogonalize")) return nullptr;
   std::unique_ptr<Graph> graph = Float32Graph(op_case, has_kernel);
   if (std::ranges::any_of(graph->nodes(), MixesTypes)) {
     NarrowEachNode(*graph);

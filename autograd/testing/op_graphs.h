@@ -16,7 +16,7 @@ inline constexpr double kBFloat16CaseTolerance = 0x1p-6;
 
 // What has no kernel is decomposed.
 std::unique_ptr<Graph> Float32Graph(const OpCase& op_case, const KernelFilter& has_kernel);
-// Null for the optimizers, which take only float32.
+// Null for the optimizers' ops, which take only float32 or round more often than that.
 std::unique_ptr<Graph> BFloat16Graph(OpCase op_case, const KernelFilter& has_kernel);
 
 // Makes every result an output, so that none is taken over or goes unchecked.

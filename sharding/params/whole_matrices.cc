@@ -112,6 +112,9 @@ class MatrixSharer {
                            std::ranges::any_of(node->runs_after(), is_moved);
       if (!follows && !IsWholeMatrixUpdate(*node)) continue;
       if (!follows) Add(*node);
+      // The results were whole on every rank, and now lie as the operands do. So should what scales
+      // them.
+      if (node->op().elementwise && !node->op().view) node->result()->set_layout(std::nullopt);
       moved.insert(node);
       graph_.MoveBefore(node, nullptr);
     }

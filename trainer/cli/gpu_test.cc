@@ -28,7 +28,7 @@ TEST_P(GpuOracle, MatchesPyTorch) {
 INSTANTIATE_TEST_SUITE_P(
     Layouts, GpuOracle,
     ::testing::Combine(
-        ::testing::Values("gpt2_tied", "llama_masked", "qwen2_frozen", "llama_lora"),
+        ::testing::Values("gpt2_tied", "llama_masked", "qwen2_frozen", "llama_lora", "llama_muon"),
         ::testing::Values(
             "parallel.dp=1", "parallel.dp=2 parallel.pp=2 parallel.zero=3 train.microbatches=2",
             "parallel.tp=2",

@@ -123,7 +123,8 @@ TEST_F(RunFile, FlagsWinAndNeedNoQuotes) {
   EXPECT_EQ(config.data.overflow, Overflow::kDrop);
   EXPECT_EQ(config.optim.lr, 0.5);
   EXPECT_EQ(config.optim.name, "sgd");
-  EXPECT_THAT(config.optim.betas, ElementsAre(0, 0.5));
+  EXPECT_EQ(config.optim.settings.at("beta1"), 0);
+  EXPECT_EQ(config.optim.settings.at("beta2"), 0.5);
   EXPECT_FALSE(config.data.shuffle);
   EXPECT_TRUE(config.parallel.processes);
   EXPECT_THAT(config.model.freeze, ElementsAre("*.wte.*", "*.bias"));
@@ -235,6 +236,8 @@ TEST_F(RunFile, NamesThePlaceAndTheCause) {
       {"parallel.dp = 4294967297", "expected a whole number"},
       {"train.seed = 99999999999999999999", "line 2, column"},
       {"optim.lr = nan", "optim.lr = NaN: expected a number"},
+      {"optim.momentum = 0.9", "optim.momentum is a setting of muon, but optim.name is adamw"},
+      {"optim = {name = 'muon', momentum = 1}", "momentum must be at least 0 and below 1"},
       {"optim.betas = [0.9, 1]", "expected two numbers"},
       {"optim.name = 'adam'", R"(expected one of "adamw", "muon", "sgd")"},
       {"data.train = [1]", "data.train: expected a path, or a table"},

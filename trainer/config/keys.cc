@@ -87,19 +87,6 @@ Field Ratio(double& field) {
   return result;
 }
 
-Field Betas(std::array<double, 2>& field) {
-  return {.expected = "two numbers, each at least 0 and below 1",
-          .get = [&field] { return Json(Json::Array{field[0], field[1]}); },
-          .set =
-              [&field](const Json& json) {
-                if (json.array() == nullptr || json.array()->size() != 2) return false;
-                for (size_t i = 0; i < 2; ++i) field[i] = (*json.array())[i].number().value_or(-1);
-                return std::ranges::all_of(field,
-                                           [](double beta) { return beta >= 0 && beta < 1; });
-              },
-          .is_list = true};
-}
-
 // A NUL character would cut the string short where the system reads it as a path.
 bool IsText(const Json& json) {
   return json.string() != nullptr && json.string()->find('\0') == std::string::npos;
@@ -178,19 +165,49 @@ Field OptimizerName(std::string& field) {
   });
 }
 
-// Reads as the value that the chosen optimizer will use, or as null if it has no such setting.
+// The value that the chosen optimizer will use, or else AdamW. Null if neither has such a setting.
+Json SettingInUse(const RunConfig::Optim& optim, std::string_view name) {
+  for (const std::string& optimizer : {optim.name, std::string("adamw")}) {
+    for (const auto& [setting, value] : OptimizerNamed(optimizer, optim).settings) {
+      if (setting == name && std::holds_alternative<double>(value)) return std::get<double>(value);
+    }
+  }
+  return {};
+}
+
 Field OptimizerSetting(RunConfig::Optim& optim, const std::string& name) {
-  return {"a number",
-          [&optim, name] {
-            for (const auto& [setting, value] : OptimizerNamed(optim.name, optim).settings) {
-              if (setting == name) return Json(std::get<double>(value));
-            }
-            return Json();
-          },
+  return {"a number", [&optim, name] { return SettingInUse(optim, name); },
           [&optim, name](const Json& json) {
             return std::isfinite(json.number().value_or(NAN)) &&
                    Store(optim.settings[name], json.number());
           }};
+}
+
+Field Epsilon(RunConfig::Optim& optim) {
+  Field result = OptimizerSetting(optim, "eps");
+  result.expected = "a number above 0, up to 1e9";
+  result.set = [set = result.set](const Json& json) {
+    return json.number() > 0 && json.number() <= 1e9 && set(json);
+  };
+  return result;
+}
+
+Field Betas(RunConfig::Optim& optim) {
+  const auto is_beta = [](const Json& json) { return json.number() >= 0 && json.number() < 1; };
+  return {
+      .expected = "two numbers, each at least 0 and below 1",
+      .get =
+          [&optim] {
+            return Json(Json::Array{SettingInUse(optim, "beta1"), SettingInUse(optim, "beta2")});
+          },
+      .set =
+          [&optim, is_beta](const Json& json) {
+            const Json::Array* betas = json.array();
+            return betas != nullptr && betas->size() == 2 && std::ranges::all_of(*betas, is_beta) &&
+                   Store(optim.settings["beta1"], betas->front().number()) &&
+                   Store(optim.settings["beta2"], betas->back().number());
+          },
+      .is_list = true};
 }
 
 // A key for each number that a registered optimizer takes. optim.betas gives beta1 and beta2.
@@ -431,8 +448,8 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"optim.warmup_steps", Integer(optim.warmup_steps, 0, kMaxSteps)},
       {"optim.warmup_ratio", Ratio(optim.warmup_ratio)},
       {"optim.decay_steps", Integer(optim.decay_steps, 0, kMaxSteps)},
-      {"optim.betas", Betas(optim.betas)},
-      {"optim.eps", Positive(optim.eps)},
+      {"optim.betas", Betas(optim)},
+      {"optim.eps", Epsilon(optim)},
       {"optim.weight_decay", NonNegative(optim.weight_decay)},
       {"optim.clip_norm", NonNegative(optim.clip_norm)},
       {"optim.skip_non_finite", Flag(optim.skip_non_finite)},

@@ -191,6 +191,24 @@ absl::Status ApplyFlag(std::string_view flag, Settings& settings) {
   return InvalidArgument("needs a value, as in --", key->name, "=VALUE");
 }
 
+// AdamW's keys go with any optimizer, since AdamW may train the weights that another leaves out.
+absl::Status CheckOptimizer(const RunConfig::Optim& optim) {
+  const auto has = [](const OptimizerDef* def, const std::string& setting) {
+    return def != nullptr &&
+           std::ranges::count(def->settings, setting, &Attributes::value_type::first) > 0;
+  };
+  for (const auto& [setting, value] : optim.settings) {
+    if (has(FindOptimizer(optim.name), setting) || has(FindOptimizer("adamw"), setting)) continue;
+    std::vector<std::string_view> owners;
+    for (const OptimizerDef* def : AllOptimizers()) {
+      if (has(def, setting)) owners.push_back(def->name);
+    }
+    return InvalidArgument("optim.", setting, " is a setting of ", absl::StrJoin(owners, " and "),
+                           ", but optim.name is ", optim.name, "; remove it, or change optim.name");
+  }
+  return WithContext(ResolveOptimizer(OptimizerNamed(optim.name, optim)).status(), "[optim]");
+}
+
 }  // namespace
 
 absl::StatusOr<RunConfig> LoadRunConfig(const std::string& path,
@@ -248,17 +266,15 @@ absl::Status ValidateRunConfig(const RunConfig& config) {
   for (const Key& key : KeysOf(copy)) {
     if (const Json value = key.field.get(); !value.is_null()) WEFT_RETURN_IF_ERROR(key.Set(value));
   }
-  return absl::OkStatus();
+  return CheckOptimizer(config.optim);
 }
 
 NamedOptimizer OptimizerNamed(const std::string& name, const RunConfig::Optim& optim) {
-  std::map<std::string, double> given = optim.settings;
-  given.insert({{"beta1", optim.betas[0]}, {"beta2", optim.betas[1]}, {"eps", optim.eps}});
   const OptimizerDef* def = FindOptimizer(name);
   NamedOptimizer optimizer = {name, optim.weight_decay,
                               def != nullptr ? def->settings : Attributes()};
   for (auto& [setting, value] : optimizer.settings) {
-    if (given.contains(setting)) value = given.at(setting);
+    if (optim.settings.contains(setting)) value = optim.settings.at(setting);
   }
   return optimizer;
 }

@@ -83,9 +83,8 @@ struct RunConfig {
     int64_t warmup_steps = 0;
     double warmup_ratio = 0;  // If above 0, it takes the place of `warmup_steps`.
     int64_t decay_steps = 0;  // Of kWsd.
-    std::array<double, 2> betas = {0.9, 0.95};
-    double eps = 1e-8;
-    std::map<std::string, double> settings;  // The optimizer's other settings, where given.
+    // Those of the optimizer's settings that were given. optim.betas gives beta1 and beta2.
+    std::map<std::string, double> settings;
     double weight_decay = 0.1;
     double clip_norm = 1;  // 0: off.
     bool skip_non_finite = true;

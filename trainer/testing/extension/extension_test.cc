@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
+#include "autograd/gradient/optimizer_registry.h"
 #include "autograd/ir/collectives.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/status_matchers.h"
@@ -54,8 +55,15 @@ TEST(NewOptimizer, ComputesItsUpdateInItsGroupAndSkipsWithTheOthers) {
   const auto with = [&](const NamedOptimizer& optimizer) {
     return Engine::Create(b, {.training = TrainingSpec{.optimizer = optimizer}});
   };
-  EXPECT_THAT(with({"lion"}), FailsWith("there are adamw, normalized and sgd"));
+  EXPECT_THAT(with({"lion"}), FailsWith("there are adamw, muon, normalized and sgd"));
   EXPECT_THAT(with({"normalized", 0, {{"beta", 0.5}}}), FailsWith("has no setting beta"));
+}
+
+TEST(NewOptimizer, KeepsItsOwnDefaultsUnlessTheRunFileGivesOthers) {
+  RunConfig config;
+  EXPECT_EQ(Setting<double>(OptimizerNamed("normalized", config.optim), "eps"), 1e-20);
+  ASSERT_OK(ApplyFlags(Flags{"--optim.eps=0.5"}, config));
+  EXPECT_EQ(Setting<double>(OptimizerNamed("normalized", config.optim), "eps"), 0.5);
 }
 
 // A run that uses the op, the optimizer and the family.

@@ -188,9 +188,9 @@ std::string DrawMachine(Dice& dice) {
 }
 
 RunKeys DrawOptimizer(Dice& dice) {
-  const bool adam = !dice.OneIn(3);
-  return {{"optim.name", adam ? "adamw" : "sgd"},
-          {"optim.lr", adam ? 0.01 : 0.05},
+  const std::string_view name = OneOf(dice, {"adamw", "adamw", "muon", "sgd"});
+  return {{"optim.name", name},
+          {"optim.lr", name == "sgd" ? 0.05 : 0.01},
           // With a small epsilon, AdamW makes a full step of a gradient that is only rounding.
           {"optim.eps", 1e-3},
           {"optim.schedule", OneOf(dice, {"constant", "cosine", "linear"})},

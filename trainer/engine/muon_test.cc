@@ -1,0 +1,104 @@
+// Muon through the engine's API, and how its work is shared out in the compiled programs.
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "autograd/ops/ops.h"
+#include "autograd/testing/status_matchers.h"
+#include "trainer/compiler/programs.h"
+#include "trainer/engine/engine.h"
+
+namespace weft::trainer {
+namespace {
+
+// What five Newton-Schulz steps make of a singular value.
+double AfterNewtonSchulz(double s) {
+  for (int step = 0; step < 5; ++step)
+    s = 3.4445 * s - 4.775 * std::pow(s, 3) + 2.0315 * std::pow(s, 5);
+  return s;
+}
+
+TEST(Muon, OrthogonalisesEachMatrixOfAStackApart) {
+  Graph graph;
+  Builder b(&graph);
+  b.Output("loss", Sum(b.Input("x", F32({1, 2, 6})) * b.Parameter("w", F32({2, 6}))));
+  TrainingSpec training = {.optimizer = NamedOptimizer{"muon"},
+                           .stored_shape = [](const Value&) { return Shape{2, 2, 3}; }};
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(b, {.training = training}));
+  // Two matrices of two rows, whose singular values are 3 and 4, and 50 and 120.
+  const std::vector<float> gradient = {3, 0, 0, 0, 0, -4, 0, 50, 0, 120, 0, 0};
+  ASSERT_OK(engine->Step({{"x", gradient}}, 1));
+  ASSERT_OK(engine->Step({{"x", std::vector<float>(12, NAN)}}, 1));  // Skipped.
+  const std::vector<float> weights = engine->Read("w")->floats;
+  for (size_t i = 0; i < gradient.size(); ++i) {
+    const double direction = AfterNewtonSchulz(gradient[i] / (i < 6 ? 5.0 : 130.0));
+    EXPECT_NEAR(weights[i], -0.2 * std::sqrt(3) * direction, 1e-4) << i;
+    EXPECT_NEAR(engine->Read("w.muon_momentum")->floats[i], 0.05 * gradient[i], 1e-5);
+  }
+
+  // The iteration magnifies the rounding of bfloat16 to several percent.
+  ASSERT_OK_AND_ASSIGN(const auto narrow, Engine::Create(b, {.training = training,
+                                                             .precision = Precision::kBFloat16}));
+  ASSERT_OK(narrow->Step({{"x", gradient}}, 1));
+  EXPECT_NE(narrow->Read("w")->floats, weights);
+  EXPECT_THAT(narrow->Read("w")->floats, ::testing::Pointwise(::testing::FloatNear(0.03), weights));
+
+  training.stored_shape = [](const Value&) { return Shape{12}; };
+  EXPECT_THAT(Engine::Create(b, {.training = training}), FailsWith("w: it is not a matrix"));
+  training.stored_shape = [](const Value&) { return Shape{3, 2, 2}; };
+  EXPECT_THAT(Engine::Create(b, {.training = training}), FailsWith("does not divide into"));
+}
+
+TEST(Muon, EachMatrixIsOrthogonalisedOnceAndTheRanksShareThemEvenly) {
+  constexpr int kBlocks = 12;
+  constexpr int kProductsForEachMatrix = 15;
+  struct Case {
+    int64_t pp, dp, tp;
+    int zero;
+  };
+  for (const auto& [pp, dp, tp, zero] :
+       std::vector<Case>{{1, 3, 1, 0}, {1, 1, 4, 0}, {1, 3, 2, 0}, {1, 2, 2, 1}, {2, 3, 2, 3}}) {
+    SCOPED_TRACE(absl::StrCat("pp ", pp, ", dp ", dp, ", tp ", tp, ", zero ", zero));
+    Graph graph(Mesh({{"dp", dp}, {"tp", tp}}));
+    Builder b(&graph);
+    Tensor x = b.Input("x", F32({12, 8}));
+    for (int i = 0; i < kBlocks; ++i) {
+      if (pp > 1) b.origin().stage = i * pp / kBlocks;
+      const Tensor up = Mark(b.Parameter(absl::StrCat("up", i), F32({8, 20})),
+                             {graph.mesh(), {{}, {{Cut::Along(graph.mesh(), 1)}}}});
+      x = MatMul(Tanh(MatMul(x, up)), b.Parameter(absl::StrCat("down", i), F32({20, 8})));
+    }
+    b.Output("loss", Sum(x * x));
+    EngineOptions options = {.training = TrainingSpec{.optimizer = NamedOptimizer{"muon"}}};
+    options.mesh = Mesh({{"pp", pp}, {"dp", dp}, {"tp", tp}});
+    options.precision = Precision::kBFloat16;
+    options.microbatches = 2;
+    options.zero = zero;
+    ASSERT_OK_AND_ASSIGN(const Programs programs, CompilePrograms(graph, options, 1 << 30));
+
+    // Each product reads a stack of whole matrices, or of their Gram matrices.
+    std::vector<int64_t> products(options.mesh->size());
+    for (const Node& node : programs.main().nodes()) {
+      const auto is_product = [](const Node& each) { return each.op().product; };
+      const bool multiplies =
+          is_product(node) ||
+          (!node.regions().empty() && std::ranges::any_of(node.regions()[0]->nodes(), is_product));
+      if (node.origin().part != StepPart::kUpdate || !multiplies) continue;
+      const Value& stack = *node.operand(0);
+      EXPECT_EQ(stack.dtype(), DType::kBF16);
+      for (int64_t rank = 0; rank < std::ssize(products); ++rank) {
+        const std::optional<Window> held = stack.WindowOn(rank);
+        if (!held) continue;
+        EXPECT_EQ(ShapeView(held->shape).subspan(1), ShapeView(stack.shape()).subspan(1));
+        products[rank] += held->shape[0];
+      }
+    }
+    EXPECT_THAT(products,
+                ::testing::Each(2 * kBlocks * kProductsForEachMatrix / std::ssize(products)));
+  }
+}
+
+}  // namespace
+}  // namespace weft::trainer
