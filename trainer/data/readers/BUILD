@@ -23,6 +23,7 @@ weft_library(
         "json_lines",
         "json_lines_writer",
         "parquet",
+        "read_ahead",
         "text_pipe",
     ],
     deps = [

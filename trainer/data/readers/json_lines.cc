@@ -6,6 +6,7 @@
 #include "trainer/data/readers/json_array.h"
 #include "trainer/data/readers/json_lines_writer.h"
 #include "trainer/data/readers/parquet.h"
+#include "trainer/data/readers/read_ahead.h"
 
 namespace weft::trainer {
 
@@ -13,11 +14,14 @@ absl::Status ReadJsonLines(const DataFile& file, TextSink sink, ReadProgress& pr
   if (file.syntax == RowSyntax::kJsonLines)
     return ReadTextBlocks(file.path, file.format.encoding, sink, &progress);
   WEFT_RETURN_IF_ERROR(WithContext(LoadDuckDb(), file.path));
-  JsonLinesWriter out(sink, progress);
-  WEFT_RETURN_IF_ERROR(file.syntax == RowSyntax::kCsv       ? ReadCsv(file, out)
-                       : file.syntax == RowSyntax::kParquet ? ReadParquet(file, out)
-                                                            : ReadJsonArray(file, out));
-  return out.Flush();
+  const auto read = [&](TextSink ahead) {
+    JsonLinesWriter out(ahead, progress);
+    WEFT_RETURN_IF_ERROR(file.syntax == RowSyntax::kCsv       ? ReadCsv(file, out)
+                         : file.syntax == RowSyntax::kParquet ? ReadParquet(file, out)
+                                                              : ReadJsonArray(file, out));
+    return out.Flush();
+  };
+  return ReadAhead(read, sink);
 }
 
 }  // namespace weft::trainer

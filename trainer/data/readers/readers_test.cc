@@ -229,6 +229,17 @@ TEST_F(Readers, RefusesWhatUnpacksPastTheLimit) {
               HasSubstr("a.parquet: unpacks past"));
 }
 
+TEST_F(Readers, StopWhenTheirRowsAreRefused) {
+  const std::string path =
+      folder_.Write("a.csv", "text\n" + Repeated(std::string(999, 'a') + "\n", 70'000));
+  ReadProgress progress = 0;
+  EXPECT_THAT(ReadJsonLines(
+                  {path, format_, RowSyntax::kCsv},
+                  [](std::string_view) { return InvalidArgument("a bad row"); }, progress),
+              FailsWith("a bad row"));
+  EXPECT_LT(progress, 1);
+}
+
 std::string Npy(std::string_view type, std::string_view shape, std::string_view data,
                 char version = 1, std::string_view order = "False") {
   const std::string literal = absl::StrCat("{'descr': ", type, ", 'fortran_order': ", order,
