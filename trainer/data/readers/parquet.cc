@@ -97,11 +97,20 @@ class ParquetReader {
   // up the sizes of the rows, without copying them, for as long as the total looks too large.
   absl::Status CheckUnpackedSize() const {
     constexpr int64_t kSampleRows = 2048;
+    constexpr int64_t kHugeRowBytes = 256 << 10;
     const auto size = [](std::string* sql, const ParquetColumn& column) {
       absl::StrAppend(sql, column.key.size(), " + coalesce(strlen(", column.sql, "), 4)");
     };
-    WEFT_ASSIGN_OR_RETURN(
-        Query sizes, Select(absl::StrCat("(", absl::StrJoin(columns_, " + ", size), ")::VARCHAR")));
+    const std::string row_size = absl::StrJoin(columns_, " + ", size);
+    // DuckDB would copy 2,048 huge rows before giving any, but it can fetch a few by themselves.
+    WEFT_ASSIGN_OR_RETURN(Query first,
+                          Start(absl::StrCat("SELECT min(size)::VARCHAR FROM (SELECT ", row_size,
+                                             " AS size ", From(), " LIMIT 16)")));
+    WEFT_ASSIGN_OR_RETURN(const std::optional<int64_t> least, NextNumber(first));
+    if (least > kHugeRowBytes && num_rows_ > limit_.bytes() / *least)
+      return CheckLimit(limit_.bytes() + 1);
+
+    WEFT_ASSIGN_OR_RETURN(Query sizes, Select(absl::StrCat("(", row_size, ")::VARCHAR")));
     for (int64_t rows = 1, total = 0;; ++rows) {
       WEFT_ASSIGN_OR_RETURN(const std::optional<int64_t> bytes, NextNumber(sizes));
       if (!bytes) return absl::OkStatus();
@@ -117,9 +126,12 @@ class ParquetReader {
                                    : WithContext(limit_.Check(bytes), file_.path);
   }
 
+  std::string From() const {
+    return absl::StrCat("FROM read_parquet(", source_, ", binary_as_string = true)");
+  }
+
   absl::StatusOr<Query> Select(std::string_view values) const {
-    return Start(absl::StrCat("SELECT ", values, " FROM read_parquet(", source_,
-                              ", binary_as_string = true)"));
+    return Start(absl::StrCat("SELECT ", values, " ", From()));
   }
 
   absl::StatusOr<Query> Start(const std::string& sql) const {
