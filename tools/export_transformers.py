@@ -102,7 +102,13 @@ def main() -> None:
         if any(p.data_ptr() not in stored_as for p in module.parameters(recurse=False)):
             model._init_weights(module)
 
-    program = torch.export.export(WithLoss(model).train(), (), example_batch(args, config))
+    wrapped = WithLoss(model).train()
+    for module in model.modules():
+        # In training it draws whether to skip each layer, which torch.export cannot trace.
+        if hasattr(module, "layerdrop"):
+            print(f"{type(module).__name__} will skip no layer, and drop none of its embeddings")
+            module.training = False
+    program = torch.export.export(wrapped, (), example_batch(args, config))
     program.example_inputs = None
     renamed: dict[str, str] = {}
     empty: dict[int, torch.Tensor] = {}  # Tied weights stay one tensor.

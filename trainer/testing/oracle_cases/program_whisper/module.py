@@ -12,6 +12,10 @@ class WithLoss(torch.nn.Module):
     def forward(self, **arguments):
         return self.model(**arguments).loss
 
+    def train(self, mode=True):
+        # In training it draws whether to skip each layer, which torch.export cannot trace.
+        return super().train(False)
+
 
 def build():
     config = transformers.WhisperConfig(
