@@ -164,14 +164,15 @@ struct ConvolutionShape {
   Extents stride, padding, dilation;
 };
 
-// The windows of a `max_pool` or a `max_pool_grad` along one axis, without their padding.
+// Along one axis of a `max_pool` or a `max_pool_grad`: for each position of the result, the first
+// operand's positions that it is made from. For the gradient, those are the windows that cover it.
 struct PoolAxis {
   struct Span {
     int64_t first;
     int64_t count;
   };
 
-  int64_t extent;  // Of x.
+  int64_t extent;  // Of the operand.
   int64_t step;    // Between the positions of one window.
   std::vector<Span> windows;
 };

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
 #include "autograd/ir/collectives.h"
+#include "autograd/ops/convolution.h"
 
 namespace weft {
 namespace {
@@ -74,9 +75,13 @@ bool DisableDropout(Graph& graph) {
   bool changed = false;
   for (Node& node : graph.nodes()) {
     for (const auto& region : node.regions()) changed = DisableDropout(*region) || changed;
-    if (!node.HasAttribute(kDropoutRate) || node.attr<double>(kDropoutRate) == 0) continue;
-    node.SetAttribute(kDropoutRate, 0.0);
-    changed = true;
+    const auto turn_off = [&]<typename T>(std::string_view attribute, T off) {
+      if (!node.HasAttribute(attribute) || node.attr<T>(attribute) == off) return;
+      node.SetAttribute(attribute, off);
+      changed = true;
+    };
+    turn_off(kDropoutRate, 0.0);
+    turn_off(kTraining, false);
   }
   return changed;
 }

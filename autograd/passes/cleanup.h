@@ -16,7 +16,7 @@ Pass DeadCodePass();
 // "cse": merges nodes that compute the same thing in the same stage and microbatch.
 Pass CommonSubexpressionPass();
 
-// "disable-dropout": sets every dropout rate to 0, for evaluation.
+// "disable-dropout": for evaluation, sets each dropout rate to 0 and `training` attribute to false.
 Pass DisableDropoutPass();
 
 }  // namespace weft

@@ -308,6 +308,48 @@ void AddMaskCases(std::vector<OpCase>& cases) {
       ", %first, %bits, %last, %keys, %bias", "dropout=0.25, window=3, soft_cap=2");
 }
 
+void AddConvolutionCases(std::vector<OpCase>& cases) {
+  const Inputs image = {{"x", "f32[2,5,4,3]"}};
+  const Inputs norm = {{"x", "f32[4,2,3]"}, {"w", "f32[3]"}, {"b", "f32[3]"}};
+  cases.insert(
+      cases.end(),
+      {
+          Case("convolution", {{"x", "f32[2,5,4,3]"}, {"w", "f32[2,3,3,2]"}}, R"(
+           %y = convolution %x, %w (stride=[2,1], padding=[1])
+           %dx = convolution_input_grad %y, %w (stride=[2,1], padding=[1], size=[6,4])
+           %dw = convolution_weight_grad %y, %x (stride=[2,1], padding=[1], size=[3,2]))"),
+          Case("convolution_in_groups", {{"x", "f32[3,7,4]"}, {"w", "f32[6,2,2]"}}, R"(
+           %y = convolution %x, %w (dilation=[3], groups=2)
+           %dx = convolution_input_grad %y, %w (dilation=[3], groups=2, size=[7])
+           %dw = convolution_weight_grad %y, %x (dilation=[3], groups=2, size=[2]))"),
+          Case("convolution_of_volumes", {{"x", "f32[1,3,2,3,2]"}, {"w", "f32[2,1,2,1,2]"}},
+               "%y = convolution %x, %w (padding=[1,0,0], groups=2)"),
+          Case("max_pool", image, R"(
+           %y, %at = max_pool %x (size=[3,2], window=[3,2], stride=[2], padding=[1,0])
+           %s = sin %y
+           %dx = max_pool_grad %s, %at (size=[5,4], window=[3,2], stride=[2], padding=[1,0]))"),
+          Case("adaptive_max_pool", image, "%y, %at = max_pool %x (size=[2,3])"),
+          Case("resample", image, R"(
+           %y = resample %x (axis=1, size=3, to=[0,0,2,2], from=[0,4,4,1], weights=[0.5,2,1,-1])
+           %z = resample %x (axis=-1, size=2, to=[0,1,1], from=[2,0,1], weights=[1,0.25,0.75]))"),
+          Case("batch_norm", norm, "%y, %mean, %rstd = batch_norm %x, %w, %b (eps=0.01)"),
+          Case("batch_norm_running", norm, R"(
+           %v = exp %b
+           %y, %mean, %rstd, %new_mean, %new_v = batch_norm %x, %w, %b, %w, %v (eps=0.01))"),
+          Case("batch_norm_frozen", norm, R"(
+           %k = constant (values=[0.5,1,2], shape=[3])
+           %y, %mean, %rstd, %m, %v = batch_norm %x, %w, %b, %k, %k (eps=0.01, training=false))"),
+          Case("batch_norm_passes", norm, R"(
+           %squares = batch_norm_squares %x, %b
+           %y = batch_norm_apply %x, %b, %w, %b
+           %products = batch_norm_products %y, %x, %b
+           %dx = batch_norm_grad %y, %x, %b, %w, %b, %w)"),
+          Case(
+              "if_training", {{"a", "f32[3,2]"}, {"b", "f32[3,2]"}},
+              "%y = if_training %a, %b\n%z = if_training %a, %b (training=false)\n%p = mul %y, %z"),
+      });
+}
+
 void AddListCases(std::vector<OpCase>& cases) {
   const Inputs inputs = {{"positive_a", "f32[3,4]"}, {"positive_b", "f32[5]"},
                          {"c", "f32[3,4]"},          {"d", "f32[5]"},
@@ -408,8 +450,9 @@ std::unique_ptr<Graph> OpCase::Build() const {
 const std::vector<OpCase>& OpCases() {
   static const auto* const kCases = [] {
     auto* cases = new std::vector<OpCase>;
-    for (const auto add : {AddElementwiseCases, AddShapeCases, AddIndexingCases, AddProductCases,
-                           AddLayerCases, AddMaskCases, AddListCases, AddStepCases}) {
+    for (const auto add :
+         {AddElementwiseCases, AddShapeCases, AddIndexingCases, AddProductCases, AddLayerCases,
+          AddMaskCases, AddConvolutionCases, AddListCases, AddStepCases}) {
       add(*cases);
     }
     return cases;

@@ -12,6 +12,7 @@ weft_library(
         "//autograd",
         "//runtime/cpu/kernels",
         "//runtime/cpu/math:thread_pool",
+        "//runtime/cpu/spatial",
     ],
 )
 

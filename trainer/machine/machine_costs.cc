@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "autograd/ir/collectives.h"
 #include "autograd/ops/attention.h"
@@ -66,7 +67,7 @@ bool AllowsTf32(const Node& node) {
 }  // namespace
 
 std::string_view RatedAs(const OpDef& op) {
-  if (op.name == "product_fusion") return "matmul";
+  if (op.name == "product_fusion" || absl::StartsWith(op.name, "convolution")) return "matmul";
   return op.causal_axis ? absl::StripPrefix(op.name, "qkv_") : std::string_view(op.name);
 }
 

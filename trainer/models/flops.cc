@@ -67,8 +67,9 @@ double TrainingFlops(const Graph& model, const ParameterFilter& frozen) {
   for (const Node& node : model.nodes()) {
     const bool differentiated = std::ranges::any_of(node.operands(), needs_gradient);
     for (const Value* result : node.results()) has_gradient[result->id()] = differentiated;
-    // The gradient of each factor is one more product of the same size.
-    if (node.op().product) {
+    // The gradient of each factor is one more product of the same size. So it is for a
+    // convolution, which has groups.
+    if (node.op().product || node.HasAttribute("groups")) {
       const auto gradients = std::ranges::count_if(node.operands().first(2), needs_gradient);
       flops += Flops(node) * static_cast<double>(1 + gradients);
     }

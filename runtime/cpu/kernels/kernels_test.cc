@@ -243,9 +243,9 @@ TEST(Kernels, FusedOpsAreNotDecomposed) {
       if (!HasCpuKernel(node) && !inner_softmax) decomposed.insert(node.op().name);
     }
   }
-  EXPECT_THAT(decomposed,
-              testing::ElementsAre("array_read", "array_write", "nll_loss", "nll_loss_grad",
-                                   "orthogonalize", "select", "stack", "while"));
+  EXPECT_THAT(decomposed, testing::ElementsAre("array_read", "array_write", "batch_norm",
+                                               "if_training", "nll_loss", "nll_loss_grad",
+                                               "orthogonalize", "select", "stack", "while"));
 }
 
 Literals RunOnCpu(std::string text, const Literals& inputs, int threads = 1) {
