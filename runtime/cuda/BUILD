@@ -19,6 +19,7 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//runtime/cuda/attention:gpu",
+        "//runtime/cuda/cudnn",
         "//runtime/cuda/executor",
         "//runtime/cuda/fusion:interpreter_gpu",
         "//runtime/cuda/fusion:ops",
@@ -28,6 +29,8 @@ cc_library(
         "//runtime/cuda/layers:ops",
         "//runtime/cuda/nccl:gpu",
         "//runtime/cuda/products:gpu",
+        "//runtime/cuda/spatial:kernels_gpu",
+        "//runtime/cuda/spatial:ops",
         "//third_party:cudart",
     ],
 )

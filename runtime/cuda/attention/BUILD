@@ -1,4 +1,3 @@
-load("@weft_cudnn_frontend//:found.bzl", "HAS_CUDNN_FRONTEND")
 load("//third_party/cuda:defs.bzl", "cuda_kernels")
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
@@ -61,22 +60,14 @@ weft_library(
     alwayslink = True,
 )
 
-weft_library(
+cc_library(
     name = "gpu",
-    srcs = ["cudnn_library.cc" if HAS_CUDNN_FRONTEND else "cudnn_absent.cc"],
-    # The frontend only builds descriptors, and is slow to optimise.
-    copts = ["-O0"],
-    files = [],
     deps = [
-        ":cudnn",
         ":ops",
         ":tiled_gpu",
         "//runtime/cuda/attention/tensor_tiles:tensor_tiles_gpu",
         "//runtime/cuda/general:kernels_gpu",
-        "//runtime/cuda/loader",
-        "//third_party:cudnn_frontend",
     ],
-    alwayslink = True,
 )
 
 weft_test(

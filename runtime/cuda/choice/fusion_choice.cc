@@ -103,10 +103,15 @@ bool FusesProducts(Nodes nodes) {
                                                    product.operand(1)->LargestShard(), 0));
 }
 
+bool RunsOnTape(const Node& node) {
+  return FindPrimitive(node) != Primitive::kNone ||
+         std::ranges::count(kGpuTapeOps, node.op().name) > 0;
+}
+
 }  // namespace
 
 autograd::FusionTarget GpuFusionTarget() {
-  return {.fuses = [](const Node& node) { return FindPrimitive(node) != Primitive::kNone; },
+  return {.fuses = RunsOnTape,
           .max_row_width = kMaxRowWidth,
           .fuses_products = FusesProducts,
           .follows_products = [](const Node& node) { return RuleFor(node) != nullptr; }};

@@ -1,7 +1,9 @@
 // What the "fuse" pass may put into one kernel on a GPU, and which epilogues cuBLASLt takes.
 #pragma once
 
+#include <array>
 #include <optional>
+#include <string_view>
 
 #include "autograd/ir/graph.h"
 #include "autograd/passes/fusion_target.h"
@@ -9,8 +11,13 @@
 
 namespace weft::runtime::cuda {
 
-// A `fusion` holds only primitive ops. An interpreted GELU or norm would be limited by arithmetic,
-// while their own kernels are limited by memory. A `product_fusion` holds only an Epilogue.
+// These ops are so little arithmetic that they run as tapes of their decompositions.
+inline constexpr auto kGpuTapeOps = std::to_array<std::string_view>(
+    {"batch_norm_squares", "batch_norm_apply", "batch_norm_products", "batch_norm_grad"});
+
+// A `fusion` holds only those and primitive ops. An interpreted GELU or norm would be limited by
+// arithmetic, while their own kernels are limited by memory. A `product_fusion` holds only an
+// Epilogue.
 autograd::FusionTarget GpuFusionTarget();
 
 // A product and what follows it, as one call of cuBLASLt:

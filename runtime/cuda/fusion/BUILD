@@ -28,6 +28,7 @@ weft_library(
         ":interpreter",
         "//autograd/ops",
         "//runtime/cuda:kernel",
+        "//runtime/cuda/choice",
         "//runtime/cuda/general:kernels",
         "//runtime/fusion",
         "//runtime/fusion:tape",

@@ -7,6 +7,7 @@
 
 #include "autograd/base/status.h"
 #include "autograd/ops/fusion.h"
+#include "runtime/cuda/choice/fusion_choice.h"
 #include "runtime/cuda/fusion/schedule.h"
 #include "runtime/fusion/lower.h"
 #include "runtime/fusion/primitives.h"
@@ -44,6 +45,7 @@ Kernel PrepareTape(const BoundNode& bound) {
 // A lone elementwise op is a tape too.
 const std::vector<KernelRegistration> kTapeKernels = [] {
   std::vector<std::string> ops = ElementwisePrimitives();
+  ops.insert(ops.end(), kGpuTapeOps.begin(), kGpuTapeOps.end());
   ops.emplace_back(autograd::kFusion);
   std::vector<KernelRegistration> kernels;
   kernels.reserve(ops.size());

@@ -29,6 +29,7 @@ weft_library(
     name = "stand_ins",
     testonly = True,
     files = [
+        "convolution_stand_in",
         "cublaslt_math",
         "cublaslt_stand_in",
         "cudnn_stand_in",
@@ -48,6 +49,9 @@ weft_library(
         "//runtime/cuda/products:copy_rows_emulated",
         "//runtime/cuda/products:cublaslt",
         "//runtime/cuda/products:ops",
+        "//runtime/cuda/spatial:cudnn",
+        "//runtime/cuda/spatial:kernels_emulated",
+        "//runtime/cuda/spatial:ops",
         "//runtime/cuda/testing/emulator",
         "//runtime/cuda/testing/emulator:faults",
         "//third_party:cuda",

@@ -1,4 +1,5 @@
 #include "runtime/cuda/attention/cudnn.h"
+#include "runtime/cuda/spatial/cudnn.h"
 
 namespace weft::runtime::cuda {
 
@@ -8,6 +9,11 @@ absl::Status LoadCudnn() {
 
 absl::StatusOr<std::unique_ptr<CudnnPlan>> PlanWithCudnn(Direction, const AttentionProblem&,
                                                          int64_t) {
+  return LoadCudnn();
+}
+
+absl::StatusOr<std::shared_ptr<const CudnnConvolution>> PlanWithCudnn(const ConvolutionProblem&,
+                                                                      int64_t) {
   return LoadCudnn();
 }
 
