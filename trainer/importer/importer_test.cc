@@ -84,6 +84,13 @@ TEST(Importer, KeepsTiesFrozenWeightsAndBuffers) {
   EXPECT_THAT(tied->tied_names, ElementsAre("second.weight"));
 }
 
+TEST(Importer, TakesTheOpsOnImages) {
+  for (const char* name :
+       {"convolutions", "convolutions_decomposed", "pooling", "pooling_decomposed", "resizing",
+        "norms", "norms_decomposed", "network"})
+    ExpectPyTorchsStep(Recorded(absl::StrCat("images_", name)));
+}
+
 TEST(Importer, ReadsAWindowOfAStridedWeight) {
   ASSERT_OK_AND_ASSIGN(const TorchProgram program, TorchProgram::Open(Recorded("weights")));
   const Value& weight = *program.graph().FindInput("strided");

@@ -171,7 +171,7 @@ std::vector<Tensor> SinkTransposes(Builder& builder, const Node& node) {
   if (node.Is("reshape")) return ThroughReshape(*x, shape);
   if (node.Is("broadcast") && std::ssize(shape) == x->rank())
     return x->Redo({BroadcastTo(x->source, x->SourceOrderOf(shape))});
-  if (node.Is("slice") || node.Is("split")) {
+  if (node.Is("slice") || node.Is("split") || node.Is("resample")) {
     return x->Redo(
         Rebuilt(builder, node, operands, {{"axis", x->SourceAxis(node.attr<int64_t>("axis"))}}));
   }
