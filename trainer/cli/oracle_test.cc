@@ -92,6 +92,17 @@ INSTANTIATE_TEST_SUITE_P(
             "parallel.pp=2 parallel.schedule=zb-v")),
     CaseName);
 INSTANTIATE_TEST_SUITE_P(
+    WithoutMarks, Oracle,
+    ::testing::Combine(
+        ::testing::Values("program_llama", "program_vit", "program_t5"),
+        ::testing::Values("parallel.tp=3 parallel.sequence_parallel",
+                          "parallel.cp=2 train.recompute=full",
+                          "parallel.dp=2 parallel.cp=2 parallel.tp=2 parallel.sequence_parallel "
+                          "parallel.zero=3 train.microbatches=2",
+                          "parallel.tp=4 train.stop_after=3 then parallel.tp=2 parallel.pp=2 "
+                          "parallel.schedule=zb-v train.microbatches=2")),
+    CaseName);
+INSTANTIATE_TEST_SUITE_P(
     Resumed, Oracle,
     ::testing::Combine(
         kCases,
