@@ -62,6 +62,7 @@ class Subscripted {
   Shape picked_shape() const { return Join(before_, listed_, after_); }
 
   Tensor Read() const {
+    if (TakesAllInOrder()) return Reshape(table_, picked_shape());
     if (counted_ == 0) return Take(table_, BroadcastTo(places_, listed_), Axis());
     return Reshape(Gather(table_, Indices(), Axis()), picked_shape());
   }
@@ -120,9 +121,19 @@ class Subscripted {
   ShapeView Counted() const { return ShapeView(listed_).first(counted_); }
   int Axis() const { return static_cast<int>(before_.size() + counted_); }
 
+  int64_t PlacesPerRow() const { return NumElements(ShapeView(listed_).subspan(counted_)); }
+
+  // As in mask[arange(batch)[:, None, None], arange(keys)], which only adds an axis.
+  bool TakesAllInOrder() const {
+    const ShapeView shape = places_.shape();
+    const ShapeView row = shape.last(std::min(shape.size(), listed_.size() - counted_));
+    return PlacesPerRow() == merged_ && NumElements(row) == merged_ &&
+           NumElements(shape) == merged_ && CountsAlong(Flattened(places_), {merged_}, 0);
+  }
+
   // `places_`, with as many axes as `table_`.
   Tensor Indices() const {
-    const int64_t count = NumElements(ShapeView(listed_).subspan(counted_));
+    const int64_t count = PlacesPerRow();
     return Reshape(BroadcastTo(places_, listed_), Join(Join(Shape(before_.size(), 1), Counted()),
                                                        {count}, Shape(after_.size(), 1)));
   }
