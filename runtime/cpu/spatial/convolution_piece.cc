@@ -112,6 +112,11 @@ Description PartOf(const ConvolutionShape& shape, const ConvolutionShape& whole,
           Dims(strides.begin() + unused, strides.end())};
 }
 
+// Leaves the order in memory to oneDNN.
+Description InAnyOrder(const Description& like, dnnl::memory::data_type type) {
+  return {like.get_dims(), type, dnnl::memory::format_tag::any};
+}
+
 class OneDnnPiece final : public ConvolutionPiece {
  public:
   explicit OneDnnPiece(const Spec& spec) {
@@ -128,9 +133,7 @@ class OneDnnPiece final : public ConvolutionPiece {
       const bool wide = i == 2 && (is_weight || dtype == DType::kF32);
       const Description dense = PartOf(shape, shape, tensor, wide ? DType::kF32 : compute);
       wanted[static_cast<int>(tensor)] =
-          is_weight
-              ? Description(dense.get_dims(), dense.get_data_type(), dnnl::memory::format_tag::any)
-              : dense;
+          is_weight ? InAnyOrder(dense, dense.get_data_type()) : dense;
     }
     Choose(shape, wanted);
     workspace_bytes_ = AlignInArena(static_cast<int64_t>(chosen_.scratchpad_desc().get_size()));
@@ -193,25 +196,25 @@ class OneDnnPiece final : public ConvolutionPiece {
       chosen_ = chosen;
       for (int i = 0; i < 3; ++i) tensors_[i].role = roles[i];
     };
-    // A gradient's forward convolution is only a hint for the orders that are left open.
-    const dnnl::convolution_forward::primitive_desc no_hint;
-    switch (shape.tensors[2]) {
-      case ConvolutionTensor::kY:
-        return choose(dnnl::convolution_forward::primitive_desc(
-                          Engine(), dnnl::prop_kind::forward_training, kDirect, x, weight, y,
-                          stride, gaps, padding, padding, options),
-                      {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
-      case ConvolutionTensor::kX:
-        return choose(
-            dnnl::convolution_backward_data::primitive_desc(
-                Engine(), kDirect, x, weight, y, stride, gaps, padding, padding, no_hint, options),
-            {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC});
-      case ConvolutionTensor::kWeight:
-        return choose(
-            dnnl::convolution_backward_weights::primitive_desc(
-                Engine(), kDirect, x, weight, y, stride, gaps, padding, padding, no_hint, options),
-            {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS});
+    const auto forward = [&](const std::array<Description, 3>& tensors) {
+      return dnnl::convolution_forward::primitive_desc(Engine(), dnnl::prop_kind::forward_training,
+                                                       kDirect, tensors[0], tensors[1], tensors[2],
+                                                       stride, gaps, padding, padding, options);
+    };
+    if (shape.tensors[2] == ConvolutionTensor::kY)
+      return choose(forward(wanted), {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
+    // A gradient must name a forward convolution, as a hint.
+    const auto type = y.get_data_type();
+    const auto hint = forward({InAnyOrder(x, type), InAnyOrder(weight, type), y});
+    if (shape.tensors[2] == ConvolutionTensor::kX) {
+      return choose(
+          dnnl::convolution_backward_data::primitive_desc(Engine(), kDirect, x, weight, y, stride,
+                                                          gaps, padding, padding, hint, options),
+          {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC});
     }
+    choose(dnnl::convolution_backward_weights::primitive_desc(
+               Engine(), kDirect, x, weight, y, stride, gaps, padding, padding, hint, options),
+           {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS});
   }
 
   const Code& GenerateCode() const {
