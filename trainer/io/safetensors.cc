@@ -71,12 +71,17 @@ absl::Status ReadFloats(const InputFile& file, std::string_view dtype, int64_t t
                         int64_t first, std::span<float> values) {
   const int64_t count = std::ssize(values);
   if (dtype == "F32") return file.Read(tensor_offset + (4 * first), 4 * count, values.data());
-  const auto widen = dtype == "F16" ? F16ToFloat : BF16ToFloat;
   std::array<uint16_t, 16384> halves;
   for (int64_t done = 0; done < count; done += std::ssize(halves)) {
     const int64_t size = std::min(count - done, std::ssize(halves));
     WEFT_RETURN_IF_ERROR(file.Read(tensor_offset + (2 * (first + done)), 2 * size, halves.data()));
-    std::ranges::transform(std::span(halves).first(size), values.begin() + done, widen);
+    // Spelled out, so that the loop is vectorized: a large model has billions of values.
+    if (dtype == "BF16") {
+      for (int64_t i = 0; i < size; ++i)
+        values[done + i] = std::bit_cast<float>(uint32_t{halves[i]} << 16);
+    } else {
+      std::ranges::transform(std::span(halves).first(size), values.begin() + done, F16ToFloat);
+    }
   }
   return absl::OkStatus();
 }

@@ -1,10 +1,14 @@
 #include "trainer/models/adapters.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <memory>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
@@ -91,6 +95,18 @@ absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::
   return adaptation;
 }
 
+// For a flag such as --lora.targets=q_proj,v_proj. A regular expression may have a comma in {1,2}.
+std::vector<std::string> SplitAtCommas(const std::vector<std::string>& given) {
+  std::vector<std::string> names;
+  for (const std::string& text : given) {
+    const char* separators = absl::StrContains(text, '{') ? " " : ", ";
+    for (const std::string_view name :
+         absl::StrSplit(text, absl::ByAnyChar(separators), absl::SkipEmpty()))
+      names.emplace_back(name);
+  }
+  return names;
+}
+
 // Keys that are at their defaults say nothing. Others must agree with the folder.
 absl::Status CheckKeysAgree(const RunConfig::Lora& keys, const AdapterConfig& stored,
                             const Model& model) {
@@ -112,59 +128,74 @@ absl::Status CheckKeysAgree(const RunConfig::Lora& keys, const AdapterConfig& st
   return absl::OkStatus();
 }
 
-// PEFT saves a copy of the head's own weight beside its adapter, and loads it in place of the
-// base's. That changes nothing if the two are equal.
-absl::Status CheckIsCopyOfBase(const SafetensorsReader& file, const std::string& key,
-                               const Model& model, const Initializer& base) {
-  const std::string name =
-      absl::StrReplaceAll(absl::StripPrefix(key, kAdapterKeyPrefix), {{".base_layer.", "."}});
-  const auto info = model.weights.find(name);
-  if (info == model.weights.end() || info->second.is_adapter)
-    return InvalidArgument("has ", key,
-                           ", for which the model and the adapter's settings have no place");
-  const Value& weight = *model.graph->FindInput(name);
-  WEFT_ASSIGN_OR_RETURN(const Shape shape, file.ShapeOf(key));
-  bool same = shape == info->second.stored_shape;
-  for (const Window& rows : InRuns(Window::Whole(weight.shape()))) {
-    if (!same) break;
-    std::vector<float> theirs(rows.size());
-    std::vector<float> ours(rows.size());
-    WEFT_RETURN_IF_ERROR(file.Read(key, rows, theirs, weight.shape()));
-    WEFT_RETURN_IF_ERROR(base(weight, rows, ours));
-    same = theirs == ours;
-  }
-  if (same) return absl::OkStatus();
-  return InvalidArgument("has ", key, ", which differs from the base model's ", name);
-}
-
-absl::StatusOr<std::shared_ptr<const SafetensorsReader>> OpenAdapterWeights(
-    const Model& model, const Adaptation& adaptation, const Initializer& base) {
-  if (!PathExists(adaptation.file)) {
-    return absl::NotFoundError(absl::StrCat(
-        adaptation.file, ": no such file; Weft reads only adapters that are saved as safetensors"));
-  }
-  WEFT_ASSIGN_OR_RETURN(SafetensorsReader file, SafetensorsReader::Open(adaptation.file));
-  for (const std::string& name : adaptation.own_weights) {
-    WEFT_ASSIGN_OR_RETURN(const Shape shape, file.ShapeOf(absl::StrCat(kAdapterKeyPrefix, name)));
-    if (const Shape& wanted = model.weights.at(name).stored_shape; shape != wanted) {
-      return InvalidArgument(adaptation.file, ": tensor ", name, " has shape ",
-                             ShapeToString(shape), ", but the model calls for ",
-                             ShapeToString(wanted));
+// The weights in an adapter's folder. Thread-safe.
+class AdapterFile {
+ public:
+  static absl::StatusOr<AdapterFile> Open(const Model& model, const Adaptation& adaptation) {
+    const std::string& path = adaptation.file;
+    if (!PathExists(path)) {
+      return absl::NotFoundError(absl::StrCat(
+          path, ": no such file; Weft reads only adapters that are saved as safetensors"));
     }
+    WEFT_ASSIGN_OR_RETURN(SafetensorsReader reader, SafetensorsReader::Open(path));
+    for (const std::string& name : adaptation.own_weights)
+      WEFT_RETURN_IF_ERROR(reader.ShapeOf(absl::StrCat(kAdapterKeyPrefix, name)).status());
+    std::map<std::string, std::string> keys;
+    for (const std::string& key : reader.Names()) {
+      const std::string name =
+          absl::StrReplaceAll(absl::StripPrefix(key, kAdapterKeyPrefix), {{".base_layer.", "."}});
+      const auto info = model.weights.find(name);
+      if (info == model.weights.end() || !keys.emplace(name, key).second)
+        return InvalidArgument(path, ": the model and the adapter's settings have no place for ",
+                               key);
+      WEFT_ASSIGN_OR_RETURN(const Shape shape, reader.ShapeOf(key));
+      if (shape != info->second.stored_shape) {
+        return InvalidArgument(path, ": tensor ", key, " has shape ", ShapeToString(shape),
+                               ", but the model calls for ",
+                               ShapeToString(info->second.stored_shape));
+      }
+    }
+    return AdapterFile(adaptation, std::move(reader), std::move(keys));
   }
-  for (const std::string& key : file.Names()) {
-    if (!adaptation.own_weights.contains(absl::StripPrefix(key, kAdapterKeyPrefix)))
-      WEFT_RETURN_IF_ERROR(WithContext(CheckIsCopyOfBase(file, key, model, base), adaptation.file));
+
+  // `otherwise` gives the weights that the file lacks.
+  absl::Status Read(const Initializer& otherwise, const Value& weight, const Window& window,
+                    std::span<float> values) const {
+    const auto key = keys_.find(weight.name());
+    if (key == keys_.end()) return otherwise(weight, window, values);
+    WEFT_RETURN_IF_ERROR(reader_.Read(key->second, window, values, weight.shape()));
+    if (own_weights_.contains(weight.name())) return absl::OkStatus();
+    // PEFT saves the head's frozen weight beside its adapter, and loads that in place of the
+    // base's.
+    std::vector<float> of_base(values.size());
+    WEFT_RETURN_IF_ERROR(otherwise(weight, window, of_base));
+    if (std::ranges::equal(values, of_base)) return absl::OkStatus();
+    return InvalidArgument(path_, ": its ", key->second, " differs from the base model's ",
+                           weight.name());
   }
-  return std::make_shared<const SafetensorsReader>(std::move(file));
-}
+
+ private:
+  AdapterFile(const Adaptation& adaptation, SafetensorsReader reader,
+              std::map<std::string, std::string> keys)
+      : path_(adaptation.file),
+        own_weights_(adaptation.own_weights),
+        reader_(std::move(reader)),
+        keys_(std::move(keys)) {}
+
+  std::string path_;
+  WeightNameSet own_weights_;
+  SafetensorsReader reader_;
+  std::map<std::string, std::string> keys_;  // By the names of the model's weights.
+};
 
 }  // namespace
 
 double Adaptation::scale() const { return SpecOf(config).scale(); }
 
 absl::StatusOr<std::optional<Adaptation>> AdaptAsConfigured(const RunConfig& config, Model& model) {
-  const RunConfig::Lora& keys = config.lora;
+  RunConfig::Lora keys = config.lora;
+  keys.targets = SplitAtCommas(keys.targets);
+  keys.also_train = SplitAtCommas(keys.also_train);
   if (!keys.from.empty()) {
     absl::StatusOr<AdapterConfig> stored = AdapterConfig::In(keys.from);
     WEFT_RETURN_IF_ERROR(WithContext(stored.status(), "lora.from"));
@@ -205,13 +236,8 @@ absl::StatusOr<Initializer> AdaptedInitializer(const Model& model, const Adaptat
     return absl::OkStatus();
   };
   if (adaptation.file.empty()) return fresh;
-  WEFT_ASSIGN_OR_RETURN(auto file, OpenAdapterWeights(model, adaptation, fresh));
-  return [file, fresh, own = adaptation.own_weights](const Value& weight, const Window& window,
-                                                     std::span<float> values) {
-    if (!own.contains(weight.name())) return fresh(weight, window, values);
-    return file->Read(absl::StrCat(kAdapterKeyPrefix, weight.name()), window, values,
-                      weight.shape());
-  };
+  WEFT_ASSIGN_OR_RETURN(AdapterFile file, AdapterFile::Open(model, adaptation));
+  return std::bind_front(&AdapterFile::Read, std::make_shared<AdapterFile>(std::move(file)), fresh);
 }
 
 }  // namespace weft::trainer

@@ -39,7 +39,7 @@ absl::StatusOr<std::optional<Adaptation>> AdaptAsConfigured(const RunConfig& con
 absl::StatusOr<Adaptation> AdaptForInference(const std::string& folder, Model& model);
 
 // Gives every weight of the adapted model, and asks `base` for those that the adapter lacks. Fails
-// unless the adapter's file holds just its own weights. The model must outlive the result.
+// unless the adapter's file fits the model. The model must outlive the result.
 absl::StatusOr<Initializer> AdaptedInitializer(const Model& model, const Adaptation& adaptation,
                                                Initializer base, uint64_t seed);
 

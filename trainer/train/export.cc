@@ -90,8 +90,8 @@ bool IsTheBase(const std::string& path, const Model& model, const Checkpoint& ch
 // Takes away the adapter of an earlier export, which would not be that of the model beside it.
 absl::Status RemoveExportedAdapter(const std::string& folder) {
   const std::optional<ExportMark> mark = ExportMark::In(folder);
-  if (!mark) return absl::OkStatus();
-  WEFT_ASSIGN_OR_RETURN(std::vector<std::string> names, ModelOrAdapterFileNames(folder));
+  if (!mark || !mark->files.contains(model_files::kAdapterWeights)) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> names, ModelOrAdapterFileNames(folder));
   for (const std::string& name : names) {
     if (mark->files.contains(name)) WEFT_RETURN_IF_ERROR(RemovePath(JoinPath(folder, name)));
   }
