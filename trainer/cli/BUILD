@@ -36,6 +36,7 @@ weft_library(
         "arguments",
         "launch",
         "main",
+        "stop_texts",
     ],
     deps = [
         ":printable",

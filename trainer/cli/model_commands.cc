@@ -12,6 +12,7 @@
 #include "trainer/cli/arguments.h"
 #include "trainer/cli/commands.h"
 #include "trainer/cli/printable.h"
+#include "trainer/cli/stop_texts.h"
 #include "trainer/data/tokenizer/chat/chat_template.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/hub/resolve.h"
@@ -41,7 +42,8 @@ absl::Status ContinueIds(const ModelFolder& folder, std::string_view list,
 // Prints `before`, then the text as it comes.
 absl::Status PrintSample(const ModelFolder& folder, const Tokenizer& tokenizer,
                          const std::vector<int32_t>& prompt, std::string before,
-                         SamplingOptions options) {
+                         SamplingOptions options, StopTexts stops = StopTexts()) {
+  options.has_ended = [&] { return stops.is_reached(); };
   options.first_unused_token = tokenizer.size();
   if (tokenizer.end_of_text()) options.end_tokens.push_back(*tokenizer.end_of_text());
   PrintableText text;
@@ -49,9 +51,9 @@ absl::Status PrintSample(const ModelFolder& folder, const Tokenizer& tokenizer,
   WEFT_RETURN_IF_ERROR(Sample(folder, prompt, options, [&](int32_t token) {
     const std::string_view piece =
         std::exchange(starts_text, false) ? tokenizer.DecodeFirst(token) : tokenizer.Decode(token);
-    std::cout << text.Add(absl::StrCat(std::exchange(before, ""), piece)) << std::flush;
+    std::cout << text.Add(absl::StrCat(std::exchange(before, ""), stops.Add(piece))) << std::flush;
   }));
-  std::cout << text.Add(before) << text.Finish() << '\n';
+  std::cout << text.Add(before + stops.Finish()) << text.Finish() << '\n';
   return absl::OkStatus();
 }
 
@@ -81,8 +83,15 @@ absl::Status Answer(const ModelFolder& folder, const Tokenizer& tokenizer,
   const absl::StatusOr<std::string> text = chat.Render(messages, {{"add_generation_prompt", true}});
   WEFT_RETURN_IF_ERROR(WithContext(text.status(), "--chat"));
   WEFT_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, Encoder(tokenizer).Encode(*text));
-  if (const auto end = tokenizer.FindAdded(chat.end_of_turn())) options.end_tokens.push_back(*end);
-  return PrintSample(folder, tokenizer, ids, "", options);
+  std::vector<std::string> texts;
+  for (const std::string& stop : chat.stops()) {
+    if (const auto token = tokenizer.FindAdded(stop)) {
+      options.end_tokens.push_back(*token);
+    } else {
+      texts.push_back(stop);
+    }
+  }
+  return PrintSample(folder, tokenizer, ids, "", options, StopTexts(std::move(texts)));
 }
 
 }  // namespace

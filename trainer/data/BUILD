@@ -17,6 +17,7 @@ weft_library(
         "//trainer/config:data_format",
         "//trainer/data/readers:text",
         "//trainer/data/text",
+        "//trainer/data/tokenizer/chat",
         "//trainer/io",
     ],
 )

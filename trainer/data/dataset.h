@@ -38,6 +38,7 @@ struct DatasetOptions {
   Overflow overflow = Overflow::kError;
   bool pack = false;
   std::string tokenizer_folder;  // If empty, each byte of a text is a token.
+  std::string chat_template;     // A file or folder whose template replaces the tokenizer's.
   absl::Status takes_bytes;      // An error if, without a tokenizer, text may not be read as bytes.
   bool is_byte_model = false;    // Its ids are known to stand for bytes.
   std::optional<int32_t> eos_token;  // Unless the tokenizer names one.

@@ -17,6 +17,7 @@
 #include "trainer/data/text/tokenize.h"
 #include "trainer/data/token_cache.h"
 #include "trainer/data/token_file.h"
+#include "trainer/data/tokenizer/chat/template_files.h"
 #include "trainer/io/path.h"
 
 namespace weft::trainer {
@@ -39,6 +40,7 @@ class Opener {
       }
     }
     EndStream();
+    NoteStopWithoutToken();
     return std::exchange(sources_, {});
   }
 
@@ -117,14 +119,23 @@ class Opener {
 
   // Chats may come already rendered, as text or tokens. The start of such a file ends a turn.
   void NoteEndOfTurn() {
-    if (options_.tokenizer_folder.empty() || !ChatTemplate::Open(options_.tokenizer_folder).ok())
+    const std::string& folder = options_.tokenizer_folder;
+    if (folder.empty() || !ChatTemplate::Open(folder, options_.chat_template).ok()) return;
+    for (const int32_t end : Format().ends_of_turn) {
+      const auto ends_a_turn = [&](const TokenFile& file) {
+        std::vector<int32_t> start(std::min<int64_t>(file.size(), 1 << 16));
+        return file.Read(0, options_.vocab_size, start).ok() && std::ranges::count(start, end) > 0;
+      };
+      if (std::ranges::any_of(stream_, ends_a_turn)) survey_.stop_tokens.insert(end);
+    }
+  }
+
+  // A borrowed template may be written for special tokens that this tokenizer lacks.
+  void NoteStopWithoutToken() {
+    if (options_.chat_template.empty() || !Format().chat.ok() || !Format().ends_of_turn.empty())
       return;
-    const std::optional<int32_t> end = Format().end_of_turn;
-    const auto ends_a_turn = [&](const TokenFile& file) {
-      std::vector<int32_t> start(std::min<int64_t>(file.size(), 1 << 16));
-      return file.Read(0, options_.vocab_size, start).ok() && std::ranges::count(start, *end) > 0;
-    };
-    if (end && std::ranges::any_of(stream_, ends_a_turn)) survey_.stop_tokens.insert(*end);
+    const std::span<const std::string> stops = Format().chat->stops();
+    if (!stops.empty()) survey_.stop_without_token = stops[0];
   }
 
   void EndStream() {
@@ -189,14 +200,21 @@ class Opener {
       if (options_.tokenizer_folder.empty()) break;
       stamp.Add(StampOfFile(JoinPath(options_.tokenizer_folder, file)).value_or(0));
     }
+    name.Add(StableHash(options_.chat_template));
+    const std::string& source =
+        options_.chat_template.empty() ? options_.tokenizer_folder : options_.chat_template;
+    if (const auto templates = ReadChatTemplates(source); templates.ok()) {
+      for (const auto& [use, file] : *templates)
+        stamp.Add(StableHash(absl::StrCat(use, ":", file.text)));
+    }
     return CacheKey{name.value(), stamp.value()};
   }
 
   // Read on first use, which a run on cached tokens may never make.
   const TextFormat& Format() {
     if (!format_) {
-      format_ =
-          TextFormat::Open(options_.tokenizer_folder, options_.vocab_size, options_.eos_token);
+      format_ = TextFormat::Open(options_.tokenizer_folder, options_.vocab_size, options_.eos_token,
+                                 options_.chat_template);
       if (!options_.takes_bytes.ok()) format_->tokenizer = options_.takes_bytes;
     }
     return *format_;

@@ -45,7 +45,7 @@ void AddToSurvey(const RowFacts& facts, const DatasetOptions& options, DataSurve
   survey.chats_read_as_text += facts.passes_over_chat ? 1 : 0;
   survey.reads_bytes |= facts.shape != RowShape::kTokens && options.tokenizer_folder.empty();
   survey.dropped_reasoning += facts.dropped_reasoning;
-  for (const int32_t token : {facts.end_of_turn, facts.end_of_text}) {
+  for (const int32_t token : facts.stop_tokens) {
     if (token >= 0) survey.stop_tokens.insert(token);
   }
 }

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "trainer/io/json.h"
 
 namespace weft::trainer {
 namespace {
@@ -49,6 +50,11 @@ std::vector<std::string> DataSurvey::Notes(Overflow overflow) const {
   AddNote(notes, rows_truncated_to_unscored, "row", "left with nothing scored by truncation");
   AddNote(notes, unscored_rows, "row", "with nothing scored");
   AddNote(notes, dropped_reasoning, "earlier turn", "whose reasoning the chat template drops");
+  if (!stop_without_token.empty()) {
+    notes.push_back(
+        absl::StrCat("the tokenizer has no token for ", Json(stop_without_token).Brief(),
+                     ", so turns end in plain text; pass it to `generate` in stop_strings"));
+  }
   return notes;
 }
 

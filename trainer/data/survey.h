@@ -33,6 +33,8 @@ struct DataSurvey {
   int64_t chats_read_as_text = 0;
   int64_t dropped_reasoning = 0;
   std::set<int32_t> stop_tokens;  // The ends of turns and texts that the rows teach.
+  // What ends a turn under model.chat_template, if the tokenizer has no token for it.
+  std::string stop_without_token;
 
   // For data.valid_fraction. They count in the survey of the training data.
   int64_t held_out_rows = 0;

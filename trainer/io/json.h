@@ -33,6 +33,7 @@ class Json {
 
   // Each accessor gives nothing if the value is of another type.
   bool is_null() const { return std::holds_alternative<std::monostate>(value_); }
+  bool is_float() const { return std::holds_alternative<double>(value_); }  // Also for 3.0.
   std::optional<bool> boolean() const;
   std::optional<int64_t> integer() const;  // Also for a whole number written as 3.0 or 1e3.
   std::optional<double> number() const;

@@ -113,6 +113,7 @@ absl::Status Sample(const ModelFolder& folder, std::vector<int32_t> prompt,
                           PickToken(logits, options, UnitUniform(random[made])));
     if (ends_text(text.back())) break;
     emit(text.back());
+    if (options.has_ended()) break;
   }
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <span>
 #include <string>
@@ -20,6 +21,7 @@ struct SamplingOptions {
   int64_t top_k = 0;         // 0: all tokens.
   uint64_t seed = 0;
   DeviceKind device = DeviceKind::kAuto;
+  std::function<bool()> has_ended = [] { return false; };  // Asked after each new token.
   // Tokens from this one on stand for no text, so they are never picked, except for end tokens.
   int32_t first_unused_token = std::numeric_limits<int32_t>::max();
   std::vector<int32_t> end_tokens;  // Besides those of config.json.

@@ -232,11 +232,13 @@ absl::StatusOr<std::vector<Row>> ToRows(Json json, const DataFile& file, const T
     row.facts.found_fields |= found_fields;
     row.facts.shape = match.shape;
     row.facts.passes_over_chat = match.passes_over_chat;
-    const auto if_scored = [&](std::optional<int32_t> token) {
-      return token && std::ranges::count(row.labels, *token) > 0 ? *token : -1;
+    size_t stops = 0;
+    const auto note_if_scored = [&](int32_t token) {
+      if (stops < row.facts.stop_tokens.size() && std::ranges::count(row.labels, token) > 0)
+        row.facts.stop_tokens[stops++] = token;
     };
-    row.facts.end_of_turn = if_scored(format.end_of_turn);
-    row.facts.end_of_text = if_scored(format.end_of_text);
+    if (format.end_of_text) note_if_scored(*format.end_of_text);
+    std::ranges::for_each(format.ends_of_turn, note_if_scored);
   }
   return rows;
 }

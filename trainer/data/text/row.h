@@ -1,6 +1,7 @@
 // From one row of a data file to its tokens and labels.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -16,8 +17,8 @@ namespace weft::trainer {
 
 // What the line of a row said or held, for the notes on a run's data.
 struct RowFacts {
-  int32_t end_of_turn = -1;        // The token that ends a chat's turn, if the row scores it.
-  int32_t end_of_text = -1;        // The same for the token that ends a text.
+  // The tokens that end a text or a chat's turn and that the row scores, then -1.
+  std::array<int32_t, 4> stop_tokens = {-1, -1, -1, -1};
   FieldSet found_fields = 0;       // Those that data.fields maps and the row has.
   uint16_t dropped_reasoning = 0;  // Turns whose reasoning the template leaves out on purpose.
   RowShape shape = RowShape::kTokens;

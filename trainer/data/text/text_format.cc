@@ -8,18 +8,20 @@
 namespace weft::trainer {
 
 TextFormat TextFormat::Open(const std::string& tokenizer_folder, int64_t vocab_size,
-                            std::optional<int32_t> end_of_text) {
-  if (tokenizer_folder.empty()) {
-    return {Tokenizer::Bytes(), InvalidArgument("the model has no tokenizer, so no chat template"),
-            vocab_size, end_of_text};
-  }
-  TextFormat format = {Tokenizer::Open(tokenizer_folder), ChatTemplate::Open(tokenizer_folder),
+                            std::optional<int32_t> end_of_text, const std::string& chat_template) {
+  const bool is_bytes = tokenizer_folder.empty();
+  TextFormat format = {is_bytes ? Tokenizer::Bytes() : Tokenizer::Open(tokenizer_folder),
+                       is_bytes && chat_template.empty()
+                           ? InvalidArgument("the model has no tokenizer, so no chat template; "
+                                             "model.chat_template can give it one")
+                           : ChatTemplate::Open(tokenizer_folder, chat_template),
                        vocab_size, end_of_text};
-  if (format.tokenizer.ok() && format.tokenizer->end_of_text()) {
-    format.end_of_text = format.tokenizer->end_of_text();
+  if (!format.tokenizer.ok()) return format;
+  if (format.tokenizer->end_of_text()) format.end_of_text = format.tokenizer->end_of_text();
+  if (!format.chat.ok()) return format;
+  for (const std::string& stop : format.chat->stops()) {
+    if (const auto token = format.tokenizer->FindAdded(stop)) format.ends_of_turn.push_back(*token);
   }
-  if (format.tokenizer.ok() && format.chat.ok())
-    format.end_of_turn = format.tokenizer->FindAdded(format.chat->end_of_turn());
   return format;
 }
 

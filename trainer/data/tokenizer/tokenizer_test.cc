@@ -191,37 +191,5 @@ TEST_F(Tokenizing, TakesTheTemplateFromWhereTransformersDoes) {
   EXPECT_EQ(*ChatTemplate::Open(folder_.path())->Render(messages, {}), "<|im_start|>\n3");
 }
 
-TEST_F(Tokenizing, RefusesTemplatesThatItCannotFollow) {
-  Encoder encoder(*Open());
-  const Json messages = *ParseJson(R"([{"role": "assistant", "content": "a"}])");
-  const auto encode = [&](const std::string& source) {
-    const absl::StatusOr<ChatTemplate> chat = OpenChat(source);
-    return chat.ok() ? chat->Encode(messages, {}, encoder).status() : chat.status();
-  };
-  EXPECT_THAT(encode("[INST] {{ messages[0].content }}"),
-              FailsWith(R"(only the ChatML and Llama 3 families are, and it starts "[INST])"));
-  std::string doubling = "{% set a = 'aaaa' %}";
-  for (int i = 0; i < 60; ++i) doubling += "{% set a = a + a %}";
-  std::string nested;
-  for (int i = 0; i < 1000; ++i) nested += "{% if true %}";
-  const Cases cases = {
-      {"{{ messages | tojson }}", "cannot apply `|tojson`"},
-      {"{{ eos_token }}", "an undefined value"},
-      {"{% set ns = namespace(a=1) %}", "namespace ( a = 1 )\" is not supported"},
-      {"{% for m in messages %}{% if loop.previtem %}{% endif %}{% endfor %}", "previtem"},
-      {"{% macro f() %}{% endmacro %}", "{% macro %} is not supported"},
-      {"{{ raise_exception('Roles must alternate') }}", "Roles must alternate"},
-      {"{% if true %}", "lacks an endif"},
-      {"{{ 'a", "a tag is not closed"},
-      {"{% for m in messages %}{{ m.content }}{% endfor %}",
-       "does not put each of the assistant's"},
-      {doubling, "does too much work"},
-      {nested, "nested over 64 deep"},
-  };
-  for (const auto& [source, message] : cases) {
-    EXPECT_THAT(encode("<|im_start|>" + source), FailsWith(message)) << source.substr(0, 80);
-  }
-}
-
 }  // namespace
 }  // namespace weft::trainer

@@ -7,6 +7,7 @@ weft_library(
         "//trainer/config:toml",
         "//trainer/data",
         "//trainer/data/tokenizer",
+        "//trainer/data/tokenizer/chat",
         "//trainer/hub",
         "//trainer/io",
         "//trainer/models",

@@ -10,6 +10,7 @@
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/hub/resolve.h"
 #include "trainer/models/decoder.h"
+#include "trainer/models/language/chat_files.h"
 #include "trainer/models/language/token_feed.h"
 #include "trainer/models/task.h"
 #include "trainer/models/weights.h"
@@ -56,7 +57,7 @@ class LanguageTask : public TrainingTask {
   absl::StatusOr<ModelFiles> FilesToExport(const DataSurvey& data,
                                            const std::string& earlier) const override {
     LearnedSettings learned = {data.stop_tokens, data.reads_bytes};
-    if (earlier.empty()) return ExportedFiles(folder_, learned);
+    if (earlier.empty()) return Exported(learned);
     // What earlier steps taught still holds, even if the data has changed since.
     if (const auto before = ModelFolder::Open(earlier, /*ignore_weights=*/true); before.ok()) {
       for (const int32_t token : StopTokensOf(*before).value_or(std::vector<int32_t>()))
@@ -66,7 +67,7 @@ class LanguageTask : public TrainingTask {
     for (const int32_t token : StopTokensOf(folder_).value_or(std::vector<int32_t>())) {
       if (!data.stop_tokens.contains(token)) learned.stop_tokens.erase(token);
     }
-    return ExportedFiles(folder_, learned);
+    return Exported(learned);
   }
 
   Json ConfigFingerprint() const override { return Fingerprint(model_); }
@@ -106,6 +107,10 @@ class LanguageTask : public TrainingTask {
   }
 
  private:
+  absl::StatusOr<ModelFiles> Exported(const LearnedSettings& learned) const {
+    return WithChatTemplate(ExportedFiles(folder_, learned), config_.model.chat_template);
+  }
+
   RunConfig config_;
   ModelFolder folder_;
   ModelConfig model_;  // The folder's, with model.dropout.
@@ -121,7 +126,13 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunCo
   WEFT_ASSIGN_OR_RETURN(ModelFolder folder, OpenModel(name, parts, config.model.base));
   WEFT_ASSIGN_OR_RETURN(ModelConfig model,
                         ParseModelConfig(folder.config_json(), config.model.dropout));
-  return std::make_shared<LanguageTask>(config, std::move(folder), std::move(model));
+  RunConfig resolved = config;
+  if (!config.model.chat_template.empty()) {
+    const absl::StatusOr<std::string> source = ResolveChatTemplate(config.model.chat_template);
+    WEFT_RETURN_IF_ERROR(WithContext(source.status(), "model.chat_template"));
+    resolved.model.chat_template = *source;
+  }
+  return std::make_shared<LanguageTask>(std::move(resolved), std::move(folder), std::move(model));
 }
 
 const TaskRegistration kLanguage({.name = "language", .open = OpenLanguageTask});

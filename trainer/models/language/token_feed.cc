@@ -54,6 +54,7 @@ absl::StatusOr<std::unique_ptr<Feed>> TokenFeed::Open(const RunConfig& config,
                         DatasetOptionsOf(config, split, std::move(not_data)));
   options.vocab_size = model.config().vocab_size;
   options.tokenizer_folder = model.has_tokenizer() ? model.path() : "";
+  options.chat_template = config.model.chat_template;
   options.takes_bytes = model.CheckTakesText();
   options.is_byte_model = model.has_weights() && model.reads_bytes();
   if (!model.config().eos_tokens.empty()) options.eos_token = model.config().eos_tokens.front();

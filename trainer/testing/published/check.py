@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 import transformers
+from chat_templates import check_templates
 from huggingface_hub import hf_hub_download
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tokenizers import Tokenizer
@@ -248,6 +249,20 @@ class Checks:
             answer = tokenizer.decode(made[given.input_ids.shape[1] :])
             expect(answer.endswith(tokenizer.eos_token), f"{answer!r} does not end its turn")
         return f"{len(train)} conversations; {agreement}; {len(valid)} answers end their turns"
+
+    def templates(self) -> str:
+        """Every chat template that comes with TRL. It runs once, on SmolLM2's tokenizer."""
+        if self.model != MODELS[-1]:
+            return f"checked with {MODELS[-1]}"
+        (self.folder / "templates").mkdir()
+        tally = check_templates(self.weft_binary, self.folder / "templates")
+        expect(not tally.wrong, "\n".join([f"{len(tally.wrong)} are wrong", *tally.wrong]))
+        whole = tally.right + len(tally.refused)
+        finding = (
+            f"{tally.right} of {whole} chats under {tally.templates} templates; "
+            f"{tally.not_whole} that transformers does not render whole are refused"
+        )
+        return expect(tally.right >= 0.95 * whole, "\n".join([finding, *tally.refused]))
 
     def events(self) -> str:
         events = EventAccumulator(str(self.folder / "out")).Reload()

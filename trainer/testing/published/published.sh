@@ -14,5 +14,7 @@ for word in "$@"; do
 done
 if [[ -z $python ]]; then
   python=$("$root/tools/conda_env.sh" published "$root/trainer/testing/published/peer.txt")/bin/python
+  # Only for the chat templates that it holds, which conda-forge's version lacks.
+  "$python" -m pip install --quiet --no-deps trl==1.21.0
 fi
 exec "$python" "$root/trainer/testing/published/check.py" --weft="$weft" "$@"

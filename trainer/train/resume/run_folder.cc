@@ -11,6 +11,7 @@
 #include <system_error>
 #include <tuple>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "autograd/base/status.h"
@@ -76,9 +77,16 @@ absl::Status Move(const std::string& from, const std::string& to) {
   return absl::OkStatus();
 }
 
+// A template that is cut short may still parse, so it is compared with the checkpoint's copy.
+bool IsCutShort(const std::string& path, const std::string& copy) {
+  const std::string text = ReadText(path).value_or("");
+  const std::string whole = ReadText(copy).value_or("");
+  return absl::StripTrailingAsciiWhitespace(whole).size() > text.size() && whole.starts_with(text);
+}
+
 // Whether an export is of that step, and undamaged. Settings that the user has edited since, and
 // that still parse, do not count as damage.
-bool IsIntact(const std::string& folder, int64_t step) {
+bool IsIntact(const std::string& folder, int64_t step, const std::string& checkpoint) {
   for (const std::string& name :
        ModelOrAdapterFileNames(folder).value_or(std::vector<std::string>())) {
     if (ExtensionOf(name) == ".json" && !ReadJsonObject(JoinPath(folder, name)).ok()) return false;
@@ -89,6 +97,10 @@ bool IsIntact(const std::string& folder, int64_t step) {
            const auto& [name, written] = file;
            const absl::StatusOr<FileStamp> now = FileStamp::Of(JoinPath(folder, name));
            if (!now.ok() || (now->bytes == 0 && written.bytes > 0)) return false;
+           if (ExtensionOf(name) == ".jinja" && now->bytes < written.bytes) {
+             const std::string copies = JoinPath(checkpoint, run_files::kModelFiles);
+             return !IsCutShort(JoinPath(folder, name), JoinPath(copies, name));
+           }
            return ExtensionOf(name) != ".safetensors" || *now == written ||
                   now->bytes != written.bytes;
          });
@@ -207,14 +219,15 @@ std::optional<int64_t> RunFolder::ModelStep() const {
 
 bool RunFolder::HasWholeModelOf(int64_t step, std::string_view dtype) const {
   const absl::StatusOr<ModelFolder> model = ModelFolder::Open(model_path());
-  return model.ok() && model->has_weights() && IsIntact(model_path(), step) &&
+  return model.ok() && model->has_weights() &&
+         IsIntact(model_path(), step, checkpoints().PathOf(step)) &&
          ExportMark::In(model_path()).value_or(ExportMark()).dtype == dtype;
 }
 
 bool RunFolder::HasWholeAdapterOf(int64_t step) const {
   return SafetensorsReader::Open(JoinPath(adapter_path(), model_files::kAdapterWeights)).ok() &&
          PathExists(JoinPath(adapter_path(), model_files::kAdapterConfig)) &&
-         IsIntact(adapter_path(), step);
+         IsIntact(adapter_path(), step, checkpoints().PathOf(step));
 }
 
 // Once the summary is gone, nothing else would say which step the model is of.

@@ -1,25 +1,19 @@
-// Conversations to tokens, as `apply_chat_template` makes them, for the ChatML and Llama 3
-// families.
+// Conversations to tokens, as `apply_chat_template` makes them, for any template.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "trainer/data/tokenizer/chat/span.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/io/json.h"
 
 namespace weft::trainer {
-
-// Half-open.
-struct Span {
-  size_t begin = 0;
-  size_t end = 0;
-};
 
 struct ChatTokens {
   std::vector<int32_t> ids;
@@ -30,28 +24,33 @@ struct ChatTokens {
 };
 
 // `messages` is a list of objects with a `role`, and any of `content`, `reasoning_content` and
-// `tool_calls`. `variables` are the other arguments of `apply_chat_template`, such as `tools`,
-// `documents` and `add_generation_prompt`. Thread-safe.
+// `tool_calls`. They are reshaped for a template that takes another form. `variables` are the other
+// arguments of `apply_chat_template`, such as `tools` and `documents`. Thread-safe.
 class ChatTemplate {
  public:
-  // From chat_template.jinja, or else tokenizer_config.json.
-  static absl::StatusOr<ChatTemplate> Open(const std::string& folder);
+  // The template of the model in `folder`, or else that of `source`, a Jinja file or another
+  // model's folder. Either way, variables such as `eos_token` are the model's own, if `folder` is
+  // not empty.
+  static absl::StatusOr<ChatTemplate> Open(const std::string& folder,
+                                           const std::string& source = "");
 
+  // With the variable `add_generation_prompt`, the text ends by starting the assistant's turn.
   absl::StatusOr<std::string> Render(const Json& messages, const Json::Object& variables) const;
 
-  // Fails if a message or a tool call would not reach the tokens.
+  // Fails if a message, a tool call, a tool or a document would not reach the tokens.
   absl::StatusOr<ChatTokens> Encode(const Json& messages, const Json::Object& variables,
                                     Encoder& encoder) const;
 
-  // Such as "<|im_end|>".
-  std::string_view end_of_turn() const;
+  // The texts that end the assistant's turn, such as "<|im_end|>". The usual one is first.
+  std::span<const std::string> stops() const;
 
  private:
-  struct Parsed;
+  struct Templates;
 
-  explicit ChatTemplate(std::shared_ptr<const Parsed> parsed) : parsed_(std::move(parsed)) {}
+  explicit ChatTemplate(std::shared_ptr<const Templates> templates)
+      : templates_(std::move(templates)) {}
 
-  std::shared_ptr<const Parsed> parsed_;
+  std::shared_ptr<const Templates> templates_;
 };
 
 }  // namespace weft::trainer
