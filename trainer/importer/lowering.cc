@@ -153,8 +153,9 @@ class GraphLowering {
     if (!is_known) return FullName(node);
     if (takes_unknown_number && !node.results.empty())
       return FullName(node) + " with a number that depends on the data, as from .item()";
-    if (any_result(
-            [](const TensorMeta& meta) { return meta.scalar_type == ScalarType::kUnsupported; }))
+    // Later results may be PyTorch's own scratch, as the random state of flash attention is.
+    const TensorMeta* first = node.results.empty() ? nullptr : MetaOf(node.results[0]);
+    if (first != nullptr && first->scalar_type == ScalarType::kUnsupported)
       return FullName(node) + " giving a complex, sparse or 8-bit float tensor";
     return std::nullopt;
   }
