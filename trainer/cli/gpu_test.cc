@@ -50,7 +50,8 @@ INSTANTIATE_TEST_SUITE_P(
     Programs, GpuOracle,
     ::testing::Combine(::testing::Values("program_llama", "program_vit", "program_convnet",
                                          "program_bert", "program_t5", "program_neox",
-                                         "program_whisper", "program_transformer"),
+                                         "program_whisper", "program_transformer",
+                                         "program_resnet"),
                        ::testing::Values("parallel.dp=1")),
     CaseName);
 

@@ -84,7 +84,8 @@ INSTANTIATE_TEST_SUITE_P(
     Programs, Oracle,
     ::testing::Combine(
         ::testing::Values("program_llama", "program_vit", "program_convnet", "program_bert",
-                          "program_t5", "program_neox", "program_whisper", "program_transformer"),
+                          "program_t5", "program_neox", "program_whisper", "program_transformer",
+                          "program_resnet"),
         ::testing::Values(
             "parallel.dp=1", "parallel.dp=3 parallel.zero=3", "train.microbatches=3",
             "parallel.pp=2 train.microbatches=2", "parallel.tp=2",

@@ -1,11 +1,17 @@
 load("//runtime/cpu/math:defs.bzl", "HWY_DEFINES")
 load("//tools:cc.bzl", "weft_library", "weft_test")
 
-# Highway compiles this file once for each target by including it again, so it cannot be joined.
+# Highway compiles each file once for each target by including it again, so these cannot be joined.
 cc_library(
-    name = "pooling",
-    srcs = ["pooling.cc"],
-    hdrs = ["pooling.h"],
+    name = "vector_loops",
+    srcs = [
+        "depthwise.cc",
+        "pooling.cc",
+    ],
+    hdrs = [
+        "depthwise.h",
+        "pooling.h",
+    ],
     local_defines = HWY_DEFINES,
     deps = [
         "//autograd/ops",
@@ -24,7 +30,7 @@ weft_library(
     ],
     visibility = ["//runtime/cpu:__pkg__"],
     deps = [
-        ":pooling",
+        ":vector_loops",
         "//autograd/ops",
         "//runtime:shared_library",
         "//runtime/cpu:kernel",

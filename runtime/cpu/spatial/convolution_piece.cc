@@ -2,14 +2,18 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "autograd/base/status.h"
 #include "oneapi/dnnl/dnnl.hpp"
 #include "runtime/cpu/kernel.h"
+#include "runtime/cpu/spatial/depthwise.h"
 #include "runtime/plan/plan.h"
 #include "runtime/shared_library.h"
 
@@ -238,6 +242,41 @@ class OneDnnPiece final : public ConvolutionPiece {
   mutable std::optional<Code> code_;
 };
 
+class DepthwiseWeightPiece final : public ConvolutionPiece {
+ public:
+  explicit DepthwiseWeightPiece(const Spec& spec)
+      : spec_(spec), places_(NumElements(spec.shape.window)) {}
+
+  static bool Takes(const ConvolutionShape& whole) {
+    return whole.tensors[2] == ConvolutionTensor::kWeight && whole.groups > 1 &&
+           whole.inputs == 1 && whole.outputs == 1;
+  }
+
+  int64_t workspace_bytes() const override {
+    return AlignInArena(places_ * spec_.shape.groups * kFloatBytes);
+  }
+
+  absl::Status Run(const std::array<std::byte*, 3>& tensors, std::byte* workspace) const override {
+    const int64_t groups = spec_.shape.groups;
+    auto* sums = reinterpret_cast<float*>(workspace);
+    std::fill_n(sums, places_ * groups, 0.0F);
+    AddDepthwiseWeightGrad(spec_.shape, spec_.whole.groups, {spec_.operand_dtype, tensors[0]},
+                           {spec_.operand_dtype, tensors[1]}, sums);
+    for (int64_t i = 0; i < groups * places_; ++i)
+      WriteElement(spec_.result_dtype, sums[i % places_ * groups + i / places_], tensors[2], i);
+    return absl::OkStatus();
+  }
+
+ private:
+  Spec spec_;
+  int64_t places_;
+};
+
+std::unique_ptr<ConvolutionPiece> NewPiece(const ConvolutionPiece::Spec& spec) {
+  if (DepthwiseWeightPiece::Takes(spec.whole)) return std::make_unique<DepthwiseWeightPiece>(spec);
+  return std::make_unique<OneDnnPiece>(spec);
+}
+
 std::vector<int64_t> KeyOf(const ConvolutionPiece::Spec& spec) {
   const auto& [shape, whole, operand_dtype, result_dtype] = spec;
   std::vector<int64_t> key = {static_cast<int64_t>(shape.tensors[2]), SizeOf(operand_dtype),
@@ -253,12 +292,12 @@ std::vector<int64_t> KeyOf(const ConvolutionPiece::Spec& spec) {
 
 absl::StatusOr<const ConvolutionPiece*> ConvolutionPiece::For(const Spec& spec) {
   static std::mutex mutex;
-  static auto* const kPieces = new std::map<std::vector<int64_t>, OneDnnPiece>;
+  static auto* const kPieces =
+      new std::map<std::vector<int64_t>, std::unique_ptr<ConvolutionPiece>>;
   const std::scoped_lock lock(mutex);
-  const ConvolutionPiece* piece = nullptr;
-  WEFT_RETURN_IF_ERROR(
-      CallOneDnn([&] { piece = &kPieces->try_emplace(KeyOf(spec), spec).first->second; }));
-  return piece;
+  std::unique_ptr<ConvolutionPiece>& piece = (*kPieces)[KeyOf(spec)];
+  if (piece == nullptr) WEFT_RETURN_IF_ERROR(CallOneDnn([&] { piece = NewPiece(spec); }));
+  return piece.get();
 }
 
 }  // namespace weft::runtime

@@ -1,4 +1,4 @@
-// The part of a convolution, or of one of its gradients, that one thread does with oneDNN.
+// The part of a convolution, or of one of its gradients, that one thread does.
 //
 // oneDNN runs on the calling thread alone, so it starts no threads of its own to compete with the
 // rank's. It wants weights in a blocked order, and dense activations in a type that the processor
@@ -8,7 +8,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"

@@ -59,9 +59,9 @@ TEST(Convolution, MatchesTheInterpreterHoweverItIsSplit) {
     Dice dice(seed);
     const Drawn drawn(dice);
     const DType dtype = seed % 3 == 0 ? DType::kBF16 : DType::kF32;
-    const int64_t groups = dice.Pick(std::array{1, 1, 1, 3, 70});
+    const int64_t groups = dice.Pick(std::array{1, 1, 1, 3, 70, 70});
     const auto channels = [&] {
-      return groups > 3 ? dice.Roll(1, 2) : dice.Pick(std::array{3, 17, 40});
+      return groups > 3 ? 1 + seed % 4 / 3 : dice.Pick(std::array{3, 17, 40});
     };
     Shape weight_shape = {groups * channels(), channels()};
     weight_shape.insert(weight_shape.end(), drawn.window.begin(), drawn.window.end());
