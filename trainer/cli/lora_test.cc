@@ -164,6 +164,8 @@ TEST_F(FineTune, RefusesByNameWhatItLacks) {
   ASSERT_THAT(Train(Lora() + Words{Into("tuned"), "--train.steps=1"}), Succeeds());
   const Words from = OnBase() + Words{"--lora.from=" + Path("tuned/adapter")};
   EXPECT_THAT(Train(from + Words{"--lora.rank=3"}), IsRefused("lora.rank differs"));
+  ASSERT_THAT(Train(from + Words{Into("further"), "--train.steps=1"}), Succeeds());
+  EXPECT_THAT(Export("further", "tuned/adapter", {"--adapter"}), IsRefused("the run began with"));
   const Json config = ReadJsonObject(Path("tuned/adapter/adapter_config.json")).value();
   for (const auto& [field, value] : Json::Object{{"use_dora", true},
                                                  {"bias", "all"},

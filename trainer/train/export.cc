@@ -190,6 +190,8 @@ class Exporter {
     absl::Status status;
     if (IsTheBase(path, model_, checkpoint_, record_)) {
       status = InvalidArgument(path, ": holds the model that the run began with");
+    } else if (BeganWithAdapter(record_, JoinPath(path, model_files::kAdapterWeights))) {
+      status = InvalidArgument(path, ": holds the adapter that the run began with");
     } else if (output == run_files::kAdapter && PathExists(JoinPath(path, model_files::kConfig))) {
       status = InvalidArgument(path, ": holds a whole model");
     } else if (!IsOutputOfARun(path, output) ||

@@ -24,6 +24,7 @@ constexpr int64_t kVersion = 1;
 constexpr std::string_view kModelPrefix = "model.config.";
 constexpr std::string_view kDataFingerprint = "data.train.fingerprint";
 constexpr std::string_view kDataSequences = "data.train.sequences";
+constexpr std::string_view kAdapterFingerprint = "lora.from.fingerprint";
 constexpr std::string_view kLoraRank = "lora.rank";
 constexpr std::string_view kTf32 = "train.tf32";
 constexpr std::string_view kWeightsFingerprint = "model.weights.fingerprint";
@@ -79,9 +80,9 @@ absl::Status DescribeBaseAndAdapters(const RunConfig& config, const Job& job, Ru
   std::string first_values = "new";
   if (!job.lora->file.empty()) {
     WEFT_ASSIGN_OR_RETURN(const FileStamp stamp, FileStamp::Of(job.lora->file));
-    first_values = absl::StrCat(absl::Hex(stamp.crc32c, absl::kZeroPad8));
+    first_values = absl::StrCat(stamp.crc32c);
   }
-  record.settings.emplace_back("lora.from.fingerprint", first_values);
+  record.settings.emplace_back(kAdapterFingerprint, first_values);
   return absl::OkStatus();
 }
 
@@ -263,6 +264,12 @@ bool ReadSameData(const RunRecord& a, const RunRecord& b) {
 
 bool BeganWith(const RunRecord& record, std::string_view weights) {
   return SettingOf(record, kWeightsFingerprint) == Json(weights).Dump();
+}
+
+bool BeganWithAdapter(const RunRecord& record, const std::string& file) {
+  const absl::StatusOr<FileStamp> stamp = FileStamp::Of(file);
+  return stamp.ok() &&
+         SettingOf(record, kAdapterFingerprint) == Json(absl::StrCat(stamp->crc32c)).Dump();
 }
 
 std::vector<std::string> ModelChangesSince(const Checkpoint& checkpoint, const RunRecord& record,

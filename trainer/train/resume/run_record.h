@@ -75,6 +75,8 @@ std::vector<std::string> ChangesBetween(const RunRecord& before, const RunRecord
 bool ReadSameData(const RunRecord& a, const RunRecord& b);
 // Whether the run's first weights had this WeightsFingerprint.
 bool BeganWith(const RunRecord& record, std::string_view weights);
+// Whether `file` is the one that lora.from gave it.
+bool BeganWithAdapter(const RunRecord& record, const std::string& file);
 
 // The ways in which the model of `job` differs from the one that was trained into `checkpoint`.
 // `record` is the checkpoint's.
