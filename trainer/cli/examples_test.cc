@@ -64,9 +64,9 @@ TEST(Examples, Llama8BNeedsNoZero3) {
 TEST(Examples, Qwen3LoraFitsOneSmallGpu) {
   const Json plan = PlanExample("qwen3-8b-lora");
   EXPECT_EQ(RanksOf(plan), 1);
-  // The base has 8.19 billion parameters, and the adapters 43.6 million with a narrow copy.
+  // The base has 8.19 billion parameters, and the adapters 43.6 million in float32.
   EXPECT_NEAR(*plan.Find("peak_bytes_by_kind")->Find("parameters")->number(),
-              8.19e9 * 2 + 43.6e6 * 6, 1e7);
+              8.19e9 * 2 + 43.6e6 * 4, 1e7);
 }
 
 // The search is narrowed, to keep the test short.

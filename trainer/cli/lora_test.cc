@@ -42,7 +42,8 @@ class FineTune : public TinyRun {
   Words OnBase(const std::string& base = "base") const {
     return {"--model.path=" + Path(base), Valid()};
   }
-  Words Lora() const { return OnBase() + Words{"--lora.rank=2"}; }
+  // A stop after step 5 validates, so an unbroken run does too.
+  Words Lora() const { return OnBase() + Words{"--lora.rank=2", "--eval.every=5"}; }
 
   Outcome Export(const std::string& run, const std::string& out, const Words& flags = {}) const {
     return RunWeft(Words{"export", Path(run), "--out=" + Path(out)} + flags);
