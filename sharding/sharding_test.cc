@@ -49,7 +49,7 @@ TEST(Rules, EveryOpHasOneOrARegionToInline) {
     if (op_case.name.starts_with("merged_")) continue;  // These ops are made after sharding.
     const auto graph = op_case.Build();
     for (const Node& node : graph->nodes()) {
-      if (node.Is("batch_norm")) continue;  // Its passes have the rules.
+      if (node.HasAttribute("training")) continue;  // It is decomposed once that is known.
       EXPECT_TRUE(HasShardingRule(node.op()) || !node.regions().empty()) << node.op().name;
     }
   }

@@ -26,15 +26,18 @@ Tensor SumOfRows(Tensor x) { return Sum(x, AxisRange(0, x.rank() - 1)); }
 
 double CountRows(ShapeView x) { return UncheckedCount(x.first(x.size() - 1)); }
 
-// The first `activations` operands have one type, and the others a number for each channel.
+// The first `activations` operands have one shape, and the others a number for each channel.
 // Returns the type of those.
 absl::StatusOr<TensorType> CheckChannels(const Node& node, int activations) {
   const Value& x = *node.operand(0);
   WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
   if (x.rank() < 2) return InvalidArgument("it takes a batch and channels");
   const TensorType channels = F32({x.shape().back()});
-  for (int i = 1; i < node.num_operands(); ++i)
-    WEFT_RETURN_IF_ERROR(ExpectType(node, i, i < activations ? x.type() : channels));
+  for (int i = 1; i < node.num_operands(); ++i) {
+    WEFT_RETURN_IF_ERROR(ExpectFloat(node, i));
+    const TensorType activation = {node.operand(i)->dtype(), x.shape()};
+    WEFT_RETURN_IF_ERROR(ExpectType(node, i, i < activations ? activation : channels));
+  }
   return channels;
 }
 
@@ -61,6 +64,8 @@ OpRegistration RegisterPass(const BatchNormPass& pass) {
       .elementwise = !pass.sums_rows,
   };
   std::iota(op.wide_operands.begin(), op.wide_operands.end(), pass.activations);
+  // A gradient that is f32, as it is before a mean, needs no f32 copy of x.
+  if (pass.activations == 2) op.any_width_operands = {0, 1};
   if (pass.sums_rows) {
     op.row_form = [shared = op.wide_operands](const Node& node) {
       return RowForm{
@@ -166,7 +171,6 @@ const OpRegistration kIfTraining({
     .infer = SameTypes,
     .decompose = [](Builder&, const Node& node,
                     Operands x) { return Tensors{x[node.attr<bool>(kTraining) ? 0 : 1]}; },
-    .elementwise = true,
 });
 
 }  // namespace

@@ -106,6 +106,13 @@ void Ternary(const BoundStep& step, TapeBlock& block) {
   }
 }
 
+// A ReLU and its gradient choose between a row and a constant, so those have loops of their own.
+StepFunction SelectFunction(unsigned repeated) {
+  using Function = decltype([](Floats a, Floats b, Floats c) WEFT_SIMD { return Select(a, b, c); });
+  if (repeated == 2) return MapRows<Function, 2, 0, 1, 2>;
+  return repeated == 4 ? MapRows<Function, 4, 0, 1, 2> : Ternary<Select>;
+}
+
 void SetConstant(const BoundStep& step, TapeBlock& /*block*/) {
   Store(AsFloats(hn::Set(kInts, static_cast<int32_t>(step.instruction->bits))), step.result.data);
 }
@@ -169,17 +176,22 @@ void LoadColumn(const BoundStep& step, TapeBlock& block) {
   });
 }
 
+constexpr hn::Rebind<uint8_t, FloatTag> kBytes;
+
+HWY_INLINE size_t LanesOf(WholeChunk /*chunk*/) { return kLanes; }
+HWY_INLINE size_t LanesOf(PartialChunk chunk) { return chunk.size; }
+
 void LoadBools(const BoundStep& step, TapeBlock& block) {
-  const hn::Rebind<uint8_t, FloatTag> bytes;
-  ForEachRow(step, block, [&](int64_t row, int64_t at) WEFT_SIMD {
-    for (int64_t i = 0; i < step.width; i += kLanes) {
-      const Ints values = hn::PromoteTo(
-          kInts,
-          hn::LoadN(bytes, static_cast<const uint8_t*>(step.tensor) + at + i, step.width - i));
-      const Floats bools = AsBools(hn::Ne(values, hn::Zero(kInts)));
-      Store(step.width == 1 ? hn::BroadcastLane<0>(bools) : bools, step.result[row] + i);
-    }
-  });
+  const auto* tensor = static_cast<const uint8_t*>(step.tensor);
+  float* buffer = step.result.data;
+  const bool is_column = step.width == 1;
+  ForEachChunkOfBlock(
+      step, block, step.result.stride, [=](auto chunk, int64_t to, int64_t from) WEFT_SIMD {
+        const Ints values =
+            hn::PromoteTo(kInts, hn::LoadN(kBytes, tensor + from + chunk.index, LanesOf(chunk)));
+        const Floats bools = AsBools(hn::Ne(values, hn::Zero(kInts)));
+        Store(is_column ? hn::BroadcastLane<0>(bools) : bools, buffer + to + chunk.index);
+      });
 }
 
 template <typename T>
@@ -200,14 +212,21 @@ void StoreRows(const BoundStep& step, TapeBlock& block) {
 }
 
 void StoreBools(const BoundStep& step, TapeBlock& block) {
-  const hn::Rebind<uint8_t, FloatTag> bytes;
-  ForEachRow(step, block, [&](int64_t row, int64_t at) WEFT_SIMD {
-    for (int64_t i = 0; i < step.width; i += kLanes) {
-      const Ints bools = AsInts(Load(step.operand(0)[row] + (step.Repeats(0) ? 0 : i)));
-      hn::StoreN(hn::DemoteTo(bytes, bools), bytes, static_cast<uint8_t*>(step.tensor) + at + i,
-                 step.width - i);
-    }
-  });
+  auto* tensor = static_cast<uint8_t*>(step.tensor);
+  const float* buffer = step.operand(0).data;
+  const auto store = [=](auto chunk, const float* from, int64_t to) WEFT_SIMD {
+    hn::StoreN(hn::DemoteTo(kBytes, AsInts(Load(from))), kBytes, tensor + to + chunk.index,
+               LanesOf(chunk));
+  };
+  if (step.Repeats(0)) {
+    return ForEachRow(step, block, [&](int64_t row, int64_t at) WEFT_SIMD {
+      ForEachChunk(0, step.width,
+                   [&](auto chunk) WEFT_SIMD { store(chunk, step.operand(0)[row], at); });
+    });
+  }
+  ForEachChunkOfBlock(step, block, step.operand(0).stride,
+                      [=](auto chunk, int64_t from, int64_t to)
+                          WEFT_SIMD { store(chunk, buffer + from + chunk.index, to); });
 }
 
 void AddRowsToTotals(const BoundStep& step, TapeBlock& block) {
@@ -319,7 +338,7 @@ StepFunction FunctionOf(const TapeInstruction& instruction, unsigned repeated) {
     case kIntEqual: return WEFT_BINARY(AsBools(hn::Eq(AsInts(a), AsInts(b))));
     case kIntLess: return WEFT_BINARY(AsBools(hn::Lt(AsInts(a), AsInts(b))));
     case kIntLessEqual: return WEFT_BINARY(AsBools(hn::Le(AsInts(a), AsInts(b))));
-    case kSelect: return Ternary<Select>;
+    case kSelect: return SelectFunction(repeated);
     case kDropoutKeeps: return Ternary<Keeps>;
     case kReduceSum: return ReduceRows<SumOfRow>;
     case kReduceMax: return ReduceRows<ExtremeOfRow<true>>;
