@@ -130,8 +130,6 @@ TEST_F(MeantData, WhatCannotBeHonouredIsRefusedByLine) {
            {R"({"label": false,)" + Chat(R"("content": "a")").substr(1), R"("label" seems to say)"},
            {Chat(R"("content": "a", "learn": false)"), "messages: message 2: learn is not"},
            {Chat(R"("content": "a", "ignore": true)"), "messages: message 2: ignore is not"},
-           {Chat(R"("content": "", "toolCalls": [{"name": "f"}])"),
-            "messages: the chat template leaves out the tool_calls"},
            {R"({"text": "a", "weight": 2})", "weight = 2"},
            {R"({"prompt": "a", "completion": "b", "label": false})", R"("label" seems to say)"},
            {R"({"prompt": "a", "completion": "b", "system": "Be brief"})", "the field system"}}) {
@@ -178,6 +176,8 @@ TEST_F(MeantData, WhatTheTemplateDropsIsRefused) {
   EXPECT_THAT(
       ShowRows("\n" + Chat(R"("content": "", "tool_calls": [{"function": {"name": "f"}}])")),
       IsRefused("line 2: messages: the chat template leaves out the tool_calls of message 2"));
+  EXPECT_THAT(ShowRows(Chat(R"("content": "", "toolCalls": [{"name": "f"}])")),
+              IsRefused("leaves out the tool_calls"));
   for (const char* role : {R"("role": "developer")", R"("role": "human")"}) {
     // The text that is lost stands in the answer too.
     EXPECT_THAT(ShowRows(Chat(R"("content": "Two threes?")", role)),

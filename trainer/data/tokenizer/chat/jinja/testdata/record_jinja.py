@@ -14,7 +14,7 @@ VARIABLES = {
     "s": "  Héllo, wörld 织布\n",
     "n": [3, 1, 2],
     "f": [2.0, 1e16, 1e-5, 0.0001, -0.5, 123456789.125],
-    "d": {"b": 1, "A": [True, None], "items": "it's \"q\" \\ \x01\x7f\u00a0\U0001f9f5<&>", "e": {}},
+    "d": {"b": 1, "A": [True, None], "items": 'it\'s "q" \\ \x01\x7f\u00a0\U0001f9f5<&>', "e": {}},
     "m": [{"role": "user", "n": 2}, {"role": "Tool", "n": 1, "x": {"y": 5}}, {"role": "user"}],
 }
 
