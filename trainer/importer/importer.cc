@@ -88,13 +88,15 @@ class TorchProgram::Impl {
     using Kind = ExportedInput::Kind;
     WEFT_ASSIGN_OR_RETURN(const trainer::Json renamed, archive_.ReadExtraJson("stored_names.json"));
     Builder builder(&graph_);
-    // Weights are tied if they are the same elements of the same entry.
+    // Weights are tied if they are the same elements of the same entry. PyTorch gives all that have
+    // no values one empty entry, so those are told apart by their names in the weights' files.
     std::map<std::tuple<std::string, int64_t, Shape, Shape>, size_t> by_place;
     for (const ExportedInput& input : archive_.inputs()) {
       const trainer::TensorMeta& meta = input.meta;
-      if (input.kind != Kind::kArgument && !input.entry.empty() && NumElements(meta.sizes) > 0) {
-        const auto [place, is_new] = by_place.try_emplace(
-            {input.entry, meta.offset, meta.sizes, meta.strides}, weights_.size());
+      const std::string entry(input.has_values ? input.entry : TextField(renamed, input.name));
+      if (input.kind != Kind::kArgument && !entry.empty() && NumElements(meta.sizes) > 0) {
+        const auto [place, is_new] =
+            by_place.try_emplace({entry, meta.offset, meta.sizes, meta.strides}, weights_.size());
         if (!is_new) {
           ProgramWeight& first = weights_[place->second];
           if (input.kind != Kind::kConstant) first.tied_names.push_back(input.name);
