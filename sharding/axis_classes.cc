@@ -2,8 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <numeric>
+#include <optional>
+#include <string>
 #include <utility>
+
+#include "autograd/ir/builder.h"
 
 namespace weft::sharding {
 namespace {
@@ -51,7 +56,56 @@ std::map<char, std::vector<ValueAxis>> AxesByLetter(const Node& node, const Clau
   return axes;
 }
 
+// A clause with a letter for each class that can stay split all through the node's decomposition.
+std::optional<Clause> ClauseOfDecomposition(const Node& node, int64_t ranks) {
+  if (!node.op().decompose) return std::nullopt;
+  std::vector<TensorType> types;
+  for (const Value* operand : node.operands()) types.push_back(operand->type());
+  const absl::StatusOr<std::unique_ptr<Graph>> parts = DecompositionGraph(node, types);
+  if (!parts.ok()) return std::nullopt;
+  const AxisClasses classes(**parts, ranks, [](const Value&) { return true; });
+  constexpr int kLetters = 52;
+  std::vector<const AxisClass*> lettered;
+  const auto letters_of = [&](absl::Span<Value* const> values) {
+    std::vector<std::string> terms;
+    for (const Value* value : values) {
+      std::string& term = terms.emplace_back(value->rank(), kWholeAxis);
+      for (int axis = 0; axis < value->rank(); ++axis) {
+        const AxisClass* axes = classes.Of(*value, axis);
+        const auto number = static_cast<int>(std::ranges::find(lettered, axes) - lettered.begin());
+        if (axes == nullptr || !axes->StaysSplit() || number == kLetters) continue;
+        if (number == std::ssize(lettered)) lettered.push_back(axes);
+        term[axis] = Letters(1, number)[0];
+      }
+    }
+    return terms;
+  };
+  const std::vector<std::string> operands = letters_of((*parts)->inputs().first(types.size()));
+  Clause clause = Clause::Of(operands, letters_of((*parts)->outputs()));
+  for (int i = 0; i < std::ssize(lettered); ++i)
+    clause.divisors.emplace_back(Letters(1, i)[0], lettered[i]->divisor);
+  return clause;
+}
+
+// Nothing for an op on lists of tensors, which has a clause for each.
+std::optional<Clause> OnlyClauseOf(const Node& node, int64_t ranks) {
+  if (!HasShardingRule(node.op())) return ClauseOfDecomposition(node, ranks);
+  Rule rule = RuleFor(node);
+  if (rule.size() != 1) return std::nullopt;
+  return std::move(rule[0]);
+}
+
 }  // namespace
+
+bool AxisClass::StaysSplit() const {
+  return !repeats && std::ranges::all_of(axes, [&](const ValueAxis& each) {
+    return std::ranges::all_of(each.value->uses(), [&](const Use& use) {
+      const auto letter = std::ranges::find(letters, use.user, &NodeLetter::node);
+      return use.user == nullptr ||
+             (letter != letters.end() && letter->OperandAxis(use.index) == each.axis);
+    });
+  });
+}
 
 int NodeLetter::OperandAxis(int index) const {
   return AxisWithLetter(clause->operands, index, letter);
@@ -72,10 +126,9 @@ AxisClasses::AxisClasses(const Graph& graph, int64_t ranks,
   });
   std::vector<std::pair<NodeLetter, int>> letters;
   for (const Node& node : graph.nodes()) {
-    if (!HasShardingRule(node.op())) continue;
-    Rule rule = RuleFor(node);
-    if (rule.size() != 1) continue;
-    const Clause& clause = clauses_.emplace_back(std::move(rule[0]));
+    std::optional<Clause> only = OnlyClauseOf(node, ranks);
+    if (!only) continue;
+    const Clause& clause = clauses_.emplace_back(*std::move(only));
     for (const auto& [letter, axes] : AxesByLetter(node, clause)) {
       if (std::gcd(DivisorOf(clause, letter), ranks) == 1) continue;
       int first = -1;

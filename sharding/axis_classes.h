@@ -37,6 +37,9 @@ struct NodeLetter {
 
 // Both lists are in the graph's order.
 struct AxisClass {
+  // Whether all its readers can take it in pieces. Attention cannot, for a head's channels.
+  bool StaysSplit() const;
+
   std::vector<ValueAxis> axes;
   std::vector<NodeLetter> letters;
   int64_t shortest = 0;  // The least extent of its axes: the heads, where others hold channels too.
@@ -48,7 +51,8 @@ struct AxisClass {
 class AxisClasses {
  public:
   // Classes extend only through the values that are `joined`, and end at a letter that no factor of
-  // `ranks` may divide. Axes of extent 1 are in no class.
+  // `ranks` may divide. Axes of extent 1 are in no class. An op without a rule joins the axes that
+  // its decomposition joins.
   AxisClasses(const Graph& graph, int64_t ranks, absl::FunctionRef<bool(const Value&)> joined);
   AxisClasses(const AxisClasses&) = delete;
   AxisClasses& operator=(const AxisClasses&) = delete;

@@ -211,7 +211,8 @@ class SplitMarker {
     return layout;
   }
 
-  // The same with its sequence split over tp too. Nothing unless it has a batch and a sequence.
+  // The same with its sequence split over tp too. Nothing unless it has a batch, a sequence,
+  // and more than one number for each position.
   std::optional<Layout> SequenceParallel(const Value& value) const {
     bool has_batch = batch_.empty();
     std::optional<int> sequence;
@@ -219,7 +220,7 @@ class SplitMarker {
       has_batch |= batch_.contains(space_.classes.Of(value, axis));
       if (sequence_.contains(space_.classes.Of(value, axis))) sequence = axis;
     }
-    if (!has_batch || !sequence) return std::nullopt;
+    if (!has_batch || !sequence || *sequence == value.rank() - 1) return std::nullopt;
     Layout layout = Known(value);
     layout.axes[*sequence].cuts.push_back(space_.whole_axis);
     return layout;

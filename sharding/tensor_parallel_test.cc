@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/gradient/optimizer.h"
+#include "autograd/ops/convolution.h"
 #include "autograd/ops/ops.h"
 #include "autograd/passes/cleanup.h"
 #include "autograd/passes/decompose.h"
@@ -184,6 +185,24 @@ TEST(TensorParallel, SequenceParallelismScattersInPlaceOfAllReduces) {
 TEST(ContextParallel, GathersOnlyKeysAndValues) {
   EXPECT_EQ(CollectivesOfLayer(Mesh({{"cp", 2}}), {}),
             (CollectiveCounts{{"all_gather", 2}, {"reduce_scatter", 2}}));
+}
+
+// Batch norm has no rule of its own, so only its decomposition shows that it keeps channels apart.
+TEST(TensorParallel, PairsConvolutionsAcrossABatchNorm) {
+  Graph graph(Mesh({{"tp", 2}}));
+  Builder b(&graph);
+  const Tensor x = b.Input("x", F32({2, 4, 4, 3}));
+  const Tensor wide = Convolution(x, b.Parameter("first", F32({4, 3, 3, 3})), {.padding = {1}});
+  const Tensor normed = BatchNorm(wide, b.Parameter("scale", F32({4})), Tensor(), {}).y;
+  const Tensor y =
+      Convolution(Tanh(normed), b.Parameter("second", F32({3, 4, 3, 3})), {.padding = {1}});
+  b.Output("loss", Mean(Tanh(x + y)));
+  ASSERT_OK(SplitAndTrain(graph));
+  EXPECT_EQ(LayoutOfWeight(graph, "first"), "<tp, _, _, _>");
+  EXPECT_EQ(LayoutOfWeight(graph, "scale"), "<tp>");
+  EXPECT_EQ(LayoutOfWeight(graph, "second"), "<_, tp, _, _>");
+  EXPECT_EQ(autograd::CountNodes(graph, "all_gather"), 0);
+  EXPECT_EQ(autograd::CountNodes(graph, "all_reduce"), 2);  // Of y, and of the gradient's norm.
 }
 
 constexpr std::string_view kThreeLayers = R"(

@@ -48,17 +48,8 @@ const AxisClass* ClassWithin(const AxisClasses& classes, const AxisClass& outer)
     const auto is_within = [&](const ValueAxis& each) {
       return classes.AxisIn(outer, *each.value) >= 0;
     };
-    // A reader that needs it whole, as attention needs a head's channels, would gather it.
-    const auto stays_split = [&](const ValueAxis& each) {
-      return std::ranges::all_of(each.value->uses(), [&](const Use& use) {
-        const auto letter = std::ranges::find(inner->letters, use.user, &NodeLetter::node);
-        return letter != inner->letters.end() && letter->OperandAxis(use.index) == each.axis;
-      });
-    };
-    if (inner != nullptr && !inner->repeats && std::ranges::all_of(inner->axes, is_within) &&
-        std::ranges::all_of(inner->axes, stays_split)) {
+    if (inner != nullptr && std::ranges::all_of(inner->axes, is_within) && inner->StaysSplit())
       return inner;
-    }
   }
   return nullptr;
 }
