@@ -31,6 +31,7 @@ std::vector<Tensor> BatchNormed(AtenCall& c, bool training, bool updates_in_plac
       all[i] = Filled(c.builder(), c.ResultType(i), 0);
   }
   if (!updates_in_place) all.insert(all.end(), {mean, variance});
+  for (size_t i = 1; i < all.size(); ++i) all[i] = all[i] ? StopGradient(all[i]) : all[i];
   return all;
 }
 
