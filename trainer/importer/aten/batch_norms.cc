@@ -23,7 +23,8 @@ std::vector<Tensor> BatchNormed(AtenCall& c, bool training, bool updates_in_plac
     c.Write("running_mean", StopGradient(mean));
     c.Write("running_var", StopGradient(variance));
   }
-  std::vector<Tensor> all = {ChannelsFirst(results.y), results.mean, results.rstd};
+  std::vector<Tensor> all = {ChannelsFirst(results.y), StopGradient(results.mean),
+                             StopGradient(results.rstd)};
   // What PyTorch would keep for its own backward pass may be empty, or scratch.
   all.resize(c.num_results() - (updates_in_place ? 0 : std::min<size_t>(c.num_results(), 2)));
   for (size_t i = 1; i < all.size(); ++i) {

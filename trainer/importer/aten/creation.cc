@@ -90,6 +90,14 @@ const AtenOps kCreation({
        const double span = c.Number("end") - c.Number("start");
        return Range(c, c.Number("start"), span / std::max(c.Number("steps") - 1, 1.0));
      }},
+    {"logspace",
+     [](AtenCall& c) {
+       const Tensor steps = Cast(Iota(c.builder(), c.Int("steps")), DType::kF32);
+       const double step =
+           (c.Number("end") - c.Number("start")) / std::max(c.Number("steps") - 1, 1.0);
+       const Tensor exponents = steps * step + c.Number("start");
+       return Pow(ScalarLike(steps, c.Number("base", 10)), exponents);
+     }},
     {"eye",
      [](AtenCall& c) {
        c.Ignore({"m"});

@@ -101,7 +101,7 @@ const AtenOps kElementwise({
     {"xlogy", [](AtenCall& c) { return Arithmetic(c, XLogY); }},
     {"addcmul", [](AtenCall& c) { return AddedTo(c, Times); }},
     {"addcdiv", [](AtenCall& c) { return AddedTo(c, Over); }},
-    {"pow", Power},
+    {"pow float_power", Power},
     {"square", [](AtenCall& c) { return Raised(c.As(c.ResultType().dtype), 2); }},
     {"neg negative", [](AtenCall& c) { return -c.Get(); }},
     {"abs absolute", [](AtenCall& c) { return Abs(c.Get()); }},

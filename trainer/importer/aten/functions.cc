@@ -127,6 +127,16 @@ Tensor ExtremeNumber(Tensor a, Tensor b, double sign) {
   return Where(Either(wins, Not(Equal(b, b))), a, b);
 }
 
+Tensor IsClose(AtenCall& c) {
+  const Tensor a = c.Float();
+  const Tensor b = c.Float("other");
+  const Tensor allowed = Abs(b) * c.Number("rtol", 1e-5) + c.Number("atol", 1e-8);
+  const Tensor error = Abs(a - b);
+  const Tensor is_near = And(LessEqual(error, allowed), IsBelow(error, kInfinity));
+  const Tensor is_close = Either(Equal(a, b), is_near);
+  return c.Flag("equal_nan") ? Either(is_close, Not(Either(Equal(a, a), Equal(b, b)))) : is_close;
+}
+
 const AtenOps kFunctions({
     OfOne("floor", Floor),
     OfOne("ceil", Ceil),
@@ -177,6 +187,20 @@ const AtenOps kFunctions({
             const Tensor square = a * a;
             return Sqrt(square + b * b);
           }),
+    OfTwo("ldexp", [](Tensor x, Tensor places) { return x * Pow(ScalarLike(x, 2), places); }),
+    OfTwo("logaddexp2",
+          [](Tensor a, Tensor b) {
+            const Tensor first = a * std::numbers::ln2;
+            return LogAddExp(first, b * std::numbers::ln2) / std::numbers::ln2;
+          }),
+    {"heaviside",
+     [](AtenCall& c) {
+       const Tensor x = c.As(ForArithmetic(c.TypeOf("")));
+       const Tensor step = Cast(IsAbove(x, 0), x.dtype());
+       const Tensor at_zero = c.As(x.dtype(), "values");
+       return Where(IsEqualTo(x, 0), at_zero, step);
+     }},
+    {"isclose", IsClose},
     OfTwo("fmax", [](Tensor a, Tensor b) { return ExtremeNumber(a, b, 1); }),
     OfTwo("fmin", [](Tensor a, Tensor b) { return ExtremeNumber(a, b, -1); }),
 });

@@ -1,7 +1,9 @@
 // The common losses.
 #include <cmath>
+#include <numbers>
 #include <vector>
 
+#include "autograd/ops/indexing.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 #include "trainer/importer/aten/call.h"
@@ -140,6 +142,40 @@ Tensor TripletLoss(AtenCall& c) {
   return ReducedLoss(c, Relu(distance("anchor", "positive") - far + c.Number("margin", 1)));
 }
 
+Tensor HingeLoss(AtenCall& c) {
+  const Tensor x = c.Float();
+  const Tensor target = c.Float("target");
+  const Tensor shortfall = Relu(c.Number("margin", 1) - x);
+  const Tensor apart = WhereOrZero(Not(IsEqualTo(target, 1)), shortfall);
+  return ReducedLoss(c, apart + WhereOrZero(Not(IsEqualTo(target, -1)), x));
+}
+
+Tensor MultiMarginLoss(AtenCall& c) {
+  const Tensor targets = Reshape(c.Get("target"), {NumElements(c.Get("target").shape()), 1});
+  const Tensor x = Reshape(c.Float(), {targets.dim(0), -1});
+  const Tensor excess = Relu(x - Gather(x, targets, 1) + c.Number("margin", 1));
+  Tensor terms = Raised(excess, c.Number("p", 1));
+  terms = WhereOrZero(Not(Equal(IotaAlong(x, 1), targets)), terms);
+  if (c.Has("weight")) terms = terms * Take(c.Float("weight"), targets, 0);
+  return Reshape(ReducedLoss(c, Mean(terms, {1})), c.ResultType().shape);
+}
+
+Tensor PoissonLoss(AtenCall& c) {
+  const Tensor x = c.Float();
+  const Tensor target = c.Float("target");
+  const double eps = c.Number("eps");
+  const Tensor rate = c.Flag("log_input") ? Exp(x) : x;
+  Tensor terms = rate - target * (c.Flag("log_input") ? x : Log(x + eps));
+  if (c.Flag("full")) {
+    // Stirling's approximation of log(target!).
+    const Tensor is_large = IsAbove(target, 1);
+    const Tensor n = Where(is_large, target, ScalarLike(target, 1));
+    const Tensor log_root = Log(n * (2 * std::numbers::pi)) * 0.5;
+    terms = terms + WhereOrZero(is_large, n * (Log(n) - 1) + log_root);
+  }
+  return ReducedLoss(c, terms);
+}
+
 const AtenOps kLosses({
     {"cross_entropy_loss", [](AtenCall& c) { return ClassLoss(c, /*takes_logits=*/true); }},
     {"nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward",
@@ -163,6 +199,9 @@ const AtenOps kLosses({
        const Tensor gap = c.Float("input2") - c.Float();
        return ReducedLoss(c, Relu(gap * c.Float("target") + c.Number("margin", 0)));
      }},
+    {"hinge_embedding_loss", HingeLoss},
+    {"multi_margin_loss", MultiMarginLoss},
+    {"poisson_nll_loss", PoissonLoss},
     {"cosine_embedding_loss", CosineEmbeddingLoss},
     {"triplet_margin_loss", TripletLoss},
 });

@@ -16,10 +16,11 @@ Tensor AffineOr(AtenCall& c, std::string_view name, ShapeView shape, double othe
 }
 
 // The normalized tensor, and then the mean and the reciprocal deviation in their recorded shapes.
+// PyTorch passes no gradient through those two.
 std::vector<Tensor> WithStatistics(AtenCall& c, std::vector<Tensor> results) {
   results.resize(std::min(results.size(), c.num_results()));
   for (size_t i = 1; i < results.size(); ++i)
-    results[i] = Reshape(results[i], c.ResultType(i).shape);
+    results[i] = StopGradient(Reshape(results[i], c.ResultType(i).shape));
   return results;
 }
 

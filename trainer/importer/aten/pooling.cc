@@ -32,6 +32,7 @@ std::vector<Tensor> MaxPooled(AtenCall& c) {
 
 template <int kAxes>
 Tensor AveragePooled(AtenCall& c) {
+  if (!IsFloat(c.TypeOf(""))) return c.Refuse("on integers");
   const Images images(c, kAxes);
   if (c.Has("output_size"))
     return images.ForPyTorch(AdaptiveAveragePool(images.ForWeft(), OutputSize(c, kAxes)));

@@ -76,6 +76,19 @@ Tensor PositionsOfTrue(Tensor mask, int64_t count) {
   return Scatter(IotaAlong(ones, 0), CumSum(ones, 0) * ones - 1, 0, {count}, Reduction::kMax);
 }
 
+std::vector<Tensor> CoordinatesOfTrue(Tensor mask, int64_t count) {
+  std::vector<Tensor> coordinates;
+  const Tensor positions = PositionsOfTrue(mask, count);
+  const Shape strides = RowMajorStrides(mask.shape());
+  for (int axis = 0; axis < mask.rank(); ++axis) {
+    const Tensor coordinate = TruncRemainder(
+        TruncDivide(positions, ScalarLike(positions, static_cast<double>(strides[axis]))),
+        ScalarLike(positions, static_cast<double>(mask.dim(axis))));
+    coordinates.push_back(Where(IsBelow(positions, 0), positions, coordinate));
+  }
+  return coordinates;
+}
+
 std::optional<Literal> KnownElements(Tensor x) {
   if (x.value() == nullptr) return std::nullopt;
   ConstantCopier copier;

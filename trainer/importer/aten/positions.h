@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "autograd/base/types.h"
 #include "autograd/ir/builder.h"
@@ -21,6 +22,8 @@ Tensor FromStart(Tensor indices, int64_t extent);
 // The row-major positions of the first `count` true elements. If there are fewer, the rest are
 // negative.
 Tensor PositionsOfTrue(Tensor mask, int64_t count);
+// The same as a vector of coordinates for each axis.
+std::vector<Tensor> CoordinatesOfTrue(Tensor mask, int64_t count);
 
 // The elements of a small tensor that a few ops make from constants alone.
 std::optional<Literal> KnownElements(Tensor x);

@@ -1,6 +1,9 @@
 // Matrix products, and table lookup.
+#include <algorithm>
+#include <cmath>
 #include <string>
 
+#include "autograd/ops/indexing.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 #include "trainer/importer/aten/call.h"
@@ -16,9 +19,12 @@ Tensor ProductOf(AtenCall& c, std::string_view first, std::string_view second) {
 
 // beta * self + alpha * product. If beta is 0, even a NaN in `self` is ignored.
 Tensor PlusSelf(AtenCall& c, Tensor product) {
-  product = Scaled(product, c.Number("alpha", 1));
-  const double beta = c.Number("beta", 1);
-  return beta == 0 ? product : product + Scaled(c.Float(), beta);
+  const auto factor = [&](std::string_view name) {
+    return c.ResultType().dtype == DType::kI32 ? std::trunc(c.Number(name, 1)) : c.Number(name, 1);
+  };
+  product = Scaled(product, factor("alpha"));
+  const double beta = factor("beta");
+  return beta == 0 ? product : product + Scaled(c.As(product.dtype()), beta);
 }
 
 Tensor PlusBias(AtenCall& c, Tensor product) {
@@ -28,6 +34,26 @@ Tensor PlusBias(AtenCall& c, Tensor product) {
 Tensor Outer(AtenCall& c, std::string_view first, std::string_view second) {
   const Tensor column = Unsqueeze(c.As(ForArithmetic(c.ResultType().dtype), first), 1);
   return column * c.As(column.dtype(), second);
+}
+
+Tensor CrossProduct(AtenCall& c, int64_t axis) {
+  const Tensor a = c.As(c.ResultType().dtype);
+  const Tensor b = c.As(a.dtype(), "other");
+  const Tensor forward = a * Roll(b, axis, -1);
+  return Roll(forward - Roll(a, axis, -1) * b, axis, -1);
+}
+
+// What `bilinear` decomposes into: a sum of the products of three tensors, each with new axes.
+Tensor Trilinear(AtenCall& c) {
+  c.Ignore({"unroll_dim"});
+  Tensor product;
+  for (const char* number : {"1", "2", "3"}) {
+    Tensor factor = c.Float(std::string("i") + number);
+    for (const int64_t axis : c.Ints(std::string("expand") + number))
+      factor = Unsqueeze(factor, axis);
+    product = product ? product * factor : factor;
+  }
+  return Sum(product, c.Ints("sumdim"));
 }
 
 Tensor Lookup(AtenCall& c) {
@@ -50,6 +76,25 @@ const AtenOps kProducts({
     {"mm bmm", [](AtenCall& c) { return ProductOf(c, "", "mat2"); }},
     {"mv", [](AtenCall& c) { return ProductOf(c, "", "vec"); }},
     {"dot", [](AtenCall& c) { return ProductOf(c, "", "tensor"); }},
+    {"vdot", [](AtenCall& c) { return ProductOf(c, "", "other"); }},
+    {"inner",
+     [](AtenCall& c) {
+       const Tensor a = c.Float();
+       const Tensor b = c.Float("other");
+       return a.rank() == 0 || b.rank() == 0 ? a * b : Product(a, b, {.transpose_b = true});
+     }},
+    {"linalg_vecdot",
+     [](AtenCall& c) {
+       const Tensor x = c.Float();
+       return Sum(x * c.Float("y"), {c.Int("dim", -1)});
+     }},
+    {"linalg_cross", [](AtenCall& c) { return CrossProduct(c, c.Int("dim", -1)); }},
+    {"cross",
+     [](AtenCall& c) {
+       const Shape shape = c.Get().shape();
+       return CrossProduct(c, c.Int("dim", std::ranges::find(shape, 3) - shape.begin()));
+     }},
+    {"_trilinear", Trilinear},
     {"addmm", [](AtenCall& c) { return PlusSelf(c, ProductOf(c, "mat1", "mat2")); }},
     {"addmv", [](AtenCall& c) { return PlusSelf(c, ProductOf(c, "mat", "vec")); }},
     {"baddbmm", [](AtenCall& c) { return PlusSelf(c, ProductOf(c, "batch1", "batch2")); }},

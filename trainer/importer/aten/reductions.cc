@@ -28,6 +28,11 @@ Tensor CountOfTrue(AtenCall& c, Tensor truths) {
   return Reduced(c, Sum, Cast(truths, DType::kI32));
 }
 
+Tensor SumOfNumbers(AtenCall& c) {
+  const Tensor x = c.As(ForArithmetic(c.ResultType().dtype));
+  return Reduced(c, Sum, WhereOrZero(Equal(x, x), x));
+}
+
 // The variance, and then the mean.
 std::vector<Tensor> Moments(AtenCall& c) {
   const Tensor x = c.Float();
@@ -60,12 +65,40 @@ Tensor CosineSimilarity(AtenCall& c) {
   return Sum(first_unit * unit(second), {axis});
 }
 
+// Scales each slice along `dim` down to a norm of at most `maxnorm`.
+Tensor Renormed(AtenCall& c) {
+  const Tensor x = c.Float();
+  Shape axes = AxisRange(0, x.rank());
+  axes.erase(std::remove(axes.begin(), axes.end(), c.Axis("dim", x.rank())), axes.end());
+  const Tensor norm = VectorNorm(x, c.Number("p"), axes, /*keep_dims=*/true);
+  const double most = c.Number("maxnorm");
+  const Tensor shrunk = x * (most / (norm + 1e-7));
+  return Where(IsAbove(norm, most), shrunk, x);
+}
+
 const AtenOps kReductions({
     ReductionOp("sum", Sum),
     ReductionOp("mean", Mean),
     ReductionOp("amax max.default", Max),
     ReductionOp("amin min.default", Min),
     ReductionOp("logsumexp", LogSumExp),
+    {"aminmax",
+     [](AtenCall& c) {
+       const Tensor x = c.As(ForArithmetic(c.TypeOf("")));
+       return std::vector{Reduced(c, Min, x), Reduced(c, Max, x)};
+     }},
+    {"nansum", SumOfNumbers},
+    {"nanmean",
+     [](AtenCall& c) {
+       const Tensor sum = SumOfNumbers(c);
+       return sum / Cast(CountOfTrue(c, Equal(c.Get(), c.Get())), sum.dtype());
+     }},
+    {"sum_to_size",
+     [](AtenCall& c) {
+       const TensorType type = c.ResultType();
+       if (type.rank() > c.Get().rank()) return c.Refuse("to more axes");
+       return SumTo(c.As(ForArithmetic(type.dtype)), type.shape);
+     }},
     {"any count_nonzero", [](AtenCall& c) { return CountOfTrue(c, c.As(DType::kBool)); }},
     {"all", [](AtenCall& c) { return IsEqualTo(CountOfTrue(c, Not(c.As(DType::kBool))), 0); }},
     {"var var_mean", Moments},
@@ -84,6 +117,13 @@ const AtenOps kReductions({
        return c.Text("ord", "") == "fro" ? Norm(c, "none")
                                          : c.Refuse("of a matrix, but Frobenius's");
      }},
+    {"dist",
+     [](AtenCall& c) {
+       const Tensor first = c.Float();
+       const Tensor difference = first - c.Float("other");
+       return VectorNorm(difference, c.Number("p", 2), AxisRange(0, difference.rank()), false);
+     }},
+    {"renorm", Renormed},
     {"cosine_similarity", CosineSimilarity},
     {"pairwise_distance",
      [](AtenCall& c) {

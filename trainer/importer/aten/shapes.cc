@@ -155,7 +155,8 @@ Tensor Tiled(AtenCall& c) {
 }
 
 const AtenOps kShapes({
-    {"alias lift_fresh positive resolve_conj resolve_neg", [](AtenCall&) { return WholeView(); }},
+    {"alias lift_fresh positive real resolve_conj resolve_neg",
+     [](AtenCall&) { return WholeView(); }},
     {"detach", [](AtenCall&) { return DetachedView(); }},
     {"view _unsafe_view view_as reshape reshape_as flatten unflatten ravel squeeze unsqueeze "
      "atleast_1d atleast_2d atleast_3d",
@@ -179,7 +180,8 @@ const AtenOps kShapes({
      [](AtenCall& c) {
        return Swapped(c, c.Axis("axis0", c.Get().rank()), c.Axis("axis1", c.Get().rank()));
      }},
-    {"t mT", [](AtenCall& c) { return Swapped(c, c.Get().rank() - 2, c.Get().rank() - 1); }},
+    {"t mT mH matrix_H",
+     [](AtenCall& c) { return Swapped(c, c.Get().rank() - 2, c.Get().rank() - 1); }},
     {"numpy_T",
      [](AtenCall& c) {
        const Shape axes = AxisRange(0, c.Get().rank());

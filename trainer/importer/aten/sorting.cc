@@ -102,6 +102,8 @@ Tensor IsAmong(AtenCall& c) {
 
 const AtenOps kSorting({
     {"sort", SortedAlong},
+    {"msort",
+     [](AtenCall& c) { return Chosen(c, 0, [](Tensor x, int axis) { return ArgSort(x, axis); }); }},
     {"argsort", [](AtenCall& c) { return SortedAlong(c)[1]; }},
     {"topk",
      [](AtenCall& c) {

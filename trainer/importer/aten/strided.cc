@@ -194,6 +194,11 @@ const AtenOps kStrided({
        const View diagonal = DiagonalOf(c, matrix, c.Int("diagonal", 0), 0, 1);
        return x.rank() == 2 ? diagonal.read(x) : diagonal.write(matrix, x);
      }},
+    {"diagflat",
+     [](AtenCall& c) {
+       const Tensor zeros = Filled(c.builder(), c.ResultType(), 0);
+       return GivenDiagonal(c, zeros, 0).write(zeros, Flattened(c.Get()));
+     }},
     {"trace", [](AtenCall& c) { return Sum(DiagonalOf(c, c.Get(), 0, 0, 1).read(c.Get())); }},
     {"unfold", Unfolded},
     {"as_strided", StridedView},

@@ -167,14 +167,8 @@ Subscripts WithoutMasks(const Subscripts& given, std::optional<int64_t> count) {
       subscripts.push_back(subscript);
       continue;
     }
-    const Tensor positions = PositionsOfTrue(subscript, count.value_or(most));
-    const Shape strides = RowMajorStrides(subscript.shape());
-    for (int axis = 0; axis < subscript.rank(); ++axis) {
-      const Tensor coordinate = TruncRemainder(
-          TruncDivide(positions, ScalarLike(positions, static_cast<double>(strides[axis]))),
-          ScalarLike(positions, static_cast<double>(subscript.dim(axis))));
-      subscripts.push_back(Where(IsBelow(positions, 0), positions, coordinate));
-    }
+    for (const Tensor along : CoordinatesOfTrue(subscript, count.value_or(most)))
+      subscripts.push_back(along);
   }
   return subscripts;
 }
@@ -209,6 +203,8 @@ Tensor PutAtSubscripts(AtenCall& c) {
 }
 
 Tensor ReadAtSubscripts(AtenCall& c) {
+  if (std::ranges::any_of(c.List("indices"), IsMask))
+    return c.Refuse("with a boolean mask, whose count depends on the data");
   const std::optional<Subscripted> subscripted = Subscripted::Of(c, c.Get(), c.List("indices"));
   return subscripted ? subscripted->Read() : c.Get();
 }

@@ -18,6 +18,7 @@ import torch
 from record import save, scored
 from torch import Tensor, nn
 from torch.utils import _pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 aten = torch.ops.aten
 Tensors = dict[str, Tensor]
@@ -57,6 +58,18 @@ def written(x: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
     return x
 
 
+def recurrent(kind: str, x: Tensor, **settings: Any) -> Any:
+    """Runs one of PyTorch's modules, with weights that are made from `x`."""
+    with torch.device("meta"), _disable_current_modes():
+        module = getattr(nn, kind)(x.shape[-1], 3, **settings)
+    pool = x.flatten().repeat(8) / 2
+    weights = {
+        name: pool[i : i + weight.numel()].view(weight.shape)
+        for i, (name, weight) in enumerate(module.named_parameters())
+    }
+    return torch.func.functional_call(module, weights, x)
+
+
 def asserted(x: Tensor) -> Tensor:
     aten._assert_async((x < 9).all(), "large")
     torch._check(x[0, 0].item() >= 0)
@@ -85,7 +98,7 @@ def cases() -> Iterator[tuple[str, str]]:
 def results(case: str, tensors: Tensors) -> Tensor:
     """All that the case gives, in one tensor."""
     names: dict[str, Any] = {n: getattr(aten, n) for n in re.findall(r"\w+", case) if hasattr(aten, n)}
-    names |= {f.__name__: f for f in (has_moments, assigned, written, asserted)}
+    names |= {f.__name__: f for f in (has_moments, assigned, written, recurrent, asserted)}
     names |= {"torch": torch, "attend": aten.scaled_dot_product_attention} | tensors
     leaves = _pytree.tree_leaves(eval(case, names))
     return leaves[0] if len(leaves) == 1 else torch.cat([leaf.flatten() for leaf in leaves])
