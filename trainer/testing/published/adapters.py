@@ -27,7 +27,11 @@ SEQ_LEN = 64
 
 # A model, the flags of a fine-tune in Weft, and the settings of an adapter that PEFT makes.
 CASES: list[tuple[str, list[str], dict[str, Any]]] = [
-    (SMOLLM2, ["--lora.dropout=0.1"], {"target_modules": r".*\.1\d\.mlp\..*_proj", "use_rslora": True}),
+    (
+        SMOLLM2,
+        ["--lora.dropout=0.1"],
+        {"target_modules": r".*\.1\d\.mlp\..*_proj", "use_rslora": True},
+    ),
     (
         "openai-community/gpt2",
         ["--lora.targets=c_attn,lm_head", "--lora.also_train=ln_f", "--lora.rslora"],
