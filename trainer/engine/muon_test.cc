@@ -24,9 +24,18 @@ TEST(Muon, OrthogonalisesEachMatrixOfAStackApart) {
   Graph graph;
   Builder b(&graph);
   b.Output("loss", Sum(b.Input("x", F32({1, 2, 6})) * b.Parameter("w", F32({2, 6}))));
-  TrainingSpec training = {.optimizer = NamedOptimizer{"muon"},
-                           .stored_shape = [](const Value&) { return Shape{2, 2, 3}; }};
-  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::Create(b, {.training = training}));
+  const auto create = [&](const Shape& stored, Precision precision = Precision::kFloat32) {
+    EngineOptions options = {
+        .training = TrainingSpec{.optimizer = NamedOptimizer{"muon"},
+                                 .stored_shape = [stored](const Value&) { return stored; }}};
+    options.precision = precision;
+    options.initializer = [](const Value&, const Window&, std::span<float> values) {
+      std::ranges::fill(values, 0);
+      return absl::OkStatus();
+    };
+    return Engine::Create(b, options);
+  };
+  ASSERT_OK_AND_ASSIGN(const auto engine, create({2, 2, 3}));
   // Two matrices of two rows, whose singular values are 3 and 4, and 50 and 120.
   const std::vector<float> gradient = {3, 0, 0, 0, 0, -4, 0, 50, 0, 120, 0, 0};
   ASSERT_OK(engine->Step({{"x", gradient}}, 1));
@@ -39,16 +48,13 @@ TEST(Muon, OrthogonalisesEachMatrixOfAStackApart) {
   }
 
   // The iteration magnifies the rounding of bfloat16 to several percent.
-  ASSERT_OK_AND_ASSIGN(const auto narrow, Engine::Create(b, {.training = training,
-                                                             .precision = Precision::kBFloat16}));
+  ASSERT_OK_AND_ASSIGN(const auto narrow, create({2, 2, 3}, Precision::kBFloat16));
   ASSERT_OK(narrow->Step({{"x", gradient}}, 1));
   EXPECT_NE(narrow->Read("w")->floats, weights);
   EXPECT_THAT(narrow->Read("w")->floats, ::testing::Pointwise(::testing::FloatNear(0.03), weights));
 
-  training.stored_shape = [](const Value&) { return Shape{12}; };
-  EXPECT_THAT(Engine::Create(b, {.training = training}), FailsWith("w: it is not a matrix"));
-  training.stored_shape = [](const Value&) { return Shape{3, 2, 2}; };
-  EXPECT_THAT(Engine::Create(b, {.training = training}), FailsWith("does not divide into"));
+  EXPECT_THAT(create({12}), FailsWith("w: it is not a matrix"));
+  EXPECT_THAT(create({3, 2, 2}), FailsWith("does not divide into"));
 }
 
 TEST(Muon, EachMatrixIsOrthogonalisedOnceAndTheRanksShareThemEvenly) {

@@ -187,8 +187,11 @@ std::string DrawMachine(Dice& dice) {
   return MachineToText(machine);
 }
 
-RunKeys DrawOptimizer(Dice& dice) {
-  const std::string_view name = OneOf(dice, {"adamw", "adamw", "muon", "sgd"});
+RunKeys DrawOptimizer(Dice& dice, const Sizes& sizes) {
+  // A batch of a few short rows may score only first tokens. The gradients of queries and keys are
+  // then only rounding, of which Muon makes a full step.
+  const char* muon = sizes.seq_len >= 4 && sizes.batch >= 3 ? "muon" : "adamw";
+  const std::string_view name = OneOf(dice, {"adamw", "adamw", muon, "sgd"});
   return {{"optim.name", name},
           {"optim.lr", name == "sgd" ? 0.05 : 0.01},
           // With a small epsilon, AdamW makes a full step of a gradient that is only rounding.
@@ -299,7 +302,7 @@ DrawnRun DrawRun(uint64_t seed) {
                            {"train.dtype", dice.OneIn(4) ? "bfloat16" : "float32"},
                            {"train.machine", "machine.toml"}},
                   .launches = {DrawLaunch(dice), DrawLaunch(dice)}};
-  std::ranges::move(DrawOptimizer(dice), std::back_inserter(run.keys));
+  std::ranges::move(DrawOptimizer(dice, sizes), std::back_inserter(run.keys));
   if (dice.OneIn(8)) run.keys.emplace_back("model.dropout", DrawDropout(dice));
   run.launches[0].keys.emplace_back("train.stop_after", dice.Roll(1, steps - 1));
   if (frozen.empty() && dice.OneIn(3))
