@@ -18,7 +18,7 @@ struct Crossing {
 };
 
 // For the gap after each of `nodes`: the results of those before it that are read after it.
-// A value that many blocks read, such as an encoder's output or a bias for every layer's attention,
+// A value that outlasts several residual blocks, such as an encoder's output or a position bias,
 // is left out. It crosses wherever a cut falls among them, so it does not tell one from another.
 std::vector<Crossing> Crossings(absl::Span<Node* const> nodes);
 
