@@ -49,6 +49,12 @@ TEST_F(ProgramLayout, LlamaHasFourAllReducesALayer) {
   EXPECT_THAT(Table(plan), ::testing::HasSubstr(R"(layers.*.self_attn.o_proj.weight": 1)"));
 }
 
+TEST_F(ProgramLayout, ContextParallelismGathersEachKeyHeadOnce) {
+  const Json gathers = *PlanWith({"--parallel.cp=2"}).Find("collectives")->Find("all_gather");
+  // Layers, keys and values, rows, positions, key heads, channels and bytes.
+  EXPECT_EQ(gathers.Find("bytes")->integer(), 4 * 2 * 12 * 14 * 2 * 6 * 4);
+}
+
 TEST_F(ProgramLayout, ThePrintedTableGivesTheSamePlan) {
   for (const char* name : {"program_llama", "program_vit", "program_convnet"}) {
     Use(name);

@@ -162,14 +162,16 @@ std::vector<Tensor> SinkTransposes(Builder& builder, const Node& node) {
   if (node.Is("transpose"))
     return SimplifyTranspose(*Transposed::Of(builder.Wrap(node.result())), shape);
   if (node.Is("matmul")) return IntoProduct(builder, node);
-  if (node.op().elementwise || node.Is("concat")) return ThroughAllOperands(builder, node);
+  const bool broadcasts = node.Is("broadcast");
+  if ((node.op().elementwise && !broadcasts) || node.Is("concat"))
+    return ThroughAllOperands(builder, node);
 
   std::vector<Tensor> operands = builder.Wrap(node.operands());
   const std::optional<Transposed> x = Transposed::Of(operands[0]);
   if (!x) return {};
   operands[0] = x->source;
   if (node.Is("reshape")) return ThroughReshape(*x, shape);
-  if (node.Is("broadcast") && std::ssize(shape) == x->rank())
+  if (broadcasts && std::ssize(shape) == x->rank())
     return x->Redo({BroadcastTo(x->source, x->SourceOrderOf(shape))});
   if (node.Is("slice") || node.Is("split") || node.Is("resample")) {
     return x->Redo(
