@@ -16,11 +16,10 @@ Tensor AffineOr(AtenCall& c, std::string_view name, ShapeView shape, double othe
 }
 
 // The normalized tensor, and then the mean and the reciprocal deviation in their recorded shapes.
-// PyTorch passes no gradient through those two.
 std::vector<Tensor> WithStatistics(AtenCall& c, std::vector<Tensor> results) {
   results.resize(std::min(results.size(), c.num_results()));
   for (size_t i = 1; i < results.size(); ++i)
-    results[i] = StopGradient(Reshape(results[i], c.ResultType(i).shape));
+    results[i] = Reshape(results[i], c.ResultType(i).shape);
   return results;
 }
 
@@ -33,7 +32,9 @@ std::vector<Tensor> NormOverLastAxes(AtenCall& c) {
   const Shape shape = c.Ints("normalized_shape");
   const Tensor weight = AffineOr(c, "weight", shape, 1);
   const Tensor bias = AffineOr(c, "bias", shape, 0);
-  return WithStatistics(c, LayerNormOf(c.Float(), weight, bias, c.Number("eps", 1e-5)));
+  const std::vector<Tensor> results = LayerNormOf(c.Float(), weight, bias, c.Number("eps", 1e-5));
+  // PyTorch passes no gradient through these statistics, though it does through group norm's.
+  return WithStatistics(c, {results[0], StopGradient(results[1]), StopGradient(results[2])});
 }
 
 std::vector<Tensor> NormOverGroups(AtenCall& c) {

@@ -20,6 +20,7 @@ absl::Status RewritePatterns(Graph& graph) {
                                       {"sink-transposes", sweep(SinkTransposes)},
                                       {"sink-flattening", sweep(SinkFlattening)},
                                       DeadCodePass()};
+  WEFT_RETURN_IF_ERROR(RewriteNodes(graph, GuardHiddenRows).status());
   // Spelled-out attention comes first, since sinking transposes would scatter its parts.
   WEFT_RETURN_IF_ERROR(RewriteNodes(graph, RecognizeAttention).status());
   const std::vector<Pass> recognize = {{"recognize-layers", RecognizeLayers},

@@ -38,4 +38,8 @@ std::vector<Tensor> RecognizeAttention(Builder& builder, const Node& node);
 // Gives attention its grouped keys in place of copies, and bounds in place of constant masks.
 absl::StatusOr<bool> SimplifyAttention(Graph& graph);
 
+// run_decompositions() writes attention as where(row is hidden, 0, softmax(scores)), whose gradient
+// is NaN in a row that is -inf throughout. This gives such rows finite scores first.
+std::vector<Tensor> GuardHiddenRows(Builder& builder, const Node& node);
+
 }  // namespace weft::trainer

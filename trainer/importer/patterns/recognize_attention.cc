@@ -95,6 +95,19 @@ class Scores {
 
 }  // namespace
 
+std::vector<Tensor> GuardHiddenRows(Builder& builder, const Node& node) {
+  if (!node.Is("where")) return {};
+  const std::vector<Tensor> operands = builder.Wrap(node.operands());
+  const Tensor is_hidden = operands[0];
+  const Node* softmax = SoleUseOf(operands[2], "softmax");
+  if (softmax == nullptr || operands[2].shape() != node.result()->shape()) return {};
+  const Tensor scores = OperandOf(is_hidden, softmax);
+  const int64_t axis = softmax->attr<int64_t>("axis");
+  if (WithRank(is_hidden, scores.rank()).dim(axis) != 1) return {};
+  const Tensor shares = Softmax(Where(is_hidden, ScalarLike(scores, 0), scores), axis);
+  return {Where(is_hidden, operands[1], shares)};
+}
+
 std::vector<Tensor> RecognizeAttention(Builder& builder, const Node& node) {
   if (!node.Is("matmul") || !IsProductByHead(&node)) return {};
   Tensor shares = builder.Wrap(node.operand(0));

@@ -97,7 +97,9 @@ def cases() -> Iterator[tuple[str, str]]:
 
 def results(case: str, tensors: Tensors) -> Tensor:
     """All that the case gives, in one tensor."""
-    names: dict[str, Any] = {n: getattr(aten, n) for n in re.findall(r"\w+", case) if hasattr(aten, n)}
+    names: dict[str, Any] = {
+        n: getattr(aten, n) for n in re.findall(r"\w+", case) if hasattr(aten, n)
+    }
     names |= {f.__name__: f for f in (has_moments, assigned, written, recurrent, asserted)}
     names |= {"torch": torch, "attend": aten.scaled_dot_product_attention} | tensors
     leaves = _pytree.tree_leaves(eval(case, names))
@@ -148,7 +150,9 @@ class RowByRow(nn.Module):
 
 def record_cases() -> None:
     tensors = operands()
-    wanted = [t.requires_grad_() for n, t in tensors.items() if t.is_floating_point() and n != "odd"]
+    wanted = [
+        t.requires_grad_() for n, t in tensors.items() if t.is_floating_point() and n != "odd"
+    ]
     expected = []
     factors = {}
     for i, (case, stand_in) in enumerate(dict(cases()).items()):
