@@ -4,11 +4,13 @@ weft_library(
     name = "search",
     hdrs = [
         "choice.h",
+        "fewer_layers.h",
         "layer_kinds.h",
         "probe.h",
         "search.h",
     ],
     deps = [
+        "//autograd",
         "//autograd/analysis",
         "//autograd/passes",
         "//pipeline",

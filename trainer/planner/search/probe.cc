@@ -11,6 +11,7 @@
 #include "trainer/models/job.h"
 #include "trainer/models/shard_table.h"
 #include "trainer/planner/memory_kinds.h"
+#include "trainer/planner/search/fewer_layers.h"
 
 namespace weft::trainer {
 namespace {
@@ -119,25 +120,42 @@ absl::StatusOr<Probe> Probe::TakeOfProgram(const RunConfig& config, const Traini
   RunConfig::Parallel parallel = config.parallel;
   parallel.sequence_parallel = layout.sequence_parallel;
   const std::array<int64_t, 2> rows = EvenSharesOf(config.train.batch);
-  std::array<Footprint, 2> measured;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    layout.dp = config.train.batch / rows[i];
-    WEFT_ASSIGN_OR_RETURN(const Model built, task.Build(config.train.batch, layout, std::nullopt));
-    WEFT_ASSIGN_OR_RETURN(options.tensor_parallel, TensorParallelOf(parallel, shape, built));
-    WEFT_ASSIGN_OR_RETURN(measured[i], CompileAndMeasure(config, built, options, recompute));
-  }
-  // A program's ends cannot be told from its layers, so the layers share all but the largest op.
-  const auto with_layers = [&](double layers, int64_t at_rows) {
-    const double along = static_cast<double>(at_rows - rows[0]) /
-                         static_cast<double>(std::max<int64_t>(rows[1] - rows[0], 1));
-    const Footprint whole = measured[0].Plus(measured[1].Plus(measured[0], -1), along);
-    Footprint part = Footprint().Plus(whole, layers / static_cast<double>(shape.layers));
-    part.working_bytes = whole.working_bytes;
-    return part;
+  const auto measure = [&](int64_t layers) -> absl::StatusOr<Line> {
+    std::array<Footprint, 2> measured;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      layout.dp = config.train.batch / rows[i];
+      WEFT_ASSIGN_OR_RETURN(Model built, task.Build(config.train.batch, layout, std::nullopt));
+      WEFT_ASSIGN_OR_RETURN(options.tensor_parallel, TensorParallelOf(parallel, shape, built));
+      if (layers < shape.layers) built.graph = WithFewerLayers(*built.graph, shape.layers, layers);
+      std::erase_if(options.tensor_parallel.splits, [&](const auto& named) {
+        return built.graph->FindInput(named.first) == nullptr;
+      });
+      WEFT_ASSIGN_OR_RETURN(measured[i], CompileAndMeasure(config, built, options, recompute));
+    }
+    const auto at = [&](int64_t wanted) {
+      const double along = static_cast<double>(wanted - rows[0]) /
+                           static_cast<double>(std::max<int64_t>(rows[1] - rows[0], 1));
+      return measured[0].Plus(measured[1].Plus(measured[0], -1), along);
+    };
+    return Line{at(2), at(4)};
   };
   Probe probe;
-  probe.one_layer_ = {with_layers(1, 2), with_layers(1, 4)};
-  probe.kinds_ = {{shape.layers, {with_layers(2, 2), with_layers(2, 4)}}};
+  WEFT_ASSIGN_OR_RETURN(const Model whole, task.Build(config.train.batch, {}, std::nullopt));
+  if (HasLayersAlike(*whole.graph, shape.layers)) {
+    WEFT_ASSIGN_OR_RETURN(probe.one_layer_, measure(1));
+    WEFT_ASSIGN_OR_RETURN(const Line two_layers, measure(2));
+    probe.kinds_ = {{shape.layers, two_layers}};
+    return probe;
+  }
+  // The ends cannot be told from the layers, so the layers share all but the largest op.
+  WEFT_ASSIGN_OR_RETURN(const Line all, measure(shape.layers));
+  const auto share = [&](const Footprint& of, double layers) {
+    Footprint part = Footprint().Plus(of, layers / static_cast<double>(shape.layers));
+    part.working_bytes = of.working_bytes;
+    return part;
+  };
+  probe.one_layer_ = {share(all.two_rows, 1), share(all.four_rows, 1)};
+  probe.kinds_ = {{shape.layers, {share(all.two_rows, 2), share(all.four_rows, 2)}}};
   return probe;
 }
 

@@ -39,8 +39,8 @@ class Probe {
   static absl::StatusOr<Probe> Take(const RunConfig& config, const TrainingTask& task,
                                     std::span<const LayerKind> kinds, const EngineOptions& options,
                                     ModelLayout layout, double recompute);
-  // A program cannot be built smaller. It is compiled whole, for so many replicas that each has few
-  // rows, and its layers count as all alike.
+  // A program has one batch size, so it is compiled for so many replicas that each has few rows.
+  // Unless its layers are all alike, it is compiled whole, and each counts as the average one.
   static absl::StatusOr<Probe> TakeOfProgram(const RunConfig& config, const TrainingTask& task,
                                              EngineOptions options, ModelLayout layout,
                                              double recompute);
