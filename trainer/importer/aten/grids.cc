@@ -81,6 +81,7 @@ Tensor TriangleIndices(AtenCall& c, bool is_lower) {
   const Tensor diagonals = Iota(c.builder(), c.Int("col")) - rows;
   const Tensor edge = Filled(c.builder(), I32({}), c.Number("offset", 0));
   const Tensor mask = is_lower ? LessEqual(diagonals, edge) : LessEqual(edge, diagonals);
+  if (!c.builder().status().ok()) return mask;
   return Stack(CoordinatesOfTrue(mask, NumElements(c.ResultType().shape) / 2), 0);
 }
 
