@@ -1,4 +1,5 @@
 // Sorting, selection by rank, and search. Every sort is stable, so ties go to the first index.
+#include <algorithm>
 #include <bit>
 #include <optional>
 #include <string_view>
@@ -50,7 +51,8 @@ Tensor InsertionPoints(Tensor sorted, Tensor values, bool right) {
   const int64_t length = sorted.dim(-1);
   const Shape shape = values.shape();
   values = AtLeastVector(values);
-  if (sorted.rank() == 1) sorted = Reshape(sorted, Join(Shape(values.rank() - 1, 1), {length}));
+  if (sorted.rank() == 1)
+    sorted = Reshape(sorted, Join(Shape(std::max(values.rank() - 1, 0), 1), {length}));
   Tensor count = Filled(values.builder(), I32(values.shape()), 0);
   for (uint64_t step = std::bit_floor<uint64_t>(length); step > 0; step /= 2) {
     const Tensor last = count + static_cast<double>(step - 1);
