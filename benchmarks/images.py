@@ -90,7 +90,7 @@ def weft_step_seconds(weft: Path, run_file: Path, dtype: str) -> float:
 
 def torch_step_seconds(workload: str, dtype: str, order: torch.memory_format) -> float:
     build, batch = WORKLOADS[workload]
-    model = WithLoss(build()).train().to(memory_format=order)  # type: ignore[call-overload]
+    model = WithLoss(build()).train().to(memory_format=order)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
     times = []
     for _ in range(WARMUP + STEPS):

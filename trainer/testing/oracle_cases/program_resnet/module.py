@@ -1,4 +1,4 @@
-"""transformers' ResNet: strided convolutions, a max pool, batch norms, ReLUs and projected shortcuts."""
+"""transformers' ResNet: strided convolutions, a max pool, batch norms and projected shortcuts."""
 
 import torch
 import transformers
