@@ -430,9 +430,10 @@ TEST_F(MeantData, OtherTrainersNamesLeadToOursAndNoneIsGuessed) {
        {"--train.gradient_accumulation_steps=4", "--gradient_accumulation_steps=4"})
     EXPECT_THAT(Train({flag}), IsRefused("did you mean train.microbatches?"));
   EXPECT_THAT(Train({"--train.bf16"}), IsRefused("did you mean train.dtype?"));
-  for (const char* flag :
-       {"--model.lora_rank=8", "--data.weights=[1,2]", "--train.logging_steps=1"})
-    EXPECT_THAT(Train({flag}), Exits(2, Not(HasSubstr("did you mean"))));
+  EXPECT_THAT(Train({"--model.lora_rank=8"}), IsRefused("did you mean lora.rank?"));
+  EXPECT_THAT(Train({"--data.weights=[1,2]"}),
+              IsRefused("data.train? An entry of it takes a weight"));
+  EXPECT_THAT(Train({"--train.logging_steps=1"}), Exits(2, Not(HasSubstr("did you mean"))));
 }
 
 }  // namespace

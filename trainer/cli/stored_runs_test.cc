@@ -53,6 +53,16 @@ TEST_F(StoredRuns, OneWhoseRowsNowTokenizeOtherwiseSaysWhyAndMayGoOn) {
   EXPECT_EQ(NumberIn("v1/other_tokens/out/checkpoints/step-6/weft-run.json", "position"), 12);
 }
 
+TEST_F(StoredRuns, OneOnDataThatIsNowReadOtherwiseIsToldTheWayBack) {
+  folder_.Write("a.csv", "text\nover and under\n");
+  folder_.Write("a.jsonl", R"({"system": "S", "messages": [{"role": "user", "content": "Q"}, )"
+                           R"({"role": "assistant", "content": "A"}]})");
+  EXPECT_THAT(Resume("other_tokens", {"--data.train=" + Path("a.csv")}),
+              IsRefused(R"(data.kind = "text")"));
+  EXPECT_THAT(Resume("other_tokens", {"--data.train=" + Path("a.jsonl")}),
+              IsRefused(R"(data.fields = { system = "" })"));
+}
+
 TEST_F(StoredRuns, AnEarlierValidationMayStayTheBest) {
   ASSERT_THAT(Resume("same_tokens", {"--optim.lr=3", "--accept_changes"}), Succeeds());
   EXPECT_EQ(NumberIn("v1/same_tokens/out/summary.json", "best_step"), 3);

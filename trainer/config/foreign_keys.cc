@@ -11,7 +11,7 @@ namespace weft::trainer {
 namespace {
 
 struct ForeignKey {
-  std::string_view names;  // Separated by spaces.
+  std::string_view names;  // Separated by spaces. One with no section matches in any.
   std::string_view ours;
   std::string_view difference;
 };
@@ -26,6 +26,8 @@ constexpr auto kForeignKeys = std::to_array<ForeignKey>({
      "data.valid"},
     {"val_set_size val_size test_size validation_split", "data.valid_fraction"},
     {"dataset_text_field text_column text_key columns", "data.fields"},
+    {"data.weights data.weight data_weights dataset_weights interleave_probs", "data.train",
+     R"(An entry of it takes a weight, as in { path = "a.jsonl", weight = 3 })"},
     {"lora_r lora_rank r", "lora.rank"},
     {"lora_alpha", "lora.alpha"},
     {"lora_dropout", "lora.dropout"},
@@ -99,7 +101,7 @@ std::optional<std::string> AdviceOnForeignKey(std::string_view name) {
   const std::string leaf = lower.substr(lower.rfind('.') + 1);
   for (const auto& [names, ours, difference] : kForeignKeys) {
     for (const std::string_view foreign : absl::StrSplit(names, ' ')) {
-      if (foreign != leaf) continue;
+      if (foreign != leaf && foreign != lower) continue;
       return absl::StrCat("did you mean ", ours, "?", difference.empty() ? "" : " ", difference);
     }
   }

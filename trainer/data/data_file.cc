@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
 #include "trainer/data/readers/data_text.h"
+#include "trainer/data/readers/python_json.h"
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 
@@ -90,11 +91,16 @@ absl::StatusOr<bool> IsParquet(const std::string& path) {
   return file.bytes().starts_with("PAR1\x15");  // The magic number, and the start of a page.
 }
 
-// JSONL has a whole object on its first line. `jq` and json.dump(indent=2) leave a brace there.
+// JSONL has a whole object on its first line. One that is only unfinished goes on in the next.
 RowSyntax SyntaxOfJson(std::string_view start) {
-  start = absl::StripLeadingAsciiWhitespace(start);
-  return start.starts_with('[') || start.starts_with("{\n") ? RowSyntax::kJsonArray
-                                                            : RowSyntax::kJsonLines;
+  start = absl::StripAsciiWhitespace(start);
+  if (start.starts_with('[')) return RowSyntax::kJsonArray;
+  const size_t line_end = start.find('\n');
+  const bool goes_on =
+      line_end != start.npos &&
+      absl::StrContains(ParsePythonJson(start.substr(0, line_end)).status().message(),
+                        "unexpected end of input");
+  return goes_on ? RowSyntax::kJsonArray : RowSyntax::kJsonLines;
 }
 
 // How a file of text stores rows, or nothing if it is prose.
@@ -146,6 +152,20 @@ absl::StatusOr<DataFile> Identify(const std::string& path, const DataFormat& for
   return syntax ? file_of(DataKind::kRows, *syntax) : file_of(DataKind::kText);
 }
 
+// "Input IDs" -> "inputids"
+std::string LettersOf(std::string_view name) {
+  std::string lower = absl::AsciiStrToLower(name);
+  std::erase_if(lower, [](char c) { return absl::StrContains(" _-", c); });
+  return lower;
+}
+
+// `path` is a value of data.fields, which may reach into the column.
+bool NamesColumn(std::string_view path, std::string_view column) {
+  const std::string letters = LettersOf(column);
+  return !path.empty() &&
+         (LettersOf(path) == letters || LettersOf(path.substr(0, path.find('.'))) == letters);
+}
+
 }  // namespace
 
 bool DataFile::is_packed() const {
@@ -157,20 +177,22 @@ bool IsNamedAsRows(std::string_view path) {
 }
 
 bool IsFieldName(std::string_view name, const DataFormat& format) {
-  const auto letters = [](std::string_view text) {
-    std::string lower = absl::AsciiStrToLower(text);
-    std::erase_if(lower, [](char c) { return absl::StrContains(" _-", c); });
-    return lower;
-  };
-  const auto is_name = [&](std::string_view field) {
-    return !field.empty() && letters(field) == letters(name);
-  };
+  const auto is_name = [&](std::string_view field) { return NamesColumn(field, name); };
   return std::ranges::any_of(kMappableFields, is_name) ||
-         IsOneOf(letters(name), {"conversations", "conversation", "response"}) ||
-         std::ranges::any_of(format.fields, [&](const auto& pair) {
-           const std::string_view theirs = pair.second;  // It may be a dotted path.
-           return is_name(theirs) || is_name(theirs.substr(0, theirs.find('.')));
-         });
+         IsOneOf(LettersOf(name), {"conversations", "conversation", "response"}) ||
+         std::ranges::any_of(format.fields, is_name, &FieldNames::value_type::second);
+}
+
+bool IsWholeRowField(std::string_view name, const DataFormat& format) {
+  const auto is_whole = [](std::string_view field) {
+    return IsOneOf(LettersOf(field),
+                   {"text", "messages", "conversations", "conversation", "inputids"});
+  };
+  std::vector<std::string_view> held;  // Several fields may lie in one cell of JSON.
+  for (const auto& [ours, theirs] : format.fields) {
+    if (NamesColumn(theirs, name)) held.push_back(ours);
+  }
+  return held.size() > 1 || is_whole(held.empty() ? name : held[0]);
 }
 
 DataFiles TakeFilesOfOneKind(DataFiles& files) {

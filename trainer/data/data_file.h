@@ -44,5 +44,7 @@ bool IsNamedAsRows(std::string_view path);
 
 // Whether a table's column of this name is one that rows are made from.
 bool IsFieldName(std::string_view name, const DataFormat& format);
+// Whether it makes a row with no other, as `text` does and `prompt` does not.
+bool IsWholeRowField(std::string_view name, const DataFormat& format);
 
 }  // namespace weft::trainer

@@ -47,8 +47,10 @@ absl::Status CheckLongRows(const DataSurvey& survey, bool is_empty, const Datase
 
 absl::Status NoSequences(const FileGroup& group, bool is_alone, const DataSurvey& survey,
                          const DatasetOptions& options) {
-  if (options.reads_held_out)
-    return InvalidArgument("data.valid_fraction holds out nothing, since the data is so small");
+  if (options.reads_held_out) {
+    return InvalidArgument("data.valid_fraction holds out nothing, since the data has no two ",
+                           "different rows or sequences");
+  }
   if (!is_alone) {
     return InvalidArgument(group.name, ": has a share of the data, but gives no sequence of ",
                            "train.seq_len = ", options.seq_len);

@@ -59,8 +59,25 @@ absl::StatusOr<std::vector<Selection>> Select(const DatasetOptions& options, boo
       for (const std::string& file : files) taken.insert(IdOf(file));
     }
   }
-  std::erase_if(selections, [](const Selection& each) { return each.settings.weight == 0; });
   return selections;
+}
+
+absl::Status RemoveFilesOfWeightZero(std::vector<Selection>& selections) {
+  FileIds left_out;
+  for (const Selection& each : selections) {
+    if (each.settings.weight != 0) continue;
+    for (const std::string& file : each.files) left_out.insert(IdOf(file));
+  }
+  std::erase_if(selections, [](const Selection& each) { return each.settings.weight == 0; });
+  for (Selection& each : selections) {
+    std::erase_if(each.files,
+                  [&](const std::string& file) { return left_out.contains(IdOf(file)); });
+    if (each.files.empty() && !each.settings.is_plain()) {
+      return InvalidArgument(each.settings.path, ": every file that it matches has a weight of 0 ",
+                             "in another entry; narrow or remove one of the two");
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Removes the validation files from training.
@@ -103,6 +120,7 @@ absl::StatusOr<std::vector<FileGroup>> FindFileGroups(const DatasetOptions& opti
   const bool is_weighted =
       std::ranges::any_of(options.files, [](const DataEntry& entry) { return entry.weight > 0; });
   WEFT_ASSIGN_OR_RETURN(std::vector<Selection> selections, Select(options, is_weighted, survey));
+  WEFT_RETURN_IF_ERROR(RemoveFilesOfWeightZero(selections));
   WEFT_RETURN_IF_ERROR(RemoveValidationFiles(options, selections, survey));
   std::vector<FileGroup> groups;
   for (const auto& [settings, patterns, paths] : selections) {
@@ -113,6 +131,7 @@ absl::StatusOr<std::vector<FileGroup>> FindFileGroups(const DatasetOptions& opti
       return format.kind == DataKind::kAuto && file.format.kind == DataKind::kRows &&
              !IsNamedAsRows(file.path);
     });
+    survey.csv_files += std::ranges::count(files, RowSyntax::kCsv, &DataFile::syntax);
     if (is_weighted || groups.empty()) groups.push_back({.weight = settings.weight.value_or(1)});
     FileGroup& group = groups.back();
     absl::StrAppend(&group.name, group.name.empty() ? "" : ", ", absl::StrJoin(patterns, ", "));

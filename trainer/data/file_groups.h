@@ -18,8 +18,8 @@ struct FileGroup {
 };
 
 // One group of all the files, or if any entry has a weight, one for each entry. An entry with
-// settings reads every file that it matches. A plain path reads those that no other entry does.
-// Adds to `survey`.
+// settings reads every file that it matches. A plain path reads those that no other entry does. No
+// entry reads a file that has a weight of 0. Adds to `survey`.
 absl::StatusOr<std::vector<FileGroup>> FindFileGroups(const DatasetOptions& options,
                                                       DataSurvey& survey);
 

@@ -21,18 +21,25 @@ int64_t HeldOutCount(int64_t size, double fraction) {
 std::vector<bool> HeldOutRows(double fraction, RowDigests for_each_digest) {
   std::deque<uint64_t> digests;
   std::vector<bool> held_out;
-  for_each_digest([&](uint64_t digest) {
+  for_each_digest([&](std::optional<uint64_t> digest) {
     held_out.push_back(false);
-    if (fraction > 0) digests.push_back(digest);
+    if (digest) digests.push_back(*digest);
   });
-  const int64_t count = HeldOutCount(std::ssize(held_out), fraction);
+  const int64_t count = HeldOutCount(std::ssize(digests), fraction);
   if (count == 0) return held_out;
   std::nth_element(digests.begin(), digests.begin() + count - 1, digests.end());
   const uint64_t last = digests[count - 1];
-  int64_t ties = std::count(digests.begin(), digests.begin() + count, last);
+  // All copies of the last row go to one side: the one that comes nearer to `count`, as long as
+  // neither side is left empty.
+  const int64_t without =
+      std::ranges::count_if(digests, [&](uint64_t each) { return each < last; });
+  const int64_t with = without + std::ranges::count(digests, last);
+  const bool takes_last =
+      with < std::ssize(digests) && (without == 0 || with - count <= count - without);
   size_t row = 0;
-  for_each_digest(
-      [&](uint64_t digest) { held_out[row++] = digest < last || (digest == last && ties-- > 0); });
+  for_each_digest([&](std::optional<uint64_t> digest) {
+    held_out[row++] = digest && (takes_last ? digest <= last : digest < last);
+  });
   return held_out;
 }
 

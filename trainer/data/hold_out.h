@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -15,11 +16,12 @@
 
 namespace weft::trainer {
 
-// Gives its argument a digest of each row's tokens, in order.
-using RowDigests = absl::FunctionRef<void(absl::FunctionRef<void(uint64_t)>)>;
+// Gives its argument a digest of each row's tokens, in order, or nothing for a row that may not be
+// held out.
+using RowDigests = absl::FunctionRef<void(absl::FunctionRef<void(std::optional<uint64_t>)>)>;
 
 // Whether each row is held out. Those with the least digests are, so copies of a row stay on one
-// side (but for the copies of the last row chosen), and adding or moving rows changes few choices.
+// side, and adding or moving rows changes few choices.
 std::vector<bool> HeldOutRows(double fraction, RowDigests for_each_digest);
 
 // The items of a list that are held out, which are evenly spaced, or all the others.

@@ -127,6 +127,35 @@ TEST_F(Mixing, AnEntryWithSettingsTakesItsFilesFromAPlainGlob) {
   EXPECT_THAT(Dataset::Open(options_), FailsWith("short.txt: has a share of the data, but"));
 }
 
+TEST_F(Mixing, AWeightOfZeroLeavesAFileOutOfEveryEntry) {
+  WriteRows("a.jsonl", 100, 1);
+  options_.files = {Entry("*.jsonl", 3), WriteRows("b.jsonl", 200, 1, 0)};
+  EXPECT_THAT(FirstTokens(), ElementsAre(100));
+  options_.files = {Entry("*.jsonl", 0), Entry("b.jsonl", 1)};
+  EXPECT_THAT(Dataset::Open(options_), FailsWith("b.jsonl: every file that it matches has a"));
+}
+
+TEST_F(Mixing, AShardMayHaveNoRows) {
+  folder_.Write("b.json", "[]");
+  options_.files = {WriteRows("a.jsonl", 100, 1), Entry("b.json")};
+  EXPECT_THAT(FirstTokens(), ElementsAre(100));
+  options_.files = {Entry("b.json")};
+  EXPECT_THAT(Dataset::Open(options_), FailsWith("b.json: is empty"));
+}
+
+TEST_F(Mixing, OnlyRowsThatWouldBeScoredAreHeldOut) {
+  std::string text;
+  for (int i = 0; i < 50; ++i) {
+    absl::StrAppend(&text, "{\"input_ids\": [", i, ", 1, 1]}\n", "{\"input_ids\": [", i,
+                    ", 1], \"weight\": 0}\n");
+  }
+  folder_.Write("b.jsonl", text);
+  options_.files = {WriteRows("a.jsonl", 100, 10), Entry("b.jsonl")};
+  options_.overflow = Overflow::kDrop;
+  options_.valid_fraction = 0.2;
+  EXPECT_THAT(HeldOut(), ElementsAre(::testing::Ge(100), ::testing::Ge(100)));
+}
+
 TEST_F(Mixing, OneFileMayBeReadUnderTwoMappings) {
   folder_.Write("a.jsonl", R"({"x": [5, 1], "y": [6, 1]})");
   options_.cache_folder = folder_.Path("cache");
@@ -166,7 +195,17 @@ TEST_F(Mixing, CopiesOfARowAreHeldOutTogether) {
   EXPECT_EQ(trained.size(), 60);
   for (const int32_t token : HeldOut()) EXPECT_EQ(std::ranges::count(trained, token), 0);
 
-  options_.files = {WriteRows("c.jsonl", 100, 1)};
+  options_.files.clear();
+  for (int copy = 0; copy < 10; ++copy)
+    options_.files.push_back(WriteRows(absl::StrCat(copy, ".jsonl"), 100, 3));
+  for (const auto& [fraction, count] : {std::pair{0.1, 10}, {0.4, 10}, {0.6, 20}, {0.9, 20}}) {
+    options_.valid_fraction = fraction;
+    const Ids held_out = HeldOut();
+    EXPECT_EQ(held_out.size(), count) << fraction;
+    for (const int32_t token : FirstTokens()) EXPECT_EQ(std::ranges::count(held_out, token), 0);
+  }
+
+  options_.files = {WriteRows("c.jsonl", 100, 1), WriteRows("d.jsonl", 100, 1)};
   options_.reads_held_out = true;
   EXPECT_THAT(Dataset::Open(options_), FailsWith("holds out nothing"));
 }

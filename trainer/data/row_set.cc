@@ -42,6 +42,8 @@ void AddToSurvey(const RowFacts& facts, const DatasetOptions& options, DataSurve
   survey.unpacked_rows += facts.was_packed ? 1 : 0;
   survey.rows_with_own_ends += facts.has_own_ends ? 1 : 0;
   survey.rows_with_special_tokens += facts.spells_special_token ? 1 : 0;
+  survey.messages_with_system_field +=
+      facts.has_system_field && facts.shape == RowShape::kMessages ? 1 : 0;
   survey.chats_read_as_text += facts.passes_over_chat ? 1 : 0;
   survey.reads_bytes |= facts.shape != RowShape::kTokens && options.tokenizer_folder.empty();
   survey.dropped_reasoning += facts.dropped_reasoning;
@@ -107,33 +109,31 @@ absl::StatusOr<std::unique_ptr<RowSet>> RowSet::Open(TokenBytes records, DataFil
   return rows;
 }
 
-// A mapped field may be missing from some rows. If it is missing from all, its name is mistyped.
 absl::Status RowSet::CheckFiles(DataFiles files) const {
   std::vector<std::optional<FieldSet>> found(files.size());
   ForEachRecord([&](size_t, size_t, const Header& header) {
     found.at(header.file) = found.at(header.file).value_or(0) | header.facts.found_fields;
   });
-  std::map<FieldNames, FieldSet> found_by_mapping;
-  for (size_t file = 0; file < files.size(); ++file) {
-    if (!found[file]) return InvalidArgument(files[file].path, ": is empty");
-    found_by_mapping[files[file].format.fields] |= *found[file];
+  for (size_t i = 0; i < files.size(); ++i) {
+    // A shard may have no rows. But empty JSONL cannot be told from a download that failed.
+    if (!found[i] && (files[i].syntax == RowSyntax::kJsonLines || records_.bytes().empty()))
+      return InvalidArgument(files[i].path, ": is empty");
   }
-  for (const DataFile& file : files) {
-    for (const auto& [ours, theirs] : file.format.fields) {
-      if (theirs.empty() || (found_by_mapping[file.format.fields] & FieldBit(ours)) != 0) continue;
-      return InvalidArgument(file.path, ": no row has the field ", Json(theirs).Brief(),
-                             ", which fields gives as ", ours);
-    }
-  }
-  return absl::OkStatus();
+  return CheckMappedFieldsExist(files, found);
 }
 
 // Leaves is_used_ true for the rows on this data set's side of data.valid_fraction.
 void RowSet::ChooseRows(const DatasetOptions& options, DataSurvey& survey) {
-  is_used_ = HeldOutRows(options.valid_fraction, [&](absl::FunctionRef<void(uint64_t)> visit) {
+  // A row that is dropped, or that scores nothing, would be of no use in validation.
+  const auto is_scored = [&](const Header& header) {
+    if (header.length <= seq_len_ || IsSplit(header)) return header.first_scored < header.length;
+    return overflow_ != Overflow::kDrop && header.first_scored < seq_len_;
+  };
+  is_used_ = HeldOutRows(options.valid_fraction, [&](auto visit) {
     ForEachRecord([&](size_t, size_t offset, const Header& header) {
+      if (options.valid_fraction == 0 || !is_scored(header)) return visit(std::nullopt);
       Digest digest;
-      if (options.valid_fraction > 0) digest.Add(RowAt(offset, 0, header.length).tokens);
+      digest.Add(RowAt(offset, 0, header.length).tokens);
       visit(digest.value());
     });
   });

@@ -23,6 +23,7 @@ using ::testing::HasSubstr;
 constexpr std::string_view kToolTemplate = R"(
 {%- if tools %}<|im_start|>tools
 {{ tools | tojson }}<|im_end|>{% endif %}
+{%- if documents %}{{ documents | tojson }}{% endif %}
 {%- if tone %}({{ tone }}){% endif %}
 {%- for m in messages %}<|im_start|>{{ m.role }}
 {% if m.reasoning_content %}[{{ m.reasoning_content }}]{% endif %}{{ m.content or '' }}
@@ -118,6 +119,9 @@ TEST_F(RowShapes, EverySpellingOfAToolCall) {
            "'{`x`:1}'}}]",
            "'tool_calls': '[{`name`: `f`, `arguments`: {`x`: 1}}]'",
            "'function_call': {'name': 'f', 'arguments': '{`x`: 1}'}",
+           "'tool_calls': [{'name': 'f', 'args': {'x': 1}, 'id': '1', 'type': 'tool_call'}]",
+           "'tool_calls': [{'type': 'tool_use', 'name': 'f', 'input': {'x': 1}, 'args': null}]",
+           "'tool_calls': [{'function': {'name': 'f', 'parameters': {'x': 1}}}]",
        }) {
     EXPECT_EQ(Show(chat(tools, absl::StrCat("{'role': 'gpt', ", call, "}"), result)), expected);
   }
@@ -134,6 +138,67 @@ TEST_F(RowShapes, EverySpellingOfAToolCall) {
   EXPECT_EQ(Show(chat(tools, padded, result)), expected);
 }
 
+TEST_F(RowShapes, AToolsRecordsAreNotTakenForParts) {
+  const auto show = [&](std::string_view result) {
+    return Show(absl::StrCat("{'messages': [{'role': 'tool', 'content': ", result,
+                             "}, {'role': 'assistant', 'content': 'A'}]}"));
+  };
+  EXPECT_EQ(show("[{'type': 'text', 'text': 'ra'}, {'text': 'in', 'url': null}]"),
+            "<tool/rain><assistant/«A>»");
+  EXPECT_THAT(
+      show("[{'title': 'T1', 'text': 'rain'}, {'title': 'T2', 'text': 'sun'}]"),
+      HasSubstr("<tool/[{'title': 'T1', 'text': 'rain'}, {'title': 'T2', 'text': 'sun'}]>"));
+}
+
+TEST_F(RowShapes, DocumentsAreGivenUnlessThePromptHasThem) {
+  EXPECT_EQ(Show("{'documents': ['D'], 'instruction': 'Q', 'output': 'D'}"),
+            Quoted("['D']<user/Q><assistant/«D>»"));
+  EXPECT_EQ(Show("{'documents': ['D'], 'instruction': 'D', 'output': 'A'}"),
+            "<user/D><assistant/«A>»");
+}
+
+TEST_F(RowShapes, NoAnswerGoesUnscoredForItsRole) {
+  const auto show = [&](std::string_view from) {
+    return Show(absl::StrCat("{'conversations': [{'value': 'A', 'from': ", from,
+                             "}, {'from': 'gpt', 'value': 'B'}]}"));
+  };
+  for (const char* from : {"'bard'", "'Bing'"})
+    EXPECT_EQ(show(from), "<assistant/«A>»<assistant/«B>»");
+  EXPECT_THAT(show("'vicuna'"), HasSubstr("would not be scored"));
+  EXPECT_EQ(show("'vicuna', 'weight': 0"), "<vicuna/A><assistant/«B>»");
+}
+
+TEST_F(RowShapes, NaNIsMissingAndAnIntegerIsItsDigits) {
+  EXPECT_EQ(Show("{'instruction': '`NaN', 'input': NaN, 'output': 4, 'm': [NaN, -Infinity]}"),
+            "<user/\"NaN><assistant/«4>»");
+  EXPECT_EQ(Show("{'prompt': 22, 'completion': -4}"), "22«-4<|endoftext|>»");
+  EXPECT_THAT(Show("{'text': 'T', 'weight': Infinity}"), HasSubstr("expected 0, 1"));
+}
+
+TEST_F(RowShapes, AWholeTableInOneObjectGetsAdvice) {
+  for (const char* table : {"{'prompt': {'0': 'Q'}, 'completion': {'0': 'A'}}", "{'text': ['T']}",
+                            "{'0': {'text': 'T'}}", "{'columns': ['text'], 'data': [['T']]}"}) {
+    EXPECT_THAT(Show(table), HasSubstr(R"(orient="records")")) << table;
+  }
+  EXPECT_THAT(Show("{'data': [{'text': 'T'}]}"), HasSubstr(R"(jq -c '.["data"][]')"));
+}
+
+TEST_F(RowShapes, NoMappedFieldIsLost) {
+  const char* row = "{'q': 'Q', 'a': 'A', 'extra': 'X'}";
+  for (const std::string name : {"reasoning", "input", "output", "text", "history"}) {
+    file_.format.fields = {{"prompt", "q"}, {"completion", "a"}, {name, "extra"}};
+    EXPECT_THAT(Show(row), HasSubstr("the field " + name + " would not reach"));
+  }
+  file_.format.fields = {{"text", "q"}, {"system", "extra"}};
+  EXPECT_THAT(Show(row), HasSubstr("the field system would not reach"));
+  file_.format.fields = {{"reasoning", "cot"}};
+  EXPECT_EQ(Show("{'cot': 'R', 'messages': [{'role': 'assistant', 'content': 'A'}]}"),
+            "<assistant/«[R]A>»");
+  file_.format.fields = {};
+  EXPECT_EQ(Show("{'prompt': 'Q: I', 'input': 'I', 'completion': 'A', 'thinking': false}"),
+            "Q: I«A<|endoftext|>»");
+}
+
 TEST_F(RowShapes, EverySpellingOfReasoning) {
   for (const char* answer :
        {"'content': 'A', 'reasoning_content': 'R'", "'content': 'A', 'reasoning': 'R'",
@@ -144,8 +209,10 @@ TEST_F(RowShapes, EverySpellingOfReasoning) {
                                 answer, "}]}")),
               "(dry)<user/Q><assistant/«[R]A>»");
   }
-  EXPECT_EQ(Show("{'instruction': 'Q', 'reasoning': 'R', 'output': 'A'}"),
-            "<user/Q><assistant/«[R]A>»");
+  for (const std::string name : {"reasoning", "thinking"}) {
+    EXPECT_EQ(Show("{'instruction': 'Q', '" + name + "': 'R', 'output': 'A'}"),
+              "<user/Q><assistant/«[R]A>»");
+  }
 }
 
 TEST_F(RowShapes, FieldsMapsOtherNames) {
@@ -230,7 +297,15 @@ TEST_F(RowShapes, WhatWouldBeLostIsRefused) {
             "'content': 'Q'}]}",
             "nothing would be scored"},
            {"{'instruction': 'Q', 'output': 'A', 'history': ['x']}", "history: expected"},
-           {"{'instruction': 'Q', 'output': 4}", "output: expected a string"},
+           {"{'instruction': 'Q', 'output': 1.50}", "output: expected a string"},
+           {"{'prompt': 'Repeat', 'input': 'cat', 'completion': 'cat'}", "the field input"},
+           {"{'prompt': 'Q', 'reasoning': 'R', 'completion': 'A'}", "the field reasoning"},
+           {"{'reasoning': 'R', 'messages': [{'role': 'assistant', 'content': 'A'}]}",
+            "the field reasoning"},
+           {"{'messages': [{'role': 'assistant', 'tool_calls': [{'name': 'f', 'kwargs': {}}]}]}",
+            "\"kwargs\" of the tool call"},
+           {"{'messages': [{'role': 'user', 'content': [{'title': 'T', 'text': 'a'}]}]}",
+            "only parts of text"},
            {"{'system': 'Lost', 'conversations': [{'from': 'system', 'value': 'S'}, {'from': "
             "'gpt', "
             "'value': 'A'}]}",

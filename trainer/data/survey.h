@@ -16,6 +16,7 @@ struct DataSurvey {
   std::vector<std::string> held_out_files;  // Left out, since data.valid names them.
   bool is_validated_on = false;             // data.valid names them all, and they stay.
   int64_t files_found_to_be_rows = 0;       // By a name such as "a.jsonl.00".
+  int64_t csv_files = 0;
 
   // Rows with more than seq_len tokens, whatever was done with them.
   int64_t long_rows = 0;
@@ -31,6 +32,7 @@ struct DataSurvey {
   int64_t rows_with_own_ends = 0;
   int64_t rows_with_special_tokens = 0;
   int64_t chats_read_as_text = 0;
+  int64_t messages_with_system_field = 0;
   int64_t dropped_reasoning = 0;
   std::set<int32_t> stop_tokens;  // The ends of turns and texts that the rows teach.
   // What ends a turn under model.chat_template, if the tokenizer has no token for it.
@@ -43,9 +45,9 @@ struct DataSurvey {
   int64_t stream_tokens = 0;  // Of text and token files.
   bool reads_bytes = false;   // Text was taken one token a byte, for want of a tokenizer.
 
-  // A line for each way in which the files' contents were not simply taken as they stand.
-  std::vector<std::string> ReadingNotes() const;
-  // Those, and a line for each way in which rows or tokens go unused.
+  // A line for each way in which an earlier Weft would have read these files otherwise.
+  std::vector<std::string> ChangeNotes() const;
+  // A line for each way in which the files were not taken as they stand, or go partly unused.
   std::vector<std::string> Notes(Overflow overflow) const;
 };
 

@@ -32,7 +32,7 @@ constexpr int kPrivateFolder = 0700;
 // An entry is its bytes and then this. Raise the version if the same files would give other bytes.
 struct Trailer {
   uint64_t magic = 0x534B4F5454464557;  // "WEFTTOKS"
-  uint64_t version = 4;
+  uint64_t version = 5;
   uint64_t stamp = 0;
   uint64_t checksum = 0;
 

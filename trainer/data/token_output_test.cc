@@ -26,7 +26,7 @@ using ::testing::ElementsAre;
 TEST(TokenCache, DropsTheEntriesThatWentUnusedLongest) {
   const ScratchFolder folder;
   folder.Write("notes.txt", std::string(5000, 'x'));
-  const auto path = [&](int name) { return folder.Path(absl::StrFormat("%016x.v3", name)); };
+  const auto path = [&](int name) { return folder.Path(absl::StrFormat("%016x.v5", name)); };
   const auto use = [&](int name, int64_t limit = 3500) {
     const auto make = [](ByteSink sink) { return sink(std::string(1000, 't')); };
     return ReadOrMake({folder.path(), limit}, {static_cast<uint64_t>(name), 0}, make,
@@ -72,15 +72,28 @@ class TokenShards : public ::testing::Test {
 };
 
 TEST_F(TokenShards, ReadAsTheOneFileWould) {
-  ASSERT_OK_AND_ASSIGN(const WrittenTokens written, Write("ABCDEFG", 3));
+  ASSERT_OK(Write("another corpus", 99, "a[1]-2023.bin"));
+  ASSERT_OK_AND_ASSIGN(const WrittenTokens written, Write("ABCDEFG", 3, "a[1].bin"));
   EXPECT_EQ(written.files, 3);
   EXPECT_THAT(lines_, ::testing::HasSubstr("%, at line 1 of " + folder_.Path("a.txt")));
   ASSERT_OK_AND_ASSIGN(
       const Dataset data,
       Dataset::Open({.files = {written.pattern}, .seq_len = 6, .vocab_size = 256}));
+  EXPECT_EQ(data.num_sequences(), 1);
   std::vector<int32_t> inputs(6), targets(6);
   ASSERT_OK(data.Fill(0, 1, inputs, targets));
   EXPECT_THAT(targets, ElementsAre('B', 'C', 'D', 'E', 'F', 'G'));
+}
+
+TEST_F(TokenShards, AreNotWrittenUnderAMistypedMapping) {
+  const std::vector<DataFile> files = {
+      {folder_.Write("a.jsonl", R"({"text": "a", "content": "b"})"),
+       {.kind = DataKind::kRows, .fields = {{"text", "contnet"}}}}};
+  TokenizingProgress progress(files, [](std::string_view) {});
+  EXPECT_THAT(WriteTokenFiles(files, TextFormat::Open("", 256, std::nullopt), out_.Path("a.bin"), 9,
+                              progress),
+              FailsWith(R"(no row has the field "contnet")"));
+  EXPECT_THAT(*ListFolder(out_.path()), ElementsAre());
 }
 
 TEST_F(TokenShards, ReplaceAllOfAnEarlierCorpusAndNothingElse) {

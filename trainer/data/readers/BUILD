@@ -4,6 +4,7 @@ weft_library(
     name = "text",
     files = [
         "data_text",
+        "python_json",
         "unpacker",
     ],
     deps = [

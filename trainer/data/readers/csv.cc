@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
 #include "trainer/data/readers/csv_header.h"
@@ -27,6 +28,10 @@ namespace {
 // after the last, and the file is whole if it comes back.
 constexpr std::string_view kEndAfterLineEnd = "\x04 end";
 constexpr std::string_view kEndInLine = "\x04 end in a line";
+
+// DuckDB takes a space and a quote for the start of a quoted cell. So it is given a zero byte,
+// which no text holds, in place of such a space.
+constexpr std::string_view kHiddenSpaceAndQuote("\0\"", 2);
 
 constexpr std::string_view kTooManyCells =
     "has more cells than the header; put a cell that holds the separator in double quotes";
@@ -68,6 +73,11 @@ class CsvReader {
     return absl::OkStatus();
   }
 
+  // After a comma, a space and a quote are typed to open a cell. After a tab, they are its text.
+  bool KeepsSpaceBeforeQuote() const {
+    return header_.names.size() == 1 || (header_.separator == "\t" && !header_.is_spaced);
+  }
+
   absl::Status WriteBody(TextSink pipe) const {
     size_t header_left = header_.end;
     bool ends_line = true;
@@ -75,7 +85,11 @@ class CsvReader {
       ends_line = text.back() == '\n';
       const size_t skipped = std::min(header_left, text.size());
       header_left -= skipped;
-      return pipe(text.substr(skipped));
+      text.remove_prefix(skipped);
+      if (!KeepsSpaceBeforeQuote()) return pipe(text);
+      std::string hidden = absl::StrReplaceAll(text, {{" \"", kHiddenSpaceAndQuote}});
+      if (hidden.ends_with(' ')) hidden.back() = '\0';  // The next block may start with a quote.
+      return pipe(hidden);
     };
     WEFT_RETURN_IF_ERROR(
         ReadTextBlocks(file_.path, file_.format.encoding, write, &out_.progress()));
@@ -119,13 +133,15 @@ class CsvReader {
     for (size_t i = 0; i < rows.num_columns(); ++i) {
       const std::optional<std::string_view> cell = rows.cell(i);
       if (!cell) break;
-      cells_.push_back(header_.is_spaced && i > 0 ? absl::StripPrefix(*cell, " ") : *cell);
+      cells_.emplace_back(header_.is_spaced && i > 0 ? absl::StripPrefix(*cell, " ") : *cell);
+      std::ranges::replace(cells_.back(), '\0', ' ');
     }
   }
 
   absl::Status CheckCells() const {
     // DuckDB enforces its limit only within two buffers, and takes a longer cell apart into rows.
-    if (std::ranges::any_of(cells_, [](auto cell) { return std::ssize(cell) > kMaxTextRowBytes; }))
+    if (std::ranges::any_of(cells_,
+                            [](const auto& cell) { return std::ssize(cell) > kMaxTextRowBytes; }))
       return Error(row_, kTooLong);
     if (cells_.size() > header_.names.size() &&
         !std::all_of(cells_.begin() + keys_.back().first + 1, cells_.end(), IsBlank)) {
@@ -138,6 +154,11 @@ class CsvReader {
     if (last_.is_short && last_.row == row_ && !has_line_end)
       return Error(row_, "is cut off: it has fewer cells than the header, and no line end");
     if (last_.is_total) return Error(last_.row, "seems to hold totals, not data; remove it");
+    if (first_note_ && first_note_ > first_row_) {
+      return Error(*first_note_,
+                   "seems to be a note below the table, since only its first cell is "
+                   "filled; remove it, or fill the others");
+    }
     return absl::OkStatus();
   }
 
@@ -151,12 +172,32 @@ class CsvReader {
   // As where files were joined with `cat`. Under a single name, the same word may well be data.
   bool RepeatsHeader() const {
     return keys_.size() > 1 &&
-           std::ranges::equal(cells_, header_.names, [](auto cell, std::string_view name) {
-             return absl::StripAsciiWhitespace(absl::StripPrefix(cell, "\xEF\xBB\xBF")) == name;
-           });
+           std::ranges::equal(
+               cells_, header_.names, [](std::string_view cell, std::string_view name) {
+                 return absl::StripAsciiWhitespace(absl::StripPrefix(cell, "\xEF\xBB\xBF")) == name;
+               });
+  }
+
+  // Whether only the first cell is filled, and either it stands apart from the rows above or its
+  // field makes no row by itself.
+  bool MayBeNote() const {
+    if (keys_.size() == 1 || !std::all_of(cells_.begin() + 1, cells_.end(), IsBlank)) return false;
+    return first_note_ || (first_row_ && row_ > last_.row + 1) ||
+           !IsWholeRowField(header_.names[0], file_.format);
+  }
+
+  void TrackNotes() {
+    if (!MayBeNote()) {
+      has_such_data_ |= first_note_.has_value();
+      first_note_.reset();
+    } else if (!first_note_ && !has_such_data_) {
+      first_note_ = row_;
+    }
+    if (!first_row_) first_row_ = row_;
   }
 
   void WriteRow() {
+    TrackNotes();
     last_ = {.row = row_,
              .is_short = cells_.size() <= keys_.back().first,
              .is_total = absl::EqualsIgnoreCase(cells_[0], "total") && !HasFieldText(1) &&
@@ -194,19 +235,23 @@ class CsvReader {
   std::vector<std::pair<size_t, std::string>> keys_;  // Each named column, with its JSON key.
   std::vector<size_t> fields_;                        // The columns that rows are made from.
   int64_t row_;
-  std::vector<std::string_view> cells_;
+  std::vector<std::string> cells_;
   struct {
     int64_t row = 0;
     bool is_short = false;
     bool is_total = false;
   } last_;  // Of the rows written.
+  std::optional<int64_t> first_row_;
+  std::optional<int64_t> first_note_;  // Of the rows like a note that the table ends with so far.
+  bool has_such_data_ = false;         // A row like a note stood among the data, so none is one.
 };
 
 }  // namespace
 
 absl::Status ReadCsv(const DataFile& file, JsonLinesWriter& out) {
   WEFT_ASSIGN_OR_RETURN(CsvHeader header, FindCsvHeader(file));
-  if (header.names.empty()) return InvalidArgument(file.path, ": is empty");
+  if (std::ranges::all_of(header.names, IsBlank))
+    return InvalidArgument(file.path, ": has no header");
   return CsvReader(file, std::move(header), out).Read();
 }
 

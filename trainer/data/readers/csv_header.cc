@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -21,6 +23,9 @@ namespace {
 
 constexpr size_t kTopBytes = size_t{256} << 10;
 constexpr size_t kTopRows = 20;
+constexpr std::string_view kSeparators = ",;\t|";
+// DuckDB takes tens of kilobytes for each column.
+constexpr int64_t kMostColumns = 1024;
 
 // The first line of `text` with its line end, or the first few if a quoted cell spans them.
 std::string_view FirstRow(std::string_view text) {
@@ -46,66 +51,190 @@ absl::StatusOr<std::vector<std::string>> FirstResult(const std::string& sql) {
   return cells;
 }
 
-// What the row would be as a header.
-absl::StatusOr<CsvHeader> SniffRow(std::string_view row) {
-  const Descriptor memory(memfd_create("row", MFD_CLOEXEC));
-  WEFT_RETURN_IF_ERROR(WriteAt(memory, "a file in memory", 0, row));
-  const std::string source = absl::StrCat(SqlPath(memory), ", all_varchar = true, ", kCsvOptions);
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> sniffed,
-                        FirstResult(absl::StrCat("SELECT Delimiter FROM sniff_csv(", source, ")")));
-  CsvHeader header = {.separator = sniffed[0]};
-  WEFT_ASSIGN_OR_RETURN(header.names, FirstResult(absl::StrCat("FROM read_csv(", source, ")")));
-  for (std::string& name : header.names) absl::StripAsciiWhitespace(&name);
-  const std::vector<std::string_view> spaced = absl::StrSplit(row, header.separator + " ");
-  header.is_spaced = header.names.size() > 1 && spaced.size() >= header.names.size();
-  return header;
+bool IsTooWide(std::string_view row) {
+  return std::ranges::any_of(kSeparators, [&](char separator) {
+    return std::ranges::count(row, separator) >= kMostColumns;
+  });
 }
 
-int64_t Width(const CsvHeader& header) {
-  return std::ssize(header.names) - std::ranges::count(header.names, "");
+// One of the file's first rows, and what it would be as the header.
+struct TopRow {
+  std::string_view text;
+  bool follows_gap = false;  // An empty row stands between it and an earlier one.
+  CsvHeader header;
+  int64_t fields = 0;  // How many of its names are those of fields.
+
+  int64_t width() const { return std::ssize(header.names) - std::ranges::count(header.names, ""); }
+};
+
+// With twice as many rows as may be the header, so that each has some below it.
+std::vector<TopRow> TopRowsOf(std::string_view top) {
+  std::vector<TopRow> rows;
+  int64_t number = 0;
+  for (size_t end = 0; end < top.size() && rows.size() < 2 * kTopRows;) {
+    const std::string_view text = FirstRow(top.substr(end));
+    end += text.size();
+    ++number;
+    if (text.find_first_not_of(",;\t|\" \n") == text.npos) continue;
+    const bool follows_gap = !rows.empty() && rows.back().header.row + 1 < number;
+    rows.push_back({text, follows_gap, {.row = number, .end = end}});
+  }
+  return rows;
 }
+
+// Takes the separator that DuckDB finds, unless another gives more names of fields. A row that is
+// not valid CSV is one name.
+absl::Status SplitIntoNames(TopRow& row, const DataFormat& format) {
+  const std::string_view text = row.text;
+  const Descriptor memory(memfd_create("row", MFD_CLOEXEC));
+  WEFT_RETURN_IF_ERROR(WriteAt(memory, "a file in memory", 0, text));
+  const std::string source = absl::StrCat(SqlPath(memory), ", all_varchar = true, ", kCsvOptions);
+  const auto sniffed = FirstResult(absl::StrCat("SELECT Delimiter FROM sniff_csv(", source, ")"));
+  if (!sniffed.ok() && !absl::IsInvalidArgument(sniffed.status())) return sniffed.status();
+  std::vector<std::string> separators = {sniffed.ok() ? sniffed->front() : ","};
+  for (const char other : kSeparators) {
+    if (absl::StrContains(text, other) && !absl::StrContains(separators[0], other))
+      separators.emplace_back(1, other);
+  }
+  for (const std::string& separator : separators) {
+    std::vector<std::string> names =
+        FirstResult(absl::StrCat("FROM read_csv(", source, ", delim = ", SqlString(separator), ")"))
+            .value_or(std::vector{std::string(text)});
+    for (std::string& name : names) absl::StripAsciiWhitespace(&name);
+    const int64_t fields =
+        std::ranges::count_if(names, [&](const auto& name) { return IsFieldName(name, format); });
+    if (separator != separators[0] && fields <= row.fields) continue;
+    const std::vector<std::string_view> spaced = absl::StrSplit(text, separator + " ");
+    row.header.is_spaced = names.size() > 1 && spaced.size() >= names.size();
+    row.header.names = std::move(names);
+    row.header.separator = separator;
+    row.fields = fields;
+  }
+  return absl::OkStatus();
+}
+
+// Goes down the top rows. Two names of fields make a row the header. One name may also be a title,
+// such as "Messages", or a value, so the rows around it must agree.
+class HeaderSearch {
+ public:
+  HeaderSearch(const DataFile& file, std::vector<TopRow> rows)
+      : file_(file), rows_(std::move(rows)) {}
+
+  absl::StatusOr<CsvHeader> Run() {
+    for (size_t i = 0; i < std::min(rows_.size(), kTopRows); ++i) {
+      TopRow& row = rows_[i];
+      if (IsTooWide(row.text)) {
+        if (lone_name_ != nullptr)
+          continue;  // In one column, a long text may have that many commas.
+        return InvalidArgument(file_.path, ": row ", row.header.row, ": has over the limit of ",
+                               kMostColumns,
+                               " columns; keep a list of tokens in one cell, as JSON");
+      }
+      WEFT_RETURN_IF_ERROR(SplitIntoNames(row, file_.format));
+      if (row.fields == 0 || (row.fields == 1 && !MayMakeRows(row))) continue;
+      if (row.width() == 1) {
+        if (IsBetterLoneName(row)) lone_name_ = &row;
+      } else if (lone_name_ != nullptr) {
+        if (!HeadsTheRowsBelow(row)) continue;
+        // Prose has a space after each comma, and may well start with a word such as "Text".
+        if (row.fields == 1 && row.header.is_spaced) return Ambiguous(*lone_name_, row);
+        return row.header;
+      } else if (row.fields > 1 || RivalAbove(row) == nullptr) {
+        return row.header;
+      } else if (doubtful_ == nullptr && HeadsTheRowsBelow(row)) {
+        doubtful_ = &row;
+      }
+    }
+    if (lone_name_ != nullptr) return lone_name_->header;
+    if (doubtful_ != nullptr) return Ambiguous(*RivalAbove(*doubtful_), *doubtful_);
+    return Likeliest().header;
+  }
+
+ private:
+  std::span<const TopRow> Above(const TopRow& row) const { return {rows_.data(), &row}; }
+  std::span<const TopRow> Below(const TopRow& row) const {
+    return std::span(rows_).subspan(Above(row).size() + 1);
+  }
+
+  // A note such as "System,Zendesk" names a field too, but one that is of no use alone.
+  bool MayMakeRows(const TopRow& row) const {
+    return std::ranges::any_of(row.header.names, [&](std::string_view name) {
+      return IsWholeRowField(name, file_.format);
+    });
+  }
+
+  // The first lone name stands, since later ones may be values. But chats and tokens are written as
+  // JSON, so a bare word under "Messages" shows that to be a title.
+  bool IsBetterLoneName(const TopRow& row) const {
+    if (lone_name_ == nullptr) return RivalAbove(row) == nullptr;
+    return file_.format.fields.empty() && !absl::StrContainsIgnoreCase(lone_name_->text, "text");
+  }
+
+  bool HeadsTheRowsBelow(const TopRow& row) const {
+    const auto has_cells = [&](const TopRow& other) {
+      return absl::StrContains(other.text, row.header.separator);
+    };
+    const std::span<const TopRow> below = Below(row);
+    return !below.empty() && has_cells(below[0]) &&
+           (!row.header.is_spaced ||
+            2 * std::ranges::count_if(below, has_cells) >= std::ssize(below));
+  }
+
+  // Some writers leave a blank line after every row, which then sets nothing apart.
+  bool IsSetApart(const TopRow& row) const {
+    return row.follows_gap && !Below(row).empty() && !Below(row)[0].follows_gap;
+  }
+
+  // An earlier row that could be the header of `row`, as "type,body" is of "text,hi".
+  const TopRow* RivalAbove(const TopRow& row) const {
+    if (IsSetApart(row)) return nullptr;
+    for (const TopRow& other : Above(row)) {
+      const bool is_alike = other.header.separator == row.header.separator &&
+                            other.header.is_spaced == row.header.is_spaced;
+      if (other.width() >= std::max(row.width(), 2L) && (is_alike || row.width() == 1))
+        return &other;
+    }
+    return nullptr;
+  }
+
+  // Where no row names enough fields. The message for the first row of data will show its names.
+  const TopRow& Likeliest() const {
+    const auto is_word = [](std::string_view name) {
+      return name.find_first_of(" 0123456789") == name.npos;
+    };
+    const auto rank = [&](const TopRow& row) {
+      const bool has_words = row.width() > 1 && std::ranges::all_of(row.header.names, is_word);
+      return std::pair(has_words && IsSetApart(row), row.width() > 1 && !row.header.is_spaced);
+    };
+    return *std::ranges::max_element(rows_, {}, rank);
+  }
+
+  absl::Status Ambiguous(const TopRow& upper, const TopRow& lower) const {
+    return InvalidArgument(
+        file_.path, ": row ", upper.header.row, " and row ", lower.header.row,
+        " could each be the header. If it is row ", lower.header.row,
+        ", remove the rows above it; ", "if not, ",
+        upper.width() == 1 ? "put that row in double quotes" : "name its columns in data.fields");
+  }
+
+  const DataFile& file_;
+  std::vector<TopRow> rows_;
+  const TopRow* lone_name_ = nullptr;  // A header of one column, or else a title.
+  const TopRow* doubtful_ = nullptr;   // It names one field, below a row that is as wide.
+};
 
 }  // namespace
 
 absl::StatusOr<CsvHeader> FindCsvHeader(const DataFile& file) {
   WEFT_ASSIGN_OR_RETURN(const std::string top,
                         ReadTextStart(file.path, file.format.encoding, kTopBytes));
-  std::vector<CsvHeader> above;
-  std::optional<CsvHeader>
-      lone_name;  // A header of one column, or else a title such as "Messages".
-  int64_t number = 0;
-  for (size_t end = 0; end < top.size() && above.size() < kTopRows;) {
-    const std::string_view text = FirstRow(std::string_view(top).substr(end));
-    end += text.size();
-    ++number;
-    if (absl::StripAsciiWhitespace(text).empty()) continue;
-    if (above.empty() && !lone_name && text.starts_with("```"))
-      return InvalidArgument(file.path, ": row ", number, ": is a Markdown fence; remove both");
-    absl::StatusOr<CsvHeader> sniffed = SniffRow(text);
-    if (!sniffed.ok() && !absl::IsInvalidArgument(sniffed.status())) return sniffed.status();
-    CsvHeader row = std::move(sniffed).value_or(CsvHeader{.names = {std::string(text)}});
-    row.row = number;
-    row.end = end;
-    if (Width(row) == 0) continue;
-
-    const int64_t fields = std::ranges::count_if(
-        row.names, [&](std::string_view name) { return IsFieldName(name, file.format); });
-    if (lone_name) return fields > 0 && Width(row) > 1 ? row : *lone_name;
-    // Below a row that is as wide, one name is more likely a value, as in "type,body" over
-    // "text,hi".
-    const bool is_widest = std::ranges::all_of(
-        above, [&](const CsvHeader& other) { return Width(other) < std::max(Width(row), 2L); });
-    if (fields > 1 || (fields == 1 && is_widest)) {
-      if (Width(row) > 1) return row;
-      lone_name = std::move(row);
-    } else {
-      above.push_back(std::move(row));
-    }
+  std::vector<TopRow> rows = TopRowsOf(top);
+  if (rows.empty()) return InvalidArgument(file.path, ": is empty");
+  if (rows[0].text.starts_with("```")) {
+    return InvalidArgument(file.path, ": row ", rows[0].header.row,
+                           ": is a Markdown fence; remove both");
   }
-  if (lone_name) return *lone_name;
-  // No row names a field. The message for the first row of data will show the likeliest names.
-  const auto wide = std::ranges::find_if(above, [](const auto& row) { return Width(row) > 1; });
-  return wide != above.end() ? *wide : above.empty() ? CsvHeader() : above[0];
+  return HeaderSearch(file, std::move(rows)).Run();
 }
 
 }  // namespace weft::trainer

@@ -19,7 +19,7 @@ inline constexpr const char* kCsvOptions =
     R"(header = false, quote = '"', escape = '"', comment = '', skip = 0)";
 
 struct CsvHeader {
-  std::vector<std::string> names;  // Trimmed. Some may be empty, and a blank file has none.
+  std::vector<std::string> names;  // Trimmed. Some may be empty.
   std::string separator;
   bool is_spaced = false;  // A space follows each separator, and is no part of the next cell.
   int64_t row = 0;         // From 1.

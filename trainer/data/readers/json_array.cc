@@ -20,8 +20,10 @@ namespace {
 
 absl::Status JsonError(const DataFile& file, const absl::Status& error) {
   const std::string cause = CauseOf(error);
-  if (absl::StrContains(cause, "maximum_object_size"))
-    return InvalidArgument(file.path, ": has a row of over ", kMaxTextRowBytes >> 20, " MiB");
+  if (absl::StrContains(cause, "maximum_object_size")) {
+    return InvalidArgument(file.path, ": has a row of over ", kMaxTextRowBytes >> 20, " MiB; if ",
+                           "one object holds all the rows, save them alone, as an array or JSONL");
+  }
   // "Malformed JSON in file, at byte 6 in record/value 3: CAUSE", where the first row is value 2.
   const std::vector<std::string_view> parts = absl::StrSplit(cause, "record/value ");
   const std::pair<std::string_view, std::string_view> place =

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -24,6 +26,12 @@ struct ParquetColumn {
   std::string key;  // With the punctuation before and after it.
   std::string sql;  // Gives the text of a string, and any other value as JSON.
   bool is_string = false;
+};
+
+// DuckDB renames the second of two names that differ only in case, so "id" beside "ID" is "id_1".
+struct WrittenColumn {
+  std::string name;
+  std::string renamed_member;  // One that a struct in the column would have under another name.
 };
 
 class ParquetReader {
@@ -58,23 +66,61 @@ class ParquetReader {
   }
 
  private:
+  // The schema lists the file's root, then each column followed by all that it holds.
+  absl::StatusOr<std::vector<WrittenColumn>> WrittenColumns() const {
+    struct Group {
+      int64_t members_left = 0;
+      std::set<std::string> names;  // In lower case.
+    };
+    WEFT_ASSIGN_OR_RETURN(
+        Query schema, Start(absl::StrCat("SELECT name, num_children::VARCHAR FROM parquet_schema(",
+                                         source_, ")")));
+    std::vector<WrittenColumn> columns;
+    std::vector<Group> open;
+    while (true) {
+      WEFT_ASSIGN_OR_RETURN(const bool has_row, Next(schema));
+      if (!has_row) return columns;
+      const std::string name(schema.cell(0).value_or(""));
+      while (!open.empty() && open.back().members_left-- == 0) open.pop_back();
+      if (open.size() == 1) columns.push_back({name});
+      if (open.size() > 1 && !open.back().names.insert(absl::AsciiStrToLower(name)).second)
+        columns.back().renamed_member = name;
+      if (Group group; absl::SimpleAtoi(schema.cell(1).value_or(""), &group.members_left))
+        open.push_back(group);
+    }
+  }
+
   absl::Status FindColumns() {
-    WEFT_ASSIGN_OR_RETURN(Query schema, Start(absl::StrCat("SELECT column_name, column_type FROM "
+    WEFT_ASSIGN_OR_RETURN(const std::vector<WrittenColumn> written, WrittenColumns());
+    std::set<std::string_view> names;
+    WEFT_ASSIGN_OR_RETURN(Query schema, Start(absl::StrCat("SELECT column_type FROM "
                                                            "(DESCRIBE FROM read_parquet(",
                                                            source_, "))")));
-    for (int position = 1;; ++position) {
+    for (size_t position = 1; position <= written.size(); ++position) {
       WEFT_ASSIGN_OR_RETURN(const bool has_row, Next(schema));
       if (!has_row) break;
-      const std::string_view name = schema.cell(0).value_or("");
-      const std::string_view type = schema.cell(1).value_or("");
+      const auto& [name, renamed_member] = written[position - 1];
+      const std::string_view type = schema.cell(0).value_or("");
+      const bool is_read =
+          IsFieldName(name, file_.format) || name == "functions" || name == "chat_template_kwargs";
+      if (is_read && !renamed_member.empty()) {
+        return InvalidArgument(
+            file_.path, ": the column ", Json(name).Brief(), " has members named ",
+            Json(renamed_member).Brief(), " in two letter cases, which DuckDB ",
+            "cannot keep apart; store it as JSON text, or save the file as JSONL");
+      }
+      if (!names.insert(name).second) {
+        if (!is_read) continue;
+        return InvalidArgument(file_.path, ": two columns are named ", Json(name).Brief());
+      }
       // Some writers store text as plain bytes. Under another name, bytes are an image or the like.
-      if (absl::StrContains(type, "BLOB") && !IsFieldName(name, file_.format)) continue;
+      if (absl::StrContains(type, "BLOB") && !is_read) continue;
       const std::string column = absl::StrCat("#", position);
       const bool is_string = type == "VARCHAR" || type == "BLOB";
       // JSON has no NaN, with which tables mark a missing number.
       const std::string value =
           type == "DOUBLE" || type == "FLOAT"
-              ? absl::StrCat("CASE WHEN isfinite(", column, ") THEN ", column, " END")
+              ? absl::StrCat("CASE WHEN NOT isnan(", column, ") THEN ", column, " END")
               : column;
       columns_.push_back({.key = absl::StrCat(columns_.empty() ? "{" : ",", Json(name).Dump(), ":"),
                           .sql = is_string ? value : absl::StrCat("to_json(", value, ")"),

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "autograd/base/status.h"
 #include "trainer/data/data_file.h"
@@ -131,6 +132,7 @@ TEST_F(Readers, ACsvReadsTheSameHoweverItWasSaved) {
            absl::StrCat("\xEF\xBB\xBF", kHeader, kBody),
            absl::StrCat("Prompts of March,\n,\n", kHeader, ",\n\n   \n", kBody, ",\n,"),
            absl::StrCat("Messages,\n", kHeader, kBody),
+           absl::StrCat("Conversations\nExported 2024-03-01\n", kHeader, kBody),
            absl::StrCat("sep=,\n# 5\" nails\n prompt ,completion,\n", kBody),
            absl::StrCat(kHeader, kBody.substr(0, 9), "\xEF\xBB\xBF", kHeader, kBody.substr(9)),
            std::string("prompt;completion\r\n007;1.50;\r\n\"a, \"\"b\"\"; c\";NULL\r\n"
@@ -155,6 +157,54 @@ TEST_F(Readers, ACsvKeepsItsCellsAndItsRowNumbers) {
   EXPECT_EQ(Rows("a.csv", "type,body\ntext,hi\n"), "{\"type\": \"text\", \"body\": \"hi\"}\n");
   format_.fields = {{"text", "body"}};
   EXPECT_EQ(Rows("a.csv", "Report\nBody\nhi\n"), "{\"Body\": \"hi\"}\n");
+}
+
+TEST_F(Readers, AHeaderOfOneFieldIsFoundBelowTitlesAndNotes) {
+  for (const char* above : {"Text\nCollected in March\n", "Support tickets, March 2024\n\n",
+                            "Support tickets, March 2024\n", "Author,Bob\nDate,2024-03-01\n\n",
+                            "System,Zendesk\n,\n", "Output\n"}) {
+    EXPECT_EQ(Rows("a.csv", absl::StrCat(above, "id,text\n1,hello")),
+              "{\"id\": \"1\", \"text\": \"hello\"}\n")
+        << above;
+  }
+  EXPECT_EQ(Rows("a.csv", "Messages\ntext\nhi\n"), "{\"text\": \"hi\"}\n");
+  EXPECT_EQ(Rows("a.csv", "text;Notes, misc\nhello;x"),
+            "{\"text\": \"hello\", \"Notes, misc\": \"x\"}\n");
+  EXPECT_EQ(Rows("a.csv", "Author,Bob\n\nq,a\nx,y\n"), "{\"q\": \"x\", \"a\": \"y\"}\n");
+}
+
+TEST_F(Readers, AValueThatNamesAFieldIsNeverTakenForTheHeader) {
+  EXPECT_EQ(Rows("a.csv", "text\nText, call\nBye\ntext\n"),
+            "{\"text\": \"Text, call\"}\n{\"text\": \"Bye\"}\n{\"text\": \"text\"}\n");
+  for (const char* table : {"text\nText, call or email us\nHello, world\nBye, now\n",
+                            "type,body\ntext,hi\nimage,a.png\n"}) {
+    EXPECT_THAT(Rows("a.csv", table), HasSubstr("row 1 and row 2 could each be the header"));
+  }
+}
+
+TEST_F(Readers, ASpaceBeforeAQuoteIsTextUnlessACommaPrecedesIt) {
+  EXPECT_EQ(Rows("a.tsv", "prompt\tcompletion\n \"a\" b\t \"hi\"\n\"c \"\"d\"\"\"\t\"e \"\n"),
+            R"({"prompt": " \"a\" b", "completion": " \"hi\""})"
+            "\n"
+            R"({"prompt": "c \"d\"", "completion": "e "})"
+            "\n");
+  EXPECT_EQ(Rows("a.csv", "prompt,completion\n\"a\", \"b, c\"\n"),
+            "{\"prompt\": \"a\", \"completion\": \"b, c\"}\n");
+}
+
+TEST_F(Readers, ANoteBelowATableIsNotARow) {
+  for (const char* table : {"prompt,completion\na,b\nc,d\nExported on 1 March,\nPage 1,\n",
+                            "text,label\na,b\n,\nExported on 1 March,\n"}) {
+    EXPECT_THAT(Rows("a.csv", table), HasSubstr("row 4: seems to be a note below the table"));
+  }
+  for (const char* table : {"prompt,completion\na,\nb,c\nlast,\n", "text,label\na,b\nlast,\n"})
+    EXPECT_THAT(Rows("a.csv", table), HasSubstr("\"last\""));
+}
+
+TEST_F(Readers, ACsvHasALimitOnItsColumnsButNotOnItsCommas) {
+  const std::string ids = Repeated("123,", 40'000);
+  EXPECT_THAT(Rows("a.csv", ids), HasSubstr("a.csv: row 1: has over the limit of 1024 columns"));
+  EXPECT_EQ(Rows("a.csv", "text\n" + ids), "{\"text\": \"" + ids + "\"}\n");
 }
 
 TEST_F(Readers, RefusesABrokenCsv) {
@@ -186,6 +236,7 @@ TEST_F(Readers, JsonRowsKeepTheirTypesAndOrder) {
   constexpr std::string_view kRows = "{\"b\": 1, \"a\": [1, \"x\"]}\n{\"b\": \"2020-01-01\"}\n";
   EXPECT_EQ(Rows("a.json", R"([{"b": 1, "a": [1, "x"]}, {"b": "2020-01-01"}])"), kRows);
   EXPECT_EQ(Rows("a.json", "{\n\"b\": 1,\n\"a\": [1, \"x\"]\n}\n{\n\"b\": \"2020-01-01\"}"), kRows);
+  EXPECT_EQ(Rows("a.json", "{ \"b\": 1,\n \"a\": [1, \"x\"] }\n{\"b\": \"2020-01-01\"}"), kRows);
 }
 
 TEST_F(Readers, RefusesAJsonArrayThatIsCutOffAnywhere) {
@@ -204,6 +255,18 @@ TEST_F(Readers, ParquetNests) {
             R"({"messages": [{"role": "user", "name": null}], "it's": [5, -100], "train": true, )"
             R"("score": null, "system": null, "text": "é"})"
             "\n");
+}
+
+TEST_F(Readers, ParquetKeepsNamesThatDifferOnlyInCaseOrRefusesThem) {
+  // DuckDB cannot write such names either, so they are put in afterwards.
+  const auto rows = [&](std::string_view select) {
+    return Rows("a.parquet", absl::StrReplaceAll(ParquetOf(select), {{"Qext", "Text"}}));
+  };
+  EXPECT_EQ(rows("SELECT 'a' AS Qext, {n: 1} AS meta, 'b' AS text"),
+            "{\"Text\": \"a\", \"meta\": {\"n\": 1}, \"text\": \"b\"}\n");
+  EXPECT_THAT(rows("SELECT 1 AS n, [{arguments: {Qext: 1, text: 2}}] AS messages"),
+              HasSubstr(R"(the column "messages" has members named "text" in two letter cases)"));
+  EXPECT_THAT(rows("SELECT {Qext: 1, text: 2} AS meta, 'b' AS text"), HasSubstr(R"("text": "b")"));
 }
 
 TEST_F(Readers, RefusesPackedFilesThatAreCutOffOrCorrupt) {

@@ -66,10 +66,6 @@ absl::StatusOr<Json::Array> InstructionTurns(const Json& row) {
   absl::StrAppend(&question, question.empty() || input.empty() ? "" : "\n\n", input);
   turns.push_back(TurnOf("user", std::move(question)));
   turns.push_back(TurnOf("assistant", std::move(answer)));
-  for (const char* name : {"reasoning", "reasoning_content"}) {
-    WEFT_ASSIGN_OR_RETURN(std::string reasoning, OptionalText(row, name));
-    if (!reasoning.empty()) turns.back().Set("reasoning_content", std::move(reasoning));
-  }
   return turns;
 }
 
@@ -99,14 +95,27 @@ void AddSystemTurn(const Json& row, RowShape shape, Json::Array& turns) {
   }
 }
 
-// The items of `tools`, `functions` or `documents`. None if the turns spell them out already, as
-// some sets do in the system prompt.
+// Gives the last answer the row's reasoning, unless it has its own.
+void AddReasoning(const Json& row, Json& last_turn) {
+  for (const std::string_view name : kReasoningNames) {
+    const Json* field = Column(row, name);
+    if (field != nullptr && field->string() != nullptr && !field->string()->empty() &&
+        HasRole(last_turn, "assistant") && last_turn.Find("reasoning_content") == nullptr) {
+      last_turn.Set("reasoning_content", *field);
+    }
+  }
+}
+
+// The items of `tools`, `functions` or `documents`. None if the model is told them already, as
+// some sets do in the system prompt. An answer that quotes them tells it nothing.
 absl::StatusOr<Json::Array> ItemsOf(const Json& row, std::string_view name, const DataFile& file,
                                     const Json::Array& turns) {
   const Json* field = Column(row, name);
   if (field == nullptr) return Json::Array();
   std::string said;
-  for (const Json& turn : turns) said += TextField(turn, "content");
+  for (const Json& turn : turns) {
+    if (!HasRole(turn, "assistant")) said += TextField(turn, "content");
+  }
   const Json list = ParsedIfJson(*field);
   if (IsWrittenIn(*field, said) || IsWrittenIn(list, said)) return Json::Array();
   if (list.array() == nullptr)
@@ -144,23 +153,28 @@ bool IsChat(const Json& row, RowShape shape) {
   return Column(row, "prompt")->array() != nullptr || Column(row, "completion")->array() != nullptr;
 }
 
-absl::StatusOr<Conversation> ConversationOf(const Json& row, RowShape shape, const DataFile& file) {
-  Conversation conversation;
+absl::StatusOr<ChatInput> ChatInputOf(const Json& row, RowShape shape, const DataFile& file) {
+  ChatInput conversation;
   size_t prompt_turns = 0;
   WEFT_ASSIGN_OR_RETURN(Json::Array turns, WrittenTurns(row, shape, prompt_turns));
   // `messages` with an "assistant" are in the template's terms already, and it may have roles of
   // its own, so they reach it as they would in `transformers`.
-  const bool keeps_roles =
+  conversation.keeps_roles =
       shape == RowShape::kMessages &&
       std::ranges::any_of(turns, [](const Json& turn) { return HasRole(turn, "assistant"); });
   for (size_t i = 0; i < turns.size(); ++i) {
     absl::StatusOr<Json> turn =
-        StandardTurn(turns[i], file, keeps_roles, conversation.found_fields);
+        StandardTurn(turns[i], file, conversation.keeps_roles, conversation.found_fields);
     if (!turn.ok()) return WithContext(turn.status(), absl::StrCat("message ", i + 1));
     turns[i] = *std::move(turn);
     if (i < prompt_turns && HasRole(turns[i], "assistant")) ++conversation.answers_in_prompt;
   }
+  const size_t written_turns = turns.size();
   AddSystemTurn(row, shape, turns);
+  conversation.has_system_field = turns.size() > written_turns;
+  // Beside a whole chat, a field of that name may as well be a judge's reasons for its score.
+  if (shape == RowShape::kInstruction || IsMapped("reasoning", file.format.fields))
+    AddReasoning(row, turns.back());
   WEFT_ASSIGN_OR_RETURN(conversation.variables, VariablesOf(row, file, turns));
   conversation.messages = std::move(turns);
   return conversation;

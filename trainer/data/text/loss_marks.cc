@@ -17,6 +17,7 @@
 #include "trainer/config/spelling.h"
 #include "trainer/data/source.h"
 #include "trainer/data/text/row_fields.h"
+#include "trainer/data/text/turn.h"
 #include "trainer/data/tokenizer/fields.h"
 
 namespace weft::trainer {
@@ -42,6 +43,8 @@ constexpr auto kLossMasks =
     Names("completion_mask", "assistant_masks", "assistant_mask", "assistant_tokens_mask",
           "loss_mask", "loss_masks", "label_mask", "labels_mask", "target_mask", "response_mask",
           "loss_weights", "token_weights");
+constexpr auto kContextRoles =
+    Names("system", "developer", "user", "tool", "ipython", "environment");
 constexpr auto kRowStarts = Names("position_ids", "seq_lengths", "cu_seqlens");
 
 bool IsOneOf(std::string_view name, std::span<const std::string_view> names) {
@@ -52,9 +55,9 @@ bool IsOneOf(std::string_view name, std::span<const std::string_view> names) {
 // template may print such a turn, but it would not be scored.
 bool MayMeanAssistant(std::string role) {
   if (!std::ranges::all_of(role, absl::ascii_isascii)) return true;
+  if (UsualRole(role) == "assistant") return true;
   std::erase_if(role, std::not_fn(absl::ascii_isalpha));
-  return IsOneOf(absl::AsciiStrToLower(role), Names("gpt", "model", "bot", "ai", "chatgpt")) ||
-         ClosestName(role, Names("assistant"));
+  return UsualRole(role) == "assistant" || ClosestName(role, Names("assistant"));
 }
 
 // Reads the named switches of `object`: false if any is off, and absent if there is none.
@@ -99,7 +102,8 @@ bool IsOtherMarkOnTurn(const std::string& name, const Json& value) {
          HasWord(name, Names("weight", "weights", "mask", "loss", "train", "trainable", "learn"));
 }
 
-absl::StatusOr<bool> IsTurnLearned(const Json& message, const std::string& role) {
+absl::StatusOr<bool> IsTurnLearned(const Json& message, const std::string& role,
+                                   bool allows_any_role) {
   for (const auto& [name, value] : *message.object()) {
     if (IsOtherMarkOnTurn(SnakeCase(name), value))
       return InvalidArgument(name, R"( is not supported; use "weight": 0 or 1, and remove it)");
@@ -113,9 +117,10 @@ absl::StatusOr<bool> IsTurnLearned(const Json& message, const std::string& role)
         "is marked to be learned, but only the assistant's turns can be; remove ",
         "the mark from this turn, whose role is ", Json(role).Brief());
   }
-  if (!learned && MayMeanAssistant(role)) {
-    return InvalidArgument("has the role ", Json(role).Brief(), ", so it would not be scored; ",
-                           R"(write "assistant", or add "weight": 0 to keep it as context)");
+  if (!learned && !IsOneOf(role, kContextRoles) && (!allows_any_role || MayMeanAssistant(role))) {
+    return InvalidArgument(
+        "has the role ", Json(role).Brief(), ", so it would not be scored; ",
+        R"(write "assistant" or "user", or add "weight": 0 to keep it as context)");
   }
   return false;
 }
@@ -192,13 +197,13 @@ absl::StatusOr<bool> IsRowLearned(const Json& row) {
   return InvalidArgument(learned.status().message(), kHowToIgnoreField);
 }
 
-absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages) {
+absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages, bool allows_any_role) {
   std::vector<bool> answers;
   for (size_t i = 0; messages.array() != nullptr && i < messages.array()->size(); ++i) {
     const Json& message = (*messages.array())[i];
     const std::string* role = FieldOf(message, "role").string();
     if (role == nullptr) continue;  // The template refuses it.
-    const absl::StatusOr<bool> learned = IsTurnLearned(message, *role);
+    const absl::StatusOr<bool> learned = IsTurnLearned(message, *role, allows_any_role);
     if (!learned.ok()) return WithContext(learned.status(), absl::StrCat("message ", i + 1));
     if (*role == "assistant") answers.push_back(*learned);
   }

@@ -19,8 +19,9 @@ std::optional<bool> AsSwitch(const Json& value);
 // False if a field such as `"weight": 0` says that none of the row is scored.
 absl::StatusOr<bool> IsRowLearned(const Json& row);
 
-// The same for each of the assistant's turns, in order.
-absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages);
+// The same for each of the assistant's turns, in order. Without `allows_any_role`, a turn of an
+// unknown role must say that it is not learned, since the role may be some model's name.
+absl::StatusOr<std::vector<bool>> LearnedAnswers(const Json& messages, bool allows_any_role = true);
 
 // Leaves unscored whatever any mask beside `input_ids` has a 0 for. Returns whether there is one.
 absl::StatusOr<bool> ApplyLossMasks(const Json& json, Row& row);

@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "autograd/base/status.h"
+#include "trainer/data/readers/python_json.h"
 #include "trainer/data/source.h"
 #include "trainer/data/text/conversation.h"
 #include "trainer/data/text/loss_marks.h"
+#include "trainer/data/text/lost_fields.h"
+#include "trainer/data/tokenizer/fields.h"
 #include "trainer/io/json.h"
 
 namespace weft::trainer {
@@ -112,24 +114,6 @@ bool SpellsSpecialToken(const Json& value, const Tokenizer& tokenizer) {
   return value.string() != nullptr && tokenizer.SpellsSpecialToken(*value.string());
 }
 
-// Other trainers put these fields into the text, so leaving them out would train on another one.
-constexpr auto kTemplateFields =
-    std::to_array<std::string_view>({"tools", "functions", "documents", "chat_template_kwargs"});
-constexpr auto kContextFields =
-    std::to_array<std::string_view>({"tool_calls", "system", "system_prompt", "history"});
-constexpr auto kAnswerFields = std::to_array<std::string_view>({"completion", "response"});
-
-absl::Status CheckNotLost(std::span<const std::string_view> fields, const Json& json,
-                          const Row& row, const Tokenizer& tokenizer) {
-  for (const std::string_view name : fields) {
-    const Json* column = Column(json, name);
-    if (column == nullptr || IsWrittenIn(*column, tokenizer.Decode(row.tokens))) continue;
-    return InvalidArgument("the field ", name, " would not reach the tokens; write it into the ",
-                           "messages or the prompt, or remove it", kHowToIgnoreField);
-  }
-  return absl::OkStatus();
-}
-
 // A prompt is tokenized on its own, as it will be when the model is asked to complete it.
 absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat& format,
                             Encoder& encoder) {
@@ -162,13 +146,7 @@ absl::StatusOr<Row> TextRow(const Json& json, bool has_prompt, const TextFormat&
   }
   WEFT_RETURN_IF_ERROR(format.CheckTokens(row.tokens));
   row.labels = row.tokens;
-  if (has_prompt) {
-    std::fill_n(row.labels.begin(), start, kUnscoredTarget);
-    WEFT_RETURN_IF_ERROR(CheckNotLost(kTemplateFields, json, row, *format.tokenizer));
-    WEFT_RETURN_IF_ERROR(CheckNotLost(kContextFields, json, row, *format.tokenizer));
-  } else {
-    WEFT_RETURN_IF_ERROR(CheckNotLost(kAnswerFields, json, row, *format.tokenizer));
-  }
+  if (has_prompt) std::fill_n(row.labels.begin(), start, kUnscoredTarget);
   return row;
 }
 
@@ -176,8 +154,10 @@ absl::StatusOr<Row> ChatRow(const Json& json, RowShape shape, const DataFile& fi
                             const TextFormat& format, Encoder& encoder) {
   WEFT_RETURN_IF_ERROR(format.tokenizer.status());
   WEFT_RETURN_IF_ERROR(format.chat.status());
-  WEFT_ASSIGN_OR_RETURN(const Conversation said, ConversationOf(json, shape, file));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<bool> learned, LearnedAnswers(said.messages));
+  WEFT_ASSIGN_OR_RETURN(const ChatInput said, ChatInputOf(json, shape, file));
+  WEFT_ASSIGN_OR_RETURN(
+      const std::vector<bool> learned,
+      LearnedAnswers(said.messages, said.keeps_roles || shape == RowShape::kPrompt));
   if (learned.size() == said.answers_in_prompt) {
     return InvalidArgument(R"(none has the role "assistant", so nothing would be scored)");
   }
@@ -187,7 +167,8 @@ absl::StatusOr<Row> ChatRow(const Json& json, RowShape shape, const DataFile& fi
   Row row = {std::move(chat.ids)};
   row.labels.assign(row.tokens.size(), kUnscoredTarget);
   row.facts.found_fields = said.found_fields;
-  row.facts.dropped_reasoning = std::min<int64_t>(chat.dropped_reasoning, UINT16_MAX);
+  row.facts.dropped_reasoning = std::min<int64_t>(chat.dropped_reasoning, UINT8_MAX);
+  row.facts.has_system_field = said.has_system_field;
   row.facts.spells_special_token = SpellsSpecialToken(said.messages, *format.tokenizer) ||
                                    SpellsSpecialToken(said.variables, *format.tokenizer);
   for (size_t answer = said.answers_in_prompt; answer < learned.size(); ++answer) {
@@ -202,17 +183,25 @@ absl::StatusOr<Row> ChatRow(const Json& json, RowShape shape, const DataFile& fi
 absl::StatusOr<std::vector<Row>> RowsByShape(const Json& json, RowShape shape, const DataFile& file,
                                              const TextFormat& format, Encoder& encoder) {
   if (shape == RowShape::kTokens) return TokenRows(json, format.vocab_size);
-  if (!IsChat(json, shape)) {
-    WEFT_ASSIGN_OR_RETURN(Row row, TextRow(json, shape == RowShape::kPrompt, format, encoder));
-    return std::vector{std::move(row)};
-  }
-  absl::StatusOr<Row> row = ChatRow(json, shape, file, format, encoder);
-  if (!row.ok())
+  const bool is_chat = IsChat(json, shape);
+  absl::StatusOr<Row> row = is_chat ? ChatRow(json, shape, file, format, encoder)
+                                    : TextRow(json, shape == RowShape::kPrompt, format, encoder);
+  if (!row.ok() && is_chat)
     return WithContext(row.status(), shape == RowShape::kMessages ? "messages" : "as a chat");
-  WEFT_RETURN_IF_ERROR(CheckNotLost(kContextFields, json, *row, *format.tokenizer));
-  if (shape != RowShape::kPrompt)
-    WEFT_RETURN_IF_ERROR(CheckNotLost(kAnswerFields, json, *row, *format.tokenizer));
+  WEFT_RETURN_IF_ERROR(row.status());
+  WEFT_RETURN_IF_ERROR(
+      CheckNoFieldIsLost(json, shape, file.format.fields, *row, *format.tokenizer));
   return std::vector{*std::move(row)};
+}
+
+// Not `text`: a document that is one number is a sign of the wrong column.
+void SpellOutIntegers(Json& json) {
+  constexpr auto kFields =
+      std::to_array<std::string_view>({"prompt", "completion", "instruction", "input", "output"});
+  for (const auto& [key, value] : *json.object()) {
+    if (value.integer() && std::ranges::count(kFields, SnakeCase(key)) > 0)
+      json.Set(key, TextIfInteger(value));
+  }
 }
 
 absl::StatusOr<std::vector<Row>> ToRows(Json json, const DataFile& file, const TextFormat& format,
@@ -221,6 +210,7 @@ absl::StatusOr<std::vector<Row>> ToRows(Json json, const DataFile& file, const T
   FieldSet found_fields = 0;
   if (!file.format.fields.empty()) json = RenameFields(json, file.format.fields, found_fields);
   if (file.has_text_cells()) json = ParseCells(json);
+  SpellOutIntegers(json);
   WEFT_ASSIGN_OR_RETURN(const ShapeMatch match, ShapeOf(json, file, format.chat.ok()));
   WEFT_ASSIGN_OR_RETURN(std::vector<Row> rows,
                         RowsByShape(json, match.shape, file, format, encoder));
@@ -251,14 +241,15 @@ absl::StatusOr<std::vector<Row>> ParseRows(std::string_view text, const DataFile
   const auto at_line = [&](const absl::Status& status) {
     return WithContext(status, absl::StrCat(file.unit(), " ", line));
   };
-  absl::StatusOr<Json> json = ParseJson(text, line);
+  absl::StatusOr<Json> json = ParsePythonJson(text, line);
   if (!json.ok()) {
-    if (file.syntax != RowSyntax::kJsonLines) return at_line(ParseJson(text).status());
+    if (file.syntax != RowSyntax::kJsonLines) return at_line(ParsePythonJson(text).status());
     return InvalidArgument(json.status().message(), " (each line must hold one object)");
   }
   absl::StatusOr<std::vector<Row>> rows = ToRows(*std::move(json), file, format, encoder);
-  if (!rows.ok()) return at_line(rows.status());
-  return rows;
+  if (rows.ok()) return rows;
+  const absl::Status is_one_row = CheckIsNotATable(*ParsePythonJson(text));
+  return at_line(is_one_row.ok() ? rows.status() : is_one_row);
 }
 
 }  // namespace weft::trainer

@@ -19,14 +19,15 @@ namespace weft::trainer {
 struct RowFacts {
   // The tokens that end a text or a chat's turn and that the row scores, then -1.
   std::array<int32_t, 4> stop_tokens = {-1, -1, -1, -1};
-  FieldSet found_fields = 0;       // Those that data.fields maps and the row has.
-  uint16_t dropped_reasoning = 0;  // Turns whose reasoning the template leaves out on purpose.
+  FieldSet found_fields = 0;      // Those that data.fields maps and the row has.
+  uint8_t dropped_reasoning = 0;  // Turns whose reasoning the template leaves out on purpose.
   RowShape shape = RowShape::kTokens;
   bool passes_over_chat = false;  // As in ShapeMatch.
   bool has_loss_marks = false;    // A mask or a weight left tokens unscored.
   bool was_packed = false;        // The line held other rows too.
   bool has_own_ends = false;      // Its text spelled out the BOS or the end-of-text token.
   bool spells_special_token = false;
+  bool has_system_field = false;  // As in ChatInput.
 };
 
 // As in Hugging Face: labels[i] is what should be predicted for tokens[i], not after it.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "autograd/base/status.h"
+#include "trainer/data/readers/python_json.h"
 #include "trainer/data/tokenizer/fields.h"
 
 namespace weft::trainer {
@@ -17,7 +20,7 @@ namespace {
 // Cells that stay text whatever they look like.
 constexpr auto kTextFields = std::to_array<std::string_view>(
     {"text", "prompt", "completion", "response", "instruction", "input", "output", "system",
-     "system_prompt", "reasoning", "reasoning_content"});
+     "system_prompt", "reasoning", "reasoning_content", "thinking", "thought"});
 
 // Unlike Column, this finds a member that is null too.
 const Json* MemberNamed(const Json& object, std::string_view name) {
@@ -77,6 +80,11 @@ FieldSet FieldBit(std::string_view name) {
   return FieldSet{1} << (std::ranges::find(kMappableFields, name) - kMappableFields.begin());
 }
 
+bool IsMapped(std::string_view name, const FieldNames& names) {
+  const auto found = names.find(name);
+  return found != names.end() && !found->second.empty();
+}
+
 Json RenameFields(const Json& row, const FieldNames& names, FieldSet& found) {
   Json::Object renamed;
   std::vector<const Json*> sources;
@@ -102,6 +110,22 @@ Json RenameFields(const Json& row, const FieldNames& names, FieldSet& found) {
   return renamed;
 }
 
+absl::Status CheckMappedFieldsExist(DataFiles files,
+                                    std::span<const std::optional<FieldSet>> found) {
+  std::map<FieldNames, FieldSet> found_by_mapping;
+  for (size_t i = 0; i < files.size(); ++i)
+    found_by_mapping[files[i].format.fields] |= found[i].value_or(0);
+  for (size_t i = 0; i < files.size(); ++i) {
+    const FieldNames& names = files[i].format.fields;
+    for (const auto& [ours, theirs] : names) {
+      if (!found[i] || theirs.empty() || (found_by_mapping[names] & FieldBit(ours)) != 0) continue;
+      return InvalidArgument(files[i].path, ": no row has the field ", Json(theirs).Brief(),
+                             ", which fields gives as ", ours);
+    }
+  }
+  return absl::OkStatus();
+}
+
 Json ParseCells(const Json& row) {
   // A completion alone that looks like a list of turns is text: a model may be taught to write one.
   const Json* prompt = Column(row, "prompt");
@@ -121,11 +145,15 @@ Json ParseCells(const Json& row) {
   return parsed;
 }
 
+Json TextIfInteger(const Json& value) {
+  return value.integer() && !value.is_float() ? Json(value.Dump()) : value;
+}
+
 Json ParsedIfJson(const Json& value) {
   if (value.string() == nullptr) return value;
   const std::string_view text = absl::StripAsciiWhitespace(*value.string());
   if (!text.starts_with('[') && !text.starts_with('{')) return value;
-  return ParseJson(text).value_or(value);
+  return ParsePythonJson(text).value_or(value);
 }
 
 }  // namespace weft::trainer

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -34,6 +35,10 @@ constexpr auto kShapes = std::to_array<ShapeFields>({
     {RowShape::kInstruction, "instruction", "output"},
 });
 
+bool IsTurn(const Json& value) {
+  return Column(value, "role") != nullptr || Column(value, "from") != nullptr;
+}
+
 // Suggests a `fields` table for a row of no known shape. It is only ever shown, never applied.
 class MappingGuess {
  public:
@@ -51,8 +56,7 @@ class MappingGuess {
       const Json list = ParsedIfJson(value);
       if (list.array() == nullptr || list.array()->empty()) continue;
       const Json& first = list.array()->front();
-      if (Column(first, "role") != nullptr || Column(first, "from") != nullptr)
-        return Map("messages", key);
+      if (IsTurn(first)) return Map("messages", key);
       if (first.integer() && !AnyText("text content body document")) return Map("input_ids", key);
     }
     return false;
@@ -107,7 +111,20 @@ class MappingGuess {
   std::vector<std::string> pairs_;
 };
 
-absl::Status UnknownShape(const Json& row, const FieldNames& names) {
+// For a file such as {"data": [rows]}. Empty unless a member is a list of objects other than turns.
+std::string AdviceOnWrappedRows(const Json& row) {
+  for (const auto& [key, value] : *row.object()) {
+    if (value.array() == nullptr || value.array()->empty()) continue;
+    const Json& first = value.array()->front();
+    if (first.object() == nullptr || IsTurn(first)) continue;
+    return absl::StrCat(". If its ", Json(key).Brief(),
+                        " holds the rows, save them alone: jq -c '.[", Json(key).Brief(),
+                        "][]' prints them as JSONL");
+  }
+  return "";
+}
+
+absl::Status UnknownShape(const Json& row, const DataFile& file) {
   constexpr size_t kMostShown = 20;
   std::vector<std::string> fields;
   for (const auto& [key, value] : *row.object()) {
@@ -115,7 +132,7 @@ absl::Status UnknownShape(const Json& row, const FieldNames& names) {
     fields.push_back(Json(key).Brief() + (value.is_null() ? " (null)" : ""));
   }
   std::string advice;
-  for (const auto& [ours, theirs] : names) {
+  for (const auto& [ours, theirs] : file.format.fields) {
     if (theirs.empty() || ours == "role" || ours == "content" || row.Find(ours) != nullptr)
       continue;
     absl::StrAppend(&advice, ". It has no ", Json(theirs).Brief(), ", which fields gives as ",
@@ -126,6 +143,9 @@ absl::Status UnknownShape(const Json& row, const FieldNames& names) {
     advice = absl::StrCat(". To read it, put fields = { ", guess,
                           " } under [data], or in this file's entry");
   }
+  absl::StrAppend(&advice, file.has_text_cells()
+                               ? R"(. data.kind = "text" learns the file as prose)"
+                               : AdviceOnWrappedRows(row));
   return InvalidArgument(
       "expected an object with input_ids, text, messages or conversations, with prompt and ",
       "completion, or with instruction and output; this one has ",
@@ -135,10 +155,7 @@ absl::Status UnknownShape(const Json& row, const FieldNames& names) {
 }  // namespace
 
 absl::StatusOr<ShapeMatch> ShapeOf(const Json& row, const DataFile& file, bool has_template) {
-  const auto is_mapped = [&](std::string_view name) {
-    const auto found = file.format.fields.find(name);
-    return found != file.format.fields.end() && !found->second.empty();
-  };
+  const auto is_mapped = [&](std::string_view name) { return IsMapped(name, file.format.fields); };
   const auto is_empty_cell = [&](const Json* value) {
     return file.has_text_cells() && value->string() != nullptr && value->string()->empty();
   };
@@ -156,9 +173,28 @@ absl::StatusOr<ShapeMatch> ShapeOf(const Json& row, const DataFile& file, bool h
     has_chat |= is_filled && shape > RowShape::kText;
     if (!best || rank > best_rank) best = shape, best_rank = rank;
   }
-  if (!best) return UnknownShape(row, file.format.fields);
+  if (!best) return UnknownShape(row, file);
   const bool is_text = best == RowShape::kText || best == RowShape::kPrompt;
   return ShapeMatch{*best, has_chat && is_text && !best_rank[1]};
+}
+
+absl::Status CheckIsNotATable(const Json& value) {
+  if (value.object() == nullptr || value.object()->empty()) return absl::OkStatus();
+  const auto is_index = [](std::string_view key) {
+    return std::ranges::all_of(key, absl::ascii_isdigit);
+  };
+  // {"text": {"0": "a"}}, {"0": {"text": "a"}} or {"text": ["a"]}
+  const auto is_column = [&](const Json::Object::value_type& member) {
+    const auto& [key, cells] = member;
+    if (cells.object() != nullptr && !cells.object()->empty())
+      return is_index(key) || is_index(cells.object()->front().first);
+    return cells.array() != nullptr && !cells.array()->empty() &&
+           ParsedIfJson(cells.array()->front()).string() != nullptr;
+  };
+  const bool is_split = !ListField(value, "columns").empty() && !ListField(value, "data").empty();
+  if (!is_split && !std::ranges::all_of(*value.object(), is_column)) return absl::OkStatus();
+  return InvalidArgument("seems to be a whole table, not one row; save an object for each row, as ",
+                         R"(pandas' to_json(orient="records") does)");
 }
 
 const Json* ConversationsOf(const Json& row) {

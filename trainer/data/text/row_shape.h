@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "trainer/data/data_file.h"
 #include "trainer/io/json.h"
@@ -27,6 +28,10 @@ struct ShapeMatch {
 // A shape whose fields `file` maps comes before the others. Without `has_template`, a text comes
 // before `messages`. The error for a row of no known shape suggests a mapping.
 absl::StatusOr<ShapeMatch> ShapeOf(const Json& row, const DataFile& file, bool has_template);
+
+// For an object that was refused as a row. Fails, with advice, if it is a whole table stored by
+// columns, as pandas saves one by default.
+absl::Status CheckIsNotATable(const Json& value);
 
 // `conversations`, under either of its names.
 const Json* ConversationsOf(const Json& row);

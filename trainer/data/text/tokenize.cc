@@ -1,6 +1,8 @@
 #include "trainer/data/text/tokenize.h"
 
 #include <algorithm>
+#include <mutex>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -92,7 +94,13 @@ absl::Status ForEachToken(DataFiles files, const TextFormat& format,
 absl::Status TokenizeDocuments(DataFiles files, const TextFormat& format, ByteSink sink,
                                TokenizingProgress& progress) {
   DataFiles alike;
+  std::mutex mutex;
+  std::vector<std::optional<FieldSet>> found;  // For each of `alike`.
   const auto write_row = [&](const Row& row, size_t file, int64_t line, std::string& bytes) {
+    if (!alike[file].format.fields.empty()) {
+      const std::scoped_lock lock(mutex);
+      found[file] = found[file].value_or(0) | row.facts.found_fields;
+    }
     if (row.labels != row.tokens) {
       return InvalidArgument(alike[file].unit(), " ", line,
                              ": a token file cannot say which tokens are scored; ",
@@ -115,7 +123,9 @@ absl::Status TokenizeDocuments(DataFiles files, const TextFormat& format, ByteSi
       WEFT_RETURN_IF_ERROR(TokenizeText(alike, format, write_text, progress));
       if (!files.empty() && !is_ended) WEFT_RETURN_IF_ERROR(write_text(separator));
     } else if (alike[0].format.kind == DataKind::kRows) {
+      found.assign(alike.size(), std::nullopt);
       WEFT_RETURN_IF_ERROR(TokenizeRows(alike, format, write_row, sink, progress));
+      WEFT_RETURN_IF_ERROR(CheckMappedFieldsExist(alike, found));
     } else {
       return InvalidArgument(alike[0].path, ": is a token file already");
     }

@@ -20,20 +20,6 @@ bool IsAmong(std::string_view name, std::string_view names) {
   return std::find(each.begin(), each.end(), name) != each.end();
 }
 
-std::string UsualRole(const std::string& role) {
-  constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"system", "system"},
-      {"user", "user human"},
-      {"assistant", "assistant gpt chatgpt model bot ai function_call tool_call"},
-      {"tool", "tool observation function function_response tool_response"},
-  });
-  for (const auto& [usual, others] : kRoles) {
-    if (IsAmong(SnakeCase(role), others) || IsAmong(absl::AsciiStrToLower(role), others))
-      return std::string(usual);
-  }
-  return role;
-}
-
 Json WithoutNulls(const Json& value) {
   if (value.array() != nullptr) {
     Json::Array items;
@@ -48,27 +34,58 @@ Json WithoutNulls(const Json& value) {
   return members;
 }
 
-// Takes {name, arguments} alone too, and arguments that are JSON text.
+// `function` with its `arguments` as an object, whatever they were named and even if they were JSON
+// text or absent.
+Json WithArguments(const Json& function) {
+  const Json* given = nullptr;
+  for (const char* name : {"arguments", "args", "input", "parameters"}) {
+    if (given == nullptr) given = Column(function, name);
+  }
+  const bool has_none =
+      given == nullptr || (given->string() != nullptr && given->string()->empty());
+  Json::Object members;
+  for (const auto& [key, value] : *function.object()) {
+    if (!value.is_null()) members.emplace_back(&value == given ? "arguments" : key, value);
+  }
+  Json standard = std::move(members);
+  standard.Set("arguments", has_none ? Json::Object() : ParsedIfJson(*given));
+  return standard;
+}
+
+// Takes the function alone too, as LangChain, Gemini and Anthropic write it. The other members of a
+// call in OpenAI's form go to the template, which is checked to print them.
 absl::StatusOr<Json> StandardCall(const Json& written, const DataFile& file) {
   Json call = StoredObject(written, file);
   const bool is_wrapped = FieldOf(call, "function").object() != nullptr;
-  Json function = is_wrapped ? FieldOf(call, "function") : call;
-  if (FieldOf(function, "name").string() == nullptr)
+  const Json& given = is_wrapped ? FieldOf(call, "function") : call;
+  if (FieldOf(given, "name").string() == nullptr)
     return InvalidArgument("expected a tool call with a name, found ", written.Brief());
-  const Json* given = Column(function, "arguments");
-  if (given == nullptr && !is_wrapped) given = Column(function, "parameters");
-  const bool has_none =
-      given == nullptr || (given->string() != nullptr && given->string()->empty());
-  Json arguments = has_none ? Json::Object() : ParsedIfJson(*given);
+  Json function = WithArguments(given);
   if (!is_wrapped) {
-    function = Json::Object{{"name", FieldOf(call, "name")}};
-    const Json id = FieldOf(call, "id");
-    call = id.is_null() ? Json::Object() : Json::Object{{"id", id}};
+    call = Json::Object();
+    for (const auto& [key, value] : *function.object()) {
+      if (IsAmong(key, "id call_id")) {
+        call.Set("id", value);
+      } else if (!IsAmong(key, "name arguments type index")) {
+        return InvalidArgument(Json(key).Brief(), " of the tool call ", written.Brief(),
+                               " would not reach the tokens; name it arguments, or remove it");
+      }
+    }
     call.Set("type", "function");
+    function = Json::Object{{"name", FieldOf(function, "name")},
+                            {"arguments", FieldOf(function, "arguments")}};
   }
-  function.Set("arguments", std::move(arguments));
   call.Set("function", std::move(function));
   return call;
+}
+
+// A record such as a search result may have a `text` too, but then among other members.
+bool IsTextPart(const Json& item) {
+  const Json* text = Column(item, "text");
+  return text != nullptr && (IsAmong(TextField(item, "type"), "text input_text output_text") ||
+                             std::ranges::all_of(*item.object(), [&](const auto& member) {
+                               return &member.second == text || member.second.is_null();
+                             }));
 }
 
 // Gathers what a turn says, whichever of its members hold it.
@@ -94,14 +111,15 @@ class TurnParts {
   }
 
   absl::Status AddContent(const Json& content, bool is_tool_result) {
-    const auto is_part = [](const Json& item) { return Column(item, "text") != nullptr; };
     const bool has_parts = content.array() != nullptr &&
                            (!is_tool_result || (!content.array()->empty() &&
-                                                std::ranges::all_of(*content.array(), is_part)));
+                                                std::ranges::all_of(*content.array(), IsTextPart)));
     if (has_parts) return AddParts(*content.array());
-    if (content.string() == nullptr && !is_tool_result)
+    content_ = is_tool_result ? content : TextIfInteger(content);
+    if (content_.string() != nullptr) return absl::OkStatus();
+    if (!is_tool_result)
       return InvalidArgument("expected a string or a list of parts, found ", content.Brief());
-    content_ = content.string() != nullptr ? content : StoredObject(content, file_);
+    content_ = StoredObject(content, file_);
     return absl::OkStatus();
   }
 
@@ -120,7 +138,7 @@ class TurnParts {
       const Json* said = part.string() != nullptr ? &part : Column(part, "text");
       if (said == nullptr && is_reasoning) said = Column(part, type);
       if (said == nullptr || said->string() == nullptr ||
-          !(is_reasoning || type.empty() || IsAmong(type, "text input_text output_text"))) {
+          !(is_reasoning || said == &part || IsTextPart(part))) {
         return InvalidArgument("only parts of text can be trained on, not ", part.Brief());
       }
       (is_reasoning ? reasoning_ : text) += *said->string();
@@ -151,6 +169,22 @@ const Json* TurnField(const Json& turn, std::string_view name, std::string_view 
 
 }  // namespace
 
+std::string UsualRole(const std::string& role) {
+  constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"system", "system"},
+      {"user", "user human"},
+      {"assistant",
+       "assistant gpt chatgpt bard bing claude gemini model bot chatbot ai function_call "
+       "tool_call"},
+      {"tool", "tool observation function function_response tool_response"},
+  });
+  for (const auto& [usual, others] : kRoles) {
+    if (IsAmong(SnakeCase(role), others) || IsAmong(absl::AsciiStrToLower(role), others))
+      return std::string(usual);
+  }
+  return role;
+}
+
 absl::StatusOr<Json> StandardTurn(const Json& turn, const DataFile& file, bool keeps_role,
                                   FieldSet& found) {
   if (turn.string() != nullptr) {
@@ -180,8 +214,7 @@ absl::StatusOr<Json> StandardTurn(const Json& turn, const DataFile& file, bool k
     const std::string name = SnakeCase(key);
     if (IsAmong(name, "tool_calls tool_call function_call function_calls")) {
       WEFT_RETURN_IF_ERROR(parts.AddCalls(value));
-    } else if (value.string() != nullptr &&
-               IsAmong(name, "reasoning_content reasoning thinking thought")) {
+    } else if (value.string() != nullptr && std::ranges::count(kReasoningNames, name) > 0) {
       WEFT_RETURN_IF_ERROR(parts.AddReasoning(name, *value.string()));
     } else if (name != "role" && name != "content") {
       others.emplace_back(IsAmong(name, "name tool_call_id") ? name : key, value);

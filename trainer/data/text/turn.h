@@ -2,12 +2,17 @@
 // `transformers` gives a chat template.
 #pragma once
 
+#include <string>
+
 #include "absl/status/statusor.h"
 #include "trainer/data/data_file.h"
 #include "trainer/data/text/row_fields.h"
 #include "trainer/io/json.h"
 
 namespace weft::trainer {
+
+// "user" for "human", "assistant" for "gpt" and so on. Any other role is unchanged.
+std::string UsualRole(const std::string& role);
 
 // The result has a `role`, and any of `content` as one string, `reasoning_content`, and
 // `tool_calls` whose arguments are objects. Other members stay, unless they are null. Without

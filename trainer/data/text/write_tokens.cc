@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "autograd/base/status.h"
 #include "trainer/data/text/stored_tokens.h"
 #include "trainer/data/text/tokenize.h"
@@ -24,6 +25,15 @@ constexpr size_t kMostShards = 100'000;  // So that names of five digits sort in
 
 std::string ShardPath(const std::string& path, size_t number) {
   return absl::StrFormat("%s-%05d.bin", WithoutExtension(path), number);
+}
+
+// Matches those paths. The folder needs no escapes, since a name that exists is never a pattern.
+std::string ShardPattern(std::string_view path) {
+  const std::string_view name = FileNameOf(path);
+  const std::string stem = absl::StrReplaceAll(
+      WithoutExtension(name), {{"[", "[[]"}, {"*", "[*]"}, {"?", "[?]"}, {"\\", "\\\\"}});
+  path.remove_suffix(name.size());
+  return absl::StrCat(path, stem, "-[0-9][0-9][0-9][0-9][0-9].bin");
 }
 
 // Tokens reveal their text, so the token file's permissions are those that all its sources share.
@@ -87,8 +97,7 @@ class ShardWriter {
     if (is_sharded) WEFT_RETURN_IF_ERROR(RemovePath(path_));
     for (size_t i = is_sharded ? partials_.size() : 0; IsShard(ShardPath(path_, i)); ++i)
       WEFT_RETURN_IF_ERROR(RemovePath(ShardPath(path_, i)));
-    return WrittenTokens{total_, std::ssize(partials_),
-                         is_sharded ? absl::StrCat(WithoutExtension(path_), "-[0-9]*.bin") : path_};
+    return WrittenTokens{total_, std::ssize(partials_), is_sharded ? ShardPattern(path_) : path_};
   }
 
  private:

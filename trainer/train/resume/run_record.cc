@@ -115,13 +115,10 @@ std::vector<std::string> ChangesBetween(const Json::Object& before, const Json::
 // not have changed.
 std::string ExplainTokenizationChange(const RunRecord& now) {
   return absl::StrCat(
-      " (this Weft tokenizes some data otherwise than the one that began the run: ",
-      now.data_notes.empty()
-          ? "it decodes text by data.encoding, adds no BOS or end-of-text token to a text file "
-            "that spells it out, and keeps whole the tokens that only added_tokens.json or "
-            "tokenizer_config.json names"
-          : absl::StrJoin(now.data_notes, "; "),
-      ")");
+      " (if the files are unchanged, this Weft reads them otherwise than the one that began the "
+      "run",
+      now.data_notes.empty() ? "" : ": ", absl::StrJoin(now.data_notes, "; "),
+      "; CHANGELOG.md lists every such change)");
 }
 
 // As JSON, or empty if the record lacks it.
@@ -176,7 +173,7 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, c
   record.settings.emplace_back(kTf32, UsesTf32(job.options, *job.options.mesh));
   record.settings.emplace_back(kDataFingerprint, data.fingerprint());
   record.settings.emplace_back(kDataSequences, data.size());  // data.overflow changes it.
-  record.data_notes = data.survey().ReadingNotes();
+  record.data_notes = data.survey().ChangeNotes();
   std::ranges::move(SettingsOf(*job.task), std::back_inserter(record.settings));
   WEFT_ASSIGN_OR_RETURN(std::string weights, job.task->WeightsFingerprint(job.model));
   record.settings.emplace_back(kWeightsFingerprint, std::move(weights));
