@@ -122,7 +122,9 @@ void StepAnalysis::FindNextUses(const Graph& graph) {
     const int64_t of_all = NextUse(node);
     for (int i = 0; i < node->num_operands(); ++i) {
       int64_t& first = next_uses_[node->operand(i)->id()];
-      first = std::min(first, node->op().collective ? NextUse(node->result(i)) : of_all);
+      first = std::min(first, node->op().collective && i < node->num_results()
+                                  ? NextUse(node->result(i))
+                                  : of_all);
     }
   }
 }

@@ -10,13 +10,17 @@
 namespace weft {
 namespace {
 
-// The value's mark with a microbatch cut added just inside its `dp` cut. Nothing if it has no such
-// cut.
+// The value's mark with a microbatch cut added just inside its `dp` cut. If `dp` is marked in
+// parts, it goes inside the outermost, so that the others can be gathered within one microbatch, as
+// they are for experts. Nothing if there is no such cut.
 std::optional<Layout> WithMicrobatches(const Value& value, const Mesh& mesh) {
   if (!value.layout() || value.persistent()) return std::nullopt;
+  const Cut whole = Cut::Along(mesh, *mesh.FindAxis(kDataAxis));
   Layout layout = *value.layout();
   for (AxisLayout& axis : layout.axes) {
-    const auto data = std::ranges::find(axis.cuts, Cut::Along(mesh, *mesh.FindAxis(kDataAxis)));
+    const auto data = std::ranges::find_if(axis.cuts, [&](const Cut& cut) {
+      return cut.axis == whole.axis && cut.stride * cut.pieces == whole.pieces;
+    });
     if (data == axis.cuts.end()) continue;
     axis.cuts.insert(data + 1, Cut::Along(mesh, 0));
     return layout;

@@ -17,6 +17,7 @@ std::vector<Shape> LargestShards(absl::Span<Value* const> values) {
 
 // A lookup reads a row of its table for each index, and a copy of a part reads only that part.
 int64_t BytesRead(const Node& node, int index) {
+  if (node.op().rarely_reads && node.op().rarely_reads(node, index)) return 0;
   const Value& operand = *node.operand(index);
   const std::optional<IndexOperand>& lookup = node.op().index;
   const bool is_table = lookup && lookup->indexed_operand == index && lookup->axis == 0;
@@ -47,7 +48,7 @@ int64_t BytesAccessed(const Node& node) {
 int64_t BytesSent(const Node& node) {
   if (!node.op().collective) return 0;
   int64_t bytes = 0;
-  for (int i = 0; i < node.num_operands(); ++i)
+  for (int i = 0; i < node.num_results(); ++i)
     bytes += std::max(node.operand(i)->LargestShardBytes(), node.result(i)->LargestShardBytes());
   if (CrossesMeshes(node) || IsLocalCopy(node)) return bytes;
   const int64_t one_pass = bytes - bytes / NumPieces(MovedCuts(node));

@@ -9,7 +9,8 @@ namespace {
 // The result that is the operand of `use` copied, scaled or added to. Otherwise null.
 const Value* PassedOnAs(const Use& use) {
   const Node& node = *use.user;
-  if (node.op().collective) return node.result(use.index);
+  if (node.op().collective)
+    return use.index < node.num_results() ? node.result(use.index) : nullptr;
   // A scalar that meets a tensor is a factor, such as the one that clips the gradients.
   const bool combines =
       node.op().elementwise && (node.operand(use.index)->rank() > 0 || node.result()->rank() == 0);

@@ -24,6 +24,20 @@ Cuts PartialsResolved(const Layout& from, const Layout& to) {
   return resolved;
 }
 
+// Joins the neighbouring parts of a mesh axis that `part` overlaps into one cut.
+Cuts JoinedAround(Cuts cuts, const Cut& part) {
+  for (Cut& inner : cuts) {
+    const auto outer = std::ranges::find_if(cuts, [&](const Cut& cut) {
+      return &cut != &inner && cut.Overlaps(part) && cut.stride == inner.stride * inner.pieces;
+    });
+    if (!inner.Overlaps(part) || outer == cuts.end()) continue;
+    inner.pieces *= outer->pieces;
+    cuts.erase(outer);
+    return JoinedAround(std::move(cuts), part);
+  }
+  return cuts;
+}
+
 // A reduce-scatter may resolve only part of a cut, as when state is sharded within groups.
 Cuts FactoredPartial(const Node& collective, int tensor) {
   const std::optional<Layout>& from = collective.operand(tensor)->layout();
@@ -79,18 +93,19 @@ Cuts MovedCuts(const Node& collective, int tensor) {
 
 Cuts Factored(Cuts partial, const Cut& part) {
   const int64_t part_end = part.stride * part.pieces;
-  const auto whole = std::ranges::find_if(partial, [&](const Cut& cut) {
+  Cuts joined = JoinedAround(partial, part);
+  const auto whole = std::ranges::find_if(joined, [&](const Cut& cut) {
     return cut.axis == part.axis && part.stride % cut.stride == 0 &&
            cut.stride * cut.pieces % part_end == 0;
   });
-  if (whole == partial.end()) return partial;
+  if (whole == joined.end()) return partial;
   const Cut below = {part.axis, part.stride / whole->stride, whole->stride};
   const Cut above = {part.axis, whole->stride * whole->pieces / part_end, part_end};
   *whole = part;
   for (const Cut& rest : {below, above}) {
-    if (rest.pieces > 1) partial.push_back(rest);
+    if (rest.pieces > 1) joined.push_back(rest);
   }
-  return partial;
+  return joined;
 }
 
 std::vector<int64_t> GroupOf(const Node& collective, int64_t rank) {
@@ -135,11 +150,11 @@ Node* WaitFor(const Value& started) { return started.uses().front().user; }
 
 bool CanShareBucket(const Node& a, const Node& b) {
   return &a.op() == &b.op() && a.op().collective && a.op().max_operands > 1 &&
-         MoveAlike(a, 0, b, 0);
+         !a.op().communication.sparse && MoveAlike(a, 0, b, 0);
 }
 
 absl::Status CheckCollectiveLayouts(const Node& collective) {
-  for (int i = 0; i < collective.num_operands(); ++i) {
+  for (int i = 0; i < collective.num_results(); ++i) {
     Layout from = collective.operand(i)->LayoutOrReplicated();
     from.partial = FactoredPartial(collective, i);
     const Layout to = collective.result(i)->LayoutOrReplicated();
@@ -147,6 +162,15 @@ absl::Status CheckCollectiveLayouts(const Node& collective) {
       return InvalidArgument("it cannot turn ", from.ToString(), " into ", to.ToString());
     if (i > 0 && !MoveAlike(collective, 0, collective, i))
       return InvalidArgument("tensors 0 and ", i, " differ in their ranks, type or reduction");
+  }
+  if (!collective.op().communication.sparse) return absl::OkStatus();
+  const Value& larger = Gathers(collective) ? *collective.result() : *collective.operand(0);
+  std::vector<AxisLayout> rows = larger.LayoutOrReplicated().axes;
+  rows.pop_back();
+  if (collective.operand(0)->LayoutOrReplicated().axes.back() !=
+          collective.result()->LayoutOrReplicated().axes.back() ||
+      collective.operand(1)->LayoutOrReplicated().axes != rows) {
+    return InvalidArgument("it must move whole rows, and have a mask for just those");
   }
   return absl::OkStatus();
 }

@@ -6,11 +6,15 @@
 //   reduce_scatter    within a mesh    yes             yes
 //   all_gather        within a mesh             yes
 //   all_to_all        within a mesh             yes    yes
+//   combine           within a mesh    yes             yes
+//   dispatch          within a mesh             yes
 //   transfer          across meshes
 //   send              point to point
 //   offload, reload   to and from the host
 //
 // The first three can carry a bucket: several tensors of one element type, over the same cuts.
+// `combine` and `dispatch` are sparse: the rows that a rank does not mark must be zero for
+// `combine`, and hold anything after `dispatch`.
 // A collective only starts its transfer. Each of its results goes to a `wait`, which ends it.
 #pragma once
 
@@ -63,8 +67,9 @@ Node* WaitFor(const Value& started);
 // The cuts of the operand's mesh along which data moves.
 Cuts MovedCuts(const Node& collective, int tensor = 0);
 
-// If `part` is a factor of one of the cuts in `partial`, replaces that cut by `part` and its other
-// factors. A sum over 8 ranks is a sum over groups of 2, then over the 4 groups.
+// If `part` is a factor of one of the cuts in `partial`, or of several that are neighbours,
+// replaces them by `part` and their other factors. A sum over 8 ranks is a sum over groups of 2,
+// then over the 4 groups.
 Cuts Factored(Cuts partial, const Cut& part);
 
 // The ranks that make the call together with `rank`, itself included. Empty if it takes no part.

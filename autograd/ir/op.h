@@ -102,6 +102,9 @@ struct Communication {
   bool reduces = false;  // It combines partial values.
   bool joins = false;    // It joins shards along an axis that the operand is split on.
   bool splits = false;   // It splits the result along an axis.
+  // It moves one tensor, and has a second operand with a number for each row of the larger of that
+  // tensor and the result. Only the rows whose number is not 0 on a rank are sent to or from it.
+  bool sparse = false;
 };
 
 using ResultTypes = absl::StatusOr<std::vector<TensorType>>;
@@ -144,6 +147,9 @@ struct OpDef {
   // kernel of the op must give the right result when that happens.
   std::function<std::vector<int>(const Node&, int result)> overwrites;
 
+  // Whether the kernel reads an operand only in rare cases, so that costs should leave it out.
+  std::function<bool(const Node&, int operand)> rarely_reads;
+
   // Set for an optimizer's update, which passes may then divide by parameter.
   std::function<UpdateForm(const Node&)> update_form;
 
@@ -175,6 +181,8 @@ struct OpDef {
   bool copies = false;
   // A matrix product of its first two operands. Each of their gradients costs as much again.
   bool product = false;
+  // Matrix products in which each row picks its matrix, as in a mixture of experts.
+  bool grouped_product = false;
   // A loss or its gradient, computed row by row. The first operand has a logit for each row and
   // class, and each of the others has one value for each row.
   bool reads_logits = false;

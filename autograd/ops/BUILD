@@ -6,6 +6,7 @@ weft_library(
         "attention.h",
         "convolution.h",
         "element.h",
+        "experts.h",
         "foreach.h",
         "functions.h",
         "fusion.h",

@@ -28,11 +28,30 @@ OpRegistration Collective(const std::string& name, int max_tensors, Communicatio
                          .communication = does});
 }
 
+OpRegistration SparseCollective(const std::string& name, Communication does) {
+  does.sparse = true;
+  const auto infer = [](const Node& node) -> ResultTypes {
+    const ShapeView shape = node.operand(0)->shape();
+    WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
+    if (shape.empty()) return InvalidArgument("a scalar has no rows");
+    WEFT_RETURN_IF_ERROR(ExpectType(node, 1, F32(shape.first(shape.size() - 1))));
+    return SameAsFirst(node);
+  };
+  return OpRegistration({.name = name,
+                         .min_operands = 2,
+                         .infer = infer,
+                         .flops = NoFlops,
+                         .collective = true,
+                         .communication = does});
+}
+
 const std::array kCollectives = {
     Collective("all_reduce", OpDef::kAny, {.reduces = true}),
     Collective("reduce_scatter", OpDef::kAny, {.reduces = true, .splits = true}),
     Collective("all_gather", OpDef::kAny, {.joins = true}),
     Collective("all_to_all", 1, {.joins = true, .splits = true}),
+    SparseCollective("combine", {.reduces = true, .splits = true}),
+    SparseCollective("dispatch", {.joins = true}),
     Collective("transfer", 1, {Communication::Path::kAcrossMeshes}),
     Collective("send", 1, {Communication::Path::kPointToPoint}),
     Collective("offload", 1, {Communication::Path::kToHost}),

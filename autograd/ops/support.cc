@@ -85,34 +85,38 @@ decltype(OpDef::decompose) InFloat32(decltype(OpDef::decompose) decompose) {
 Tensor OrZeros(Tensor x, Tensor like) { return x ? x : ZerosLike(like); }
 
 OpWithAddend::OpWithAddend(const OpDef& op, int (*bias_rank)(const Node&)) {
-  const int addend = op.min_operands;
-  OpDef fused = {.name = op.name + "_add",
-                 .min_operands = addend + 1,
-                 .attributes = op.attributes,
-                 .flops = op.flops,
-                 .overwrites = Overwrites({addend}),
-                 .row_form = op.row_form,
-                 .wide_operands = op.wide_operands,
-                 .any_width_operands = op.any_width_operands,
-                 .narrowing = op.narrowing,
-                 .adds_to = op.name,
-                 .index = op.index,
-                 .product = op.product};
+  OpDef fused = {
+      .name = op.name + "_add",
+      .min_operands = op.min_operands + 1,
+      .max_operands = op.max_operands + 1,
+      .attributes = op.attributes,
+      .flops = op.flops,
+      .overwrites = [](const Node& node, int) { return std::vector{node.num_operands() - 1}; },
+      .rarely_reads = op.rarely_reads,
+      .row_form = op.row_form,
+      .wide_operands = op.wide_operands,
+      .any_width_operands = op.any_width_operands,
+      .narrowing = op.narrowing,
+      .adds_to = op.name,
+      .index = op.index,
+      .product = op.product,
+      .grouped_product = op.grouped_product};
   fused.infer = [=, infer = op.infer](const Node& node) -> ResultTypes {
     WEFT_ASSIGN_OR_RETURN(Types types, infer(node));
+    const int addend = node.num_operands() - 1;
     const ShapeView shape = types[0].shape;
     const bool bias = bias_rank != nullptr && node.operand(addend)->rank() == bias_rank(node);
     const ShapeView expected = bias ? shape.last(bias_rank(node)) : shape;
     WEFT_RETURN_IF_ERROR(ExpectType(node, addend, {types[0].dtype, Join(expected, {})}));
     return types;
   };
-  fused.decompose = [=, name = op.name](Builder& builder, const Node& node, Operands x) {
-    return Tensors{builder.Op(name, x.first(addend), node.attributes()) + x[addend]};
+  fused.decompose = [name = op.name](Builder& builder, const Node& node, Operands x) {
+    return Tensors{builder.Op(name, x.first(x.size() - 1), node.attributes()) + x.back()};
   };
   if (op.reference) {
-    fused.reference = [=, reference = op.reference](ReferenceCall& call) {
+    fused.reference = [reference = op.reference](ReferenceCall& call) {
       reference(call);
-      const Literal& extra = call.operand(addend);
+      const Literal& extra = *call.operands.back();
       for (int64_t i = 0; i < call.result().size(); ++i)
         call.result()[i] += extra[i % extra.size()];
     };

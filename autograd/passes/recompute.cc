@@ -92,7 +92,7 @@ bool CanRecompute(const Node& node) {
   if (node.has_control_edges()) return false;
   if (!node.op().collective) return true;
   const std::optional<int> microbatches = node.result()->graph().mesh().FindAxis(kMicrobatchAxis);
-  return node.num_operands() == 1 && std::ranges::none_of(MovedCuts(node), [&](const Cut& cut) {
+  return node.num_results() == 1 && std::ranges::none_of(MovedCuts(node), [&](const Cut& cut) {
            return cut.axis == microbatches;
          });
 }

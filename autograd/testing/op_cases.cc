@@ -154,6 +154,39 @@ void AddIndexingCases(std::vector<OpCase>& cases) {
       %few = argsort %i (axis=-1, count=3))"));
 }
 
+void AddExpertCases(std::vector<OpCase>& cases) {
+  cases.push_back(Case("grouped_matmul",
+                       {{"x", "f32[2,3,2,4]"},
+                        {"one", "f32[2,3,1,4]"},
+                        {"choices", "i32[2,3,2]"},
+                        {"w", "f32[3,4,5]"},
+                        {"t", "f32[5,3,4]"}},
+                       R"(
+      %y = grouped_matmul %x, %w, %choices
+      %z = grouped_matmul %one, %t, %choices (transpose_b=true))"));
+  cases.push_back(Case(
+      "grouped_matmul_weight_grad",
+      {{"a", "f32[5,2,3]"}, {"b", "f32[5,1,4]"}, {"choices", "i32[5,2]"}, {"total", "f32[3,4,3]"}},
+      R"(
+      %y = grouped_matmul_weight_grad %a, %b, %choices (experts=4)
+      %z = grouped_matmul_weight_grad_add %b, %a, %choices, %total (experts=3))"));
+  Inputs layer = {{"x", "f32[2,3,4]"},    {"choices", "i32[2,3,2]"}, {"weights", "f32[2,3,2]"},
+                  {"gate", "f32[5,3,4]"}, {"up", "f32[5,3,4]"},      {"down", "f32[5,4,3]"}};
+  const auto add = [&](std::string name, std::string_view body) {
+    cases.push_back(
+        Case(std::move(name), layer,
+             absl::StrReplaceAll(body, {{"LAYER", "%x, %choices, %weights, %gate, %up, %down"}})));
+  };
+  add("experts", "%y = experts LAYER");
+  layer.emplace_back("dy", "f32[2,3,4]");
+  add("experts_input_grad", "%dx, %dweights = experts_input_grad LAYER, %dy");
+  layer.emplace_back("total", "f32[5,3,4]");
+  add("experts_weight_grad", R"(
+      %dgate = experts_weight_grad LAYER, %dy (of=gate)
+      %dup = experts_weight_grad_add LAYER, %dy, %total (of=up)
+      %ddown = experts_weight_grad LAYER, %dy (of=down))");
+}
+
 void AddProductCases(std::vector<OpCase>& cases) {
   cases.insert(
       cases.end(),
@@ -451,8 +484,8 @@ const std::vector<OpCase>& OpCases() {
   static const auto* const kCases = [] {
     auto* cases = new std::vector<OpCase>;
     for (const auto add :
-         {AddElementwiseCases, AddShapeCases, AddIndexingCases, AddProductCases, AddLayerCases,
-          AddMaskCases, AddConvolutionCases, AddListCases, AddStepCases}) {
+         {AddElementwiseCases, AddShapeCases, AddIndexingCases, AddProductCases, AddExpertCases,
+          AddLayerCases, AddMaskCases, AddConvolutionCases, AddListCases, AddStepCases}) {
       add(*cases);
     }
     return cases;

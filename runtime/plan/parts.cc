@@ -70,6 +70,11 @@ Parts Whole(absl::Span<const ShardType> held, int64_t& workspace) {
   return Divide(held, {0}, [&](int tensor, int64_t) -> Window { return held[tensor]; }, workspace);
 }
 
+// The operands without the mask of a sparse collective.
+absl::Span<const ShardType> Moved(const BoundNode& bound) {
+  return absl::MakeConstSpan(bound.operands).first(bound.results.size());
+}
+
 bool Feeds(const Node& node, int64_t source, int64_t destination) {
   // Within one mesh, every member reads from every other.
   return !CrossesMeshes(node) || std::ranges::count(SourcesOf(node, destination), source) > 0;
@@ -80,7 +85,7 @@ Parts Sent(const BoundNode& bound, int64_t& workspace) {
   const auto wanted = [&](int tensor, int64_t member) {
     return Feeds(node, bound.rank, member) ? node.result(tensor)->WindowOn(member) : std::nullopt;
   };
-  return Divide(bound.operands, GroupOf(node, bound.rank), wanted, workspace);
+  return Divide(Moved(bound), GroupOf(node, bound.rank), wanted, workspace);
 }
 
 Parts Received(const BoundNode& bound, int64_t& workspace) {
@@ -96,9 +101,9 @@ Parts Received(const BoundNode& bound, int64_t& workspace) {
 CollectiveParts::CollectiveParts(const BoundNode& collective) {
   const Node& node = collective.node;
   if (Reduces(node) && !Scatters(node)) {
-    sent = received = Whole(collective.operands, workspace_bytes);
+    sent = received = Whole(Moved(collective), workspace_bytes);
   } else {
-    sent = Gathers(node) ? Whole(collective.operands, workspace_bytes)
+    sent = Gathers(node) ? Whole(Moved(collective), workspace_bytes)
                          : Sent(collective, workspace_bytes);
     received = Scatters(node) ? Whole(collective.results, workspace_bytes)
                               : Received(collective, workspace_bytes);

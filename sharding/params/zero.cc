@@ -38,8 +38,15 @@ Layout StoredLayout(const Value& parameter, int64_t group) {
   Cuts cuts;
   for (const auto& [name, pieces] :
        {std::pair(kDataAxis, over_data), {kContextAxis, over_context}}) {
-    if (pieces > 1 && !working.Uses(*mesh.FindAxis(name)))
-      cuts.push_back({*mesh.FindAxis(name), pieces});
+    if (pieces == 1) continue;
+    // Experts are split over the inner part of the axis already, so only the rest has copies.
+    const int axis = *mesh.FindAxis(name);
+    int64_t used = 1;
+    for (const Cut& cut : working.AllCuts()) {
+      if (cut.axis == axis) used = std::max(used, cut.stride * cut.pieces);
+    }
+    if (const int64_t left = pieces / std::gcd(pieces, used); left > 1)
+      cuts.push_back({axis, left, used});
   }
   Layout best = working;
   const auto size = [&](const Layout& layout) {

@@ -21,6 +21,7 @@
 #include "sharding/params/whole_matrices.h"
 #include "sharding/params/zero.h"
 #include "sharding/partition.h"
+#include "sharding/route_tokens.h"
 #include "sharding/rules/rule.h"
 #include "sharding/stages.h"
 #include "sharding/tensor_parallel.h"
@@ -135,7 +136,7 @@ std::vector<Pass> BodyPasses(const CompileOptions& options) {
   std::vector<Pass> passes = {
       ShardStatePass(ZeroOptionsOf(options)),
       ShareMatricesPass({options.precision.compute, options.matrix_stack_bytes}),
-      PartitionPass(options.notes)};
+      PartitionPass(options.notes), RouteTokensPass()};
   if (options.for_gpu && options.settings.tf32 && !options.precision.mixed())
     passes.push_back(runtime::cuda::AllowTf32Pass());
   if (options.narrow_copies != NarrowCopies::kNone)

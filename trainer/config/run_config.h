@@ -91,11 +91,16 @@ struct RunConfig {
     int64_t max_skipped_steps = 10;  // In a row.
   } optim;
 
+  struct Moe {
+    std::optional<double> balance;  // Unset: the config's router_aux_loss_coef.
+  } moe;
+
   struct Parallel {
     std::optional<int> dp;  // If unset: enough to use all of a launcher's ranks, or else 1.
     int tp = 1;
     int cp = 1;
     int pp = 1;
+    int ep = 1;  // Among the dp * cp ranks.
     bool sequence_parallel = false;
     ShardTable shard;  // Empty: Weft chooses.
     std::string schedule = "1f1b";

@@ -67,7 +67,8 @@ bool AllowsTf32(const Node& node) {
 }  // namespace
 
 std::string_view RatedAs(const OpDef& op) {
-  if (op.name == "product_fusion" || absl::StartsWith(op.name, "convolution")) return "matmul";
+  if (op.name == "product_fusion" || op.grouped_product || absl::StartsWith(op.name, "convolution"))
+    return "matmul";
   return op.causal_axis ? absl::StripPrefix(op.name, "qkv_") : std::string_view(op.name);
 }
 
@@ -109,7 +110,8 @@ std::vector<PricedLaunches> MachineCosts::PriceLaunches(const Node& node) const 
     std::ranges::for_each(runtime::cuda::LaunchesOf(node, kernel), add);
   } else {
     add({.bytes = BytesAccessed(node),
-         .multiplies = MainProduct(node) != nullptr || node.op().causal_axis});
+         .multiplies =
+             MainProduct(node) != nullptr || node.op().grouped_product || node.op().causal_axis});
   }
   return priced;
 }
@@ -147,11 +149,11 @@ int64_t MachineCosts::WorkspaceBytes(const Node& node) const {
   const bool gathers = Gathers(node);
   if (!gathers && !Scatters(node)) return 0;
   int64_t bytes = 0;
-  for (int i = 0; i < node.num_operands(); ++i) {
+  for (int i = 0; i < node.num_results(); ++i) {
     const Value& whole = gathers ? *node.result(i) : *node.operand(i);
     const Value& piece = gathers ? *node.operand(i) : *node.result(i);
-    if (node.num_operands() > 1) bytes += piece.LargestShardBytes();
-    if (node.num_operands() > 1 || !IsContiguous(piece.LargestShard(), whole.LargestShard()))
+    if (node.num_results() > 1) bytes += piece.LargestShardBytes();
+    if (node.num_results() > 1 || !IsContiguous(piece.LargestShard(), whole.LargestShard()))
       bytes += whole.LargestShardBytes();
   }
   return bytes;

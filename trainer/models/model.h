@@ -57,6 +57,8 @@ struct ModelLayout {
   int64_t tp = 1;
   // Between a layer's blocks, split the sequence over tp too.
   bool sequence_parallel = false;
+  // How many of the dp * cp ranks share out each layer's experts.
+  int64_t ep = 1;
 };
 
 }  // namespace weft::trainer

@@ -47,10 +47,11 @@ class Feed {
 
 // The sizes that bound the layouts which the planner tries.
 struct TaskShape {
-  int64_t layers = 1;  // The most pipeline stages.
-  int64_t heads = 1;   // The most tp ranks.
-  int64_t tokens = 1;  // In one example. The most cp ranks, and the unit of speeds.
-  int64_t width = 1;   // The values for each token that pass from one stage to the next.
+  int64_t layers = 1;   // The most pipeline stages.
+  int64_t heads = 1;    // The most tp ranks.
+  int64_t tokens = 1;   // In one example. The most cp ranks, and the unit of speeds.
+  int64_t width = 1;    // The values for each token that pass from one stage to the next.
+  int64_t experts = 0;  // In a sparse layer. 0 for a dense model.
   // A program is one graph without marks. It can be built only whole, and only for train.batch.
   bool is_program = false;
   bool has_sequence = true;  // For cp and sequence parallelism to split.

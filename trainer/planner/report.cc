@@ -79,7 +79,7 @@ void AddTraffic(const Prediction& prediction, PlanReport& report) {
         report.traffic[{CrossesMeshes(node) ? "send" : node.op().name, AxesOf(node)}];
     ++traffic.count;
     traffic.seconds += prediction.costs.Seconds(node);
-    for (int i = 0; i < node.num_operands(); ++i)
+    for (int i = 0; i < node.num_results(); ++i)
       traffic.bytes += std::max(BytesOn(*node.operand(i), 0), BytesOn(*node.result(i), 0));
   }
 }

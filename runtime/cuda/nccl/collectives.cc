@@ -84,9 +84,15 @@ KernelRegistration RegisterCollective(std::string op) {
 }
 
 const std::array kCollectives = {
-    RegisterCollective("all_reduce"), RegisterCollective("reduce_scatter"),
-    RegisterCollective("all_gather"), RegisterCollective("all_to_all"),
-    RegisterCollective("transfer"),   RegisterCollective("send"),
+    RegisterCollective("all_reduce"),
+    RegisterCollective("reduce_scatter"),
+    RegisterCollective("all_gather"),
+    RegisterCollective("all_to_all"),
+    RegisterCollective("transfer"),
+    RegisterCollective("send"),
+    // NCCL takes its sizes from the host, so these send every row, whatever their masks say.
+    RegisterCollective("dispatch"),
+    RegisterCollective("combine"),
 };
 
 }  // namespace
