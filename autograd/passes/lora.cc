@@ -18,15 +18,21 @@ namespace {
 constexpr std::string_view kSuffixOfA = ".lora_A.weight";
 constexpr std::string_view kSuffixOfB = ".lora_B.weight";
 
-// The parameter that `value` is, or is a copy of with the same axes, as a marked weight is.
-const Value* WeightBehind(const Value& value) {
+// Follows copies with the same axes, such as a weight's mark, back to where they began.
+const Value& OriginalOf(const Value& value) {
   const Value* source = &value;
   while (const Value* original = CopiedFrom(*source)) {
     const Node& copy = *source->producer();
     if (original->type() != value.type() || !(copy.op().elementwise || copy.op().view)) break;
     source = original;
   }
-  return source->kind() == ValueKind::kParameter ? source : nullptr;
+  return *source;
+}
+
+bool IsTransposedMatrix(const Value& value) {
+  const Node* node = value.producer();
+  return node != nullptr && node->HasAttribute("permutation") &&
+         node->attr<Shape>("permutation") == Shape{1, 0};
 }
 
 // A product's use of a weight.
@@ -34,12 +40,15 @@ struct WeightRead {
   Node* product;
   int operand;
   const Value* weight;
+  bool through_transpose = false;  // As in x @ transpose(w).
 
   bool IsTransposed(int index) const {
     return product->attr<bool>(index == 0 ? "transpose_a" : "transpose_b");
   }
   int input_axes() const { return static_cast<int>(product->attr<int64_t>("contract")); }
-  bool inputs_first() const { return IsTransposed(operand) == (operand == 0); }
+  bool inputs_first() const {
+    return (IsTransposed(operand) != through_transpose) == (operand == 0);
+  }
   // Where the weight's rows end and its columns begin.
   int row_axes() const { return inputs_first() ? input_axes() : weight->rank() - input_axes(); }
 };
@@ -50,10 +59,14 @@ std::vector<WeightRead> FindWeightReads(Graph& graph, const LoraSpec& spec) {
   for (Node& node : graph.nodes()) {
     if (!node.op().product || !node.HasAttribute("contract")) continue;
     for (const int operand : {0, 1}) {
-      const Value* weight = WeightBehind(*node.operand(operand));
-      if (weight == nullptr || !IsBaseWeight(*weight)) continue;
-      if (spec.targets ? spec.targets(*weight) : weight->rank() >= 2)
-        reads.push_back({&node, operand, weight});
+      WeightRead read = {&node, operand, &OriginalOf(*node.operand(operand))};
+      while (read.input_axes() == 1 && IsTransposedMatrix(*read.weight)) {
+        read.weight = &OriginalOf(*read.weight->producer()->operand(0));
+        read.through_transpose = !read.through_transpose;
+      }
+      const Value& weight = *read.weight;
+      if (weight.kind() != ValueKind::kParameter || !IsBaseWeight(weight)) continue;
+      if (spec.targets ? spec.targets(weight) : weight.rank() >= 2) reads.push_back(read);
     }
   }
   return reads;

@@ -25,6 +25,7 @@ mesh [tp=2]
 %out = parameter : f32[2,3,4]
 %left = parameter : f32[6,5]
 %both = parameter : f32[6,7]
+%square = parameter : f32[7,7]
 %q = matmul %x, %heads (transpose_b=true)
 %marked = identity %out
 %y = matmul %q, %marked (contract=2)
@@ -32,7 +33,10 @@ mesh [tp=2]
 %code = matmul %both, %z (transpose_a=true)
 %back = matmul %both, %code
 %again = matmul %back, %both (transpose_a=true)
-%loss = sum_squares %again
+%turned = transpose %square (permutation=[1,0])
+%through = matmul %again, %turned
+%direct = matmul %through, %square
+%loss = sum_squares %direct
 output loss = %loss
 )";
 
@@ -59,7 +63,7 @@ TEST(Lora, ComputesWhatTheMergedWeightsDo) {
     const std::unique_ptr<Graph> model = MustParse(kEveryKindOfProduct);
     const std::unique_ptr<Graph> adapted = model->Clone();
     ASSERT_OK_AND_ASSIGN(const std::vector<Adapter> adapters, AddAdapters(*adapted, spec));
-    ASSERT_EQ(adapters.size(), 4);
+    ASSERT_EQ(adapters.size(), 5);
     const Literals inputs = RandomInputs(*adapted, 1);
     EXPECT_OK(CheckClose(Interpret(*model, Merged(inputs, adapters, spec)).value(),
                          Interpret(*adapted, inputs).value(), kPassTolerance));
@@ -79,7 +83,7 @@ TEST(Lora, AStepUpdatesOnlyTheAdapters) {
   ASSERT_OK(AddAdapters(*graph, {.rank = 2, .dropout = 0.5}).status());
   ASSERT_OK(AddTrainingStep(*graph, {.optimizer = Sgd(), .frozen = IsBaseWeight}));
   ASSERT_OK_AND_ASSIGN(const Evaluation step, Interpret(*graph, RandomInputs(*graph, 1)));
-  EXPECT_EQ(step.updates.size(), 8);
+  EXPECT_EQ(step.updates.size(), 10);
   EXPECT_FALSE(step.updates.contains("heads"));
 }
 
