@@ -1,10 +1,11 @@
 #include "trainer/io/safetensors.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
-#include <filesystem>
 #include <set>
 
 #include "autograd/base/status.h"
@@ -18,6 +19,7 @@ static_assert(std::endian::native == std::endian::little, "files are read as the
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr size_t kMaxAxes = 32;
+constexpr size_t kMaxHeldFiles = 32;  // A model may have more than a process may open.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 // In the order of StoredType.
@@ -32,9 +34,16 @@ std::optional<StoredType> FindType(const TypeNames& names, std::string_view name
   return static_cast<StoredType>(found - names.begin());
 }
 
-int64_t WrittenAt(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::last_write_time(path, ignored).time_since_epoch().count();
+// In nanoseconds.
+int64_t WrittenAt(const InputFile& file) {
+  struct stat info{};
+  fstat(file.descriptor().get(), &info);
+  return (info.st_mtim.tv_sec * 1'000'000'000) + info.st_mtim.tv_nsec;
+}
+
+absl::StatusOr<std::shared_ptr<const InputFile>> OpenShared(const std::string& path) {
+  WEFT_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  return std::make_shared<const InputFile>(std::move(file));
 }
 
 // Nothing for a type that is unknown, or smaller than a byte.
@@ -209,21 +218,20 @@ absl::StatusOr<SafetensorsReader> SafetensorsReader::Open(const std::string& pat
 }
 
 absl::Status SafetensorsReader::AddFile(const std::string& path) {
-  WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  WEFT_ASSIGN_OR_RETURN(const std::string header, ReadHeader(file));
+  WEFT_ASSIGN_OR_RETURN(const auto file, OpenShared(path));
+  WEFT_ASSIGN_OR_RETURN(const std::string header, ReadHeader(*file));
   const int64_t data_start = kLengthBytes + std::ssize(header);
-  const absl::StatusOr<std::vector<Entry>> entries = ParseHeader(header, file.size() - data_start);
+  const absl::StatusOr<std::vector<Entry>> entries = ParseHeader(header, file->size() - data_start);
   WEFT_RETURN_IF_ERROR(WithContext(entries.status(), path));
   for (const Entry& entry : *entries) {
     const auto [tensor, is_new] = tensors_.try_emplace(
         entry.name, Tensor{entry.dtype, entry.shape, files_.size(), data_start + entry.begin});
     if (!is_new) {
       return InvalidArgument(path, ": tensor ", entry.name, " is also in ",
-                             files_[tensor->second.file]);
+                             files_[tensor->second.file].path);
     }
   }
-  files_.push_back(path);
-  written_at_.push_back(WrittenAt(path));
+  files_.push_back({path, WrittenAt(*file), files_.size() < kMaxHeldFiles ? file : nullptr});
   return absl::OkStatus();
 }
 
@@ -259,7 +267,7 @@ absl::StatusOr<Shape> SafetensorsReader::ShapeOf(std::string_view name) const {
   if (found == tensors_.end()) return InvalidArgument(path_, ": has no tensor ", name);
   const Tensor& tensor = found->second;
   if (!TypeOf(name)) {
-    return InvalidArgument(files_[tensor.file], ": tensor ", name, " is ", tensor.dtype,
+    return InvalidArgument(files_[tensor.file].path, ": tensor ", name, " is ", tensor.dtype,
                            "; only F32, F16 and BF16 can be read");
   }
   return tensor.shape;
@@ -269,7 +277,7 @@ std::optional<SafetensorsReader::Place> SafetensorsReader::PlaceOf(std::string_v
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) return std::nullopt;
   const Tensor& tensor = found->second;
-  return Place{files_[tensor.file], tensor.offset, tensor.dtype, tensor.shape};
+  return Place{files_[tensor.file].path, tensor.offset, tensor.dtype, tensor.shape};
 }
 
 std::optional<StoredType> SafetensorsReader::TypeOf(std::string_view name) const {
@@ -288,13 +296,14 @@ absl::Status SafetensorsReader::Read(std::string_view name, const Window& window
                            ShapeToString(window.offset), " into ", values.size(), " values");
   }
   const Tensor& tensor = tensors_.find(name)->second;
-  WEFT_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(files_[tensor.file]));
-  if (WrittenAt(file.path()) != written_at_[tensor.file])
-    return absl::FailedPreconditionError(absl::StrCat(file.path(), ": has changed while in use"));
+  const auto& [path, written_at, held] = files_[tensor.file];
+  WEFT_ASSIGN_OR_RETURN(const auto file, held != nullptr ? held : OpenShared(path));
+  if (WrittenAt(*file) != written_at)
+    return absl::FailedPreconditionError(absl::StrCat(path, ": has changed while in use"));
   absl::Status status;
   ForEachSharedRun(Window::Whole(shape), window, [&](int64_t from, int64_t to, int64_t length) {
     if (!status.ok()) return;
-    status = ReadFloats(file, tensor.dtype, tensor.offset, from, values.subspan(to, length));
+    status = ReadFloats(*file, tensor.dtype, tensor.offset, from, values.subspan(to, length));
   });
   return status;
 }

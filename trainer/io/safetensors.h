@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -37,6 +38,7 @@ struct NamedShape {
 };
 
 // Reads F32, F16 and BF16 tensors as float32. Others may be present, but not read. Thread-safe.
+// It holds up to 32 files open, so those may be moved, replaced or removed meanwhile.
 class SafetensorsReader {
  public:
   // `path` is a .safetensors file, or the .json index of several. Checks every header.
@@ -60,7 +62,7 @@ class SafetensorsReader {
   std::optional<StoredType> TypeOf(std::string_view name) const;
 
   // Reads just `window` of a tensor into `values`, which has the window's size. With `view`, the
-  // window is one of the tensor reshaped to that. Fails if its file has changed since `Open`.
+  // window is one of the tensor reshaped to that. Fails if its file has been written to.
   absl::Status Read(std::string_view name, const Window& window, std::span<float> values,
                     std::optional<ShapeView> view = std::nullopt) const;
 
@@ -72,12 +74,17 @@ class SafetensorsReader {
     int64_t offset;  // Bytes from the start of the file.
   };
 
+  struct File {
+    std::string path;
+    int64_t written_at;
+    std::shared_ptr<const InputFile> held;  // Or null, and each read opens it.
+  };
+
   absl::Status AddFile(const std::string& path);
   absl::Status AddIndexedFiles();
 
   std::string path_;
-  std::vector<std::string> files_;   // Not held open: a model may have more than a process may.
-  std::vector<int64_t> written_at_;  // When each was last changed.
+  std::vector<File> files_;
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
 
