@@ -85,6 +85,15 @@ TEST_F(Family, ASampleGoesOnAsItsOwnBeginningWouldAcrossLongRopesSwitch) {
   }
 }
 
+TEST_F(Family, SaysWhenShortRowsTakeLongRopesLongFrequencies) {
+  folder_.Write("rows.jsonl", R"({"input_ids": [3, 1, 4, 1, 5]})");
+  const Words flags = {"--model.path=" + OraclePath("phi3_longrope", "model"),
+                       "--data.train=" + Path("rows.jsonl"), "--train.steps=1", "--start_over"};
+  const auto warns = ::testing::HasSubstr("LongRoPE");
+  EXPECT_THAT(Train(flags + Words{"--train.seq_len=9"}), Exits(0, warns));
+  EXPECT_THAT(Train(flags + Words{"--train.seq_len=8"}), Exits(0, ::testing::Not(warns)));
+}
+
 TEST_F(Family, ModelDropoutIsAsIfTheConfigSaidSo) {
   ASSERT_THAT(Train({"--model.dropout=0.3", "--train.stop_after=3"}),
               Exits(0, ::testing::HasSubstr("dropout 0.3")));

@@ -1,4 +1,5 @@
 // LoRA, frozen weights and the types of exports, through the `weft` command.
+#include <csignal>
 #include <map>
 #include <string>
 #include <vector>
@@ -118,6 +119,12 @@ TEST_F(FineTune, NeedsItsOwnBaseForAllButTheAdapter) {
   ASSERT_OK(Rename(Path("base"), Path("moved")));
   EXPECT_THAT(Export("out", "alone"), Exits(0, HasSubstr("without the base model")));
   EXPECT_EQ(ListFolder(Path("alone")).value(), Words{"adapter"});
+  EXPECT_THAT(Export("out", "narrow", {"--dtype=bfloat16"}), IsRefused("without the base model"));
+  folder_.Write("base/config.json", kModel);
+  folder_.Write("base/model.safetensors",
+                ContentsOf(Path("moved/model.safetensors")).substr(0, 99));
+  EXPECT_THAT(Export("out", "damaged"), IsRefused("is cut off"));
+  ASSERT_OK(RemovePath(Path("base")));
   EXPECT_THAT(Export("out", "alone", {"--base=" + Path("moved")}), Succeeds());
   EXPECT_TRUE(ModelIn("alone") == ModelIn("out/model"));
   ASSERT_OK(Rename(Path("moved"), Path("base")));
@@ -132,13 +139,60 @@ TEST_F(FineTune, NeedsItsOwnBaseForAllButTheAdapter) {
 
 TEST_F(FineTune, KeepsFrozenWeightsThatAreNotTheBases) {
   ASSERT_THAT(Train(OnBase() + Words{Into("whole"), "--train.steps=3"}), Succeeds());
-  const Words flags = Lora() + Words{"--checkpoint.from=" + Path("whole"), "--train.dtype=bfloat16",
-                                     "--lora.targets=c_fc,lm_head"};
+  const Words flags = Lora() + Words{"--checkpoint.from=" + Path("whole"),
+                                     "--train.dtype=bfloat16",
+                                     "--lora.targets=c_fc,lm_head",
+                                     "--checkpoint.every=1",
+                                     "--checkpoint.keep=1",
+                                     "--checkpoint.keep_best=false"};
   ASSERT_THAT(Train(flags + Words{"--train.stop_after=5"}), Exits(0, HasSubstr("does not fit")));
   EXPECT_TRUE(Saves("out/checkpoints/step-5", kMatrix));
   ASSERT_THAT(Train(flags), Succeeds());
   ExpectUnbrokenBits(flags);
   EXPECT_EQ(ModelIn("out/model").at(kMatrix), ModelIn("whole/model").at(kMatrix));
+  EXPECT_EQ(Checkpoints(), Words{"step-12"});
+  ASSERT_THAT(Export("out", "again"), Exits(0, HasSubstr("does not fit")));
+  EXPECT_TRUE(ModelIn("again") == ModelIn("out/model"));
+}
+
+TEST_F(FineTune, APlanCountsTheFrozenWeightsOfAnEarlierRun) {
+  ASSERT_THAT(Export("first", "base", {"--dtype=bfloat16"}), Succeeds());
+  ASSERT_THAT(Train(OnBase() + Words{Into("whole"), "--train.steps=1"}), Succeeds());
+  for (const char* dtype : {"--train.dtype=float32", "--train.dtype=bfloat16"}) {
+    for (const char* freezing : {"--lora.rank=2", "--model.freeze=*.attn.*"}) {
+      const Words flags = OnBase() + Words{"--checkpoint.from=" + Path("whole"), dtype, freezing};
+      ASSERT_THAT(Train(flags + Words{"--start_over"}), Succeeds());
+      const Outcome plan = RunWeft(Command("plan", flags + Words{"--json"}));
+      EXPECT_EQ(FieldOf(ParseJson(plan.out).value(), "peak_bytes").integer(),
+                Summary("planned_bytes").integer())
+          << dtype << freezing;
+    }
+    EXPECT_EQ(ModelIn("out/model").at(kMatrix), ModelIn("whole/model").at(kMatrix));
+  }
+}
+
+TEST_F(FineTune, SavesRoundedWeightsAfterTheirSourceIsRemoved) {
+  const std::vector<float> exact = ModelIn("base").at(kMatrix);
+  WeftProcess run(
+      Command("train", kEndless + Words{"--model.path=" + Path("base"), "--model.freeze=*.attn.*",
+                                        "--train.dtype=bfloat16"}));
+  AwaitStep(run, 1);
+  ASSERT_OK(RemovePath(Path("base")));
+  run.Signal(SIGTERM);
+  EXPECT_THAT(run.Wait(), Exits(1, HasSubstr("and saved as")));
+  ASSERT_THAT(Export("out", "again"), Succeeds());
+  EXPECT_EQ(ModelIn("again").at(kMatrix), exact);
+}
+
+TEST_F(FineTune, NoticesAnAdapterInTheModelsFolder) {
+  ASSERT_THAT(Train(Lora() + Words{Into("tuned"), "--train.steps=1"}), Succeeds());
+  for (const std::string name : {"adapter_config.json", "adapter_model.safetensors"})
+    folder_.Write("base/" + name, ContentsOf(Path("tuned/adapter/" + name)));
+  EXPECT_THAT(Train(OnBase()), Exits(0, HasSubstr("holds an adapter too")));
+  EXPECT_THAT(Train(OnBase() + Words{Into("both"), "--lora.from=" + Path("base")}),
+              Exits(0, Not(HasSubstr("holds an adapter too"))));
+  ASSERT_OK(RemovePath(Path("base/model.safetensors")));
+  EXPECT_THAT(Train(OnBase()), IsRefused("holds an adapter, not a model"));
 }
 
 TEST_F(FineTune, KeepsTheUsersFilesAndWritesALostAdapterAgain) {

@@ -6,6 +6,9 @@
 #include "autograd/base/status.h"
 #include "autograd/gradient/optimizer_registry.h"
 #include "pipeline/schedule/csv.h"
+#include "trainer/checkpoint/series.h"
+#include "trainer/io/path.h"
+#include "trainer/io/run_files.h"
 #include "trainer/io/text.h"
 #include "trainer/models/shard_table.h"
 #include "trainer/models/weights.h"
@@ -46,6 +49,18 @@ absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& 
         std::min<int64_t>(config.train.microbatches, CeilDiv(config.train.batch, dp)));
   }
   return PlacementOf(options.schedule, parallel.pp).status();
+}
+
+// Reads only the manifest, since a plan needs no values. It is empty if there is no checkpoint.
+Manifest ManifestNamedBy(const std::string& from) {
+  if (from.empty()) return {};
+  std::string folder = from;
+  for (const CheckpointSeries& series :
+       {CheckpointSeries(from), CheckpointSeries(JoinPath(from, run_files::kCheckpoints))}) {
+    const std::vector<int64_t> steps = series.Steps().value_or(std::vector<int64_t>());
+    if (!steps.empty()) folder = series.PathOf(steps[0]);
+  }
+  return ParseManifest(ReadText(JoinPath(folder, kManifestFile)).value_or("")).value_or(Manifest());
 }
 
 }  // namespace
@@ -109,7 +124,7 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
   options.timeout = absl::Seconds(config.parallel.timeout_s);
   WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
   options.initializes_state = true;
-  options.frozen_storage = FrozenStorageOf(job->model);
+  options.frozen_storage = FrozenStorageOf(job->model, ManifestNamedBy(config.checkpoint.from));
   WEFT_ASSIGN_OR_RETURN(options.tensor_parallel,
                         TensorParallelOf(config.parallel, job->task->shape(), job->model));
   WEFT_ASSIGN_OR_RETURN(options.initializer, job->task->InitializerOf(job->model, options.seed));

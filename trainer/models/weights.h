@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "autograd/gradient/optimizer.h"
+#include "trainer/checkpoint/manifest.h"
 #include "trainer/checkpoint/peers.h"
 #include "trainer/engine/options.h"
 #include "trainer/models/folder/model_folder.h"
@@ -45,7 +46,9 @@ absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
 // The weights that are stored with two or more axes. The model must outlive the result.
 ParameterFilter Matrices(const Model& model);
 
-// For `EngineOptions::frozen_storage`. The model must outlive the result.
-std::function<FrozenStorage(const Value&)> FrozenStorageOf(const Model& model);
+// For `EngineOptions::frozen_storage`, by the types that the weights are stored in. `start` is the
+// checkpoint that the run starts from, if any, and decides for the weights that it holds.
+std::function<FrozenStorage(const Value&)> FrozenStorageOf(const Model& model,
+                                                           const Manifest& start = {});
 
 }  // namespace weft::trainer

@@ -20,6 +20,9 @@
 namespace weft::trainer {
 namespace {
 
+constexpr std::string_view kWithoutBase =
+    "; name the same base with --base, or give --adapter to export the adapter alone";
+
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenFolder(const std::string& path,
                                                                Weights weights) {
   return OpenTask({.model = {.path = path, .base = UserFolder()}, .train = {.seq_len = 1}},
@@ -126,8 +129,7 @@ class Exporter {
     if (lora_ || ExportMark::In(adapter))
       WEFT_RETURN_IF_ERROR(CheckMayReplace(adapter, run_files::kAdapter));
     if (const absl::Status found = FindBase(); !found.ok()) {
-      // An older model must not pass for that of the new adapter.
-      if (!absl::IsNotFound(found) || ExportMark::In(request_.path)) return found;
+      if (!absl::IsNotFound(found) || !AdapterAloneWillDo()) return found;
       out_ << "warning: " << found.message() << '\n';
       return WriteAdapter(adapter);
     }
@@ -204,6 +206,16 @@ class Exporter {
                            " there");
   }
 
+  // It does not if an earlier run changed some of the frozen weights.
+  bool AdapterFitsTheBase() const { return !lora_->config.base.empty(); }
+
+  // Whether an export that finds no base may still succeed. Not if --dtype asks for the merged
+  // model, nor if an older model in the folder would pass for that of the new adapter.
+  bool AdapterAloneWillDo() const {
+    return AdapterFitsTheBase() && request_.dtype.empty() &&
+           !PathExists(JoinPath(request_.path, model_files::kConfig));
+  }
+
   // Fails with kNotFound if there is no model at any place where the base may be.
   absl::Status FindBase() {
     if (!needs_base_) return absl::OkStatus();
@@ -221,6 +233,11 @@ class Exporter {
       const auto task = OpenFolder(place, Weights::kRead);
       if (!task.ok() && !request_.base.empty())
         return InvalidArgument("--base: ", task.status().message());
+      if (!task.ok() && PathExists(JoinPath(place, model_files::kConfig))) {
+        status = InvalidArgument(checkpoint_.path(),
+                                 ": cannot read its base model: ", task.status().message(),
+                                 kWithoutBase);
+      }
       if (!task.ok() || (request_.base.empty() && !(*task)->has_weights())) continue;
       const absl::StatusOr<Initializer> base = (*task)->InitializerOf(model_, 0);
       if (base.ok() &&
@@ -230,8 +247,7 @@ class Exporter {
         return absl::OkStatus();
       }
       status = InvalidArgument(checkpoint_.path(), ": the weights of its base model, ", place,
-                               ", have changed; name the same base with --base, or give --adapter ",
-                               "to export the adapter alone");
+                               ", have changed", kWithoutBase);
     }
     return status;
   }
@@ -246,7 +262,8 @@ class Exporter {
 
   absl::Status WriteAdapter(const std::string& path) const {
     WEFT_RETURN_IF_ERROR(weights().WriteAdapter(path, record_.step));
-    out_ << "the adapter of " << checkpoint_.path() << " is in " << path << '\n';
+    out_ << "the adapter of " << checkpoint_.path() << " is in " << path
+         << (AdapterFitsTheBase() ? "\n" : "; it does not fit model.path, which lacks its base\n");
     return absl::OkStatus();
   }
 

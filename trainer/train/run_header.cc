@@ -86,6 +86,8 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
   }
   for (const std::string& warning : job.task->Warnings(job.model))
     out << "warning: " << warning << '\n';
+  if (config.optim.schedule == RunConfig::Optim::Schedule::kWsd && config.optim.decay_steps == 0)
+    out << "warning: optim.decay_steps is 0, so the \"wsd\" schedule never lowers the rate\n";
   if (job.task->has_weights() && !job.lora && !config.given.contains("optim.lr")) {
     out << "warning: the weights are pretrained, but the learning rate is the default, "
         << config.optim.lr << ", which suits training from scratch; for fine-tuning, set optim.lr "

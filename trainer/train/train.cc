@@ -186,7 +186,9 @@ class Trainer {
   // Fails if the save before it did.
   absl::Status StartSave() {
     if (log_) WEFT_RETURN_IF_ERROR(log_->Sync());
-    return checkpointer_->Start(run_, BestStepsToKeep());
+    std::set<int64_t> spared = BestStepsToKeep();
+    if (sources_->reads_the_checkpoint()) spared.insert(resumed_from_);
+    return checkpointer_->Start(run_, spared);
   }
 
   std::set<int64_t> BestStepsToKeep() const { return best_ ? best_->Steps() : std::set<int64_t>(); }

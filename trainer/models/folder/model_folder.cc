@@ -101,6 +101,13 @@ std::optional<std::string> FindAnyWeights(const std::string& folder, int depth) 
   return std::nullopt;
 }
 
+// Some trainers save the base's config.json beside an adapter.
+bool HoldsOnlyAnAdapter(const std::string& folder) {
+  const auto has = [&](const char* name) { return PathExists(JoinPath(folder, name)); };
+  if (!has(files::kConfig)) return has(files::kAdapterConfig);
+  return has(files::kAdapterWeights) && !has(files::kWeights) && !has(files::kWeightsIndex);
+}
+
 }  // namespace
 
 absl::StatusOr<ModelFolder> ModelFolder::Open(const std::string& path, bool ignore_weights) {
@@ -111,7 +118,7 @@ absl::StatusOr<ModelFolder> ModelFolder::Open(const std::string& path, bool igno
   ModelFolder folder;
   folder.path_ = path;
   const std::string config_path = JoinPath(path, files::kConfig);
-  if (!PathExists(config_path) && PathExists(JoinPath(path, files::kAdapterConfig))) {
+  if (HoldsOnlyAnAdapter(path)) {
     return InvalidArgument(path,
                            ": holds an adapter, not a model; name its base here, and give it ",
                            "as lora.from, or to `weft sample` as --adapter");

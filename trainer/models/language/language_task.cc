@@ -9,7 +9,9 @@
 #include "autograd/base/status.h"
 #include "trainer/data/tokenizer/tokenizer.h"
 #include "trainer/hub/resolve.h"
+#include "trainer/io/path.h"
 #include "trainer/models/decoder.h"
+#include "trainer/models/folder/model_files.h"
 #include "trainer/models/language/chat_files.h"
 #include "trainer/models/language/token_feed.h"
 #include "trainer/models/task.h"
@@ -99,11 +101,24 @@ class LanguageTask : public TrainingTask {
   }
 
   std::vector<std::string> Warnings(const Model& model) const override {
-    const std::vector<std::string> unused = folder_.UnusedTensors(StoredTensors(model));
-    if (unused.empty()) return {};
-    return {absl::StrCat("config.json has no place for ", unused.size(),
-                         " stored tensors, such as ", absl::CHexEscape(unused[0]),
-                         "; the trained model will lack them")};
+    std::vector<std::string> warnings;
+    if (const auto unused = folder_.UnusedTensors(StoredTensors(model)); !unused.empty()) {
+      warnings.push_back(absl::StrCat("config.json has no place for ", unused.size(),
+                                      " stored tensors, such as ", absl::CHexEscape(unused[0]),
+                                      "; the trained model will lack them"));
+    }
+    if (config_.lora.from.empty() && PathExists(JoinPath(path(), model_files::kAdapterWeights))) {
+      warnings.emplace_back(
+          "model.path holds an adapter too, which `transformers` would apply; unless it is merged "
+          "already, give the same folder as lora.from");
+    }
+    for (const Rotation& rotation : model_.rotations) {
+      if (!rotation.long_text || config_.train.seq_len <= rotation.long_text->above) continue;
+      warnings.push_back(absl::StrCat("train.seq_len is above ", rotation.long_text->above,
+                                      ", so even short rows are trained with LongRoPE's ",
+                                      "frequencies for long texts"));
+    }
+    return warnings;
   }
 
  private:

@@ -12,6 +12,7 @@
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
 #include "trainer/io/text.h"
+#include "trainer/models/weights.h"
 
 namespace weft::trainer {
 namespace {
@@ -23,8 +24,10 @@ ParameterFilter Among(WeightNameSet names) {
 // The weights of a job as a checkpoint gives them.
 class SavedWeights {
  public:
-  SavedWeights(const Job& job, const Checkpoint& checkpoint, const RunRecord& record)
-      : job_(job), checkpoint_(checkpoint), leaves_out_base_(!record.base_model.checksum.empty()) {}
+  static absl::StatusOr<SavedWeights> In(const Checkpoint& checkpoint, const Job& job) {
+    WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(checkpoint));
+    return SavedWeights(job, checkpoint, !record.base_model.checksum.empty());
+  }
 
   // The weight whose stored values it takes, or null. A head that was tied takes the embedding's.
   const Value* StoredAs(const Value& weight) const {
@@ -62,8 +65,11 @@ class SavedWeights {
   }
 
  private:
+  SavedWeights(const Job& job, Checkpoint checkpoint, bool leaves_out_base)
+      : job_(job), checkpoint_(std::move(checkpoint)), leaves_out_base_(leaves_out_base) {}
+
   const Job& job_;
-  const Checkpoint& checkpoint_;
+  Checkpoint checkpoint_;
   bool leaves_out_base_;
 };
 
@@ -107,8 +113,7 @@ absl::StatusOr<WeightSources> WeightSources::Find(const Job& job, const Checkpoi
   // Each process compares some of the weights, and says "=" for each that is the base's.
   const Peers peers(job.options.communicator);
   const auto compare = [&]() -> absl::StatusOr<std::string> {
-    WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(*checkpoint));
-    const SavedWeights saved(job, *checkpoint, record);
+    WEFT_ASSIGN_OR_RETURN(const SavedWeights saved, SavedWeights::In(*checkpoint, job));
     std::string verdicts;
     for (size_t i = peers.index(); i < frozen.size(); i += peers.size()) {
       WEFT_ASSIGN_OR_RETURN(const bool unchanged, saved.IsUnchanged(*frozen[i]));
@@ -121,15 +126,24 @@ absl::StatusOr<WeightSources> WeightSources::Find(const Job& job, const Checkpoi
     WEFT_ASSIGN_OR_RETURN(verdicts, peers.Exchange(compare()));
   }
   WeightSources sources(job);
-  const ParameterFilter held_narrow = HeldNarrow(job.options, *job.options.mesh);
+  EngineOptions options = job.options;
+  if (checkpoint != nullptr)
+    options.frozen_storage = FrozenStorageOf(job.model, checkpoint->manifest());
+  sources.storage_ = options.frozen_storage;
+  const ParameterFilter held_narrow = HeldNarrow(options, *options.mesh);
   for (size_t i = 0; i < frozen.size(); ++i) {
     const Value& weight = *frozen[i];
     const bool unchanged = verdicts.empty() || verdicts[i % peers.size()][i / peers.size()] == '=';
     (unchanged ? sources.unchanged_ : sources.changed_).insert(weight.name());
-    if (unchanged && held_narrow(weight) &&
-        job.options.frozen_storage(weight) == FrozenStorage::kRoundable) {
-      sources.rounded_.insert(weight.name());
-    }
+    if (!held_narrow(weight) || sources.storage_(weight) != FrozenStorage::kRoundable) continue;
+    sources.rounded_.insert(weight.name());
+    if (!unchanged) sources.reads_the_checkpoint_ = true;
+  }
+  sources.exact_ = job.options.initializer;
+  if (sources.reads_the_checkpoint_) {
+    WEFT_ASSIGN_OR_RETURN(SavedWeights saved, SavedWeights::In(*checkpoint, job));
+    sources.exact_ =
+        std::bind_front(&SavedWeights::Read, std::make_shared<SavedWeights>(std::move(saved)));
   }
   return sources;
 }
@@ -137,18 +151,13 @@ absl::StatusOr<WeightSources> WeightSources::Find(const Job& job, const Checkpoi
 absl::StatusOr<std::unique_ptr<Engine>> WeightSources::StartEngine(
     const Checkpoint* checkpoint) const {
   EngineOptions options = job_->options;
-  // The engine's copy of a changed weight is soon the only one, since checkpoints get pruned.
-  options.frozen_storage = [changed = changed_,
-                            usual = options.frozen_storage](const Value& weight) {
-    return changed.contains(weight.name()) ? FrozenStorage::kFloat32 : usual(weight);
-  };
+  options.frozen_storage = storage_;
   if (checkpoint != nullptr) options.initializer = [](auto&&...) { return absl::OkStatus(); };
   absl::StatusOr<std::unique_ptr<Engine>> engine = Engine::Create(*job_->model.graph, options);
   if (absl::IsResourceExhausted(engine.status()))
     return WithContext(engine.status(), job_->task->path());
   if (!engine.ok() || checkpoint == nullptr) return engine;
-  WEFT_ASSIGN_OR_RETURN(const RunRecord record, RecordIn(*checkpoint));
-  const SavedWeights saved(*job_, *checkpoint, record);
+  WEFT_ASSIGN_OR_RETURN(const SavedWeights saved, SavedWeights::In(*checkpoint, *job_));
   // A different optimizer or model.freeze has been accepted by now.
   WEFT_RETURN_IF_ERROR((*engine)->Restore(
       *checkpoint, {.allow_new_state = true,
@@ -158,16 +167,17 @@ absl::StatusOr<std::unique_ptr<Engine>> WeightSources::StartEngine(
 }
 
 SaveOptions WeightSources::ForSaving() const {
+  SaveOptions options = {.from_source = Among(rounded_), .source = exact_};
   // Random first weights are not a base that an export could find again.
-  if (job_->lora && job_->task->has_weights()) return {.left_out = Among(unchanged_)};
-  return {.from_source = Among(rounded_), .source = job_->options.initializer};
+  if (job_->lora && job_->task->has_weights()) options.left_out = Among(unchanged_);
+  return options;
 }
 
 Initializer WeightSources::ForExport(Engine& engine, bool wants_values) const {
   return [this, &engine, wants_values](const Value& weight, const Window& window,
                                        std::span<float> values) {
     if (rounded_.contains(weight.name()))
-      return wants_values ? job_->options.initializer(weight, window, values) : absl::OkStatus();
+      return wants_values ? exact_(weight, window, values) : absl::OkStatus();
     const absl::StatusOr<HostTensor> held = engine.Read(weight.name(), window);
     if (!held.ok()) return held.status();
     std::ranges::copy(held->floats, values.begin());

@@ -1,8 +1,9 @@
-// A run's ties to its base, the model at model.path. Frozen weights that are still the base's can
-// be read from there again. So the engine may hold them rounded, and a LoRA checkpoint may leave
-// them out.
+// A run's ties to its base, the model at model.path. A frozen weight can be read again from where
+// it came, the base or a checkpoint, so the engine may hold it rounded. A LoRA checkpoint leaves
+// out those that are still the base's.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -42,6 +43,9 @@ class WeightSources {
   // Whether model.path has all the frozen weights, so that an adapter fits it.
   bool keeps_the_base() const { return job_->task->has_weights() && changed_.empty(); }
 
+  // Whether saves and exports read the checkpoint that the launch started from, so it must stay.
+  bool reads_the_checkpoint() const { return reads_the_checkpoint_; }
+
   // The adapter's config, which names the base if the adapter fits it.
   std::string AdapterConfigText(const RunRecord& record) const;
 
@@ -52,7 +56,11 @@ class WeightSources {
   // The frozen weights that an earlier run trained, and the others.
   WeightNameSet changed_;
   WeightNameSet unchanged_;
-  WeightNameSet rounded_;  // Those of the others that the engine holds with fewer bits.
+  std::function<FrozenStorage(const Value&)> storage_;
+  // The frozen weights that the engine holds with fewer bits, and what gives them with all.
+  WeightNameSet rounded_;
+  Initializer exact_;
+  bool reads_the_checkpoint_ = false;
 };
 
 }  // namespace weft::trainer

@@ -44,7 +44,7 @@ bool Checkpointer::IsOverdue() const {
 
 double Checkpointer::SecondsToSave() const { return seconds_ * (is_writing_ ? 2 : 1); }
 
-absl::Status Checkpointer::Start(const RunRecord& record, const std::set<int64_t>& best) {
+absl::Status Checkpointer::Start(const RunRecord& record, const std::set<int64_t>& spared) {
   if (record.step == saved_step_) return absl::OkStatus();
   WEFT_RETURN_IF_ERROR(Finish());
   saved_step_ = record.step;
@@ -56,8 +56,8 @@ absl::Status Checkpointer::Start(const RunRecord& record, const std::set<int64_t
   if (Divides(settings_.keep_every, record.step))
     options.attachments.emplace(kKeepFile,
                                 "Weft never removes a checkpoint that holds this file.\n");
-  options.done = [this, best, started = saved_at_](const absl::Status& status) {
-    if (status.ok()) Prune(best).IgnoreError();  // The last one tries again, and reports.
+  options.done = [this, spared, started = saved_at_](const absl::Status& status) {
+    if (status.ok()) Prune(spared).IgnoreError();  // The last one tries again, and reports.
     seconds_ = std::chrono::duration<double>(Clock::now() - started).count();
     has_failed_ = !status.ok();
     is_writing_ = false;
@@ -65,8 +65,8 @@ absl::Status Checkpointer::Start(const RunRecord& record, const std::set<int64_t
   return engine_.StartSave(series_.PathOf(record.step), std::move(options));
 }
 
-absl::Status Checkpointer::Prune(const std::set<int64_t>& best) const {
-  return leads_ ? series_.Prune(settings_.keep, best) : absl::OkStatus();
+absl::Status Checkpointer::Prune(const std::set<int64_t>& spared) const {
+  return leads_ ? series_.Prune(settings_.keep, spared) : absl::OkStatus();
 }
 
 absl::Status Checkpointer::Finish() {

@@ -30,13 +30,13 @@ class Checkpointer {
   double SecondsToSave() const;
 
   // Every process calls these. A step is saved only once. After each save, old checkpoints are
-  // deleted, except those of the `best` steps.
-  absl::Status Start(const RunRecord& record, const std::set<int64_t>& best);
+  // deleted, except those of the `spared` steps.
+  absl::Status Start(const RunRecord& record, const std::set<int64_t>& spared);
   absl::Status Finish();
 
   // Deletes old checkpoints once more after the last Finish, since the best step may have changed
   // by then. A failure need not stop a run.
-  absl::Status Prune(const std::set<int64_t>& best) const;
+  absl::Status Prune(const std::set<int64_t>& spared) const;
 
  private:
   using Clock = std::chrono::steady_clock;
