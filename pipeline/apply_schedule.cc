@@ -9,6 +9,7 @@
 #include "pipeline/pipeline.h"
 #include "pipeline/schedule/in_flight.h"
 #include "pipeline/schedule/named.h"
+#include "pipeline/schedule/pairs.h"
 #include "pipeline/unroll.h"
 
 namespace weft {
@@ -59,6 +60,21 @@ absl::StatusOr<Schedule> ScheduleFor(const ScheduleChoice& choice, int ranks, in
                        .chunks = choice.chunks,
                        .costs = costs,
                        .memory_limit = choice.forwards_held.value_or(2.0 * ranks) * largest});
+}
+
+// Pairs delay the results of F, which pays only if they have exchanges between experts to hide.
+bool RunsInPairs(const ScheduleChoice& choice, const Graph& graph) {
+  const auto* name = std::get_if<std::string>(&choice.schedule);
+  return name != nullptr && *name == "dualpipe-v" &&
+         std::ranges::any_of(graph.nodes(),
+                             [](const Node& node) { return node.op().communication.sparse; });
+}
+
+std::vector<pipeline::Turn> SingleTurns(const Simulation& simulation) {
+  std::vector<pipeline::Turn> turns;
+  turns.reserve(simulation.order.size());
+  for (const Action& action : simulation.order) turns.push_back({action});
+  return turns;
 }
 
 }  // namespace
@@ -116,7 +132,10 @@ Pass SchedulePass(ScheduleChoice choice, int ranks, const CostModel& costs,
     Simulation predicted = Simulate(schedule, stage_costs);
     // Actions are sorted by their predicted ends. A send then comes before the action that its
     // receiver is busy with at that time, so the receive is posted early enough to overlap it.
-    const pipeline::ActionOrder order = {predicted.order, std::move(placement)};
+    const pipeline::ActionOrder order = {RunsInPairs(choice, graph)
+                                             ? pipeline::PairedTurns(schedule, stage_costs)
+                                             : SingleTurns(predicted),
+                                         std::move(placement)};
     if (simulation != nullptr) *simulation = std::move(predicted);
     WEFT_RETURN_IF_ERROR(pipeline::Unroll(graph, &order));
     return true;

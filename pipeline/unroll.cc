@@ -1,6 +1,7 @@
 #include "pipeline/unroll.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <optional>
 #include <ranges>
@@ -68,6 +69,12 @@ class Unroller {
   }
 
  private:
+  // The nodes of an action that are still to be emitted.
+  struct Work {
+    std::deque<const Node*> left;
+    int microbatch = 0;
+  };
+
   // Collectives over microbatches divide the step into phases, and each node goes into the latest
   // phase that it can. So the count of scored tokens gets the first phase to itself, and each
   // microbatch's forward stays next to its backward.
@@ -101,10 +108,26 @@ class Unroller {
     }
     std::vector<std::vector<const Node*>> by_stage(order_->placement.size());
     for (const Node* node : nodes) by_stage[*node->origin().stage].push_back(node);
-    for (const Action& action : order_->actions) {
-      for (const Node* node : by_stage[action.stage]) {
-        if (RunsIn(*node, action.kind)) EmitFor(*node, action.microbatch);
-      }
+    const auto work_of = [&](const Action& action) {
+      Work work = {.microbatch = action.microbatch};
+      std::ranges::copy_if(by_stage[action.stage], std::back_inserter(work.left),
+                           [&](const Node* node) { return RunsIn(*node, action.kind); });
+      return work;
+    };
+    for (const auto& [action, partner] : order_->turns) {
+      Work running = work_of(action);
+      Work waiting = partner ? work_of(*partner) : Work();
+      for (; !running.left.empty() || !waiting.left.empty(); std::swap(running, waiting))
+        EmitUntilExchange(running);
+    }
+  }
+
+  void EmitUntilExchange(Work& work) {
+    while (!work.left.empty()) {
+      const Node& node = *work.left.front();
+      work.left.pop_front();
+      EmitFor(node, work.microbatch);
+      if (node.op().communication.sparse) return;
     }
   }
 

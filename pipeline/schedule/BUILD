@@ -15,6 +15,7 @@ weft_library(
         "handcrafted",
         "in_flight",
         "named",
+        "pairs",
         "schedule",
         "search",
         "simulate",
@@ -23,9 +24,13 @@ weft_library(
     visibility = ["//visibility:public"],
 )
 
-# One private header of :schedule, for the rest of Weft.
+# Two private headers of :schedule, for the rest of Weft.
 weft_library(
     name = "in_flight",
+    hdrs = [
+        "in_flight.h",
+        "pairs.h",
+    ],
     files = ["in_flight"],
     visibility = [
         "//pipeline:__pkg__",
@@ -51,6 +56,7 @@ weft_test(
     name = "schedule_test",
     deps = [
         ":draw",
+        ":in_flight",
         ":schedule",
     ],
 )
