@@ -400,7 +400,7 @@ absl::Status Key::Set(const Json& value) const {
 }
 
 std::vector<Key> KeysOf(RunConfig& config) {
-  auto& [model, lora, data, train, optim, parallel, checkpoint, eval, output, debug, engine,
+  auto& [model, lora, data, train, optim, moe, parallel, checkpoint, eval, output, debug, engine,
          given] = config;
   std::vector<Key> keys = {
       {"model.path", Path(model.path)},
@@ -455,10 +455,13 @@ std::vector<Key> KeysOf(RunConfig& config) {
       {"optim.skip_non_finite", Flag(optim.skip_non_finite)},
       {"optim.max_skipped_steps", Integer(optim.max_skipped_steps, 0, kMaxSteps)},
 
+      {"moe.balance", NonNegative(moe.balance)},
+
       {"parallel.dp", Integer(parallel.dp, 1, kMaxRanks)},
       {"parallel.tp", Integer(parallel.tp, 1, kMaxRanks)},
       {"parallel.cp", Integer(parallel.cp, 1, kMaxRanks)},
       {"parallel.pp", Integer(parallel.pp, 1, kMaxRanks)},
+      {"parallel.ep", Integer(parallel.ep, 1, kMaxRanks)},
       {"parallel.sequence_parallel", Flag(parallel.sequence_parallel)},
       {"parallel.shard", Parsed<ShardTable>(parallel.shard, ParseShardTable, PrintShardTable)},
       {"parallel.zero", Integer(engine.zero, 0, 3)},

@@ -8,6 +8,7 @@
 #include "autograd/ir/builder.h"
 #include "autograd/ops/ops.h"
 #include "trainer/models/decoder_attention.h"
+#include "trainer/models/decoder_experts.h"
 #include "trainer/models/decoder_mlp.h"
 #include "trainer/models/decoder_modules.h"
 
@@ -36,29 +37,34 @@ Tensor Embed(Modules& modules, Tensor words, Tensor tokens, const Positions& pos
 Tensor AddBlock(const LayerModules& layer, Tensor x, const std::string& norm_before,
                 absl::FunctionRef<Tensor(Tensor)> block, const std::string& norm_after) {
   const LayerSpec& spec = layer.spec();
-  Tensor y =
-      block(layer.marks().BlockInput(spec.norm_before_blocks ? layer.Norm(norm_before, x) : x));
+  Tensor y = block(spec.norm_before_blocks ? layer.Norm(norm_before, x) : x);
   if (spec.norm_after_blocks) y = layer.Norm(norm_after, layer.marks().Residual(y));
   return x + Dropout(y, spec.residual_dropout);
 }
 
 // From tokens[B, T] to logits[B, T, vocabulary].
-Tensor Logits(Modules& modules, Tensor tokens, const Positions& positions) {
+Tensor Logits(Modules& modules, Tensor tokens, const Positions& positions, ExpertBlocks& experts) {
   const ModelConfig& config = modules.config();
+  const Marks& marks = modules.marks();
   const WeightNames& names = config.names;
   const Tensor words = modules.Vocabulary(names.embedding, config.pad_token);
   Tensor x = Embed(modules, words, tokens, positions);
   const AttentionBlocks attention(config, positions);
   for (size_t i = 0; i < config.layers.size(); ++i) {
     const LayerModules layer(modules, i);
-    const auto attend = [&](Tensor input) { return attention.Apply(layer, input); };
-    const auto mlp = [&](Tensor input) { return MlpBlock(layer, input); };
+    const auto attend = [&](Tensor input) {
+      return attention.Apply(layer, marks.BlockInput(input));
+    };
+    const auto mlp = [&](Tensor input) {
+      return layer.spec().experts > 0 ? experts.Apply(layer, input)
+                                      : MlpBlock(layer, marks.BlockInput(input));
+    };
     x = AddBlock(layer, x, names.attention_norm, attend, names.attention_output_norm);
     x = AddBlock(layer, x, names.mlp_norm, mlp, names.mlp_output_norm);
   }
   x = modules.Norm(names.final_norm, x);
   const Tensor head = config.tied_embeddings ? words : modules.Vocabulary(names.head);
-  const Tensor logits = Product(modules.marks().BlockInput(x), head, {.transpose_b = true});
+  const Tensor logits = Product(marks.BlockInput(x), head, {.transpose_b = true});
   const double cap = config.logit_soft_cap;
   return cap == 0 ? logits : Tanh(logits / cap) * cap;
 }
@@ -76,14 +82,26 @@ absl::StatusOr<LanguageModel> BuildTrainingModel(const ModelConfig& config, int6
   Modules modules(config, layout, model);
   WEFT_RETURN_IF_ERROR(model.graph->mesh().Validate());
   Builder& builder = modules.builder();
-  const auto input = [&](std::string_view name) {
-    return modules.marks().Batch(builder.Input(std::string(name), I32({batch, seq_len})));
+  const auto input = [&](std::string_view name, const Shape& shape) {
+    return modules.marks().Batch(builder.Input(std::string(name), I32(shape)));
   };
-  const Tensor tokens = input(LanguageModel::kTokens);
-  const Tensor targets = input(LanguageModel::kTargets);
-  const Tensor row_starts = packed ? input(LanguageModel::kRowStarts) : Tensor();
-  const Tensor logits = Logits(modules, tokens, {Iota(builder, seq_len), seq_len, row_starts});
-  builder.Output(std::string(Model::kLoss), CrossEntropy(logits, targets));
+  const Tensor tokens = input(LanguageModel::kTokens, {batch, seq_len});
+  const Tensor targets = input(LanguageModel::kTargets, {batch, seq_len});
+  const Tensor row_starts = packed ? input(LanguageModel::kRowStarts, {batch, seq_len}) : Tensor();
+  const bool is_sparse = CountExperts(config) > 0;
+  ExpertBlocks experts(is_sparse ? input(LanguageModel::kSequenceLengths, {batch}) : Tensor());
+  const Tensor logits =
+      Logits(modules, tokens, {Iota(builder, seq_len), seq_len, row_starts}, experts);
+  const Tensor loss = CrossEntropy(logits, targets);
+  builder.Output(std::string(Model::kLoss), loss);
+  if (is_sparse) {
+    model.balance_weight = config.balance_weight;
+    const Tensor balance = experts.BalanceLoss();
+    builder.Output(std::string(Model::kBalanceLoss), balance);
+    builder.Output(std::string(Model::kExpertLoad), experts.Load());
+    if (model.objective() == Model::kObjective)
+      builder.Output(std::string(Model::kObjective), loss + balance * config.balance_weight);
+  }
   WEFT_RETURN_IF_ERROR(builder.status());
   return model;
 }
@@ -101,7 +119,8 @@ absl::StatusOr<LanguageModel> BuildDecodingModel(const ModelConfig& config, int6
       .of_tokens = builder.Input(std::string(LanguageModel::kPosition), I32({1})),
       .limit = context,
       .text_length = builder.Input(std::string(LanguageModel::kLength), I32({1}))};
-  builder.Output(std::string(LanguageModel::kLogits), Logits(modules, token, positions));
+  ExpertBlocks experts;
+  builder.Output(std::string(LanguageModel::kLogits), Logits(modules, token, positions, experts));
   WEFT_RETURN_IF_ERROR(builder.status());
   return model;
 }

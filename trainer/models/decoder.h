@@ -1,5 +1,5 @@
 // The one decoder-only transformer. It builds any family's graph from the family's ModelConfig,
-// written as for one device and marked for dp, cp and tp.
+// written as for one device and marked for dp, cp, tp and ep.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,8 @@ struct LanguageModel : Model {
   static constexpr std::string_view kLength = "length";  // i32[1]: the tokens in the text so far.
   // i32[batch, seq_len], if rows are packed: where the row of each token starts.
   static constexpr std::string_view kRowStarts = "row_starts";
+  // i32[batch], if the model has experts: the tokens of each sequence before its padding.
+  static constexpr std::string_view kSequenceLengths = "sequence_lengths";
   static constexpr std::string_view kLogits = "logits";  // f32[1, 1, vocabulary]
 };
 

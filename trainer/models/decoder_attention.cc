@@ -59,6 +59,12 @@ Tensor NormHeads(const LayerModules& layer, const std::string& module, Tensor x)
   return x * Rsqrt(Mean(x * x, AxisRange(2, x.rank()), /*keep_dims=*/true) + eps) * scale;
 }
 
+Tensor Clipped(const LayerSpec& spec, Tensor x) {
+  if (spec.qkv_clip == 0) return x;
+  const Tensor raised = Maximum(x, ScalarLike(x, -spec.qkv_clip));
+  return Minimum(raised, ScalarLike(x, spec.qkv_clip));
+}
+
 Tensor FrequenciesOf(const Rotation& rotation, const Positions& positions) {
   const auto constant = [&](const std::vector<double>& values) {
     return Constant(positions.of_tokens.builder(), F32({std::ssize(values)}), values);
@@ -107,8 +113,9 @@ AttentionBlocks::AttentionBlocks(const ModelConfig& config, const Positions& pos
 Tensor AttentionBlocks::Apply(const LayerModules& layer, Tensor x) const {
   const LayerSpec& spec = layer.spec();
   auto [q, k, v] = spec.fused_qkv ? ProjectFused(layer, x) : ProjectApart(layer, x);
-  q = Rotate(spec, NormHeads(layer, layer.names().query_norm, q));
-  k = Rotate(spec, NormHeads(layer, layer.names().key_norm, k));
+  q = Rotate(spec, Clipped(spec, NormHeads(layer, layer.names().query_norm, q)));
+  k = Rotate(spec, Clipped(spec, NormHeads(layer, layer.names().key_norm, k)));
+  v = Clipped(spec, v);
   AttentionOptions options = {
       .scale = spec.attention_scale,
       .dropout = spec.attention_dropout,

@@ -38,6 +38,14 @@ Tensor Modules::Matrix(const std::string& module, ShapeView rows, ShapeView colu
   return builder_.Parameter(module + ".weight", F32(Join(rows, columns)));
 }
 
+Tensor Modules::StackOfExperts(const std::string& module, const Shape& shape) {
+  model_.weights[module + ".weight"] = {.stored_shape = shape,
+                                        .stddev = config_.initializer_range,
+                                        .is_hidden_matrix = true,
+                                        .stacks_experts = true};
+  return builder_.Parameter(module + ".weight", F32(shape));
+}
+
 Tensor Modules::Vector(const std::string& name, ShapeView factors, float initial) {
   model_.weights[name] = {{NumElements(factors)}, initial};
   return builder_.Parameter(name, F32(factors));
@@ -60,14 +68,38 @@ Tensor LayerModules::Contract(const std::string& module, Tensor x, ShapeView in,
   return bias ? y + all_.Vector(FullName(module) + ".bias", {config().width}, 0) : y;
 }
 
+Tensor LayerModules::RouterLogits(Tensor x) const {
+  const Tensor weight = marks().Weight(
+      HiddenMatrix(names().router, {config().width}, {spec().experts}, config().initializer_range),
+      0, {});
+  return x.builder().Op("matmul", {x, weight},
+                        {{"transpose_b", true}, {std::string(kWideResult), true}});
+}
+
+ExpertWeights LayerModules::ExpertMatrices() const {
+  const auto stack = [&](const std::string& module, int units_axis) {
+    Shape shape = {spec().experts, config().width, config().width};
+    shape[units_axis] = spec().mlp_width;
+    const Tensor weight =
+        all_.StackOfExperts(FullName(absl::StrCat(names().experts, ".", module)), shape);
+    return Transformed(marks().ExpertWeight(weight, units_axis));
+  };
+  return {stack(names().expert_gate, 1), stack(names().expert_up, 1),
+          stack(names().expert_down, 2)};
+}
+
 Tensor LayerModules::HiddenMatrix(const std::string& module, ShapeView in, ShapeView out,
                                   double stddev) const {
   if (!names().input_axis_first) std::swap(in, out);
   return all_.Matrix(FullName(module), in, out, {.stddev = stddev, .is_hidden_matrix = true});
 }
 
+Tensor LayerModules::Transformed(Tensor weight) const {
+  return spec().transform_matrix ? spec().transform_matrix(weight) : weight;
+}
+
 Tensor LayerModules::Times(Tensor x, Tensor weight, int64_t axes) const {
-  return Product(x, spec().transform_matrix ? spec().transform_matrix(weight) : weight,
+  return Product(x, Transformed(weight),
                  {.contract = axes, .transpose_b = !names().input_axis_first});
 }
 

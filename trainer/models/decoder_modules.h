@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/ir/builder.h"
+#include "autograd/ops/experts.h"
 #include "trainer/models/folder/model_config.h"
 #include "trainer/models/marks.h"
 #include "trainer/models/model.h"
@@ -34,6 +35,8 @@ class Modules {
 
   // A weight that is stored as [rows, columns]. Each of the two is given here as its factors.
   Tensor Matrix(const std::string& module, ShapeView rows, ShapeView columns, WeightInfo info);
+  // A matrix for each of a layer's experts, as one weight [experts, rows, columns].
+  Tensor StackOfExperts(const std::string& module, const Shape& shape);
   // A weight that is stored with one axis.
   Tensor Vector(const std::string& name, ShapeView factors, float initial);
 
@@ -64,6 +67,11 @@ class LayerModules {
   Tensor Contract(const std::string& module, Tensor x, ShapeView in, bool bias,
                   const Cuts& cuts) const;
 
+  // The router's score for each expert. It is float32 even in a bfloat16 run, where rounding would
+  // make ties.
+  Tensor RouterLogits(Tensor x) const;
+  ExpertWeights ExpertMatrices() const;
+
   Tensor Norm(const std::string& module, Tensor x) const { return all_.Norm(FullName(module), x); }
   Tensor NormScale(const std::string& module, ShapeView factors) const {
     return all_.NormScale(FullName(module), factors);
@@ -75,6 +83,7 @@ class LayerModules {
   }
 
   Tensor HiddenMatrix(const std::string& module, ShapeView in, ShapeView out, double stddev) const;
+  Tensor Transformed(Tensor weight) const;
   Tensor Times(Tensor x, Tensor weight, int64_t axes) const;
 
   Modules& all_;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "autograd/analysis/cost_model.h"
+#include "autograd/ops/experts.h"
 #include "trainer/machine/known.h"
 
 namespace weft::trainer {
@@ -67,9 +68,18 @@ double TrainingFlops(const Graph& model, const ParameterFilter& frozen) {
   for (const Node& node : model.nodes()) {
     const bool differentiated = std::ranges::any_of(node.operands(), needs_gradient);
     for (const Value* result : node.results()) has_gradient[result->id()] = differentiated;
+    if (node.Is("experts")) {
+      // Three products, with only the experts that each token picks.
+      using Of = autograd::ExpertOperands;
+      const auto gradients =
+          (needs_gradient(node.operand(Of::kTokens)) ? 3 : 0) +
+          std::ranges::count_if(node.operands().subspan(Of::kGate), needs_gradient);
+      flops += Flops(node) * static_cast<double>(3 + gradients) / 3;
+      continue;
+    }
     // The gradient of each factor is one more product of the same size. So it is for a
     // convolution, which has groups.
-    if (node.op().product || node.HasAttribute("groups")) {
+    if (node.op().product || node.op().grouped_product || node.HasAttribute("groups")) {
       const auto gradients = std::ranges::count_if(node.operands().first(2), needs_gradient);
       flops += Flops(node) * static_cast<double>(1 + gradients);
     }

@@ -1,8 +1,11 @@
 #include "trainer/models/job.h"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
 #include "autograd/gradient/optimizer_registry.h"
 #include "pipeline/schedule/csv.h"
@@ -17,8 +20,10 @@ namespace weft::trainer {
 namespace {
 
 absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int launched_ranks) {
-  ModelLayout layout = {
-      .cp = parallel.cp, .tp = parallel.tp, .sequence_parallel = parallel.sequence_parallel};
+  ModelLayout layout = {.cp = parallel.cp,
+                        .tp = parallel.tp,
+                        .sequence_parallel = parallel.sequence_parallel,
+                        .ep = parallel.ep};
   const int64_t replica = layout.cp * layout.tp * parallel.pp;
   layout.dp = parallel.dp.value_or(std::max<int64_t>(launched_ranks / replica, 1));
   if (launched_ranks > 0 &&
@@ -28,6 +33,25 @@ absl::StatusOr<ModelLayout> LayoutOf(const RunConfig::Parallel& parallel, int la
                            layout.tp, " * ", layout.cp, " * ", parallel.pp);
   }
   return layout;
+}
+
+absl::Status CheckExpertRanks(const ModelLayout& layout, const TaskShape& shape) {
+  if (layout.ep > 1 && shape.experts == 0) {
+    return InvalidArgument("parallel.ep is ", layout.ep, ", but ",
+                           shape.is_program ? "a program" : "this dense model",
+                           " has no experts to share out; only 1 would do");
+  }
+  const int64_t ranks = layout.dp * layout.cp;
+  if (ranks % layout.ep == 0) return absl::OkStatus();
+  std::set<int64_t> divisors;
+  for (int64_t ep = 1; ep * ep <= ranks; ++ep) {
+    if (ranks % ep == 0) divisors.insert({ep, ranks / ep});
+  }
+  return InvalidArgument("parallel.ep is ", layout.ep,
+                         ", which does not divide dp * cp = ", layout.dp, " * ", layout.cp,
+                         "; set it to ", divisors.size() > 1 ? "one of " : "",
+                         absl::StrJoin(divisors, ", "), ", or make parallel.dp a multiple of ",
+                         layout.ep / std::gcd(layout.ep, layout.cp));
 }
 
 absl::Status ChooseSchedule(const RunConfig& config, int64_t dp, EngineOptions& options) {
@@ -67,7 +91,7 @@ Manifest ManifestNamedBy(const std::string& from) {
 
 absl::StatusOr<TrainingSpec> TrainingOf(const RunConfig& config, const Model& model) {
   const RunConfig::Optim& optim = config.optim;
-  TrainingSpec spec = {.loss = std::string(Model::kLoss),
+  TrainingSpec spec = {.loss = std::string(model.objective()),
                        .optimizer = OptimizerNamed(optim.name, optim),
                        .clip_norm = optim.clip_norm,
                        .decayed = Matrices(model),
@@ -106,6 +130,7 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
                                                 std::shared_ptr<const TrainingTask> task,
                                                 int launched_ranks) {
   WEFT_ASSIGN_OR_RETURN(const ModelLayout layout, LayoutOf(config.parallel, launched_ranks));
+  WEFT_RETURN_IF_ERROR(CheckExpertRanks(layout, task->shape()));
   WEFT_ASSIGN_OR_RETURN(Model model, task->Build(config.train.batch, layout, std::nullopt));
   auto job = std::make_unique<Job>(Job{std::move(task), std::move(model), config.engine});
 
@@ -123,6 +148,10 @@ absl::StatusOr<std::unique_ptr<Job>> PrepareJob(const RunConfig& config,
   options.seed = config.train.seed;
   options.timeout = absl::Seconds(config.parallel.timeout_s);
   WEFT_ASSIGN_OR_RETURN(options.training, TrainingOf(config, job->model));
+  if (job->model.balance_weight) {
+    for (const std::string_view name : {Model::kLoss, Model::kBalanceLoss, Model::kExpertLoad})
+      options.step_outputs.emplace_back(name);
+  }
   options.initializes_state = true;
   options.frozen_storage = FrozenStorageOf(job->model, ManifestNamedBy(config.checkpoint.from));
   WEFT_ASSIGN_OR_RETURN(options.tensor_parallel,

@@ -1,5 +1,6 @@
 #include "trainer/models/marks.h"
 
+#include <numeric>
 #include <string>
 
 #include "autograd/ops/ops.h"
@@ -28,20 +29,40 @@ Layout WithCuts(Layout layout, int first, const Cuts& cuts) {
   return layout;
 }
 
+// The outer part stays even if it has one piece, since "split-microbatches" cuts just inside it.
+Cuts OuterAndInner(const Cut& whole, int64_t inner) {
+  if (inner == 1) return {whole};
+  return {{whole.axis, whole.pieces / inner, inner}, {whole.axis, inner, 1}};
+}
+
 }  // namespace
 
 Marks::Marks(const ModelConfig& config, const ModelLayout& layout)
     : mesh_({{std::string(kDataAxis), layout.dp}, {"cp", layout.cp}, {"tp", layout.tp}}),
       sequence_parallel_(layout.sequence_parallel),
-      dp_(Cut::Along(mesh_, 0)),
-      cp_(Cut::Along(mesh_, 1)),
+      dp_(OuterAndInner(Cut::Along(mesh_, 0), layout.ep / std::gcd(layout.ep, layout.cp))),
+      cp_(OuterAndInner(Cut::Along(mesh_, 1), std::gcd(layout.ep, layout.cp))),
       tp_(Cut::Along(mesh_, 2)) {
   const int64_t pieces = KeyHeadPieces(config, layout.tp);
   key_heads_ = {tp_.axis, pieces, layout.tp / pieces};
   groups_ = {tp_.axis, layout.tp / pieces, 1};
 }
 
-Tensor Marks::Batch(Tensor ids) const { return Mark(ids, {mesh_, {{{dp_}}, {{cp_}}}}); }
+Tensor Marks::Batch(Tensor input) const {
+  Layout layout = Activation();
+  layout.axes.resize(input.rank());
+  if (dp_.size() == 1) return Mark(input, layout);
+  // An input is given for all microbatches at once, so it cannot have the cut that follows theirs.
+  Layout given = layout;
+  given.axes[0].cuts.pop_back();
+  return Mark(Mark(input, given), layout);
+}
+
+Tensor Marks::PerSequence(Tensor x) const {
+  Layout layout = Layout::Replicated(mesh_, x.rank());
+  layout.axes[0].cuts = dp_;
+  return Mark(x, layout);
+}
 
 Tensor Marks::Weight(Tensor weight, int first, const Cuts& cuts) const {
   return Mark(weight, WithCuts(Layout::Replicated(mesh_, weight.rank()), first, cuts));
@@ -67,6 +88,27 @@ Tensor Marks::BlockOutput(Tensor y, const Cuts& shared_over) const {
     if (cut.pieces > 1) layout.partial.push_back(cut);
   }
   return Mark(y, layout);
+}
+
+Tensor Marks::ExpertWeight(Tensor weight, int units_axis) const {
+  Layout layout = WithCuts(Layout::Replicated(mesh_, weight.rank()), units_axis, units());
+  layout.axes[0].cuts = ExpertCuts();
+  return Mark(weight, layout);
+}
+
+Tensor Marks::ExpertInput(Tensor x) const { return Reshard(Residual(x), GatheredForExperts()); }
+
+Tensor Marks::ExpertOutput(Tensor y) const {
+  Layout layout = GatheredForExperts();
+  layout.partial = ExpertCuts();
+  if (tp_.pieces > 1) layout.partial.push_back(tp_);
+  return Residual(Mark(y, layout));
+}
+
+Cuts Marks::ExpertCuts() const {
+  Cuts cuts(dp_.begin() + 1, dp_.end());
+  cuts.insert(cuts.end(), cp_.begin() + 1, cp_.end());
+  return cuts;
 }
 
 }  // namespace weft::trainer

@@ -1,5 +1,8 @@
-// The layouts that the decoder marks on its tensors, for dp, cp and Megatron-style tp. Sharding
-// works out all the others.
+// The layouts that the decoder marks on its tensors, for dp, cp, ep and Megatron-style tp.
+// Sharding works out all the others.
+//
+// ep is no axis of the mesh. It takes the inner part of cp, and then of dp, where ranks are
+// nearest. Those ranks each hold some of the experts, and gather each other's tokens for them.
 #pragma once
 
 #include "autograd/ir/builder.h"
@@ -22,8 +25,10 @@ class Marks {
   Cuts query_heads() const { return {key_heads_, groups_}; }
   bool splits_heads() const { return tp_.pieces > 1; }
 
-  // Tokens or targets.
-  Tensor Batch(Tensor ids) const;
+  // An input, [B, T] or [B].
+  Tensor Batch(Tensor input) const;
+  // [B, ...], with no axis for positions.
+  Tensor PerSequence(Tensor x) const;
   // A weight whose axes from `first` on each take one of `cuts`.
   Tensor Weight(Tensor weight, int first, const Cuts& cuts) const;
   // Likewise for an activation [B, T, ...].
@@ -35,12 +40,22 @@ class Marks {
   // What a block makes: a sum over the ranks that share it.
   Tensor BlockOutput(Tensor y, const Cuts& shared_over) const;
 
+  // A stack of matrices: ep divides the experts, and tp their hidden units.
+  Tensor ExpertWeight(Tensor weight, int units_axis) const;
+  // From the residual stream's layout to what experts read: the tokens of all ep and tp ranks.
+  Tensor ExpertInput(Tensor x) const;
+  // From what they make, a sum over those ranks, back to the residual stream's layout.
+  Tensor ExpertOutput(Tensor y) const;
+
  private:
-  Layout Activation() const { return {mesh_, {{{dp_}}, {{cp_}}, {}}}; }
+  Layout Activation() const { return {mesh_, {{dp_}, {cp_}, {}}}; }
+  Layout GatheredForExperts() const { return {mesh_, {{{dp_[0]}}, {{cp_[0]}}, {}}}; }
+  Cuts ExpertCuts() const;
 
   Mesh mesh_;
   bool sequence_parallel_;
-  Cut dp_, cp_, tp_, key_heads_, groups_;
+  Cuts dp_, cp_;  // The outer part, and then the part that ep takes, if any.
+  Cut tp_, key_heads_, groups_;
 };
 
 }  // namespace weft::trainer

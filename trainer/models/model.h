@@ -34,12 +34,22 @@ struct WeightInfo {
   std::optional<bool> lora_trains;
 
   bool is_frozen = false;  // Whatever model.freeze says.
+  // Its first axis counts a layer's experts. The files have a tensor for each: see StoredTensorsOf.
+  bool stacks_experts = false;
 
   bool is_in_source() const { return !is_adapter && copy_of.empty(); }
 };
 
 struct Model {
   static constexpr std::string_view kLoss = "loss";
+  // A mixture of experts has these outputs too. The objective is the loss plus the weighted
+  // balance loss, and the load is the busiest expert's tokens over its layer's mean.
+  static constexpr std::string_view kObjective = "objective";
+  static constexpr std::string_view kBalanceLoss = "balance_loss";
+  static constexpr std::string_view kExpertLoad = "expert_load";
+
+  // The output that training minimises.
+  std::string_view objective() const { return balance_weight > 0 ? kObjective : kLoss; }
 
   std::unique_ptr<Graph> graph;
   // By the parameters' names, which are those of the files that they are read from and exported to.
@@ -48,6 +58,7 @@ struct Model {
   // all its names. `tied_names` maps the further names to the first.
   std::vector<NamedShape> buffers;
   std::map<std::string, std::string, std::less<>> tied_names;
+  std::optional<double> balance_weight;  // Set for a mixture of experts.
 };
 
 // How many ranks share the batch, the sequence, and each layer's heads and hidden units.

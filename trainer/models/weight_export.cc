@@ -8,20 +8,27 @@
 
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
+#include "autograd/ops/shapes.h"
 #include "trainer/models/folder/model_files.h"
 #include "trainer/models/weights.h"
 
 namespace weft::trainer {
 namespace {
 
-// The next few rows of a weight, from element `first` on.
-absl::StatusOr<std::vector<float>> ReadRows(const WeightExport& from, std::string_view name,
+// What a stored tensor holds: a weight, or one expert's matrix of it.
+struct WeightPart {
+  std::string_view weight;
+  std::optional<int64_t> expert;
+};
+
+// The next few rows of a stored tensor, from element `first` on.
+absl::StatusOr<std::vector<float>> ReadRows(const WeightExport& from, const WeightPart& part,
                                             int64_t first) {
-  if (const auto tied = from.model.tied_names.find(name); tied != from.model.tied_names.end())
-    name = tied->second;
-  const Value& weight = *from.model.graph->FindInput(name);
-  const std::vector<Window> runs = InRuns(Window::Whole(weight.shape()));
-  const Window& rows = runs[first / runs[0].size()];
+  const Value& weight = *from.model.graph->FindInput(part.weight);
+  const std::vector<Window> runs =
+      InRuns(Window::Whole(ShapeView(weight.shape()).subspan(part.expert ? 1 : 0)));
+  Window rows = runs[first / runs[0].size()];
+  if (part.expert) rows = {Join({*part.expert}, rows.offset), Join({1}, rows.shape)};
   std::vector<float> values(rows.size());
   WEFT_RETURN_IF_ERROR(from.values(weight, rows, values));
   return values;
@@ -112,16 +119,23 @@ std::optional<StoredType> StoredTypeFor(RunConfig::Output::Dtype dtype) {
 
 absl::Status WeightExport::WriteModel(const ExportTarget& target) const {
   std::vector<NamedShape> tensors;
+  std::map<std::string, WeightPart> parts;
   bool unties = false;
   for (const auto& [name, info] : model.weights) {
-    if (!info.is_adapter)
-      tensors.push_back({name, info.stored_shape, target.dtype.value_or(info.stored_type)});
+    if (info.is_adapter) continue;
+    for (int64_t expert = 0; NamedShape& tensor : StoredTensorsOf(name, info)) {
+      parts[tensor.name] = {name, info.stacks_experts ? std::optional(expert++) : std::nullopt};
+      tensor.type = target.dtype.value_or(tensor.type);
+      tensors.push_back(std::move(tensor));
+    }
     unties = unties || !info.copy_of.empty();
   }
+  for (const NamedShape& buffer : model.buffers) parts[buffer.name] = {buffer.name};
   tensors.insert(tensors.end(), model.buffers.begin(), model.buffers.end());
   for (const auto& [name, first_name] : model.tied_names) {
     NamedShape copy = *std::ranges::find(tensors, first_name, &NamedShape::name);
     copy.name = name;
+    parts[name] = {first_name};
     tensors.push_back(std::move(copy));
   }
   ModelFiles own_files = files;
@@ -139,7 +153,7 @@ absl::Status WeightExport::WriteModel(const ExportTarget& target) const {
         WEFT_ASSIGN_OR_RETURN(change, LowRankChange::Of(*adapter, *this));
       }
     }
-    WEFT_ASSIGN_OR_RETURN(std::vector<float> rows, ReadRows(*this, tensor.name, first));
+    WEFT_ASSIGN_OR_RETURN(std::vector<float> rows, ReadRows(*this, parts.at(tensor.name), first));
     if (change) change->AddTo(rows, first);
     return rows;
   };
@@ -154,8 +168,8 @@ absl::Status WeightExport::WriteAdapter(const std::string& path, int64_t step) c
   own_files.erase(model_files::kConfig);
   return WriteOrOnlyRead(writes, own_files, {.path = path, .step = step, .is_adapter = true},
                          tensors, [&](const NamedShape& tensor, int64_t first) {
-                           return ReadRows(*this, absl::StripPrefix(tensor.name, kAdapterKeyPrefix),
-                                           first);
+                           return ReadRows(
+                               *this, {absl::StripPrefix(tensor.name, kAdapterKeyPrefix)}, first);
                          });
 }
 

@@ -28,12 +28,39 @@ void Draw(const WeightInfo& info, uint64_t seed, const Value& parameter, const W
   });
 }
 
+// Opens only the tensors of the experts in `window`.
+absl::Status ReadExperts(const ModelFolder& folder, const std::vector<NamedShape>& experts,
+                         const Window& window, std::span<float> values) {
+  const Window of_each = {{window.offset[1], window.offset[2]}, {window.shape[1], window.shape[2]}};
+  for (int64_t i = 0; i < window.shape[0]; ++i) {
+    const NamedShape& expert = experts[window.offset[0] + i];
+    WEFT_RETURN_IF_ERROR(folder.ReadTensor(
+        expert.name, of_each, values.subspan(i * of_each.size(), of_each.size()), expert.shape));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+std::vector<NamedShape> StoredTensorsOf(const std::string& name, const WeightInfo& info) {
+  const Shape& shape = info.stored_shape;
+  if (!info.stacks_experts) return {{name, shape, info.stored_type}};
+  const size_t matrix = name.rfind('.', name.rfind('.') - 1);
+  std::vector<NamedShape> tensors;
+  tensors.reserve(shape[0]);
+  for (int64_t expert = 0; expert < shape[0]; ++expert) {
+    tensors.push_back({absl::StrCat(name.substr(0, matrix), ".", expert, name.substr(matrix)),
+                       {shape[1], shape[2]},
+                       info.stored_type});
+  }
+  return tensors;
+}
 
 std::vector<NamedShape> StoredTensors(const Model& model) {
   std::vector<NamedShape> tensors;
   for (const auto& [name, info] : model.weights) {
-    if (info.is_in_source()) tensors.push_back({name, info.stored_shape, info.stored_type});
+    if (info.is_in_source())
+      std::ranges::move(StoredTensorsOf(name, info), std::back_inserter(tensors));
   }
   return tensors;
 }
@@ -50,7 +77,12 @@ void NoteHowStored(const ModelFolder& folder, bool random, Model& model) {
   if (config.tied_embeddings)
     model.weights.at(config.names.embedding + ".weight").tied_head = config.names.head + ".weight";
   if (random) return;
-  for (auto& [name, info] : model.weights) info.stored_type = folder.TypeOf(name);
+  for (auto& [name, info] : model.weights) {
+    std::set<StoredType> types;
+    for (const NamedShape& tensor : StoredTensorsOf(name, info))
+      types.insert(folder.TypeOf(tensor.name));
+    info.stored_type = types.size() == 1 ? *types.begin() : StoredType::kFloat32;
+  }
 }
 
 absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFolder& folder,
@@ -63,7 +95,9 @@ absl::StatusOr<Initializer> WeightInitializer(const Model& model, const ModelFol
   }
   for (const NamedShape& tensor : StoredTensors(model))
     WEFT_RETURN_IF_ERROR(folder.CheckTensor(tensor.name, tensor.shape));
-  return [&folder](const Value& parameter, const Window& window, std::span<float> values) {
+  return [&model, &folder](const Value& parameter, const Window& window, std::span<float> values) {
+    if (const WeightInfo& info = model.weights.at(parameter.name()); info.stacks_experts)
+      return ReadExperts(folder, StoredTensorsOf(parameter.name(), info), window, values);
     return folder.ReadTensor(parameter.name(), window, values, parameter.shape());
   };
 }
@@ -87,13 +121,16 @@ absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFo
 
 absl::StatusOr<std::string> ChecksumWeights(const Model& model, const Initializer& values,
                                             const Peers& peers) {
-  const std::vector<NamedShape> tensors = StoredTensors(model);
-  // The tensors' checksums are added, so the total does not depend on who read which.
+  std::vector<const Value*> weights;
+  for (const auto& [name, info] : model.weights) {
+    if (info.is_in_source()) weights.push_back(model.graph->FindInput(name));
+  }
+  // The weights' checksums are added, so the total does not depend on who read which.
   const auto sum_of_share = [&]() -> absl::StatusOr<std::string> {
     uint64_t sum = 0;
     std::vector<float> floats;
-    for (size_t i = peers.index(); i < tensors.size(); i += peers.size()) {
-      const Value& weight = *model.graph->FindInput(tensors[i].name);
+    for (size_t i = peers.index(); i < weights.size(); i += peers.size()) {
+      const Value& weight = *weights[i];
       absl::crc32c_t crc{0};
       for (const Window& rows : InRuns(Window::Whole(weight.shape()))) {
         floats.resize(rows.size());
@@ -114,18 +151,32 @@ absl::StatusOr<std::string> ChecksumWeights(const Model& model, const Initialize
 absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
                                              std::span<const std::string> globs) {
   std::set<std::string> matched;
-  for (const std::string& glob : globs) {
-    bool matches_any = false;
-    for (const auto& [name, info] : model.weights) {
-      if (fnmatch(glob.c_str(), name.c_str(), 0) != 0) continue;
+  std::set<std::string_view> idle(globs.begin(), globs.end());
+  const auto is_matched = [&](const NamedShape& tensor) {
+    bool by_any = false;
+    for (const std::string& glob : globs) {
+      if (fnmatch(glob.c_str(), tensor.name.c_str(), 0) != 0) continue;
+      idle.erase(glob);
+      by_any = true;
+    }
+    return by_any;
+  };
+  for (const auto& [name, info] : model.weights) {
+    const std::vector<NamedShape> tensors = StoredTensorsOf(name, info);
+    const int64_t count = std::ranges::count_if(tensors, is_matched);
+    if (count == std::ssize(tensors) || is_matched({name})) {
       matched.insert(name);
-      matches_any = true;
+    } else if (count > 0) {
+      return InvalidArgument("matches ", std::ranges::find_if(tensors, is_matched)->name,
+                             " but not ", std::ranges::find_if_not(tensors, is_matched)->name,
+                             "; a layer's experts are one parameter, so name all of them");
     }
-    if (!matches_any) {
-      return InvalidArgument("\"", glob, "\" matches no parameter; they have names such as \"",
-                             std::next(model.weights.begin(), std::ssize(model.weights) / 2)->first,
-                             "\"");
-    }
+  }
+  if (!idle.empty()) {
+    const auto& [name, info] = *std::next(model.weights.begin(), std::ssize(model.weights) / 2);
+    return InvalidArgument("\"", *idle.begin(),
+                           "\" matches no parameter; they have names such as \"",
+                           StoredTensorsOf(name, info)[0].name, "\"");
   }
   return [matched = std::move(matched)](const Value& parameter) {
     return matched.contains(parameter.name());

@@ -18,6 +18,10 @@
 
 namespace weft::trainer {
 
+// A weight as its files have it. That is one tensor, except for a stack of experts: the stack
+// "mlp.experts.up_proj.weight" is stored as "mlp.experts.0.up_proj.weight" and so on.
+std::vector<NamedShape> StoredTensorsOf(const std::string& name, const WeightInfo& info);
+
 // Those that its source has, as Hugging Face names and shapes them.
 std::vector<NamedShape> StoredTensors(const Model& model);
 
@@ -39,7 +43,8 @@ absl::StatusOr<std::string> FingerprintWeights(const Model& model, const ModelFo
 absl::StatusOr<std::string> ChecksumWeights(const Model& model, const Initializer& values,
                                             const Peers& peers);
 
-// The parameters that any of `globs` matches. One that matches none is an error.
+// The parameters that any of `globs` matches. One that matches none is an error, and so is
+// matching only some of a layer's experts.
 absl::StatusOr<ParameterFilter> MatchWeights(const Model& model,
                                              std::span<const std::string> globs);
 

@@ -151,7 +151,8 @@ class Exporter {
     WEFT_ASSIGN_OR_RETURN(model_, task->Build(/*batch=*/1, {}, std::nullopt));
     const Json types = record_.base_model.types;
     for (auto& [name, info] : model_.weights) {
-      const std::string_view type = TextField(types, types.Find(name) != nullptr ? name : "*");
+      const std::string stored = StoredTensorsOf(name, info)[0].name;
+      const std::string_view type = TextField(types, types.Find(stored) != nullptr ? stored : "*");
       info.stored_type = StoredTypeNamed(type).value_or(StoredType::kFloat32);
     }
     if (HasAdapters(record_)) {

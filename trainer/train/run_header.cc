@@ -61,6 +61,10 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
   for (const NamedShape& tensor : StoredTensors(job.model)) parameters += NumElements(tensor.shape);
   out << "model: " << parameters << " parameters, "
       << (job.task->has_weights() ? "from " : "random, shaped by ") << job.task->path() << '\n';
+  if (job.model.balance_weight) {
+    out << "experts: " << job.task->shape().experts << " in a layer, ep " << config.parallel.ep
+        << "; the balance loss has weight " << *job.model.balance_weight << '\n';
+  }
   if (job.lora) PrintAdapters(job, out);
   out << "data: " << data.size() << " sequences of " << job.task->shape().tokens << " tokens\n";
   PrintNotes(data, config.data.overflow, out);

@@ -31,6 +31,12 @@ constexpr int64_t kStepsTraced = 3;
 // What a process may ask all processes to do between two steps. The highest request wins.
 enum Request { kContinue, kSave, kStopInTime, kStopForSignal /* and its number */ };
 
+std::optional<double> ScalarOutput(const StepResult& result, std::string_view name) {
+  const auto output = result.outputs.find(name);
+  if (output == result.outputs.end()) return std::nullopt;
+  return output->second.floats[0];
+}
+
 class Trainer {
  public:
   Trainer(const RunConfig& config, const Job& job, Feed& feed, const TrainReporting& reporting)
@@ -139,7 +145,7 @@ class Trainer {
     const bool times_stalls =
         !engine_->device().starts_with("cuda") || traced || (profile_ && taken > 1);
     const StepMetrics metrics = {.step = step,
-                                 .loss = result.loss,
+                                 .loss = *ScalarOutput(result, Model::kLoss),
                                  .grad_norm = grad_norm,
                                  .lr = lr,
                                  .step_ms = 1000 * seconds,
@@ -147,7 +153,9 @@ class Trainer {
                                  .comm_wait_ms = times_stalls ? 1000 * result.stall_seconds : NAN,
                                  .skipped = result.skipped,
                                  .epoch = static_cast<double>(run_.position - run_.first_position) /
-                                          static_cast<double>(feed_.size())};
+                                          static_cast<double>(feed_.size()),
+                                 .balance_loss = ScalarOutput(result, Model::kBalanceLoss),
+                                 .expert_load = ScalarOutput(result, Model::kExpertLoad)};
     if (traced && (taken == kStepsTraced || step == last_step_)) WEFT_RETURN_IF_ERROR(WriteTrace());
     if (result.grad_norm_is_late && !flushes) {
       awaiting_norm_ = metrics;

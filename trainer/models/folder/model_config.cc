@@ -138,6 +138,10 @@ absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json, std::optional<dou
   return config;
 }
 
+int64_t CountExperts(const ModelConfig& config) {
+  return std::ranges::max_element(config.layers, {}, &LayerSpec::experts)->experts;
+}
+
 Json Fingerprint(const ModelConfig& config) {
   const auto activation = [](const LayerSpec& layer) {
     return std::array{"gelu_new", "gelu", "relu", "silu"}[static_cast<int>(layer.activation)];
@@ -163,6 +167,11 @@ Json Fingerprint(const ModelConfig& config) {
                           return layer.rotation ? Summary(config.rotations[*layer.rotation])
                                                 : "none";
                         }));
+  }
+  if (CountExperts(config) > 0) {
+    fields.emplace_back("experts", OfLayers(config, &LayerSpec::experts));
+    fields.emplace_back("experts_per_token", OfLayers(config, &LayerSpec::experts_per_token));
+    fields.emplace_back("normalizes_picks", OfLayers(config, &LayerSpec::normalizes_picks));
   }
   fields.insert(fields.end(), config.own_fingerprint.begin(), config.own_fingerprint.end());
   return fields;

@@ -36,12 +36,19 @@ struct LayerSpec {
   double attention_scale = 1;     // Multiplies the scores.
   double attention_soft_cap = 0;  // If not 0, a score s becomes cap * tanh(s / cap).
   double attention_dropout = 0;   // On the probabilities.
+  double qkv_clip = 0;  // If not 0, queries, keys and values are clamped to this, after any norm.
 
   int64_t mlp_width = 0;
   bool gated_mlp = false;  // down(activation(gate(x)) * up(x)), or else down(activation(up(x))).
   bool fused_gate_up = false;  // One matrix holds the gate, and then up.
   bool mlp_bias = false;
   Activation activation = Activation::kSilu;
+
+  // If not 0, the layer is sparse: it has this many gated MLPs with SiLU, each of `mlp_width`, and
+  // a router picks some of them for each token.
+  int64_t experts = 0;
+  int64_t experts_per_token = 0;
+  bool normalizes_picks = false;  // A token's weights are scaled to add up to 1.
 
   double residual_dropout = 0;  // On the output of the attention block and of the MLP.
   // If set, the products read each of the layer's matrices through this, as quantization-aware
@@ -67,11 +74,12 @@ struct Rotation {
 struct WeightNames {
   std::string embedding;
   std::string positions;
-  std::string
-      layers;  // Followed by a layer's number, and then by a name from the next three lines.
+  std::string layers;  // Followed by a layer's number, and then by a name from the next four lines.
   std::string attention_norm, qkv, query, key, value, query_norm, key_norm, attention_output;
   std::string mlp_norm, gate_up, gate, up, down;
   std::string attention_output_norm, mlp_output_norm;
+  std::string router, experts;
+  std::string expert_gate, expert_up, expert_down;  // These follow `experts` and a number.
   std::string final_norm;
   std::string head = "lm_head";
   // The layers' matrices are stored as [in, out], as Conv1D does, and not as Linear's [out, in].
@@ -101,6 +109,7 @@ struct ModelConfig {
   double logit_soft_cap = 0;      // As LayerSpec::attention_soft_cap.
   std::vector<LayerSpec> layers;  // At least one.
   WeightNames names;
+  double balance_weight = 0;  // Of the sparse layers' balance loss.
 
   // Random weights have this standard deviation. For the last matrix of a block it is divided.
   double initializer_range = 0;
@@ -114,6 +123,9 @@ struct ModelConfig {
   // What the family adds to Fingerprint: each field that changes its arithmetic and is not there.
   Json::Object own_fingerprint;
 };
+
+// In a sparse layer. 0 for a dense model.
+int64_t CountExperts(const ModelConfig& config);
 
 // Calls the registered family that `model_type` names. Absent fields take the defaults of the
 // `transformers` class. A field whose arithmetic Weft does not implement is refused by name.

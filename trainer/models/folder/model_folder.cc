@@ -13,6 +13,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/path.h"
 #include "trainer/io/run_files.h"
+#include "trainer/models/folder/fused_experts.h"
 #include "trainer/models/folder/model_files.h"
 
 namespace weft::trainer {
@@ -33,6 +34,17 @@ std::optional<std::string> FindSpelling(const SafetensorsReader& weights, const 
   return std::nullopt;
 }
 
+// Nothing if the tensor is stored under its own name, or not at all.
+std::optional<FusedPlace> FindFused(const SafetensorsReader& weights, const ModelConfig& config,
+                                    std::string_view name) {
+  std::optional<FusedPlace> place = PlaceIfFused(config, name);
+  if (!place || FindSpelling(weights, config, name)) return std::nullopt;
+  std::optional<std::string> stored = FindSpelling(weights, config, place->name);
+  if (!stored) return std::nullopt;
+  place->name = *std::move(stored);
+  return place;
+}
+
 // Of two tied tensors, whichever is stored serves for both. A missing tensor keeps its name.
 std::string StoredName(const SafetensorsReader& weights, const ModelConfig& config,
                        std::string_view name) {
@@ -41,6 +53,7 @@ std::string StoredName(const SafetensorsReader& weights, const ModelConfig& conf
   if (config.tied_embeddings && (name == head || name == embedding))
     return FindSpelling(weights, config, embedding)
         .value_or(weights.Contains(head) ? head : embedding);
+  if (const std::optional<FusedPlace> fused = FindFused(weights, config, name)) return fused->name;
   return FindSpelling(weights, config, name).value_or(std::string(name));
 }
 
@@ -201,9 +214,16 @@ absl::Status ModelFolder::CheckTensor(std::string_view name, ShapeView shape) co
   if (!weights_) return InvalidArgument(path_, ": has no weights to read ", name, " from");
   WEFT_ASSIGN_OR_RETURN(const Shape stored,
                         weights_->ShapeOf(StoredName(*weights_, config_, name)));
-  if (ShapeView(stored) == shape) return absl::OkStatus();
+  Shape expected(shape.begin(), shape.end());
+  const std::optional<FusedPlace> fused = FindFused(*weights_, config_, name);
+  if (fused && !fused->name.ends_with(".weight")) {
+    const int64_t experts = CountExperts(config_);
+    expected = {experts, fused->parts / experts * shape[0], shape[1]};
+    name = fused->name;
+  }
+  if (stored == expected) return absl::OkStatus();
   return InvalidArgument(path_, ": tensor ", name, " has shape ", ShapeToString(stored), ", but ",
-                         files::kConfig, " calls for ", ShapeToString(shape));
+                         files::kConfig, " calls for ", ShapeToString(expected));
 }
 
 std::vector<std::string> ModelFolder::UnusedTensors(std::span<const NamedShape> used) const {
@@ -222,6 +242,15 @@ std::vector<std::string> ModelFolder::UnusedTensors(std::span<const NamedShape> 
 absl::Status ModelFolder::ReadTensor(std::string_view name, const Window& window,
                                      std::span<float> values, std::optional<ShapeView> view) const {
   if (!weights_) return InvalidArgument(path_, ": has no weights to read ", name, " from");
+  if (const std::optional<FusedPlace> fused = FindFused(*weights_, config_, name); fused && view) {
+    const auto after = [](int64_t first, ShapeView rest) {
+      Shape all(rest.begin(), rest.end());
+      all.insert(all.begin(), first);
+      return all;
+    };
+    return weights_->Read(fused->name, {after(fused->index, window.offset), after(1, window.shape)},
+                          values, after(fused->parts, *view));
+  }
   return weights_->Read(StoredName(*weights_, config_, name), window, values, view);
 }
 

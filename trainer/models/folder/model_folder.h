@@ -53,7 +53,7 @@ class ModelFolder {
   // The stored tensors that are neither among `used` nor buffers that `transformers` ignores.
   std::vector<std::string> UnusedTensors(std::span<const NamedShape> used) const;
 
-  // As SafetensorsReader::Read.
+  // As SafetensorsReader::Read. An expert's matrix needs a `view`.
   absl::Status ReadTensor(std::string_view name, const Window& window, std::span<float> values,
                           std::optional<ShapeView> view = std::nullopt) const;
 

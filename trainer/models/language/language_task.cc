@@ -30,7 +30,8 @@ class LanguageTask : public TrainingTask {
 
   TaskShape shape() const override {
     const ModelConfig& model = folder_.config();
-    return {std::ssize(model.layers), model.heads, config_.train.seq_len, model.width};
+    return {std::ssize(model.layers), model.heads, config_.train.seq_len, model.width,
+            CountExperts(model)};
   }
 
   absl::StatusOr<Model> Build(int64_t batch, const ModelLayout& layout,
@@ -44,7 +45,7 @@ class LanguageTask : public TrainingTask {
         BuildTrainingModel(config, batch, config_.train.seq_len, layout, config_.data.pack);
     WEFT_RETURN_IF_ERROR(WithContext(model.status(), path()));
     NoteHowStored(folder_, config_.model.init == RunConfig::Model::Init::kRandom, *model);
-    return Model{std::move(model->graph), std::move(model->weights)};
+    return static_cast<Model&&>(*model);
   }
 
   absl::StatusOr<Initializer> InitializerOf(const Model& model, uint64_t seed) const override {
@@ -128,7 +129,7 @@ class LanguageTask : public TrainingTask {
 
   RunConfig config_;
   ModelFolder folder_;
-  ModelConfig model_;  // The folder's, with model.dropout.
+  ModelConfig model_;  // The folder's, with model.dropout and moe.balance.
 };
 
 absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunConfig& config,
@@ -141,6 +142,7 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenLanguageTask(const RunCo
   WEFT_ASSIGN_OR_RETURN(ModelFolder folder, OpenModel(name, parts, config.model.base));
   WEFT_ASSIGN_OR_RETURN(ModelConfig model,
                         ParseModelConfig(folder.config_json(), config.model.dropout));
+  model.balance_weight = config.moe.balance.value_or(model.balance_weight);
   RunConfig resolved = config;
   if (!config.model.chat_template.empty()) {
     const absl::StatusOr<std::string> source = ResolveChatTemplate(config.model.chat_template);

@@ -59,7 +59,8 @@ absl::StatusOr<std::unique_ptr<Feed>> TokenFeed::Open(const RunConfig& config,
   options.is_byte_model = model.has_weights() && model.reads_bytes();
   if (!model.config().eos_tokens.empty()) options.eos_token = model.config().eos_tokens.front();
   WEFT_ASSIGN_OR_RETURN(Dataset data, Dataset::Open(options));
-  return IfItScores(std::make_unique<TokenFeed>(std::move(data), options, config.train.batch),
+  return IfItScores(std::make_unique<TokenFeed>(std::move(data), options, config.train.batch,
+                                                CountExperts(model.config()) > 0),
                     split);
 }
 
@@ -88,6 +89,13 @@ absl::StatusOr<Batch> TokenFeed::BatchAt(int64_t first, int64_t count) {
   if (options_.pack) {
     MarkRows(first, count);
     batch.emplace(LanguageModel::kRowStarts, row_starts_);
+  }
+  if (gives_lengths_) {
+    lengths_.assign(batch_, 0);
+    for (int64_t i = 0; i < count; ++i) {
+      for (const int64_t row : data_.LengthsAt(first + i)) lengths_[i] += static_cast<int32_t>(row);
+    }
+    batch.emplace(LanguageModel::kSequenceLengths, lengths_);
   }
   return batch;
 }

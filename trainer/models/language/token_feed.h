@@ -30,8 +30,12 @@ class TokenFeed : public Feed {
   static absl::StatusOr<std::unique_ptr<Feed>> IfItScores(std::unique_ptr<TokenFeed> feed,
                                                           DataSplit split);
 
-  TokenFeed(Dataset data, DatasetOptions options, int64_t batch)
-      : data_(std::move(data)), options_(std::move(options)), batch_(batch) {}
+  // A model with experts takes the sequences' lengths too.
+  TokenFeed(Dataset data, DatasetOptions options, int64_t batch, bool gives_lengths = false)
+      : data_(std::move(data)),
+        options_(std::move(options)),
+        batch_(batch),
+        gives_lengths_(gives_lengths) {}
 
   const Dataset& data() const { return data_; }
   const DatasetOptions& options() const { return options_; }
@@ -51,9 +55,11 @@ class TokenFeed : public Feed {
   Dataset data_;
   DatasetOptions options_;
   int64_t batch_;
+  bool gives_lengths_;
   std::vector<int32_t> tokens_;
   std::vector<int32_t> targets_;
   std::vector<int32_t> row_starts_;
+  std::vector<int32_t> lengths_;
 };
 
 }  // namespace weft::trainer

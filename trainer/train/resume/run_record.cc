@@ -38,8 +38,9 @@ constexpr auto kCounters = std::to_array<std::pair<std::string_view, int64_t Run
 });
 
 bool ChangesResults(std::string_view key) {
-  constexpr auto kKeys = std::to_array<std::string_view>(
-      {"model.freeze", "data.shuffle", "data.pack", "train.batch", "train.seq_len", "train.seed"});
+  constexpr auto kKeys =
+      std::to_array<std::string_view>({"model.freeze", "data.shuffle", "data.pack", "train.batch",
+                                       "train.seq_len", "train.seed", "moe.balance"});
   return std::ranges::count(kKeys, key) > 0 ||
          (key.starts_with("optim.") && key != "optim.max_skipped_steps");
 }
@@ -164,6 +165,7 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, c
     record.sequences = TotalSteps({.epochs = config.train.epochs, .batch = 1}, data.size());
   RunConfig copy = config;
   std::ranges::sort(copy.model.freeze);
+  copy.moe.balance = job.model.balance_weight;  // Whether the key or config.json gave it.
   for (const auto& [name, field] : KeysOf(copy)) {
     if (ChangesResults(name)) record.settings.emplace_back(name, field.get());
   }

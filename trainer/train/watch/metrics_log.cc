@@ -98,6 +98,8 @@ absl::Status MetricsLog::Record(const StepMetrics& metrics) {
                            {"step_ms", metrics.step_ms},
                            {"tokens_per_s", metrics.tokens_per_s},
                            {"comm_wait_ms", IfFinite(metrics.comm_wait_ms)}};
+  if (metrics.balance_loss) line.Set("balance_loss", IfFinite(*metrics.balance_loss));
+  if (metrics.expert_load) line.Set("expert_load", IfFinite(*metrics.expert_load));
   if (metrics.skipped) line.Set("skipped", true);
   return Append(line);
 }

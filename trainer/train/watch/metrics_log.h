@@ -25,6 +25,9 @@ struct StepMetrics {
   double comm_wait_ms;  // NaN if it was not measured.
   bool skipped = false;
   double epoch = 0;  // Passes over the data so far. Only the progress line shows it.
+  // Set for a mixture of experts.
+  std::optional<double> balance_loss;
+  std::optional<double> expert_load;
 };
 
 class MetricsLog {

@@ -43,6 +43,7 @@ void Progress::Report(const StepMetrics& metrics, bool last) {
                   Clock(step_s * static_cast<double>(scale_.steps - metrics.step)), " left");
   absl::StrAppendFormat(&line, "  epoch %.2f  lr %.2e  grad_norm %.3g", metrics.epoch, metrics.lr,
                         metrics.grad_norm);
+  if (metrics.expert_load) absl::StrAppendFormat(&line, "  expert_load %.2f", *metrics.expert_load);
   // A line that wrapped could not be redrawn, so a narrow terminal is told to cut it off.
   out_ << (terminal_ ? absl::StrCat("\r\x1b[?7l", line, "\x1b[K\x1b[?7h") : line + "\n")
        << std::flush;
