@@ -4,6 +4,8 @@ weft_library(
     name = "importer",
     deps = [
         "//autograd",
+        "//autograd/ops",
+        "//trainer/engine",
         "//trainer/engine:options",
         "//trainer/importer/archive",
         "//trainer/importer/aten",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -13,9 +14,11 @@
 #include "autograd/ops/ops.h"
 #include "autograd/passes/cleanup.h"
 #include "trainer/importer/archive/program_archive.h"
+#include "trainer/importer/data_checks.h"
 #include "trainer/importer/lowering.h"
 #include "trainer/importer/patterns/patterns.h"
 #include "trainer/importer/refusals.h"
+#include "trainer/importer/sharing.h"
 
 namespace weft {
 
@@ -47,6 +50,35 @@ uint64_t FingerprintOf(const trainer::ExportedGraph& graph) {
   return hash;
 }
 
+template <typename T>
+bool HasIntegerFrom(double size, const ExportedInput& source, std::span<T> values) {
+  return source.meta.type().dtype == DType::kI32 &&
+         std::ranges::any_of(values, [&](T value) { return std::abs(value) >= size; });
+}
+
+bool IsTrained(const ExportedInput& input) {
+  return input.kind == ExportedInput::Kind::kParameter && input.meta.requires_grad;
+}
+
+// In PyTorch, a step changes whatever shares a trained parameter's memory. Weft can follow that
+// only for a tie, which is the same tensor under another name.
+absl::Status CheckSharedMemory(std::span<const ExportedInput> inputs) {
+  std::map<std::pair<std::string_view, int64_t>, const ExportedInput*> by_start;
+  for (const ExportedInput& input : inputs) {
+    const trainer::TensorMeta& meta = input.meta;
+    if (!input.has_values || NumElements(meta.sizes) == 0) continue;
+    const ExportedInput& first =
+        *by_start.try_emplace({input.entry, meta.offset}, &input).first->second;
+    const bool is_tie = IsTrained(first) && IsTrained(input) && first.meta.sizes == meta.sizes &&
+                        first.meta.strides == meta.strides;
+    if (is_tie || (!IsTrained(first) && !IsTrained(input))) continue;
+    return InvalidArgument(first.name, " and ", input.name,
+                           " share memory but are not one tensor; ",
+                           "keep one, and take its view or its detach() in forward");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 class TorchProgram::Impl {
@@ -57,20 +89,26 @@ class TorchProgram::Impl {
   absl::Status Import() {
     trainer::ProgramTensors tensors;
     trainer::Refusals refusals;
+    WEFT_RETURN_IF_ERROR(CheckSharedMemory(archive_.inputs()));
     WEFT_RETURN_IF_ERROR(AddInputs(tensors));
     const trainer::ProgramTensors inputs = tensors;
-    WEFT_RETURN_IF_ERROR(LowerNodes(archive_.graph(), tensors, graph_, refusals));
+    WEFT_RETURN_IF_ERROR(LowerNodes(archive_.graph(), tensors, graph_, refusals, checks_));
     WEFT_RETURN_IF_ERROR(AddLoss(tensors));
     WEFT_RETURN_IF_ERROR(AddUpdates(inputs, tensors));
     WEFT_RETURN_IF_ERROR(refusals.Check(graph_));
-    WEFT_RETURN_IF_ERROR(DeadCodePass().run(graph_).status());
     WEFT_RETURN_IF_ERROR(InlineFixedBuffers());
+    for (const trainer::UnreadArgument& unread : ArgumentsThatMayBeShared(archive_))
+      checks_.Add(unread);
+    WEFT_RETURN_IF_ERROR(checks_.CopyFrom(graph_));
+    WEFT_RETURN_IF_ERROR(DeadCodePass().run(graph_).status());
+    RemoveUnreadConstants();
     return trainer::RewritePatterns(graph_);
   }
 
   const trainer::ExportedGraph& exported() const { return archive_.graph(); }
   const Graph& graph() const { return graph_; }
   const std::vector<ProgramWeight>& weights() const { return weights_; }
+  const trainer::DataChecks& checks() const { return checks_; }
 
   const ProgramWeight* Find(std::string_view name) const {
     const auto found = index_.find(name);
@@ -80,7 +118,12 @@ class TorchProgram::Impl {
   absl::Status Read(std::string_view name, ShapeView view, const Window& window,
                     std::span<float> values) const {
     if (Find(name) == nullptr) return InvalidArgument("the program has no weight ", name);
-    return archive_.Read(*sources_.at(name), view, window, values);
+    const ExportedInput& source = *sources_.at(name);
+    WEFT_RETURN_IF_ERROR(archive_.Read(source, view, window, values));
+    if (!HasIntegerFrom(0x1p24, source, values)) return absl::OkStatus();
+    return InvalidArgument(name,
+                           ": has an integer of 2^24 or more, which Weft would save rounded; ",
+                           "if it never changes, register it with persistent=False");
   }
 
  private:
@@ -89,11 +132,14 @@ class TorchProgram::Impl {
     WEFT_ASSIGN_OR_RETURN(const trainer::Json renamed, archive_.ReadExtraJson("stored_names.json"));
     Builder builder(&graph_);
     // Weights are tied if they are the same elements of the same entry. PyTorch gives all that have
-    // no values one empty entry, so those are told apart by their names in the weights' files.
+    // no values one empty entry, so those are told apart by their names in the weights' files, or
+    // else by how the graph reads them.
+    std::map<std::string, std::string> read_as = TiesWithoutValues(archive_);
     std::map<std::tuple<std::string, int64_t, Shape, Shape>, size_t> by_place;
     for (const ExportedInput& input : archive_.inputs()) {
       const trainer::TensorMeta& meta = input.meta;
-      const std::string entry(input.has_values ? input.entry : TextField(renamed, input.name));
+      std::string entry(input.has_values ? input.entry : TextField(renamed, input.name));
+      if (entry.empty()) entry = read_as[input.name];
       if (input.kind != Kind::kArgument && !entry.empty() && NumElements(meta.sizes) > 0) {
         const auto [place, is_new] =
             by_place.try_emplace({entry, meta.offset, meta.sizes, meta.strides}, weights_.size());
@@ -165,7 +211,7 @@ class TorchProgram::Impl {
       if (latest.value() == stored) continue;
       if (weight.is_parameter || latest.type() != stored->type()) {
         return InvalidArgument("forward overwrites ", weight.name,
-                               ", which Weft allows only for a ", "buffer that keeps its type");
+                               ", which Weft allows only for a buffer that keeps its type");
       }
       builder.Update(builder.Wrap(stored), latest);
     }
@@ -182,10 +228,7 @@ class TorchProgram::Impl {
   // It stays an input too if the state_dict has it, so that checkpoints and exports do.
   absl::Status InlineFixedBuffers() {
     constexpr int64_t kMostInlinedElements = int64_t{1} << 22;
-    std::vector<bool> is_updated(graph_.value_id_limit());
-    for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
-      if (const Value* updated = graph_.output_role(i).updates) is_updated[updated->id()] = true;
-    }
+    const std::vector<bool> is_updated = UpdatedInputs();
     Builder builder(&graph_);
     builder.InsertBefore(graph_.Next(nullptr));
     for (Value* input : graph_.inputs()) {
@@ -200,6 +243,11 @@ class TorchProgram::Impl {
       WEFT_RETURN_IF_ERROR(builder.status());
       graph_.ReplaceAllUses(input, constant.value());
     }
+    return absl::OkStatus();
+  }
+
+  void RemoveUnreadConstants() {
+    const std::vector<bool> is_updated = UpdatedInputs();
     graph_.RemoveInputs([&](const Value& input) {
       return input.kind() == ValueKind::kState && !Find(input.name())->is_in_state_dict &&
              input.uses().empty() && !is_updated[input.id()];
@@ -208,7 +256,15 @@ class TorchProgram::Impl {
       return !weight.is_in_state_dict && graph_.FindInput(weight.name) == nullptr;
     });
     IndexWeights();
-    return absl::OkStatus();
+  }
+
+  // By the values' ids.
+  std::vector<bool> UpdatedInputs() const {
+    std::vector<bool> is_updated(graph_.value_id_limit());
+    for (int i = 0; i < std::ssize(graph_.outputs()); ++i) {
+      if (const Value* updated = graph_.output_role(i).updates) is_updated[updated->id()] = true;
+    }
+    return is_updated;
   }
 
   // Empty if the program was saved without them, or if the caller may give others.
@@ -220,12 +276,15 @@ class TorchProgram::Impl {
     std::vector<double> values(NumElements(buffer.shape()));
     WEFT_RETURN_IF_ERROR(
         archive_.Read(source, buffer.shape(), Window::Whole(buffer.shape()), std::span(values)));
+    if (HasIntegerFrom(0x1p31, source, std::span(values)))
+      return InvalidArgument(source.name, ": has an integer of over 32 bits");
     return values;
   }
 
   trainer::ProgramArchive archive_;
   ImportOptions options_;
   Graph graph_;
+  trainer::DataChecks checks_;
   std::vector<ProgramWeight> weights_;
   // By the weights' names.
   absl::flat_hash_map<std::string, size_t> index_;
@@ -242,6 +301,10 @@ absl::StatusOr<TorchProgram> TorchProgram::Open(const std::string& path,
 
 const Graph& TorchProgram::graph() const { return impl_->graph(); }
 const std::vector<ProgramWeight>& TorchProgram::weights() const { return impl_->weights(); }
+
+absl::Status TorchProgram::CheckBatch(const Batch& batch) const {
+  return impl_->checks().Check(batch);
+}
 
 uint64_t TorchProgram::fingerprint() const { return FingerprintOf(impl_->exported()); }
 

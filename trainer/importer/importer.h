@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "autograd/base/types.h"
 #include "autograd/ir/graph.h"
+#include "trainer/engine/batch.h"
 #include "trainer/engine/options.h"
 
 namespace weft {
@@ -54,6 +55,10 @@ class TorchProgram {
   const Graph& graph() const;
   // The graph's parameters and state.
   const std::vector<ProgramWeight>& weights() const;
+
+  // Fails where PyTorch would raise an error for an index or a label that is out of range. Call it
+  // on each batch, since the graph would read zero there.
+  absl::Status CheckBatch(const Batch& batch) const;
 
   // Changes with the ops and their settings, but not with the batch or the weights.
   uint64_t fingerprint() const;

@@ -27,6 +27,10 @@ std::string Recorded(std::string_view name) {
   return absl::StrCat("trainer/importer/testdata/", name, ".pt2");
 }
 
+std::string RefusalOf(std::string_view name) {
+  return std::string(TorchProgram::Open(Recorded(name)).status().message());
+}
+
 Literal LiteralOf(const TensorType& type, const Json::Array& values) {
   Literal literal(Window::Whole(type.shape));
   EXPECT_EQ(literal.size(), values.size());
@@ -84,6 +88,69 @@ TEST(Importer, KeepsTiesFrozenWeightsAndBuffers) {
   EXPECT_THAT(tied->tied_names, ElementsAre("second.weight"));
 }
 
+TEST(Importer, KeepsDetachAndNoGradThroughDecomposition) {
+  ExpectPyTorchsStep(Recorded("teacher_decomposed"));
+}
+
+TEST(Importer, KnowsWhichOpsReturnTheirOperand) { ExpectPyTorchsStep(Recorded("returns_itself")); }
+
+TEST(Importer, RefusesWhatLostItsGradientInTheExport) {
+  const auto in_function = [](std::string_view op) {
+    return HasSubstr(absl::StrCat(op, " in a torch.autograd.Function"));
+  };
+  EXPECT_THAT(RefusalOf("functions"), AllOf(in_function("view_as"), in_function("round"),
+                                            Not(HasSubstr("sin")), Not(HasSubstr("floor"))));
+  EXPECT_THAT(RefusalOf("functions_strict"), AllOf(in_function("sin"), Not(HasSubstr("floor"))));
+  EXPECT_THAT(RefusalOf("functions_decomposed"), HasSubstr("clamp in place under no_grad"));
+  EXPECT_THAT(RefusalOf("reentrant"), HasSubstr("use_reentrant=False"));
+}
+
+TEST(Importer, FindsTiesInAProgramWithoutValues) {
+  ASSERT_OK_AND_ASSIGN(const TorchProgram program, TorchProgram::Open(Recorded("lookups_meta")));
+  ASSERT_EQ(program.weights().size(), 3);
+  EXPECT_EQ(program.weights()[1].name, "large.weight");
+  EXPECT_THAT(program.weights()[1].tied_names, ElementsAre("head.weight"));
+}
+
+TEST(Importer, RefusesWeightsThatItCouldNotKeep) {
+  EXPECT_THAT(RefusalOf("weights_overlapping"),
+              HasSubstr("first.weight and second.weight share memory"));
+  ASSERT_OK_AND_ASSIGN(const TorchProgram program,
+                       TorchProgram::Open(Recorded("weights_large_integer")));
+  std::vector<float> value(1);
+  EXPECT_THAT(program.engine_options().initializer(*program.graph().FindInput("calls"),
+                                                   Window::Whole({}), value),
+              FailsWith("calls: has an integer of 2^24 or more"));
+}
+
+using Integers = std::vector<int32_t>;
+
+absl::Status CheckLookups(std::string_view name, const Integers& ids, const Integers& labels) {
+  return TorchProgram::Open(Recorded(name))->CheckBatch({{"ids", ids}, {"labels", labels}});
+}
+
+TEST(Importer, RefusesIndicesOutOfRange) {
+  const Integers zeros(4);
+  EXPECT_OK(CheckLookups("lookups", {2, 7, 0, -1}, {8, 255, -100, 0}));
+  EXPECT_THAT(CheckLookups("lookups", {0, 0, 3, 0}, zeros),
+              FailsWith("in small has the index 3, made from ids, which is not from 0 to 2"));
+  EXPECT_THAT(CheckLookups("lookups", {0, -2, 0, 0}, zeros), FailsWith("large has the index -1"));
+  EXPECT_THAT(CheckLookups("lookups", zeros, {0, 0, 0, 9}), FailsWith("index 9, made from labels"));
+  EXPECT_THAT(CheckLookups("lookups", zeros, {-1, 0, 0, 0}), FailsWith("index -1"));
+  EXPECT_THAT(CheckLookups("lookups", {0, 8, 0, 0}, zeros), FailsWith("the result 2400000000"));
+  EXPECT_THAT(RefusalOf("lookups_too_long"), HasSubstr("in positions has the index 1,"));
+}
+
+TEST(Importer, RefusesDataThatOneTensorStoodForInTheExport) {
+  const Integers ids = {0, 1, 2, 3};
+  const Integers labels = {-100, 1, 2, 3};
+  EXPECT_OK(CheckLookups("lookups_one_tensor", ids, ids));
+  EXPECT_THAT(CheckLookups("lookups_one_tensor", ids, labels),
+              FailsWith("one tensor as both ids and labels"));
+  EXPECT_OK(TorchProgram::Open(Recorded("lookups_unread"))
+                ->CheckBatch({{"ids", ids}, {"mask", ids}, {"labels", labels}}));
+}
+
 TEST(Importer, TakesTheOpsOnImages) {
   for (const char* name :
        {"convolutions", "convolutions_decomposed", "pooling", "pooling_decomposed", "resizing",
@@ -101,8 +168,7 @@ TEST(Importer, ReadsAWindowOfAStridedWeight) {
 }
 
 TEST(Importer, ListsAllThatItCannotTakeInOneMessage) {
-  const std::string message(TorchProgram::Open(Recorded("refused")).status().message());
-  EXPECT_THAT(message,
+  EXPECT_THAT(RefusalOf("refused") + "\n",
               AllOf(HasSubstr("aten.special_bessel_j0: in layers.0, layers.1\n"),
                     HasSubstr("aten.fft_fft: in layers.0, layers.1\n"),
                     HasSubstr("aten.masked_select, whose shape depends on the data: in layers.2"),

@@ -9,8 +9,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
+#include "autograd/ops/functions.h"
+#include "autograd/ops/ops.h"
 #include "trainer/importer/aten/call.h"
 #include "trainer/importer/aten/support.h"
+#include "trainer/importer/lost_gradients.h"
 
 namespace weft::trainer {
 namespace {
@@ -31,16 +34,30 @@ std::optional<std::string> OutOfPlaceName(std::string_view target) {
   return std::string(target);
 }
 
+std::string ModuleName(const ExportedNode& node) {
+  return node.module.empty() ? "the top module" : node.module;
+}
+
+// Weft keeps every integer in 32 bits, so one of fewer has to be wrapped around.
+Tensor InTypeOf(const TensorMeta& meta, Tensor x) {
+  x = Converted(x, meta.type().dtype);
+  if (x.dtype() != DType::kI32 || ScalarBytes(meta.scalar_type) >= 4) return x;
+  const double count = ScalarBytes(meta.scalar_type) == 1 ? 0x1p8 : 0x1p16;
+  const double least = meta.scalar_type == ScalarType::kUint8 ? 0 : -count / 2;
+  return BitAnd(x - least, ScalarLike(x, count - 1)) + least;
+}
+
 // Lowers one graph: the program's, or that of a region in it.
 class GraphLowering {
  public:
   GraphLowering(const ExportedGraph& exported, ProgramTensors& tensors, Graph& graph,
-                Refusals& refusals, bool tracks_gradients)
+                Refusals& refusals, DataChecks& checks, bool tracks_gradients)
       : exported_(exported),
         tensors_(tensors),
         graph_(graph),
         refusals_(refusals),
-        tracks_gradients_(tracks_gradients) {}
+        checks_(checks),
+        region_tracks_gradients_(tracks_gradients) {}
 
   absl::Status Run() {
     for (const ExportedNode& node : exported_.nodes) {
@@ -95,8 +112,9 @@ class GraphLowering {
     const std::vector<double>& setting = node.arguments[0].numbers;
     const bool tracks_gradients = node.target.ends_with("grad_enabled") && setting.size() == 1
                                       ? setting[0] != 0
-                                      : tracks_gradients_;
-    WEFT_RETURN_IF_ERROR(GraphLowering(body, inner, graph_, refusals_, tracks_gradients).Run());
+                                      : region_tracks_gradients_;
+    WEFT_RETURN_IF_ERROR(
+        GraphLowering(body, inner, graph_, refusals_, checks_, tracks_gradients).Run());
     for (size_t i = 0; i < std::min(body.outputs.size(), node.results.size()); ++i) {
       const auto output = inner.find(body.outputs[i]);
       if (output != inner.end()) tensors_[node.results[i]] = output->second;
@@ -105,6 +123,7 @@ class GraphLowering {
   }
 
   void Lower(const ExportedNode& node) {
+    tracks_gradients_ = region_tracks_gradients_ && !node.source.was_under_no_grad;
     // A builder stops at its first error, so each node has its own.
     Builder builder(&graph_);
     AtenCall::Operands operands;
@@ -119,6 +138,8 @@ class GraphLowering {
 
     size_t bound = 0;
     std::optional<std::string> objection = ObjectionTo(node);
+    if (const auto lost = LostGradientOf(node, operands, tracks_gradients_); lost && !objection)
+      objection = absl::StrCat(FullName(node), " ", *lost);
     if (!objection) {
       AtenCall call(builder, node, operands, metas);
       bound = Bind(node, call, AtenOpOf(node)->lower(call));
@@ -128,6 +149,8 @@ class GraphLowering {
       } else if (bound < node.results.size()) {
         objection = absl::StrCat(FullName(node), ", for any but its first ", bound, " results");
       }
+      for (size_t i = 0; bound > 0 && i < call.ranges().size(); ++i)
+        checks_.Add(call.ranges()[i], absl::StrCat(FullName(node), " in ", ModuleName(node)));
     }
     if (objection) Refuse(node, *std::move(objection), operands, bound);
   }
@@ -190,7 +213,7 @@ class GraphLowering {
       }
       if (!call.builder().status().ok()) return 0;
       tensors_[node.results[i]] = is_view ? ViewOf(node, results.views[i], value)
-                                          : NewTensor(node, Converted(value, type.dtype));
+                                          : NewTensor(node, InTypeOf(call.ResultMeta(i), value));
     }
     return count;
   }
@@ -202,6 +225,7 @@ class GraphLowering {
       return nullptr;
     }
     const SharedTensor base = tensors_.at(node.arguments[0].tensors[0]);
+    if (view.is_base) return base;
     const auto viewed = std::make_shared<ProgramTensor>(base, view, value.value());
     if (tracks_gradients_) return viewed;
     const View detached = DetachedView();
@@ -224,7 +248,7 @@ class GraphLowering {
   // Gives the node's results from `first` on their stand-ins.
   void Refuse(const ExportedNode& node, std::string what, const AtenCall::Operands& operands,
               size_t first) {
-    Refusals::Refusal refusal = {std::move(what), node.module};
+    Refusals::Refusal refusal = {std::move(what), ModuleName(node)};
     for (const auto& [name, operand] : operands) {
       if (operand.value != nullptr) refusal.operands.push_back(operand.value);
     }
@@ -246,7 +270,9 @@ class GraphLowering {
   ProgramTensors& tensors_;
   Graph& graph_;
   Refusals& refusals_;
-  bool tracks_gradients_;
+  DataChecks& checks_;
+  bool region_tracks_gradients_;
+  bool tracks_gradients_ = true;  // For the present node.
 };
 
 }  // namespace
@@ -259,8 +285,8 @@ const AtenOp* AtenOpOf(const ExportedNode& node) {
 }
 
 absl::Status LowerNodes(const ExportedGraph& exported, ProgramTensors& tensors, Graph& graph,
-                        Refusals& refusals) {
-  return GraphLowering(exported, tensors, graph, refusals, /*tracks_gradients=*/true).Run();
+                        Refusals& refusals, DataChecks& checks) {
+  return GraphLowering(exported, tensors, graph, refusals, checks, /*tracks_gradients=*/true).Run();
 }
 
 }  // namespace weft::trainer

@@ -10,6 +10,7 @@
 #include "trainer/importer/aliases.h"
 #include "trainer/importer/archive/exported_graph.h"
 #include "trainer/importer/aten/call.h"
+#include "trainer/importer/data_checks.h"
 #include "trainer/importer/refusals.h"
 
 namespace weft::trainer {
@@ -23,6 +24,6 @@ const AtenOp* AtenOpOf(const ExportedNode& node);
 // `tensors` has the inputs, and gains every result. A node that Weft cannot take goes to
 // `refusals`; an error means that the graph is malformed.
 absl::Status LowerNodes(const ExportedGraph& exported, ProgramTensors& tensors, Graph& graph,
-                        Refusals& refusals);
+                        Refusals& refusals, DataChecks& checks);
 
 }  // namespace weft::trainer

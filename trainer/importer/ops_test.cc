@@ -92,9 +92,10 @@ TEST(AtenOps, GivePyTorchsValuesAndGradients) {
 TEST(AtenOps, EachHasACase) {
   ASSERT_OK_AND_ASSIGN(const ProgramArchive archive, ProgramArchive::Open(kOpsProgram));
   std::set<const AtenOp*> covered;
-  // The first is registered only to be refused. Today's torch.export rewrites the others.
-  for (const char* name : {"aten.view.dtype", "aten.lift_fresh", "aten.sym_constrain_range",
-                           "aten.sym_constrain_range_for_size"}) {
+  // The first is registered only to be refused, and the second is _grouped_mm under another name.
+  // Today's torch.export rewrites the others.
+  for (const char* name : {"aten.view.dtype", "transformers.grouped_mm_fallback", "aten.lift_fresh",
+                           "aten.sym_constrain_range", "aten.sym_constrain_range_for_size"}) {
     covered.insert(FindAtenOp(name));
   }
   for (const ExportedNode& node : archive.graph().nodes) covered.insert(AtenOpOf(node));

@@ -64,7 +64,6 @@ absl::Status Refusals::Check(const Graph& graph) const {
   for (auto& [what, modules] : modules_by_op) {
     const size_t more = modules.size() - std::min(modules.size(), kMostModulesShown);
     modules.resize(modules.size() - more);
-    std::ranges::replace(modules, std::string(), std::string("the top module"));
     absl::StrAppend(&lines, "\n  ", absl::Utf8SafeCEscape(what), ": in ",
                     absl::Utf8SafeCEscape(absl::StrJoin(modules, ", ")),
                     more > 0 ? absl::StrCat(" and ", more, " more") : "");

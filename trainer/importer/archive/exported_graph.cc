@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -44,6 +45,33 @@ std::string InnermostModule(std::string_view stack) {
   const std::vector<std::string_view> parts =
       absl::StrSplit(stack.substr(stack.rfind(';') + 1), ',');
   return parts.size() < 3 ? "" : std::string(parts[parts.size() - 2]);
+}
+
+// A stack trace keeps the functions named `forward`. There is one for each module, and so one more
+// in a Function, unless some forward is called by name.
+bool IsInFunction(std::string_view trace, std::string_view modules) {
+  const std::vector<std::string_view> frames = absl::StrSplit(trace, ", in forward\n");
+  return !modules.empty() && std::ssize(frames) - 1 > std::ranges::count(modules, ';') + 1 &&
+         !absl::StrContains(trace, ".forward(");
+}
+
+NodeSource SourceOf(const Json& metadata) {
+  const std::string_view trace = TextField(metadata, "stack_trace");
+  const std::string_view functions = TextField(metadata, "source_fn_stack");  // Only if strict.
+  return {.in_function =
+              functions.empty() && IsInFunction(trace, TextField(metadata, "nn_module_stack")),
+          .in_strict_function = absl::StrContains(functions, "autograd.Function"),
+          .in_reentrant_checkpoint = absl::StrContains(trace, "outputs = run_function(*args)"),
+          .was_under_no_grad =
+              TextField(metadata, "torch_fn").starts_with("wrap_with_set_grad_enabled"),
+          // Its trace is then one line, such as "mul_ = torch.ops.aten.mul_.Tensor(x, 2)".
+          .was_in_place = absl::StrContains(trace.substr(0, trace.find('(')), "_.")};
+}
+
+// run_decompositions() writes `detach` as `alias`, which would pass the gradient.
+bool WasDetach(const Json& metadata) {
+  return TextField(metadata, "torch_fn").starts_with("detach") ||
+         absl::StrContains(TextField(metadata, "stack_trace"), "torch.ops.aten.detach");
 }
 
 class GraphParser {
@@ -89,16 +117,17 @@ class GraphParser {
   }
 
   absl::StatusOr<ExportedNode> ParseNode(const Json& json) {
-    ExportedNode node = {
-        .results = TensorNames(json, "outputs"),
-        .module = InnermostModule(TextField(FieldOf(json, "metadata"), "nn_module_stack"))};
+    const Json& metadata = FieldOf(json, "metadata");
+    ExportedNode node = {.results = TensorNames(json, "outputs"),
+                         .module = InnermostModule(TextField(metadata, "nn_module_stack")),
+                         .source = SourceOf(metadata)};
     std::string_view target = absl::StripPrefix(TextField(json, "target"), "torch.ops.");
     if (std::ranges::count(target, '.') == 2) {
       node.overload = target.substr(target.rfind('.') + 1);
       if (node.overload == "default") node.overload.clear();
       target = target.substr(0, target.rfind('.'));
     }
-    node.target = target;
+    node.target = target == "aten.alias" && WasDetach(metadata) ? "aten.detach" : target;
     for (const Json& input : ListField(json, "inputs")) {
       WEFT_ASSIGN_OR_RETURN(node.arguments.emplace_back(), ParseArgument(FieldOf(input, "arg")));
       node.arguments.back().name = TextField(input, "name");

@@ -54,12 +54,23 @@ struct ExportedArgument {
   std::shared_ptr<const ExportedGraph> graph;
 };
 
+// What a node's stack trace and other notes tell of the Python that it came from.
+struct NodeSource {
+  bool in_function = false;         // In the forward of a torch.autograd.Function, it seems.
+  bool in_strict_function = false;  // The same for strict=True, which puts it under no_grad.
+  bool in_reentrant_checkpoint = false;
+  // Before run_decompositions(), which leaves only these notes of either.
+  bool was_under_no_grad = false;
+  bool was_in_place = false;
+};
+
 struct ExportedNode {
   std::string target;    // Such as "aten.add".
   std::string overload;  // Such as "Tensor". Empty for "default".
   std::vector<ExportedArgument> arguments;
   std::vector<std::string> results;  // "" for one that is not a tensor.
   std::string module;                // The innermost, such as "model.layers.0.mlp".
+  NodeSource source;
 };
 
 struct ExportedGraph {

@@ -70,7 +70,8 @@ absl::Status ProgramArchive::ReadProgram() {
           return order == "little" ? absl::OkStatus() : InvalidArgument("is not little-endian");
         }));
   }
-  WEFT_ASSIGN_OR_RETURN(const Json program, ReadJson(absl::StrCat("models/", models[0], ".json")));
+  model_ = models[0];
+  WEFT_ASSIGN_OR_RETURN(const Json program, ReadJson(absl::StrCat("models/", model_, ".json")));
   const Json& major = FieldOf(FieldOf(program, "schema_version"), "major");
   if (major.integer() != kSchemaMajor) {
     return InvalidArgument("has schema version ", major.Brief(), ", from PyTorch ",
@@ -80,7 +81,7 @@ absl::Status ProgramArchive::ReadProgram() {
   }
   const Json& module = FieldOf(program, "graph_module");
   WEFT_ASSIGN_OR_RETURN(graph_, ParseExportedGraph(FieldOf(module, "graph")));
-  WEFT_RETURN_IF_ERROR(AddInputs(FieldOf(module, "signature"), models[0]));
+  WEFT_RETURN_IF_ERROR(AddInputs(FieldOf(module, "signature")));
   return AddOutputs(FieldOf(module, "signature"));
 }
 
@@ -102,12 +103,25 @@ absl::StatusOr<Json> ProgramArchive::ReadExtraJson(const std::string& name) cons
   return zip_.entries().contains(root_ + "extra/" + name) ? ReadJson("extra/" + name) : Json();
 }
 
-absl::Status ProgramArchive::AddInputs(const Json& signature, const std::string& model) {
+int64_t ProgramArchive::CountExampleStorages() const {
+  // They are a zip archive too, with a pickle and an entry for each storage.
+  int64_t count = 0;
+  zip_.Read(absl::StrCat(root_, "data/sample_inputs/", model_, ".pt"), ZipArchive::Checksum::kSkip,
+            [&](std::string_view bytes) {
+              count = ZipArchive::CountEntries(bytes, "/data/");
+              return absl::OkStatus();
+            })
+      .IgnoreError();
+  return count;
+}
+
+absl::Status ProgramArchive::AddInputs(const Json& signature) {
   using Kind = ExportedInput::Kind;
   WEFT_ASSIGN_OR_RETURN(const Json weights_file,
-                        ReadJson(absl::StrCat("data/weights/", model, "_weights_config.json")));
-  WEFT_ASSIGN_OR_RETURN(const Json constants_file,
-                        ReadJson(absl::StrCat("data/constants/", model, "_constants_config.json")));
+                        ReadJson(absl::StrCat("data/weights/", model_, "_weights_config.json")));
+  WEFT_ASSIGN_OR_RETURN(
+      const Json constants_file,
+      ReadJson(absl::StrCat("data/constants/", model_, "_constants_config.json")));
   Payloads weights = PayloadsOf(weights_file);
   Payloads constants = PayloadsOf(constants_file);
   for (const Json& item : ListField(signature, "input_specs")) {

@@ -47,6 +47,9 @@ class ProgramArchive {
   // One of the `extra_files` of torch.export.save. Null if there is none of that name.
   absl::StatusOr<Json> ReadExtraJson(const std::string& name) const;
 
+  // How many separate storages the example inputs had. 0 if they were not saved.
+  int64_t CountExampleStorages() const;
+
   // Reads `window` of the tensor, seen as having the shape `view`. T is float or double.
   template <typename T>
   absl::Status Read(const ExportedInput& input, ShapeView view, const Window& window,
@@ -57,13 +60,14 @@ class ProgramArchive {
 
   absl::Status ReadProgram();
   absl::StatusOr<Json> ReadJson(const std::string& name) const;
-  absl::Status AddInputs(const Json& signature, const std::string& model);
+  absl::Status AddInputs(const Json& signature);
   absl::Status FindValues(const Json* payload, const std::string& folder,
                           ExportedInput& input) const;
   absl::Status AddOutputs(const Json& signature);
 
   ZipArchive zip_;
   std::string root_;  // The one folder that holds all entries, with its slash.
+  std::string model_;
   ExportedGraph graph_;
   std::vector<ExportedInput> inputs_;
   std::string first_output_;

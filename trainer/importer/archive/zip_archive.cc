@@ -3,6 +3,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "autograd/base/status.h"
 #include "miniz.h"
 
@@ -46,6 +47,16 @@ absl::StatusOr<ZipArchive> ZipArchive::Open(const std::string& path) {
                                           index, stat.m_method != 0};
   }
   return archive;
+}
+
+int64_t ZipArchive::CountEntries(std::string_view bytes, std::string_view part) {
+  Directory nested;
+  if (mz_zip_reader_init_mem(&nested.zip, bytes.data(), bytes.size(), 0) == 0) return 0;
+  int64_t count = 0;
+  mz_zip_archive_file_stat stat;
+  for (uint32_t index = 0; mz_zip_reader_file_stat(&nested.zip, index, &stat) != 0; ++index)
+    count += absl::StrContains(stat.m_filename, part) ? 1 : 0;
+  return count;
 }
 
 const ZipArchive::Entries& ZipArchive::entries() const { return directory_->entries; }

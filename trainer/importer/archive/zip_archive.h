@@ -34,6 +34,9 @@ class ZipArchive {
 
   static absl::StatusOr<ZipArchive> Open(const std::string& path);
 
+  // How many entries of the archive in `bytes` have `part` in their names. 0 if it is not one.
+  static int64_t CountEntries(std::string_view bytes, std::string_view part);
+
   const Entries& entries() const;
 
   // Calls `use` with the entry's bytes. Checking them reads them all.

@@ -120,9 +120,14 @@ const AtenOps kActivations({
     {"_safe_softmax", [](AtenCall& c) { return AlongDim(c, SafeSoftmax); }},
     {"log_softmax _log_softmax", [](AtenCall& c) { return AlongDim(c, LogSoftmax); }},
 
-    {"dropout", [](AtenCall& c) { return Dropout(c.Float(), DropoutRate(c)); }},
+    {"dropout",
+     [](AtenCall& c) -> AtenResults {
+       if (DropoutRate(c) == 0) return BaseItself();
+       return Dropout(c.Float(), DropoutRate(c));
+     }},
     {"feature_dropout",
-     [](AtenCall& c) {
+     [](AtenCall& c) -> AtenResults {
+       if (DropoutRate(c) == 0) return BaseItself();
        const Tensor x = c.Float();
        Shape channels = x.shape();
        for (int axis = 2; axis < x.rank(); ++axis) channels[axis] = 1;

@@ -65,8 +65,11 @@ const TensorMeta& AtenCall::ResultMeta(size_t index) const {
 
 TensorType AtenCall::ResultType(size_t index) const { return ResultMeta(index).type(); }
 
-const TensorMeta& AtenCall::MetaOf(std::string_view name) const {
-  return OrScalar(IsTensor(name) ? operands_.at(Find(name)->tensors[0]).meta : nullptr);
+const TensorMeta& AtenCall::MetaOf(std::string_view name, size_t index) const {
+  const ExportedArgument* argument = Find(name);
+  const bool is_tensor =
+      argument != nullptr && index < argument->tensors.size() && !argument->tensors[index].empty();
+  return OrScalar(is_tensor ? operands_.at(argument->tensors[index]).meta : nullptr);
 }
 
 bool AtenCall::Has(std::string_view name) const { return Find(name) != nullptr; }
@@ -161,6 +164,34 @@ Tensor AtenCall::Refuse(std::string_view why) const { return builder_.Fail(Inval
 
 void AtenCall::Write(std::string_view name, Tensor value) {
   if (Get(name).value() != nullptr) writes_.emplace_back(Find(name)->tensors[0], value);
+}
+
+Tensor AtenCall::InRange(Tensor integers, IntegerRange range) {
+  if (integers.value() == nullptr || integers.dtype() != DType::kI32 ||
+      NumElements(integers.shape()) == 0) {
+    return integers;
+  }
+  // Through a node of its own, so that it follows a buffer which later becomes a constant.
+  range.integers = Unsqueeze(integers, 0).value();
+  ranges_.push_back(std::move(range));
+  return integers;
+}
+
+Tensor AtenCall::Indices(Tensor indices, int64_t extent, std::vector<double> also_allowed) {
+  return InRange(indices, {.noun = "index",
+                           .least = 0,
+                           .most = static_cast<double>(extent - 1),
+                           .also_allowed = std::move(also_allowed)});
+}
+
+Tensor AtenCall::IndicesFromEitherEnd(Tensor indices, int64_t extent) {
+  const auto count = static_cast<double>(extent);
+  return InRange(indices, {.noun = "index", .least = -count, .most = count - 1});
+}
+
+Tensor AtenCall::Within32Bits(Tensor result) {
+  if (ResultMeta().scalar_type != ScalarType::kInt64) return result;
+  return InRange(result, {.noun = "result", .least = -0x1p31, .most = 0x1p31 - 1});
 }
 
 void AtenCall::RefuseUnreadArguments() const {

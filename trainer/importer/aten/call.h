@@ -35,6 +35,15 @@
 
 namespace weft::trainer {
 
+// Integers for which PyTorch would raise an error, or Weft overflow, if one were out of range.
+struct IntegerRange {
+  const Value* integers;
+  std::string_view noun;  // For the message, such as "index".
+  double least;
+  double most;
+  std::vector<double> also_allowed;
+};
+
 // One node of the program. Errors go to the builder, so a lowering needs no checks between its
 // calls. The file may be damaged, so it must not index a shape with a number that it has not
 // checked: use `Tensor::dim` and `Axis`.
@@ -92,12 +101,19 @@ class AtenCall {
 
   // Overwrites a tensor argument, as batch norm does its running statistics.
   void Write(std::string_view name, Tensor value);
-  // What the program records of a tensor argument, such as its strides.
-  const TensorMeta& MetaOf(std::string_view name = "") const;
+  // These return their first argument, and have the run refuse data that puts it out of range.
+  Tensor Indices(Tensor indices, int64_t extent, std::vector<double> also_allowed = {});
+  Tensor IndicesFromEitherEnd(Tensor indices, int64_t extent);
+  // For a product of integers, which may need all the 64 bits that PyTorch gives it.
+  Tensor Within32Bits(Tensor result);
+
+  // What the program records of a tensor argument, or of one in a list, such as its strides.
+  const TensorMeta& MetaOf(std::string_view name = "", size_t index = 0) const;
   const TensorMeta& ResultMeta(size_t index = 0) const;
 
   // For the importer.
   const std::vector<std::pair<std::string, Tensor>>& writes() const { return writes_; }
+  const std::vector<IntegerRange>& ranges() const { return ranges_; }
   void RefuseUnreadArguments() const;
 
  private:
@@ -106,6 +122,7 @@ class AtenCall {
   const ExportedArgument* Read(std::string_view name);
   Tensor Wrap(const std::string& tensor) const;
   int CheckedAxis(int64_t axis, int rank) const;
+  Tensor InRange(Tensor integers, IntegerRange range);
 
   Builder& builder_;
   const ExportedNode& node_;
@@ -113,6 +130,7 @@ class AtenCall {
   std::vector<const TensorMeta*> results_;
   std::vector<bool> is_read_;
   std::vector<std::pair<std::string, Tensor>> writes_;
+  std::vector<IntegerRange> ranges_;
 };
 
 // New tensors, or views of the first argument. An op may leave out its last results, which are then

@@ -56,7 +56,7 @@ AtenResults Conversion(AtenCall& c) {
   c.Ignore({"other"});
   const bool copies = c.Flag("copy") || c.MetaOf().scalar_type != c.ResultMeta().scalar_type ||
                       c.MetaOf().strides != c.ResultMeta().strides;
-  if (!copies) return WholeView();
+  if (!copies) return BaseItself();
   return c.Get();
 }
 

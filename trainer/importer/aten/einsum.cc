@@ -71,8 +71,10 @@ Lettered Contracted(Lettered a, Lettered b, const std::string& needed) {
   a = Simplified(a, needed + b.letters);
   b = Simplified(b, needed + a.letters);
   const std::string shared = LettersIn(a.letters, b.letters);
-  const std::string batch = LettersIn(shared, needed);
-  const std::string inner = LettersIn(shared, needed, /*are_in=*/false);
+  // Weft has no matrix product of integers, so their letters are all kept, and summed later.
+  const std::string& kept = IsFloat(a.tensor.dtype()) ? needed : shared;
+  const std::string batch = LettersIn(shared, kept);
+  const std::string inner = LettersIn(shared, kept, /*are_in=*/false);
   const std::string rows = LettersIn(a.letters, shared, /*are_in=*/false);
   const std::string columns = LettersIn(b.letters, shared, /*are_in=*/false);
   // A weight is read as it lies, if it can be.
@@ -107,7 +109,7 @@ Tensor Einsum(AtenCall& c, std::vector<Lettered> operands, const std::string& re
       shape.erase(shape.begin() + axis);
       letters.erase(axis, 1);
     }
-    tensor = Reshape(Converted(tensor, DType::kF32), shape);
+    tensor = Reshape(Converted(tensor, ForArithmetic(c.ResultType().dtype)), shape);
   }
   Lettered so_far = operands[0];
   for (size_t i = 1; i < operands.size(); ++i) {
@@ -115,7 +117,7 @@ Tensor Einsum(AtenCall& c, std::vector<Lettered> operands, const std::string& re
     for (size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].letters;
     so_far = Contracted(so_far, operands[i], needed);
   }
-  return InOrder(Simplified(so_far, result), result);
+  return c.Within32Bits(InOrder(Simplified(so_far, result), result));
 }
 
 Tensor EinsumOfEquation(AtenCall& c) {
@@ -142,8 +144,8 @@ Tensor EinsumOfEquation(AtenCall& c) {
 }
 
 Tensor TensorDot(AtenCall& c) {
-  Lettered a = {c.Float()};
-  Lettered b = {c.Float("other")};
+  Lettered a = {c.Get()};
+  Lettered b = {c.Get("other")};
   for (int axis = 0; axis < a.tensor.rank(); ++axis) a.letters += static_cast<char>('a' + axis);
   for (int axis = 0; axis < b.tensor.rank(); ++axis) b.letters += static_cast<char>('A' + axis);
   const Shape of_a = c.Ints("dims_self");

@@ -11,7 +11,7 @@ namespace weft::trainer {
 namespace {
 
 // Two operands, tensors or numbers, in the type of the result.
-AtenResults Arithmetic(AtenCall& c, Tensor (*apply)(Tensor, Tensor)) {
+Tensor Arithmetic(AtenCall& c, Tensor (*apply)(Tensor, Tensor)) {
   const DType dtype = ForArithmetic(c.ResultType().dtype);
   const Tensor a = c.As(dtype);
   return apply(a, c.As(dtype, "other"));
@@ -57,7 +57,7 @@ Tensor Clamped(AtenCall& c) {
 
 Tensor Power(AtenCall& c) {
   const DType dtype = ForArithmetic(c.ResultType().dtype);
-  if (!c.IsTensor("exponent")) return Raised(c.As(dtype), c.Number("exponent"));
+  if (!c.IsTensor("exponent")) return c.Within32Bits(Raised(c.As(dtype), c.Number("exponent")));
   const Tensor base = c.Float();
   const Tensor power = Pow(base, c.Float("exponent"));
   // A cast truncates, so this rounds a whole power that came out a little short.
@@ -93,7 +93,7 @@ const AtenOps kElementwise({
     {"add", [](AtenCall& c) { return Combined(c, /*subtracts=*/false); }},
     {"sub subtract", [](AtenCall& c) { return Combined(c, /*subtracts=*/true); }},
     {"rsub", [](AtenCall& c) { return Combined(c, /*subtracts=*/true, /*is_reversed=*/true); }},
-    {"mul multiply", [](AtenCall& c) { return Arithmetic(c, Times); }},
+    {"mul multiply", [](AtenCall& c) { return c.Within32Bits(Arithmetic(c, Times)); }},
     {"div divide true_divide", [](AtenCall& c) { return Arithmetic(c, Over); }},
     {"maximum max.other", [](AtenCall& c) { return Arithmetic(c, Maximum); }},
     {"minimum min.other", [](AtenCall& c) { return Arithmetic(c, Minimum); }},

@@ -151,10 +151,12 @@ const AtenOps kFunctions({
     OfTwo("bitwise_and __and__", BitAnd),
     OfTwo("bitwise_or __or__", BitOr),
     OfTwo("bitwise_xor __xor__", BitXor),
-    OfTwo("bitwise_left_shift __lshift__",
-          [](Tensor x, Tensor places) {
-            return Shifted(x, places, [](Tensor a, Tensor b) { return a * b; });
-          }),
+    {"bitwise_left_shift __lshift__",
+     [](AtenCall& c) {
+       const Tensor x = c.As(DType::kI32);
+       return c.Within32Bits(
+           Shifted(x, c.As(DType::kI32, "other"), [](Tensor a, Tensor b) { return a * b; }));
+     }},
     OfTwo("bitwise_right_shift __rshift__",
           [](Tensor x, Tensor places) {
             return Shifted(x, Minimum(places, ScalarLike(places, 31)), FloorDivide);

@@ -25,16 +25,16 @@ Tensor Cropped(Tensor x, Tensor like, int spared = -1) {
 Tensor GatheredAlong(AtenCall& c) {
   c.Ignore({"sparse_grad"});
   const Tensor x = AtLeastVector(c.Get());
-  const Tensor index = AtLeastVector(c.Get("index"));
   const int axis = c.Axis("dim", x.rank());
+  const Tensor index = c.Indices(AtLeastVector(c.Get("index")), x.dim(axis));
   if (NumElements(index.shape()) == 0) return Filled(c.builder(), c.ResultType(), 0);
   return Reshape(Gather(Cropped(x, index, axis), index, axis), c.ResultType().shape);
 }
 
 Tensor ScatteredAlong(AtenCall& c, std::string_view reduce) {
   const Tensor x = AtLeastVector(c.Get());
-  Tensor index = AtLeastVector(c.Get("index"));
   const int axis = c.Axis("dim", x.rank());
+  Tensor index = c.Indices(AtLeastVector(c.Get("index")), x.dim(axis));
   const bool include_self = c.Flag("include_self", true);
   Tensor updates = c.Has("src") ? AtLeastVector(c.Get("src"))
                                 : Reshape(c.As(x.dtype(), "value"), Shape(x.rank(), 1));
@@ -53,7 +53,7 @@ Tensor ScatteredAlong(AtenCall& c, std::string_view reduce) {
 Tensor WithSlicesUpdated(AtenCall& c, Tensor slices, std::string_view reduce) {
   const Tensor x = AtLeastVector(c.Get());
   const int axis = c.Axis("dim", x.rank());
-  const Tensor index = Flattened(c.Get("index"));
+  const Tensor index = c.IndicesFromEitherEnd(Flattened(c.Get("index")), x.dim(axis));
   const Shape along =
       Join(Shape(axis, 1), {index.dim(0)}, Shape(std::max(x.rank() - axis - 1, 0), 1));
   if (slices.rank() == 0) slices = Reshape(slices, Shape(x.rank(), 1));
@@ -62,15 +62,20 @@ Tensor WithSlicesUpdated(AtenCall& c, Tensor slices, std::string_view reduce) {
   return Reshape(updated, c.ResultType().shape);
 }
 
-Tensor TakenFlat(Tensor x, Tensor indices) {
-  return Take(Flattened(x), FromStart(indices, NumElements(x.shape())), 0);
+Tensor CheckedFromStart(AtenCall& c, Tensor indices, int64_t extent) {
+  return FromStart(c.IndicesFromEitherEnd(indices, extent), extent);
+}
+
+Tensor TakenFlat(AtenCall& c, Tensor indices) {
+  const Tensor x = Flattened(c.Get());
+  return Take(x, CheckedFromStart(c, indices, x.dim(0)), 0);
 }
 
 Tensor TakenAlong(AtenCall& c) {
   const Tensor indices = c.Get("indices");
-  if (!c.Has("dim")) return TakenFlat(c.Get(), Flattened(indices));
+  if (!c.Has("dim")) return TakenFlat(c, Flattened(indices));
   const int axis = c.Axis("dim", indices.rank());
-  return Gather(c.Get(), FromStart(indices, c.Get().dim(axis)), axis);
+  return Gather(c.Get(), CheckedFromStart(c, indices, c.Get().dim(axis)), axis);
 }
 
 Tensor MaskedScatter(AtenCall& c) {
@@ -111,7 +116,7 @@ Tensor EmbeddingBag(AtenCall& c) {
   if (const int64_t padding = c.Int("padding_idx", -1); padding >= 0)
     bag = Where(IsEqualTo(ids, static_cast<double>(padding)), ScalarLike(bag, -1), bag);
 
-  Tensor rows = Embedding(table, ids);
+  Tensor rows = Embedding(table, c.Indices(ids, table.dim(0)));
   if (c.Has("per_sample_weights"))
     rows = rows * Reshape(c.Float("per_sample_weights"), Join(ids.shape(), {1}));
   constexpr std::string_view kModes[] = {"sum", "mean", "amax"};
@@ -122,14 +127,28 @@ Tensor EmbeddingBag(AtenCall& c) {
       result);
 }
 
+Tensor Histogram(AtenCall& c) {
+  const Tensor x = Flattened(StopGradient(c.Float()));
+  const int64_t bins = c.Int("bins", 100);
+  const double least = c.Number("min", 0);
+  const double most = c.Number("max", 0);
+  if (least >= most) return c.Refuse("without a range");
+  const Tensor bin = Cast((x - least) * static_cast<double>(bins) / (most - least), DType::kI32);
+  const Tensor is_counted =
+      And(LessEqual(ScalarLike(x, least), x), LessEqual(x, ScalarLike(x, most)));
+  return Scatter(Cast(is_counted, DType::kI32),
+                 Minimum(bin, ScalarLike(bin, static_cast<double>(bins - 1))), 0, {bins});
+}
+
 const AtenOps kIndexing({
     {"gather", GatheredAlong},
-    {"take", [](AtenCall& c) { return TakenFlat(c.Get(), c.Get("index")); }},
+    {"take", [](AtenCall& c) { return TakenFlat(c, c.Get("index")); }},
     {"take_along_dim", TakenAlong},
     {"index_select",
      [](AtenCall& c) {
        const Tensor x = AtLeastVector(c.Get());
-       return Reshape(Take(x, c.Get("index"), c.Axis("dim", x.rank())), c.ResultType().shape);
+       const int axis = c.Axis("dim", x.rank());
+       return Reshape(Take(x, c.Indices(c.Get("index"), x.dim(axis)), axis), c.ResultType().shape);
      }},
     {"embedding_bag _embedding_bag _embedding_bag_forward_only", EmbeddingBag},
 
@@ -147,16 +166,17 @@ const AtenOps kIndexing({
     {"put",
      [](AtenCall& c) {
        const Tensor x = Flattened(c.Get());
-       const Tensor index = FromStart(Flattened(c.Get("index")), x.dim(0));
+       const Tensor index = CheckedFromStart(c, Flattened(c.Get("index")), x.dim(0));
        const Tensor source = Flattened(c.Get("source"));
        return Reshape(Updated(x, source, index, 0, c.Flag("accumulate") ? "sum" : ""),
                       c.ResultType().shape);
      }},
     {"masked_scatter", MaskedScatter},
+    {"histc", Histogram},
     {"one_hot",
      [](AtenCall& c) {
        const Tensor classes = Iota(c.builder(), c.Int("num_classes"));
-       return Equal(Unsqueeze(c.Get(), -1), classes);
+       return Equal(Unsqueeze(c.Indices(c.Get(), classes.dim(0)), -1), classes);
      }},
 });
 

@@ -44,10 +44,11 @@ std::vector<Tensor> ClassLoss(AtenCall& c, bool takes_logits) {
   const double smoothing = c.Number("label_smoothing", 0);
   if (IsFloat(c.TypeOf("target"))) return {CrossEntropyOfProbabilities(c, scores, smoothing)};
 
-  // Weft leaves every negative target unscored.
-  Tensor targets = c.As(DType::kI32, "target");
-  if (const double ignored = c.Number("ignore_index", -100); ignored >= 0)
-    targets = Where(IsEqualTo(targets, ignored), ScalarLike(targets, -1), targets);
+  // Weft leaves every negative target unscored. Its own text data marks those with -100, whatever
+  // the loss ignores.
+  const double ignored = c.Number("ignore_index", -100);
+  Tensor targets = c.Indices(c.As(DType::kI32, "target"), scores.dim(-1), {ignored, -100});
+  if (ignored >= 0) targets = Where(IsEqualTo(targets, ignored), ScalarLike(targets, -1), targets);
   const Tensor weight = c.Optional("weight");
   const LossReduction reduction = ReductionOf(c);
   if (takes_logits && !weight && smoothing == 0 && reduction == LossReduction::kMean)
@@ -153,7 +154,8 @@ Tensor HingeLoss(AtenCall& c) {
 Tensor MultiMarginLoss(AtenCall& c) {
   const Tensor targets = Reshape(c.Get("target"), {NumElements(c.Get("target").shape()), 1});
   const Tensor x = Reshape(c.Float(), {targets.dim(0), -1});
-  const Tensor excess = Relu(x - Gather(x, targets, 1) + c.Number("margin", 1));
+  const Tensor excess =
+      Relu(x - Gather(x, c.Indices(targets, x.dim(1)), 1) + c.Number("margin", 1));
   Tensor terms = Raised(excess, c.Number("p", 1));
   terms = WhereOrZero(Not(Equal(IotaAlong(x, 1), targets)), terms);
   if (c.Has("weight")) terms = terms * Take(c.Float("weight"), targets, 0);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <string>
 
+#include "autograd/ops/functions.h"
 #include "autograd/ops/indexing.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
@@ -12,9 +13,48 @@
 namespace weft::trainer {
 namespace {
 
+// Weft multiplies only matrices of floats, which would round integers above 2^24.
+Tensor IntegerMatMul(Tensor a, Tensor b) {
+  if (b.rank() == 1) return Sum(a * b, {-1});
+  return Sum(Unsqueeze(a, -1) * (a.rank() == 1 ? b : Unsqueeze(b, -3)), {-2});
+}
+
 Tensor ProductOf(AtenCall& c, std::string_view first, std::string_view second) {
-  const Tensor a = c.Float(first);
-  return MatMul(a, c.Float(second));
+  const Tensor a = c.As(ForArithmetic(c.ResultType().dtype), first);
+  const Tensor b = c.As(a.dtype(), second);
+  return IsFloat(a.dtype()) ? MatMul(a, b) : c.Within32Bits(IntegerMatMul(a, b));
+}
+
+// Rows x[rows, k], sorted by group, times their groups' matrices [groups, k, n], as for a mixture
+// of experts. The groups' sizes depend on the data, so each is cut into blocks of one size, which
+// take one batched product. Twice as many blocks as groups always suffice.
+Tensor GroupedProduct(AtenCall& c, std::string_view second) {
+  c.Ignore({"out_dtype"});
+  const Tensor x = c.Float();
+  const Tensor matrices = c.Float(second);
+  if (x.rank() != 2 || matrices.rank() != 3 || x.dim(0) == 0 || matrices.dim(0) == 0)
+    return c.Refuse("on other than rows and a stack of matrices");
+  const int64_t groups = matrices.dim(0);
+  const int64_t blocks = 2 * groups;
+  const int64_t length = CeilDiv(x.dim(0), groups);
+  const auto group_of_each = [&](int64_t count, Tensor ends) {
+    return Sum(Cast(LessEqual(ends, IotaAlong(c.builder(), count, 0, 2)), DType::kI32), {1});
+  };
+  const Tensor ends = c.Get("offs");
+  const Tensor starts = Pad(ends, 0, 1, -1);
+  const Tensor in_block = ScalarLike(ends, static_cast<double>(length));
+  const Tensor block_ends = CumSum(TruncDivide(ends - starts + in_block - 1, in_block), 0);
+  const Tensor shifts = Pad(block_ends, 0, 1, -1) * in_block - starts;
+  const Tensor group = group_of_each(x.dim(0), ends);
+  const Tensor shifted = Take(shifts, group, 0) + Iota(c.builder(), x.dim(0));
+  // Rows past the last group give zeros.
+  const Tensor places =
+      Where(IsBelow(group, static_cast<double>(groups)), shifted, ScalarLike(shifted, -1));
+
+  const Tensor padded = Scatter(x, Unsqueeze(places, 1), 0, {blocks * length, x.dim(1)});
+  const Tensor y = MatMul(Reshape(padded, {blocks, length, x.dim(1)}),
+                          Take(matrices, group_of_each(blocks, block_ends), 0));
+  return Take(Reshape(y, {blocks * length, y.dim(2)}), places, 0);
 }
 
 // beta * self + alpha * product. If beta is 0, even a NaN in `self` is ignored.
@@ -59,7 +99,7 @@ Tensor Trilinear(AtenCall& c) {
 Tensor Lookup(AtenCall& c) {
   c.Ignore({"sparse"});
   if (c.Flag("scale_grad_by_freq")) return c.Refuse("with scale_grad_by_freq");
-  const Tensor ids = c.Get("indices");
+  const Tensor ids = c.Indices(c.Get("indices"), c.Get().dim(0));
   const Tensor rows = Embedding(c.Float(), ids);
   const int64_t padding = c.Int("padding_idx", -1);
   if (padding < 0) return rows;
@@ -74,14 +114,19 @@ const AtenOps kProducts({
      }},
     {"matmul linalg_matmul", [](AtenCall& c) { return ProductOf(c, "", "other"); }},
     {"mm bmm", [](AtenCall& c) { return ProductOf(c, "", "mat2"); }},
+    {"_grouped_mm", [](AtenCall& c) { return GroupedProduct(c, "mat2"); }},
+    {"transformers::grouped_mm_fallback", [](AtenCall& c) { return GroupedProduct(c, "weight"); }},
     {"mv", [](AtenCall& c) { return ProductOf(c, "", "vec"); }},
     {"dot", [](AtenCall& c) { return ProductOf(c, "", "tensor"); }},
     {"vdot", [](AtenCall& c) { return ProductOf(c, "", "other"); }},
     {"inner",
      [](AtenCall& c) {
-       const Tensor a = c.Float();
-       const Tensor b = c.Float("other");
-       return a.rank() == 0 || b.rank() == 0 ? a * b : Product(a, b, {.transpose_b = true});
+       const Tensor a = c.As(ForArithmetic(c.ResultType().dtype));
+       const Tensor b = c.As(a.dtype(), "other");
+       if (a.rank() == 0 || b.rank() == 0) return a * b;
+       if (IsFloat(a.dtype())) return Product(a, b, {.transpose_b = true});
+       const Tensor columns = Transpose(Reshape(b, {-1, b.dim(-1)}), {1, 0});
+       return Reshape(c.Within32Bits(IntegerMatMul(a, columns)), c.ResultType().shape);
      }},
     {"linalg_vecdot",
      [](AtenCall& c) {

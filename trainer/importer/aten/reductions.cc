@@ -105,7 +105,7 @@ const AtenOps kReductions({
     {"std std_mean",
      [](AtenCall& c) {
        std::vector<Tensor> moments = Moments(c);
-       moments[0] = Sqrt(moments[0]);
+       moments[0] = Root(moments[0], 2);
        return moments;
      }},
     {"linalg_vector_norm", [](AtenCall& c) { return Norm(c, "ord"); }},

@@ -149,6 +149,20 @@ class Subscripted {
 
 bool IsMask(Tensor subscript) { return subscript && subscript.dtype() == DType::kBool; }
 
+// As the program gives them. A subscript of bytes is a mask too.
+Subscripts GivenSubscripts(AtenCall& c) {
+  Subscripts subscripts = c.List("indices");
+  int axis = 0;
+  for (size_t i = 0; i < subscripts.size(); ++i) {
+    Tensor& subscript = subscripts[i];
+    if (c.MetaOf("indices", i).scalar_type == ScalarType::kUint8)
+      subscript = Converted(subscript, DType::kBool);
+    if (subscript && !IsMask(subscript)) c.IndicesFromEitherEnd(subscript, c.Get().dim(axis));
+    axis += IsMask(subscript) ? subscript.rank() : 1;
+  }
+  return subscripts;
+}
+
 // Replaces each mask by the coordinates of its true elements. Their number is not in the program,
 // but the other subscripts or the values give it. Failing that it is the most there can be, since a
 // coordinate that is out of range writes nothing.
@@ -181,7 +195,7 @@ Tensor PutAtSubscripts(AtenCall& c) {
   while (values.rank() > 0 && values.dim(0) == 1)
     values = Reshape(values, ShapeView(values.shape()).subspan(1));
 
-  Subscripts subscripts = c.List("indices");
+  Subscripts subscripts = GivenSubscripts(c);
   while (!subscripts.empty() && !subscripts.back()) subscripts.pop_back();
   if (std::ranges::any_of(subscripts, IsMask)) {
     int after = x.rank();
@@ -203,9 +217,10 @@ Tensor PutAtSubscripts(AtenCall& c) {
 }
 
 Tensor ReadAtSubscripts(AtenCall& c) {
-  if (std::ranges::any_of(c.List("indices"), IsMask))
+  const Subscripts subscripts = GivenSubscripts(c);
+  if (std::ranges::any_of(subscripts, IsMask))
     return c.Refuse("with a boolean mask, whose count depends on the data");
-  const std::optional<Subscripted> subscripted = Subscripted::Of(c, c.Get(), c.List("indices"));
+  const std::optional<Subscripted> subscripted = Subscripted::Of(c, c.Get(), subscripts);
   return subscripted ? subscripted->Read() : c.Get();
 }
 

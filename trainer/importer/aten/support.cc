@@ -70,13 +70,16 @@ Tensor XLogY(Tensor x, Tensor y) {
   return x * Log(Where(And(IsEqualTo(x, 0), LessEqual(y, ScalarLike(y, 0))), ScalarLike(y, 1), y));
 }
 
+Tensor Root(Tensor x, double p) {
+  const Tensor is_zero = IsEqualTo(x, 0);
+  return WhereOrZero(Not(is_zero), Raised(Where(is_zero, ScalarLike(x, 1), x), 1 / p));
+}
+
 Tensor VectorNorm(Tensor x, double p, ShapeView axes, bool keep_dims) {
   if (std::isinf(p)) return (p > 0 ? Max : Min)(Abs(x), axes, keep_dims);
   if (p == 0) return Sum(Cast(Converted(x, DType::kBool), x.dtype()), axes, keep_dims);
   const Tensor sum = Sum(Raised(p == 2 ? x : Abs(x), p), axes, keep_dims);
-  if (p == 1) return sum;
-  const Tensor is_zero = IsEqualTo(sum, 0);
-  return WhereOrZero(Not(is_zero), Raised(Where(is_zero, ScalarLike(sum, 1), sum), 1 / p));
+  return p == 1 ? sum : Root(sum, p);
 }
 
 }  // namespace weft::trainer

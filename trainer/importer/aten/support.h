@@ -41,6 +41,8 @@ Tensor Softplus(Tensor x);
 Tensor Raised(Tensor x, double exponent);
 // x * log(y), which is 0 where x is.
 Tensor XLogY(Tensor x, Tensor y);
+// x ^ (1 / p), whose gradient at 0 is 0 and not infinite.
+Tensor Root(Tensor x, double p);
 // The p-norm. Its gradient is 0 where the norm is, as in PyTorch.
 Tensor VectorNorm(Tensor x, double p, ShapeView axes, bool keep_dims);
 

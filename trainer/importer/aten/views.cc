@@ -11,6 +11,8 @@ View WholeView() {
   return {[](Tensor base) { return base; }, [](Tensor, Tensor written) { return written; }};
 }
 
+View BaseItself() { return {WholeView().read, WholeView().write, /*is_base=*/true}; }
+
 View ReshapedView(Shape shape) {
   return {[shape = std::move(shape)](Tensor base) { return Reshape(base, shape); },
           [](Tensor base, Tensor written) { return Reshape(written, base.shape()); }};

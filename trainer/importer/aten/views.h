@@ -15,9 +15,12 @@ struct View {
   std::function<Tensor(Tensor base)> read;
   // Unset if the view cannot be written, as when it repeats elements.
   std::function<Tensor(Tensor base, Tensor written)> write;
+  // The op returns its very operand, which then keeps its gradient even under no_grad.
+  bool is_base = false;
 };
 
 View WholeView();
+View BaseItself();
 View ReshapedView(Shape shape);
 // `permutation` must be one.
 View PermutedView(Shape permutation);

@@ -7,6 +7,7 @@ in float64: the loss, and the state_dict after one step of SGD at rate 1.
 
 import copy
 import json
+import re
 import tempfile
 import zipfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 HERE = Path(__file__).parent
 
@@ -90,6 +92,116 @@ class Refused(nn.Module):
         return loss
 
 
+class Teacher(nn.Module):
+    """Stops gradients in the two ways that run_decompositions() erases."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.layer(x)
+        with torch.no_grad():
+            target = self.layer(x * 2).exp()
+        return scored(y * target, y + (y.round() - y).detach())
+
+
+class ReturnsItself(nn.Module):
+    """Has ops that return their very operand."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x * self.weight
+        nn.functional.dropout(y, 0.0).add_(1)
+        with torch.no_grad():
+            same = y.to(y.dtype)
+        return scored(y, same.sin())
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, x: Tensor) -> Tensor:
+        return x
+
+    @staticmethod
+    def backward(_: Any, *gradients: Tensor) -> Tensor:
+        return -gradients[0]
+
+
+class StraightThrough(Reversal):
+    @staticmethod
+    def forward(_: Any, x: Tensor) -> Tensor:
+        return x.round()
+
+
+class Sine(Reversal):
+    @staticmethod
+    def forward(_: Any, x: Tensor) -> Tensor:
+        return x.sin()
+
+
+class LostGradients(nn.Module):
+    def __init__(self, reentrant: bool = False) -> None:
+        super().__init__()
+        self.layer, self.reentrant = nn.Linear(4, 4), reentrant
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = checkpoint(self.layer, x, use_reentrant=True) if self.reentrant else self.layer(x)
+        with torch.no_grad():
+            y.clamp_(-1, 1)
+        applied = [f.apply(y) for f in (Reversal, StraightThrough, Sine)]
+        return scored(*applied, y.floor())
+
+
+class Lookups(nn.Module):
+    """Makes indices from its arguments. Its head is tied to a table."""
+
+    def __init__(self, positions: int = 2) -> None:
+        super().__init__()
+        self.small, self.large = nn.Embedding(3, 4), nn.Embedding(9, 4)
+        self.positions = nn.Embedding(positions, 4)
+        self.head = nn.Linear(4, 9, bias=False)
+        self.head.weight = self.large.weight
+
+    def forward(self, ids: Tensor, labels: Tensor) -> Tensor:
+        hashes = ids[:, 1] * 300_000_000 % 3
+        rows = self.small(ids[:, 0]) + self.large(ids[:, 1] + 1) + self.small.weight[hashes]
+        logits = self.head(rows[:, None] + self.positions(torch.arange(2)))
+        return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=255)
+
+
+class IgnoresMask(Lookups):
+    def forward(self, ids: Tensor, mask: Tensor, labels: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(ids, labels)
+
+
+def record_mistakes(x: dict[str, Tensor]) -> None:
+    """Programs that are only opened, or given data to check."""
+    export = torch.export.export
+    save("functions", export(LostGradients(), (), x))
+    save("functions_strict", export(LostGradients(), (), x, strict=True))
+    save("functions_decomposed", export(LostGradients(), (), x).run_decompositions())
+    save("reentrant", export(LostGradients(reentrant=True), (), x))
+
+    ids, mask, labels = (torch.zeros(2, 2, dtype=torch.int64) for _ in range(3))
+    save("lookups", export(Lookups(), (ids, labels)))
+    save("lookups_too_long", export(Lookups(positions=1), (ids, labels)))
+    save("lookups_one_tensor", export(Lookups(), (ids, ids)), keep_examples=True)
+    save("lookups_unread", export(IgnoresMask(), (ids, mask, labels)), keep_examples=True)
+    with torch.device("meta"):
+        save("lookups_meta", export(Lookups(), (ids.to("meta"), labels.to("meta"))))
+
+    module = Weights()
+    module.second.weight = nn.Parameter(module.first.weight.t())
+    save("weights_overlapping", export(module, (), x))
+    module = Weights()
+    module.calls.fill_(2**24 + 1)
+    save("weights_large_integer", export(module, (), x))
+
+
 def expectations(module: nn.Module, arguments: dict[str, Tensor]) -> str:
     module = copy.deepcopy(module).double()
     outputs = module(
@@ -107,13 +219,20 @@ def expectations(module: nn.Module, arguments: dict[str, Tensor]) -> str:
     return json.dumps({"arguments": listed(arguments), "loss": loss.item(), "state": state})
 
 
-def save(name: str, program: torch.export.ExportedProgram, expected: str) -> None:
-    program.example_inputs = None
+def save(
+    name: str,
+    program: torch.export.ExportedProgram,
+    expected: str = "{}",
+    keep_examples: bool = False,
+) -> None:
+    if not keep_examples:
+        program.example_inputs = None
+    kept = ("val", "nn_module_stack", "torch_fn", "source_fn_stack", "stack_trace")
     for part in program.graph_module.modules():
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else []:
-            node.meta = {
-                key: node.meta[key] for key in ("val", "nn_module_stack") if key in node.meta
-            }
+            node.meta = {key: node.meta[key] for key in kept if key in node.meta}
+            if trace := node.meta.get("stack_trace"):  # Without this machine's folders.
+                node.meta["stack_trace"] = re.sub(r'File "[^"]*/', 'File "', trace)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pt2"
         torch.export.save(program, path, extra_files={"expected.json": expected})
@@ -144,3 +263,6 @@ if __name__ == "__main__":
     record("weights_decomposed", Weights(), x, decompose=True)
     record("weights_dynamic", Weights(), x, dynamic_shapes={"x": {0: torch.export.Dim.AUTO}})
     record("refused", Refused(), x)
+    record("teacher_decomposed", Teacher(), x, decompose=True)
+    record("returns_itself", ReturnsItself(), x)
+    record_mistakes(x)

@@ -70,6 +70,11 @@ def recurrent(kind: str, x: Tensor, **settings: Any) -> Any:
     return torch.func.functional_call(module, weights, x)
 
 
+def grouped(x: Tensor, matrices: Tensor, ends: list[int]) -> Tensor:
+    parts = x.tensor_split(ends[:-1])
+    return torch.cat([rows @ matrix for rows, matrix in zip(parts, matrices, strict=True)])
+
+
 def asserted(x: Tensor) -> Tensor:
     aten._assert_async((x < 9).all(), "large")
     torch._check(x[0, 0].item() >= 0)
@@ -100,7 +105,7 @@ def results(case: str, tensors: Tensors) -> Tensor:
     names: dict[str, Any] = {
         n: getattr(aten, n) for n in re.findall(r"\w+", case) if hasattr(aten, n)
     }
-    names |= {f.__name__: f for f in (has_moments, assigned, written, recurrent, asserted)}
+    names |= {f.__name__: f for f in (has_moments, assigned, written, recurrent, grouped, asserted)}
     names |= {"torch": torch, "attend": aten.scaled_dot_product_attention} | tensors
     leaves = _pytree.tree_leaves(eval(case, names))
     return leaves[0] if len(leaves) == 1 else torch.cat([leaf.flatten() for leaf in leaves])
@@ -175,4 +180,4 @@ if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)
     record_cases()
     batch = torch.zeros(6, 4, 3), torch.zeros(6, 4, dtype=torch.int64)
-    save("row_by_row", torch.export.export(RowByRow(), batch), "{}")
+    save("row_by_row", torch.export.export(RowByRow(), batch))

@@ -8,6 +8,7 @@ weft_library(
         "//autograd/ops",
         "//trainer/data",
         "//trainer/data:files",
+        "//trainer/engine",
         "//trainer/hub",
         "//trainer/importer",
         "//trainer/importer/archive",

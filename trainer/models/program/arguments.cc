@@ -24,7 +24,8 @@ void FindIndexLimit(const Value& input, ProgramArgument& argument) {
       const std::optional<IndexOperand>& index = user->op().index;
       if (index && index->operand == operand) {
         const Value& indexed = *user->operand(index->indexed_operand);
-        limit = std::max(limit, indexed.shape()[WrapAxis(index->axis, indexed.rank())]);
+        const int64_t axis = user->HasAttribute("axis") ? user->attr<int64_t>("axis") : index->axis;
+        limit = std::max(limit, indexed.shape()[WrapAxis(axis, indexed.rank())]);
         may_be_negative |= index->negative_is_ignored;
       } else if (!user->op().elementwise && user->result()->dtype() == DType::kI32) {
         pending.insert(pending.end(), user->results().begin(), user->results().end());

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "autograd/ir/graph.h"
+#include "trainer/engine/batch.h"
 
 namespace weft::trainer {
 
@@ -20,6 +22,9 @@ struct ProgramArgument {
   std::optional<int64_t> index_limit;
   bool may_be_negative = true;
 };
+
+// Fails if the program cannot take a batch, as when a label is out of range.
+using BatchCheck = std::function<absl::Status(const Batch&)>;
 
 // Fails unless there is one, and all have the same number of examples.
 absl::StatusOr<std::vector<ProgramArgument>> ArgumentsOf(const Graph& graph);

@@ -14,8 +14,10 @@ namespace {
 
 class LabelledFeed : public TokenFeed {
  public:
-  LabelledFeed(Dataset data, DatasetOptions options, int64_t batch, bool has_mask)
-      : TokenFeed(std::move(data), std::move(options), batch), has_mask_(has_mask) {}
+  LabelledFeed(Dataset data, DatasetOptions options, int64_t batch, bool has_mask, BatchCheck check)
+      : TokenFeed(std::move(data), std::move(options), batch),
+        has_mask_(has_mask),
+        check_(std::move(check)) {}
 
   absl::StatusOr<Batch> BatchAt(int64_t first, int64_t count) override {
     WEFT_ASSIGN_OR_RETURN(const Batch shifted, TokenFeed::BatchAt(first, count));
@@ -40,6 +42,7 @@ class LabelledFeed : public TokenFeed {
     }
     Batch batch = {{"input_ids", ids}, {"labels", labels_}};
     if (has_mask_) batch.emplace("attention_mask", mask_);
+    WEFT_RETURN_IF_ERROR(check_(batch));
     return batch;
   }
 
@@ -48,6 +51,7 @@ class LabelledFeed : public TokenFeed {
 
  private:
   bool has_mask_;
+  BatchCheck check_;
   std::vector<int32_t> labels_;
   std::vector<int32_t> mask_;
   int64_t scored_ = 0;
@@ -69,7 +73,8 @@ const ProgramArgument* TokenIdsOf(std::span<const ProgramArgument> arguments) {
 }
 
 absl::StatusOr<std::unique_ptr<Feed>> OpenLabelledFeed(std::span<const ProgramArgument> arguments,
-                                                       DatasetOptions options, DataSplit split) {
+                                                       DatasetOptions options, DataSplit split,
+                                                       BatchCheck check) {
   const ProgramArgument& ids = *TokenIdsOf(arguments);
   options.seq_len = ids.type.shape[1];
   options.vocab_size = ids.index_limit.value_or(std::numeric_limits<int32_t>::max());
@@ -80,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Feed>> OpenLabelledFeed(std::span<const ProgramAr
   WEFT_ASSIGN_OR_RETURN(Dataset data, Dataset::Open(options));
   return TokenFeed::IfItScores(
       std::make_unique<LabelledFeed>(std::move(data), std::move(options), ids.type.shape[0],
-                                     arguments.size() == 3),
+                                     arguments.size() == 3, std::move(check)),
       split);
 }
 

@@ -20,6 +20,7 @@ const ProgramArgument* TokenIdsOf(std::span<const ProgramArgument> arguments);
 // Labels line up with the ids, unshifted. `options` has all but the sizes, which the arguments
 // give.
 absl::StatusOr<std::unique_ptr<Feed>> OpenLabelledFeed(std::span<const ProgramArgument> arguments,
-                                                       DatasetOptions options, DataSplit split);
+                                                       DatasetOptions options, DataSplit split,
+                                                       BatchCheck check);
 
 }  // namespace weft::trainer

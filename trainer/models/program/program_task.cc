@@ -107,8 +107,11 @@ class ProgramTask : public TrainingTask {
     if (options.files.empty()) return InvalidArgument("data.train names no files");
     WEFT_ASSIGN_OR_RETURN(const GlobMatches first,
                           ExpandGlobs({&options.files[0].path, 1}, options.not_data));
+    const BatchCheck check = [program = program_, path = path()](const Batch& batch) {
+      return WithContext(program.CheckBatch(batch), "the data does not suit " + path);
+    };
     if (ExtensionOf(first.files[0]) == ".safetensors")
-      return OpenTensorFeed(arguments_, std::move(options));
+      return OpenTensorFeed(arguments_, std::move(options), check);
     if (TokenIdsOf(arguments_) == nullptr) {
       const auto name_of = [](std::string* out, const ProgramArgument& each) { *out += each.name; };
       return InvalidArgument(
@@ -117,7 +120,7 @@ class ProgramTask : public TrainingTask {
           absl::StrJoin(arguments_, ", ", name_of));
     }
     WEFT_ASSIGN_OR_RETURN(options.tokenizer_folder, TokenizerFolder());
-    return OpenLabelledFeed(arguments_, std::move(options), split);
+    return OpenLabelledFeed(arguments_, std::move(options), split, check);
   }
 
   absl::StatusOr<ModelFiles> FilesToExport(const DataSurvey& /*data*/,

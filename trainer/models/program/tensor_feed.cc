@@ -66,8 +66,11 @@ struct ArgumentBuffer {
 
 class TensorFeed : public Feed {
  public:
-  TensorFeed(std::vector<ProgramArgument> arguments, std::optional<uint64_t> seed)
-      : arguments_(std::move(arguments)), seed_(seed), buffers_(arguments_.size()) {}
+  TensorFeed(std::vector<ProgramArgument> arguments, std::optional<uint64_t> seed, BatchCheck check)
+      : arguments_(std::move(arguments)),
+        seed_(seed),
+        check_(std::move(check)),
+        buffers_(arguments_.size()) {}
 
   absl::Status Open(const DatasetOptions& options) {
     WEFT_ASSIGN_OR_RETURN(const std::vector<FileGroup> groups, FindFileGroups(options, survey_));
@@ -135,6 +138,7 @@ class TensorFeed : public Feed {
         batch.emplace(name, IsFloat(type.dtype) ? ArrayRef(floats) : ArrayRef(integers));
       }
     }
+    WEFT_RETURN_IF_ERROR(check_(batch));
     return batch;
   }
 
@@ -208,6 +212,7 @@ class TensorFeed : public Feed {
 
   std::vector<ProgramArgument> arguments_;
   std::optional<uint64_t> seed_;  // Absent: not shuffled.
+  BatchCheck check_;
   std::vector<ExampleSet> sets_;
   std::optional<Mixture> mixture_;  // Absent: the sets are read one after another.
   int64_t size_ = 0;
@@ -220,10 +225,11 @@ class TensorFeed : public Feed {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Feed>> OpenTensorFeed(std::vector<ProgramArgument> arguments,
-                                                     DatasetOptions options) {
+                                                     DatasetOptions options, BatchCheck check) {
   options.format.kind = DataKind::kTokens;  // So that no file is searched for text.
   auto feed = std::make_unique<TensorFeed>(
-      std::move(arguments), options.shuffle ? std::optional(options.seed) : std::nullopt);
+      std::move(arguments), options.shuffle ? std::optional(options.seed) : std::nullopt,
+      std::move(check));
   WEFT_RETURN_IF_ERROR(feed->Open(options));
   return feed;
 }

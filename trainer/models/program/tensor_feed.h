@@ -14,6 +14,6 @@ namespace weft::trainer {
 // The files, their weights, the order and what is held out are as `options` says for tokens. A
 // program has no way to leave an example unscored, so a short batch repeats its examples.
 absl::StatusOr<std::unique_ptr<Feed>> OpenTensorFeed(std::vector<ProgramArgument> arguments,
-                                                     DatasetOptions options);
+                                                     DatasetOptions options, BatchCheck check);
 
 }  // namespace weft::trainer
