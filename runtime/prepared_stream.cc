@@ -100,8 +100,8 @@ absl::Status PreparedStream::Run(ThreadPool& pool, Events& events, bool profilin
   return absl::OkStatus();
 }
 
-absl::Status PreparedStream::Execute(const Instruction& instruction, const Step& step,
-                                     ThreadPool& pool, Events& events) {
+absl::Status PreparedStream::Execute(const Instruction& instruction, Step& step, ThreadPool& pool,
+                                     Events& events) {
   if (std::holds_alternative<LaunchKernel>(instruction)) return RunKernel(step, pool);
   if (const auto* copy = std::get_if<CopyBytes>(&instruction))
     return arena_->Copy(copy->from, copy->to, copy->bytes);
@@ -111,14 +111,15 @@ absl::Status PreparedStream::Execute(const Instruction& instruction, const Step&
   return absl::OkStatus();
 }
 
-absl::Status PreparedStream::RunKernel(const Step& step, ThreadPool& pool) {
+absl::Status PreparedStream::RunKernel(Step& step, ThreadPool& pool) {
   const absl::Span<void* const> operands(pointers_.data() + step.first_pointer,
                                          step.node->operands().size());
   const absl::Status status = step.kernel({pool,
                                            operands,
                                            {operands.end(), step.node->results().size()},
                                            step.workspace,
-                                           step.channel});
+                                           step.channel,
+                                           &step.link_bytes});
   // A collective usually fails with a peer's error, so naming this node would mislead.
   return status.ok() || step.channel != nullptr ? status
                                                 : WithContext(status, step.node->Describe());

@@ -73,9 +73,9 @@ class PreparedStream {
 
   absl::Status Prepare(const LaunchKernel& launch, const ProgramPlan& program,
                        const Resources& resources, Step& step);
-  absl::Status Execute(const Instruction& instruction, const Step& step, ThreadPool& pool,
+  absl::Status Execute(const Instruction& instruction, Step& step, ThreadPool& pool,
                        Events& events);
-  absl::Status RunKernel(const Step& step, ThreadPool& pool);
+  absl::Status RunKernel(Step& step, ThreadPool& pool);
 
   Stream stream_;
   absl::Span<const Instruction> instructions_;

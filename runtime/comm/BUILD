@@ -23,7 +23,10 @@ weft_library(
         "reduce",
         "watchdog",
     ],
-    visibility = ["//runtime/cuda/executor:__pkg__"],
+    visibility = [
+        "//runtime/cpu/kernels:__pkg__",
+        "//runtime/cuda/executor:__pkg__",
+    ],
     deps = [
         ":communicator",
         "//third_party:hwy",

@@ -41,6 +41,8 @@ struct KernelCall {
   absl::Span<void* const> results;
   std::byte* workspace;  // Aligned to 64 bytes, with any contents.
   Channel* channel;      // For a collective: the ranks of `GroupOf`.
+  // If not null, a sparse collective writes here how many bytes it sent, or received if more.
+  int64_t* link_bytes = nullptr;
 
   // An index past the last operand gives null, which suits optional operands. A bool takes one
   // byte.

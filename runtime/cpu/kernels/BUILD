@@ -13,6 +13,7 @@ weft_library(
         "//autograd/ops",
         "//autograd/passes",
         "//runtime:sort_key",
+        "//runtime/comm:collective",
         "//runtime/comm:communicator",
         "//runtime/cpu:kernel",
         "//runtime/cpu:loops",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "autograd/base/types.h"
 #include "runtime/cpu/math/matrix.h"
@@ -11,13 +12,15 @@ namespace weft::runtime::inline math {
 // a time, between multiply-adds that hide the cost. What it has no time for is simply not fetched.
 class Prefetcher {
  public:
-  void Add(ConstAnyMatrix block, int64_t rows, int64_t columns) {
+  // With an `index`, the rows are those that it lists.
+  void Add(ConstAnyMatrix block, int64_t rows, int64_t columns, const int32_t* index = nullptr) {
     if (block.data == nullptr || rows <= 0 || columns <= 0 || size_ == kMostBlocks) return;
     const int64_t element = SizeOf(block.dtype);
     blocks_[size_++] = {.row = reinterpret_cast<uintptr_t>(block.data),
                         .rows = block.stride == 0 ? 1 : rows,
                         .row_bytes = columns * element,
-                        .stride_bytes = block.stride * element};
+                        .stride_bytes = block.stride * element,
+                        .index = index};
   }
 
   [[gnu::always_inline]] void Fetch(int lines) {
@@ -26,9 +29,11 @@ class Prefetcher {
       if (line >= row_end_) {
         if (current_ == size_) break;
         Block& block = blocks_[current_];
-        line = block.row & -kLineBytes;
-        row_end_ = block.row + block.row_bytes;
-        block.row += block.stride_bytes;
+        const uintptr_t row = block.index == nullptr
+                                  ? std::exchange(block.row, block.row + block.stride_bytes)
+                                  : block.row + (*block.index++ * block.stride_bytes);
+        line = row & -kLineBytes;
+        row_end_ = row + block.row_bytes;
         if (--block.rows == 0) ++current_;
       }
       // NOLINTNEXTLINE(performance-no-int-to-ptr): only a hint.
@@ -46,6 +51,7 @@ class Prefetcher {
     int64_t rows;
     int64_t row_bytes;
     int64_t stride_bytes;
+    const int32_t* index;
   };
 
   uintptr_t line_ = 0;
