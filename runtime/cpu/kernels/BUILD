@@ -33,6 +33,8 @@ weft_test(
         "//autograd/passes",
         "//autograd/testing:op_cases",
         "//runtime:executor",
+        "//runtime/comm:communicator",
+        "//runtime/comm:threads",
         "//runtime/cpu",
         "//runtime/cpu:kernel",
         "//runtime/plan",

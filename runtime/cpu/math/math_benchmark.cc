@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <deque>
 #include <numeric>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@
 #include "runtime/cpu/math/attention.h"
 #include "runtime/cpu/math/dropout.h"
 #include "runtime/cpu/math/embedding.h"
+#include "runtime/cpu/math/experts.h"
 #include "runtime/cpu/math/float_pointer.h"
 #include "runtime/cpu/math/gemm.h"
 #include "runtime/cpu/math/optimizer.h"
@@ -100,6 +102,58 @@ void RegisterLinear(std::string_view model, int64_t tokens, int64_t in, int64_t 
   RegisterGemm(
       absl::StrCat(model, "/dw"),
       {.m = out_first ? out : in, .n = out_first ? in : out, .k = tokens, .transpose_a = true});
+}
+
+// One of the ops of a layer of experts: y, dx, or dw for all three matrices. Each is three grouped
+// products, and the time includes the sorting, the gating and the sums by token.
+void TimeExperts(benchmark::State& state, ThreadPool& pool, std::string_view op,
+                 const ExpertsShape& shape, DType dtype) {
+  const GatedExperts layer(MicrokernelFor(dtype), shape, pool.threads());
+  const int64_t rows = shape.routing.choices();
+  const int64_t experts = shape.routing.experts.size();
+  const auto buffers = [&](int count, int64_t size, DType type) {
+    std::deque<Buffer> made;
+    for (int i = 0; i < count; ++i) made.emplace_back(size, type);
+    return made;
+  };
+  const auto tokens = buffers(3, shape.routing.tokens * shape.width, dtype);
+  const auto weights = buffers(2, rows, DType::kF32);
+  const auto matrices = buffers(3, experts * shape.hidden * shape.width, dtype);
+  const auto gradients = buffers(3, experts * shape.hidden * shape.width, DType::kF32);
+  const auto caches = buffers(5, rows * shape.hidden, dtype);
+  const Buffer workspace(layer.WorkspaceBytes() / kFloatBytes);
+  std::vector<int32_t> choices(rows);
+  for (int64_t i = 0; i < rows; ++i) choices[i] = static_cast<int32_t>(Mix32(i) % experts);
+  const ExpertsOperands in = {tokens[0],   choices.data(), weights[0], matrices[0],
+                              matrices[1], matrices[2],    tokens[1]};
+  while (state.KeepRunning()) {
+    if (op == "y") layer.Forward(pool, in, tokens[2], caches[0], caches[1], workspace);
+    if (op == "dx") {
+      layer.InputGrad(
+          pool, in, {caches[0], caches[1], tokens[2], weights[1], caches[2], caches[3], caches[4]},
+          workspace);
+    }
+    for (int i = 0; i < 3 && op == "dw"; ++i) {
+      layer.WeightGrad(
+          pool, in, {static_cast<ExpertMatrix>(i), caches[i], nullptr, gradients[i], DType::kF32},
+          workspace);
+    }
+  }
+  ReportFlops(state, 6 * rows * shape.hidden * shape.width);
+}
+
+// Also registers a dense layer with as much arithmetic, to compare with.
+void RegisterExperts(std::string_view model, const ExpertsShape& shape) {
+  RegisterLinear(model, shape.routing.tokens, shape.width, shape.routing.picks * shape.hidden,
+                 /*out_first=*/true);
+  for (const std::string_view op : {"y", "dx", "dw"}) {
+    for (const DType dtype : {DType::kF32, DType::kBF16}) {
+      Register(absl::StrCat("experts/", model, "/", op, "/", DTypeName(dtype)),
+               [=](benchmark::State& state, ThreadPool& pool) {
+                 TimeExperts(state, pool, op, shape, dtype);
+               });
+    }
+  }
 }
 
 void RegisterAttention(std::string_view model, const AttentionShape& shape, DType dtype) {
@@ -206,6 +260,10 @@ void RegisterAll() {
   RegisterLinear("gpt2-124m", 1024, 768, 2304, /*out_first=*/false);
   RegisterLinear("gpt2-124m", 1024, 3072, 768, /*out_first=*/false);
   RegisterLinear("gpt2-124m", 256, 768, 50257, /*out_first=*/true);
+  RegisterExperts("moe-60m", {.routing = {.tokens = 2048, .picks = 4, .experts = {0, 32}},
+                              .width = 512,
+                              .hidden = 256,
+                              .capacity = 8192});
   RegisterGemm("sampling", {.m = 1, .n = 50257, .k = 768, .transpose_b = true});
   RegisterGemm("sampling", {.m = 1, .n = 3072, .k = 768});
   for (const DType dtype : {DType::kF32, DType::kBF16}) {
