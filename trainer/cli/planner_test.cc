@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -262,6 +263,62 @@ TEST_F(Planner, ABadMachineIsBadInput) {
     EXPECT_EQ(outcome.exit_status, 2);
     EXPECT_THAT(outcome.err, HasSubstr(message));
   }
+}
+
+class MixturePlanner : public Planner {
+ protected:
+  MixturePlanner() {
+    folder_.Write("model/config.json",
+                  R"({"model_type": "olmoe", "vocab_size": 256, "hidden_size": 512,
+        "intermediate_size": 1024, "num_hidden_layers": 2, "num_attention_heads": 8,
+        "num_experts": 16, "num_experts_per_tok": 2})");
+  }
+};
+
+TEST_F(MixturePlanner, OnlyWantedTokensTravelOnACpuAndAllOnAGpu) {
+  const Words flags = {"--parallel.dp=4", "--parallel.ep=4", "--train.dtype=float32"};
+  // A token misses a rank if both its picks are among the other twelve experts.
+  for (const auto& [machine, share] :
+       {std::pair("h100", 1.0), {"cpu", 1 - (12.0 * 11 / 16 / 15)}}) {
+    Words on_machine = flags;
+    on_machine.push_back(absl::StrCat("--machine=", machine));
+    const Json plan = Plan(on_machine);
+    EXPECT_EQ(plan.Find("layout")->Find("ep")->integer(), 4);
+    const Json& experts = *plan.Find("experts");
+    EXPECT_NEAR(*experts.Find("share_of_tokens_sent")->number(), share, 1e-9);
+    EXPECT_EQ(
+        *experts.Find("parameters")->integer() - *experts.Find("active_parameters")->integer(),
+        2 * 14 * 3 * 512 * 1024);
+    for (const char* exchange : {"dispatch", "combine"}) {
+      const Json& traffic = *plan.Find("collectives")->Find(exchange);
+      EXPECT_EQ(traffic.Find("count")->integer(), 2 * 2) << exchange;
+      EXPECT_NEAR(*traffic.Find("bytes")->number(), 2 * 2 * share * 16 * 512 * 512 * 4, 4)
+          << exchange;
+    }
+  }
+}
+
+TEST_F(MixturePlanner, ItSaysWhichLoadItAssumed) {
+  const Outcome outcome =
+      Run({"--parallel.dp=2", "--parallel.ep=2", "--html=" + folder_.Path("plan.html")});
+  for (const std::string& text : {outcome.out, ContentsOf(folder_.Path("plan.html"))}) {
+    EXPECT_THAT(text,
+                AllOf(HasSubstr("picks 2 of 16 experts"), HasSubstr("an even load"),
+                      HasSubstr("for any load"), HasSubstr("With ep 2"), HasSubstr("dispatch")));
+  }
+}
+
+TEST_F(MixturePlanner, TheSearchSharesOutExpertsAsWellAsByHand) {
+  const Json best = Plan({"--parallel.auto_ranks=8"});
+  for (const char* ep :
+       {"--parallel.ep=1", "--parallel.ep=2", "--parallel.ep=4", "--parallel.ep=8"}) {
+    EXPECT_LE(*best.Find("step_ms")->number(),
+              1.02 * Figure("step_ms", {"--parallel.dp=8", "--parallel.zero=1", ep}))
+        << ep;
+  }
+  EXPECT_THAT(
+      *Plan({"--parallel.auto_ranks=4", "--parallel.ep=2"}).Find("search")->Find("toml")->string(),
+      HasSubstr("ep = 2\n"));
 }
 
 TEST_F(Planner, ItReadsWhatCalibratePrints) {

@@ -10,6 +10,7 @@
 #include "autograd/ir/collectives.h"
 #include "autograd/ops/attention.h"
 #include "runtime/cuda/choice/attention_choice.h"
+#include "trainer/machine/routing.h"
 
 namespace weft::trainer {
 namespace {
@@ -164,7 +165,8 @@ double MachineCosts::CopySeconds(int64_t bytes) const {
 }
 
 TransferCost MachineCosts::CostOf(const Node& collective) const {
-  const int64_t bytes = BytesSent(collective);
+  const int64_t bytes =
+      std::llround(static_cast<double>(BytesSent(collective)) * ShareSent(machine_, collective));
   if (IsLocalCopy(collective))
     return CostOn(LinkKind::kOffload, machine_.offload.latency_s, bytes,
                   machine_.offload.bytes_per_s);

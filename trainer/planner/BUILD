@@ -5,6 +5,7 @@ weft_library(
     deps = [
         "//autograd",
         "//autograd/analysis",
+        "//autograd/ops",
         "//itergraph",
         "//runtime:backend",
         "//runtime/comm:communicator",

@@ -16,6 +16,7 @@
 #include "sharding/params/table.h"
 #include "trainer/compiler/refusal.h"
 #include "trainer/config/keys.h"
+#include "trainer/machine/routing.h"
 #include "trainer/models/flops.h"
 #include "trainer/models/shard_table.h"
 #include "trainer/planner/units.h"
@@ -79,14 +80,18 @@ void AddTraffic(const Prediction& prediction, PlanReport& report) {
         report.traffic[{CrossesMeshes(node) ? "send" : node.op().name, AxesOf(node)}];
     ++traffic.count;
     traffic.seconds += prediction.costs.Seconds(node);
+    int64_t bytes = 0;
     for (int i = 0; i < node.num_results(); ++i)
-      traffic.bytes += std::max(BytesOn(*node.operand(i), 0), BytesOn(*node.result(i), 0));
+      bytes += std::max(BytesOn(*node.operand(i), 0), BytesOn(*node.result(i), 0));
+    traffic.bytes +=
+        std::llround(static_cast<double>(bytes) * ShareSent(prediction.costs.machine(), node));
   }
 }
 
 Json TrafficAsJson(const PlanReport& report) {
   std::map<std::string, std::pair<PlanReport::Traffic, Json::Object>> kinds;
-  for (const char* kind : {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send"})
+  for (const char* kind :
+       {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send", "dispatch", "combine"})
     kinds[kind] = {};
   for (const auto& [key, traffic] : report.traffic) {
     auto& [total, axes] = kinds[key.first];
@@ -117,6 +122,17 @@ std::vector<PricedAttention> AttentionKernelsOf(const Graph& step, const Machine
     if (std::ranges::count(kernels, priced) == 0) kernels.push_back(priced);
   }
   return kernels;
+}
+
+std::optional<PricedExperts> ExpertsOf(const Prediction& prediction) {
+  const std::optional<Mixture> mixture = MixtureOf(prediction.job->model);
+  if (!mixture) return std::nullopt;
+  const int64_t ep = prediction.config.parallel.ep;
+  const Routing routing = {mixture->experts, CeilDiv(mixture->experts, ep), mixture->picks};
+  const bool dispatches = std::ranges::any_of(prediction.programs.step->nodes(),
+                                              [](const Node& node) { return node.Is("dispatch"); });
+  return PricedExperts{*mixture, ep,
+                       dispatches ? ShareOfTokensSent(prediction.costs.machine(), routing) : 1};
 }
 
 // These summarise "How good it is" in docs/planner.md.
@@ -158,6 +174,30 @@ std::string PricedAttention::ToString() const {
   return absl::StrCat(lead, "Weft's tiled kernel, without tensor cores", rate, ": ", why_slow, ".");
 }
 
+Json PricedExperts::ToJson() const {
+  return Json::Object{{"count", mixture.experts},
+                      {"per_token", mixture.picks},
+                      {"parameters", mixture.parameters},
+                      {"active_parameters", mixture.active_parameters},
+                      {"assumed_load", 1},
+                      {"share_of_tokens_sent", ep > 1 ? share_sent : 0}};
+}
+
+std::vector<std::string> PricedExperts::Sentences() const {
+  std::vector<std::string> sentences = {
+      absl::StrCat("A token picks ", mixture.picks, " of ", mixture.experts, " experts, and so ",
+                   Count(static_cast<double>(mixture.active_parameters)), " of ",
+                   Count(static_cast<double>(mixture.parameters)), " parameters are active."),
+      "Times assume an even load (expert_load 1). The memory holds for any load."};
+  if (ep > 1) {
+    sentences.push_back(absl::StrCat("With ep ", ep, ", a rank holds up to ",
+                                     CeilDiv(mixture.experts, ep), " experts and receives ",
+                                     share_sent < 1 ? Percent(share_sent) + " of" : "all",
+                                     " the tokens of the others."));
+  }
+  return sentences;
+}
+
 absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
   const EngineOptions& options = prediction.job->options;
   const Mesh& mesh = prediction.main().mesh();
@@ -173,6 +213,7 @@ absl::StatusOr<PlanReport> ReportOn(const Prediction& prediction) {
                        .machine = prediction.costs.machine().name,
                        .outlook = prediction.outlook,
                        .attention = AttentionKernelsOf(prediction.main(), prediction.costs),
+                       .experts = ExpertsOf(prediction),
                        .kernels = StepKernels::Of(prediction),
                        .evidence = EvidenceFor(prediction.costs.machine()),
                        .remarks = {remarks.begin(), remarks.end()},
@@ -222,6 +263,7 @@ Json PlanReport::ToJson() const {
                       {"tokens_per_s", tokens_per_s},
                       {"mfu", mfu},
                       {"attention", passes},
+                      {"experts", experts ? experts->ToJson() : Json()},
                       {"kernels", kernels.ToJson()},
                       {"other_kernel_bytes", kernels.other_bytes()},
                       {"checked", checked},
@@ -244,6 +286,9 @@ std::string PlanReport::ToString() const {
                         Duration(outlook.step_s()), Count(tokens_per_s), Percent(mfu));
   for (const PricedAttention& each : attention) absl::StrAppend(&text, "  ", each.ToString(), "\n");
   absl::StrAppend(&text, "  ", absl::StrReplaceAll(evidence.summary, {{". ", ".\n  "}}), "\n");
+
+  if (experts)
+    absl::StrAppend(&text, "\nExperts\n  ", absl::StrJoin(experts->Sentences(), "\n  "), "\n");
 
   absl::StrAppend(&text, "\nKernels of one step, on one rank of each stage\n", kernels.ToString());
 

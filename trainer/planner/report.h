@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
 #include "trainer/planner/memory_kinds.h"
+#include "trainer/planner/mixture.h"
 #include "trainer/planner/prediction.h"
 #include "trainer/planner/step_kernels.h"
 
@@ -34,10 +36,20 @@ struct Evidence {
   std::string_view summary;
 };
 
+// What a prediction assumes of a mixture of experts.
+struct PricedExperts {
+  Mixture mixture;
+  int64_t ep = 1;
+  double share_sent = 1;  // Of the other ranks' tokens, how many a rank receives.
+
+  Json ToJson() const;
+  std::vector<std::string> Sentences() const;
+};
+
 struct PlanReport {
   struct Traffic {
     int64_t count = 0;
-    int64_t bytes = 0;   // Of the operand or the result, whichever is larger.
+    int64_t bytes = 0;   // Of the operand or the result, whichever is larger, less rows that stay.
     double seconds = 0;  // Hidden or not.
   };
 
@@ -48,6 +60,7 @@ struct PlanReport {
   double tokens_per_s = 0;
   double mfu = 0;
   std::vector<PricedAttention> attention;
+  std::optional<PricedExperts> experts;
   StepKernels kernels;
   Evidence evidence;
   std::vector<Remark> remarks;  // What passes declined to do to the step.

@@ -51,6 +51,8 @@ Html Overview(const PlanReport& report) {
   overview += Html::Element("p", {}, std::string(report.evidence.summary));
   for (const PricedAttention& each : report.attention)
     overview += Html::Element("p", {}, each.ToString());
+  if (report.experts)
+    overview += Html::Element("p", {}, absl::StrJoin(report.experts->Sentences(), " "));
   if (!outlook.fits()) overview += Html::Element("p", {{"class", "bad"}}, report.refusal);
   return overview + StepBar(outlook, outlook.step_s()) + PartsLegend(&outlook);
 }

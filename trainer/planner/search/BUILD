@@ -12,6 +12,7 @@ weft_library(
     deps = [
         "//autograd",
         "//autograd/analysis",
+        "//autograd/ops",
         "//autograd/passes",
         "//pipeline",
         "//pipeline/schedule",

@@ -22,8 +22,8 @@ namespace {
 
 constexpr auto kSearchedKeys = std::to_array<std::string_view>(
     {"train.microbatches", "train.recompute", "parallel.dp", "parallel.tp", "parallel.cp",
-     "parallel.pp", "parallel.sequence_parallel", "parallel.zero", "parallel.schedule",
-     "parallel.chunks"});
+     "parallel.pp", "parallel.ep", "parallel.sequence_parallel", "parallel.zero",
+     "parallel.schedule", "parallel.chunks"});
 
 // A step with more of these takes minutes to compile.
 constexpr int64_t kMostLayerPasses = 6000;
@@ -65,7 +65,8 @@ class Enumerator {
           const bool has_rows = CeilDiv(config_.train.batch, dp) >= config_.train.microbatches;
           if (!has_rows && !parallel_.dp) continue;
           if (config_.engine.zero_group > 0 && dp * cp % config_.engine.zero_group != 0) continue;
-          AddFor({.dp = dp, .tp = tp, .cp = cp, .pp = pp}, choices);
+          for (const int ep : Sizes("ep", parallel_.ep, dp * cp, MostExpertRanks()))
+            AddFor({.dp = dp, .tp = tp, .cp = cp, .pp = pp, .ep = ep}, choices);
         }
       }
     }
@@ -76,6 +77,8 @@ class Enumerator {
   bool IsFixed(std::string_view key) const {
     return config_.given.contains(absl::StrCat("parallel.", key));
   }
+
+  int64_t MostExpertRanks() const { return std::max<int64_t>(model_.experts, 1); }
 
   std::vector<int> Sizes(std::string_view key, int given, int ranks, int64_t most) const {
     std::vector<int> sizes = DivisorsOf(ranks);
@@ -162,6 +165,7 @@ RunConfig Choice::AppliedTo(RunConfig config) const {
   RunConfig::Parallel& to = config.parallel;
   std::tie(to.dp, to.tp, to.cp, to.pp, to.sequence_parallel, config.engine.zero, to.schedule,
            to.chunks) = std::tie(dp, tp, cp, pp, sequence_parallel, zero, schedule, chunks);
+  to.ep = ep;
   if (IsScheduleFile(schedule)) to.chunks = 1;  // The file has its own, maybe uneven.
   to.auto_ranks = 0;
   config.train.microbatches = microbatches;
@@ -175,6 +179,7 @@ std::string Choice::ToString() const {
     if (size > 1) axes.push_back(absl::StrCat(name, " ", size));
   }
   std::string text = axes.empty() ? "one rank" : absl::StrJoin(axes, " x ");
+  if (ep > 1) absl::StrAppend(&text, ", ep ", ep);
   if (sequence_parallel) text += ", sp";
   if (zero > 0) absl::StrAppend(&text, ", zero ", zero);
   if (pp * chunks > 1) absl::StrAppend(&text, ", ", schedule);
@@ -209,6 +214,7 @@ Choice ChoiceOf(const RunConfig& config, const CompileOptions& compiled) {
           .tp = from.tp,
           .cp = from.cp,
           .pp = from.pp,
+          .ep = from.ep,
           .sequence_parallel = from.sequence_parallel,
           .zero = config.engine.zero,
           .schedule = from.schedule,
@@ -243,6 +249,7 @@ absl::StatusOr<std::vector<Choice>> AllChoices(const RunConfig& config, const Ta
       "no layout has dp * tp * cp * pp = parallel.auto_ranks = ", ranks,
       ", with dp * microbatches at most the batch (", config.train.batch,
       "), tp at most the heads (", model.heads, ") and pp at most the layers (", model.layers, ")",
+      config.parallel.ep > 1 ? ", and ep dividing dp * cp" : "",
       fixed.empty() ? "; try another number of ranks, or a larger batch"
                     : absl::StrCat(", while these stay fixed: ", absl::StrJoin(fixed, ", "),
                                    "; leave some of them out"));

@@ -17,6 +17,7 @@ struct Choice {
   int tp = 1;
   int cp = 1;
   int pp = 1;
+  int ep = 1;
   bool sequence_parallel = false;
   int zero = 0;
   std::string schedule = "1f1b";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <variant>
 
 #include "autograd/base/status.h"
@@ -10,7 +11,9 @@
 #include "pipeline/schedule/named.h"
 #include "trainer/compiler/fit.h"
 #include "trainer/compiler/frozen_weights.h"
+#include "trainer/machine/routing.h"
 #include "trainer/models/weights.h"
+#include "trainer/planner/mixture.h"
 
 namespace weft::trainer {
 namespace {
@@ -62,6 +65,7 @@ Estimator::Estimator(const RunConfig& config, const TrainingTask& task, const Ma
       options_(OptionsOf(config, machine)),
       costs_(CostsOf(options_, *options_.mesh)),
       limit_(MemoryLimit(options_, *options_.mesh)),
+      picks_(MixtureOf(whole).value_or(Mixture()).picks),
       trained_share_(1 - ShareOf(whole, frozen)),
       narrow_share_(NarrowShare(options_, whole, frozen)),
       narrowing_(static_cast<double>(SizeOf(PrecisionOf(options_, *options_.mesh).compute)) /
@@ -89,6 +93,46 @@ absl::StatusOr<Estimate> Estimator::Of(const Choice& choice) {
   return estimate;
 }
 
+Footprint Estimator::WithExpertsShared(const Choice& choice, Footprint rank) const {
+  if (choice.ep == 1 || rank.routed_tensors <= 0) return rank;
+  const int64_t held = CeilDiv(model_.experts, choice.ep);
+  const double share = static_cast<double>(held) / static_cast<double>(model_.experts);
+  const double elsewhere = rank.expert_bytes * (1 - share);
+  const double kept = 1 - (elsewhere / rank.parameter_bytes);
+  rank.expert_bytes -= elsewhere;
+  for (double* amount : {&rank.parameter_bytes, &rank.state_bytes, &rank.update_s}) *amount *= kept;
+
+  // A rank reads fewer weights in both passes and writes fewer gradients, but sees more tokens.
+  const double others = choice.ep - 1;
+  const double more_bytes = (others * rank.routed_bytes) - (elsewhere * (1 + (2 * narrowing_)));
+  rank.compute_s = std::max(rank.compute_s + (more_bytes / costs_.machine().compute.bytes_per_s),
+                            rank.compute_s / choice.ep);
+
+  // As "route-tokens" does, backward fetches the tokens again where they would take much memory.
+  const bool keeps_tokens = choice.ep <= 2 * picks_;
+  const double sent = others * rank.routed_bytes / rank.routed_tensors *
+                      ShareOfTokensSent(costs_.machine(), {model_.experts, held, picks_});
+  rank.exposed_s +=
+      rank.routed_tensors * (keeps_tokens ? 1 : 1.25) *
+      costs_.RingCost(costs_.GroupAlong(choice.tp, choice.ep), std::llround(sent)).total();
+  // The caches are twice as large as on a rank that holds all the experts.
+  rank.saved_bytes += rank.saved_cache_bytes + (keeps_tokens ? others * rank.saved_token_bytes : 0);
+  rank.deferred_bytes += (1.5 * rank.saved_cache_bytes) + (2 * others * rank.saved_token_bytes);
+  rank.working_bytes += 3 * others * rank.routed_bytes / rank.routed_tensors;
+  return rank;
+}
+
+Estimator::Weights Estimator::WeightsOf(const Choice& choice, const Footprint& rank) const {
+  const int replicas = choice.dp * choice.cp;
+  const int shards = config_.engine.zero_group > 0 ? config_.engine.zero_group : replicas;
+  const Replicated all = {rank.parameter_bytes, rank.parameters, choice.tp, replicas, shards};
+  if (choice.ep == 1 || rank.expert_bytes <= 0) return {all};
+  return {{{all.bytes - rank.expert_bytes, all.parameters - rank.expert_parameters, all.step,
+            replicas, shards},
+           {rank.expert_bytes, rank.expert_parameters, all.step * choice.ep, replicas / choice.ep,
+            shards / std::gcd(shards, choice.ep)}}};
+}
+
 absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions& trade_off) {
   const double recompute = AmountRecomputed(trade_off);
   WEFT_ASSIGN_OR_RETURN(const Probe* probe, ProbeOf(choice, recompute));
@@ -96,16 +140,20 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   const int64_t replica_rows = CeilDiv(config_.train.batch, choice.dp);
   const int64_t rows = CeilDiv(replica_rows, choice.microbatches);
   const double passes = static_cast<double>(replica_rows) / static_cast<double>(rows);
-  const Footprint layer = probe->CostliestLayer(rows);
+  const Footprint layer = WithExpertsShared(choice, probe->CostliestLayer(rows));
   const Footprint ends = probe->Ends(rows);
-  Footprint rank = Footprint().Plus(probe->WholeModel(rows), 1.0 / choice.pp);
+  Footprint rank =
+      WithExpertsShared(choice, Footprint().Plus(probe->WholeModel(rows), 1.0 / choice.pp));
   // The probe trained every weight, and a third of its compute was for their gradients.
   rank.compute_s *= (2 + trained_share_) / 3;
   rank.update_s *= trained_share_;
   rank.deferred_bytes *= trained_share_;
-  const double replicas =
-      config_.engine.zero_group > 0 ? config_.engine.zero_group : choice.dp * choice.cp;
-  const auto share_at = [&](int level) { return choice.zero >= level ? 1 / replicas : 1; };
+  const Weights replicated = WeightsOf(choice, rank);
+  double shard_bytes = 0;
+  for (const Replicated& each : replicated) shard_bytes += each.bytes / each.shards;
+  const auto share_at = [&](int level) {
+    return choice.zero >= level ? shard_bytes / rank.parameter_bytes : 1;
+  };
 
   // The head cannot be cut, and stages are cut no finer than half a layer.
   const double work_s = rank.compute_s + rank.exposed_s;
@@ -143,27 +191,31 @@ absl::StatusOr<Outlook> Estimator::At(const Choice& choice, const CompileOptions
   if (!config_.engine.offload.activations) bytes += activations / choice.chunks;
   if (choice.zero < 3 && narrowing_ < 1) bytes += wide * narrowing_;
   outlook.peak_bytes = static_cast<int64_t>(std::min(bytes, 0x1p62));
-  AddReplicaTransfers(choice, rank, trade_off.whole_accumulators,
+  AddReplicaTransfers(choice, replicated, work_s, trade_off.whole_accumulators,
                       bytes + weights * narrowing_ <= static_cast<double>(limit_), outlook);
   return outlook;
 }
 
-void Estimator::AddReplicaTransfers(const Choice& choice, const Footprint& rank,
+void Estimator::AddReplicaTransfers(const Choice& choice, const Weights& weights, double work_s,
                                     bool whole_accumulators, bool keeps_weights,
                                     Outlook& outlook) const {
   const int replicas = choice.dp * choice.cp;
   if (replicas == 1) return;
-  const Group group = costs_.GroupAlong(choice.tp, replicas);
-  const double work_s = rank.compute_s + rank.exposed_s;
-  // The time to send every weight once round the ring. Below zero 3, small ones share a transfer.
+  // The time to send every weight once round its ring. Below zero 3, small ones share a transfer.
   const auto round_of = [&](double size) {
-    const double bytes = size * rank.parameter_bytes;
-    const double transfers =
-        choice.zero == 3 ? rank.parameters : std::min(rank.parameters, 1 + bytes / alone_bytes_);
-    const double each = bytes / transfers * (1 - 1.0 / replicas);
-    return transfers * costs_.RingCost(group, std::llround(each)).total();
+    double seconds = 0;
+    for (const Replicated& some : weights) {
+      if (some.replicas == 1) continue;
+      const double bytes = size * some.bytes;
+      const double transfers =
+          choice.zero == 3 ? some.parameters : std::min(some.parameters, 1 + bytes / alone_bytes_);
+      const double each = bytes / transfers * (1 - 1.0 / some.replicas);
+      const Group group = costs_.GroupAlong(some.step, some.replicas);
+      seconds += transfers * costs_.RingCost(group, std::llround(each)).total();
+    }
+    return seconds;
   };
-  const TransferCost any = costs_.RingCost(group, 1 << 20);
+  const TransferCost any = costs_.RingCost(costs_.GroupAlong(choice.tp, replicas), 1 << 20);
   const auto exposed = [&](double seconds, double share) {
     return std::max(seconds - share * work_s, seconds * any.compute_s / any.total());
   };

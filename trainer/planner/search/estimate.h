@@ -2,6 +2,7 @@
 // compiling takes seconds. The estimate only decides which choices are worth compiling.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -39,9 +40,21 @@ class Estimator {
     std::vector<int> forwards = {1};
   };
 
+  // Those of a rank's weights that the same ranks hold copies of: its experts, or all the others.
+  struct Replicated {
+    double bytes = 0;
+    double parameters = 0;
+    int step = 1;  // From one replica's rank to the next.
+    int replicas = 1;
+    int shards = 1;  // Into how many parts zero cuts them.
+  };
+  using Weights = std::array<Replicated, 2>;
+
+  Weights WeightsOf(const Choice& choice, const Footprint& rank) const;
+  Footprint WithExpertsShared(const Choice& choice, Footprint rank) const;
   absl::StatusOr<Outlook> At(const Choice& choice, const CompileOptions& trade_off);
-  void AddReplicaTransfers(const Choice& choice, const Footprint& rank, bool whole_accumulators,
-                           bool keeps_weights, Outlook& outlook) const;
+  void AddReplicaTransfers(const Choice& choice, const Weights& weights, double work_s,
+                           bool whole_accumulators, bool keeps_weights, Outlook& outlook) const;
   absl::StatusOr<const Probe*> ProbeOf(const Choice& choice, double recompute);
   absl::StatusOr<const ScheduleTraits*> ScheduleTraitsOf(const Choice& choice);
 
@@ -51,6 +64,7 @@ class Estimator {
   EngineOptions options_;
   MachineCosts costs_;
   int64_t limit_;
+  int64_t picks_;  // How many experts a token goes to.
   double trained_share_;
   double narrow_share_;  // Of the weights, those that are frozen and held in bfloat16 alone.
   double narrowing_;     // The size of a weight in use over that of a stored one.

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "autograd/analysis/liveness.h"
 #include "autograd/base/status.h"
+#include "autograd/ops/experts.h"
 #include "trainer/compiler/programs.h"
 #include "trainer/models/job.h"
 #include "trainer/models/shard_table.h"
@@ -16,7 +17,25 @@
 namespace weft::trainer {
 namespace {
 
-Footprint FootprintOf(const Graph& step, const CostModel& costs) {
+// Adds what an `experts` node, or the gradient of its tokens, does with them.
+void AddRouting(const Node& node, Footprint& footprint) {
+  using Of = autograd::ExpertOperands;
+  const bool backward = node.Is("experts_input_grad");
+  if (!backward && !node.Is("experts")) return;
+  const auto bytes_of = [&](int operand) {
+    return static_cast<double>(node.operand(operand)->LargestShardBytes());
+  };
+  footprint.routed_bytes += 2 * bytes_of(Of::kTokens);
+  footprint.routed_tensors += 2;
+  if (!backward || autograd::CacheRows(node) == 0 ||
+      node.operand(Of::kFirstCache)->producer()->origin().part != StepPart::kForward) {
+    return;
+  }
+  footprint.saved_token_bytes += bytes_of(Of::kTokens);
+  footprint.saved_cache_bytes += 2 * bytes_of(Of::kFirstCache);
+}
+
+Footprint FootprintOf(const Graph& step, const Model& model, const CostModel& costs) {
   const std::vector<MemoryKind> kinds = KindsOfValues(step);
   const autograd::Liveness liveness(step);
   absl::flat_hash_set<const Value*> saved;
@@ -28,8 +47,13 @@ Footprint FootprintOf(const Graph& step, const CostModel& costs) {
     if (input->kind() != ValueKind::kParameter) continue;
     footprint.parameter_bytes += bytes;
     ++footprint.parameters;
+    const auto info = model.weights.find(input->name());
+    if (info == model.weights.end() || !info->second.stacks_experts) continue;
+    footprint.expert_bytes += bytes;
+    ++footprint.expert_parameters;
   }
   for (const Node& node : step.nodes()) {
+    AddRouting(node, footprint);
     const MemoryKind kind = kinds[node.result()->id()];
     // The sums of gradients depend on dp and zero, and are estimated with them.
     if (node.op().collective && kind == MemoryKind::kGradients) continue;
@@ -65,7 +89,7 @@ absl::StatusOr<Footprint> CompileAndMeasure(RunConfig config, const Model& model
   WEFT_RETURN_IF_ERROR(AddTrainingStep(*staged.graph, *options.training));
   if (recompute > 0) staged.options.recompute = {recompute};
   WEFT_RETURN_IF_ERROR(RunPasses(LoweringPasses(staged.options), *staged.graph).status());
-  return FootprintOf(*staged.graph, costs);
+  return FootprintOf(*staged.graph, model, costs);
 }
 
 // Two small shares into which the batch divides evenly. They are the same only for a batch of 1.
@@ -84,7 +108,9 @@ Footprint Footprint::Plus(const Footprint& other, double times) const {
   for (const auto member :
        {&Footprint::compute_s, &Footprint::exposed_s, &Footprint::saved_bytes,
         &Footprint::deferred_bytes, &Footprint::working_bytes, &Footprint::update_s,
-        &Footprint::parameter_bytes, &Footprint::parameters, &Footprint::state_bytes}) {
+        &Footprint::parameter_bytes, &Footprint::parameters, &Footprint::state_bytes,
+        &Footprint::expert_bytes, &Footprint::expert_parameters, &Footprint::routed_bytes,
+        &Footprint::routed_tensors, &Footprint::saved_token_bytes, &Footprint::saved_cache_bytes}) {
     sum.*member += times * other.*member;
   }
   return sum;

@@ -26,6 +26,16 @@ struct Footprint {
   double parameters = 0;
   double state_bytes = 0;  // The optimizer's.
 
+  // A probe's rank holds all the experts. These say what sharing them out would change.
+  double expert_bytes = 0;  // Their part of parameter_bytes, and of parameters.
+  double expert_parameters = 0;
+  // The tokens and gradients that go to experts or come from them, and in how many tensors.
+  double routed_bytes = 0;
+  double routed_tensors = 0;
+  // The parts of saved_bytes that are the experts' tokens and their hidden units.
+  double saved_token_bytes = 0;
+  double saved_cache_bytes = 0;
+
   // this + times * other
   Footprint Plus(const Footprint& other, double times) const;
 };

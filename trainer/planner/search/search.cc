@@ -69,13 +69,13 @@ double ShareOfLimit(const Candidate& candidate) {
 // Picks the choices that are worth compiling for their speed, and removes them from `candidates`.
 std::vector<Choice> TakeFastest(std::vector<Candidate>& candidates) {
   std::ranges::stable_sort(candidates, {}, SecondsOf);
-  std::map<std::tuple<int, int, int>, int> seen;
+  std::map<std::tuple<int, int, int, int>, int> seen;
   std::vector<std::pair<double, size_t>> order;
   for (size_t i = 0; i < candidates.size(); ++i) {
     const Choice& choice = candidates[i].choice;
     const double over = std::max(ShareOfLimit(candidates[i]) - 1, 0.0);
     if (1 + over > kHopeless) continue;
-    const int better = seen[{choice.tp, choice.cp, choice.pp}]++;
+    const int better = seen[{choice.tp, choice.cp, choice.pp, choice.ep}]++;
     const double effort = static_cast<double>(candidates[i].estimate.effort) / kEffortBudget;
     const double handicap = kSameMeshHandicap * better + kEffortHandicap * effort + over;
     order.emplace_back(SecondsOf(candidates[i]) * (1 + handicap), i);
