@@ -1,5 +1,6 @@
 // Each run file in examples/ plans, and fits the machine that it is meant for.
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "trainer/io/json.h"
@@ -67,6 +68,18 @@ TEST(Examples, Qwen3LoraFitsOneSmallGpu) {
   // The base has 8.19 billion parameters, and the adapters 43.6 million in float32.
   EXPECT_NEAR(*plan.Find("peak_bytes_by_kind")->Find("parameters")->number(),
               8.19e9 * 2 + 43.6e6 * 4, 1e7);
+}
+
+// The published counts are 30.5 and 3.3 billion, and 235 and 22.
+TEST(Examples, Qwen3Mixtures) {
+  for (const auto& [name, ranks, parameters, active] :
+       {std::tuple("qwen3-30b-a3b", 16, 30.53e9, 3.35e9),
+        {"qwen3-235b-a22b", 512, 235.09e9, 22.19e9}}) {
+    const Json plan = PlanExample(name);
+    EXPECT_EQ(RanksOf(plan), ranks);
+    EXPECT_NEAR(*plan.Find("experts")->Find("parameters")->number(), parameters, 1e7);
+    EXPECT_NEAR(*plan.Find("experts")->Find("active_parameters")->number(), active, 1e7);
+  }
 }
 
 // The search is narrowed, to keep the test short.
