@@ -9,10 +9,16 @@
 // As in PEFT, A is [rank, inputs] and B is [outputs, rank], whichever way the weight lies. Either
 // side may have several axes, and each keeps the weight's mark. Readers of the weight that are not
 // products, such as an embedding that is tied to it, see no adapter.
+//
+// A stack of experts' matrices gets a stack of each factor, [experts, rank, inputs] and [experts,
+// outputs, rank], and two thin grouped products. An `experts` op that reads a target is decomposed
+// for that. If its gate and up are both targets, they count as one matrix, and so share the gate's
+// A.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,18 +39,23 @@ struct LoraSpec {
   bool rslora = false;
   // The weights to adapt. Unset: all that products read.
   std::function<bool(const Value& weight)> targets;
+  // For weights whose rank or alpha differs, by their names.
+  std::map<std::string, int64_t> ranks;
+  std::map<std::string, double> alphas;
 
   double scale() const;
 };
 
 // The names of a weight and of its two new parameters. Those of "q.weight", and of "q", are
-// "q.lora_A.weight" and "q.lora_B.weight".
+// "q.lora_A.weight" and "q.lora_B.weight". For a stack of matrices they end in ".stack" instead.
 struct Adapter {
   std::string weight;
   std::string a;
   std::string b;
   // Whether the weight is [inputs, outputs]. It then acts as w + scale (BA)ᵀ, else as w + scale BA.
   bool inputs_first = false;
+  int64_t rank = 1;
+  double scale = 1;
 };
 
 // Run it before differentiation. It fails if it would adapt nothing, or if no product reads a
@@ -58,6 +69,9 @@ enum class AdapterFactor : uint8_t { kA, kB };
 
 // Which matrix of an adapter the parameter is, if any.
 std::optional<AdapterFactor> AdapterFactorOf(const Value& parameter);
+
+// Whether the parameter holds such a matrix for each expert, along its first axis.
+bool IsAdapterStack(const Value& parameter);
 
 // For `TrainingSpec::frozen`, so that only the adapters are trained.
 inline bool IsBaseWeight(const Value& parameter) { return !AdapterFactorOf(parameter); }

@@ -70,6 +70,52 @@ TEST(Lora, ComputesWhatTheMergedWeightsDo) {
   }
 }
 
+// Three experts, one of whose matrices another product reads the other way round.
+constexpr std::string_view kLayerOfExperts = R"(
+mesh [ep=2, tp=2]
+%x = input : f32[5,4]
+%weights = input : f32[5,2]
+%choices = input : i32[5,2]
+%gate = parameter : f32[3,6,4]<ep, tp, _>
+%up = parameter : f32[3,6,4]<ep, tp, _>
+%down = parameter : f32[3,4,6]<ep, _, tp>
+%y = experts %x, %choices, %weights, %gate, %up, %down
+%rows = reshape %y (shape=[5,1,4])
+%z = grouped_matmul %rows, %down, %choices
+output z = %z
+)";
+
+TEST(Lora, GivesEachExpertAnAdapterOfItsOwn) {
+  const std::unique_ptr<Graph> model = MustParse(kLayerOfExperts);
+  const std::unique_ptr<Graph> adapted = model->Clone();
+  ASSERT_OK_AND_ASSIGN(const std::vector<Adapter> adapters,
+                       AddAdapters(*adapted, {.rank = 2, .alpha = 3, .ranks = {{"gate", 4}}}));
+  ASSERT_EQ(adapters.size(), 3);
+  EXPECT_EQ(adapters[1].a, "gate.lora_A.stack");
+  EXPECT_EQ(adapters[1].scale, 0.75);
+  for (const char* factor : {"f32[3,4,4]<ep, _, _>", "f32[3,6,4]<ep, tp, _>",
+                             "f32[3,2,6]<ep, _, tp>", "f32[3,4,2]<ep, _, _>"})
+    EXPECT_THAT(ToText(*adapted), ::testing::HasSubstr(factor));
+
+  Literals inputs = RandomInputs(*adapted, 1);
+  for (int64_t i = 0; i < 10; ++i) inputs.at("choices")[i] = static_cast<double>(i % 3);
+  Literals merged = inputs;
+  for (const Adapter& adapter : adapters) {
+    Literal& weight = merged.at(adapter.weight);
+    const int64_t outs = weight.shape()[1];
+    const int64_t ins = weight.shape()[2];
+    for (int64_t at = 0; at < weight.size(); ++at) {
+      const int64_t row = at / ins;
+      for (int64_t k = 0; k < adapter.rank; ++k) {
+        weight[at] += adapter.scale * inputs.at(adapter.b)[(row * adapter.rank) + k] *
+                      inputs.at(adapter.a)[(((row / outs * adapter.rank) + k) * ins) + (at % ins)];
+      }
+    }
+  }
+  EXPECT_OK(CheckClose(Interpret(*model, merged).value(), Interpret(*adapted, inputs).value(),
+                       kPassTolerance));
+}
+
 TEST(Lora, GivesEachSideOfTheMarkToOneFactor) {
   const std::unique_ptr<Graph> graph = MustParse(kEveryKindOfProduct);
   ASSERT_OK(AddAdapters(*graph, {.rank = 8}).status());

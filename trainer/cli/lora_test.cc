@@ -224,7 +224,7 @@ TEST_F(FineTune, RefusesByNameWhatItLacks) {
   const Json config = ReadJsonObject(Path("tuned/adapter/adapter_config.json")).value();
   for (const auto& [field, value] : Json::Object{{"use_dora", true},
                                                  {"bias", "all"},
-                                                 {"rank_pattern", Json::Object{{"c_fc", 4}}},
+                                                 {"rank_pattern", Json::Object{{"c_fc", 0}}},
                                                  {"layers_to_transform", 0},
                                                  {"init_lora_weights", "pissa"},
                                                  {"peft_type", "IA3"}}) {

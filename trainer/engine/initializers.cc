@@ -36,7 +36,8 @@ void FillAdapter(uint64_t seed, const Value& parameter, const Window& window,
     return;
   }
   const RandomStream stream(seed, 0, StableHash(parameter.name()));
-  const int64_t inputs = NumElements(ShapeView(parameter.shape()).subspan(1));
+  const int64_t inputs =
+      NumElements(ShapeView(parameter.shape()).subspan(IsAdapterStack(parameter) ? 2 : 1));
   const float bound = 1 / std::sqrt(static_cast<float>(inputs));
   ForEachSharedRun(window, Window::Whole(parameter.shape()),
                    [&](int64_t local, int64_t global, int64_t length) {

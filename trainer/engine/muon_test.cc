@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "autograd/ops/experts.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/status_matchers.h"
 #include "trainer/compiler/programs.h"
@@ -57,9 +58,32 @@ TEST(Muon, OrthogonalisesEachMatrixOfAStackApart) {
   EXPECT_THAT(create({3, 2, 2}), FailsWith("does not divide into"));
 }
 
+constexpr int kProductsForEachMatrix = 15;
+
+// Each product of the update reads a stack of whole matrices, or of their Gram matrices.
+std::vector<int64_t> NewtonSchulzProductsByRank(const Graph& step) {
+  std::vector<int64_t> products(step.mesh().size());
+  for (const Node& node : step.nodes()) {
+    const auto is_product = [](const Node& each) { return each.op().product; };
+    const bool multiplies =
+        is_product(node) ||
+        (!node.regions().empty() && std::ranges::any_of(node.regions()[0]->nodes(), is_product));
+    if (node.origin().part != StepPart::kUpdate || !multiplies) continue;
+    const Value& stack = *node.operand(0);
+    EXPECT_EQ(stack.dtype(), DType::kBF16);
+    for (int64_t rank = 0; rank < std::ssize(products); ++rank) {
+      const std::optional<Window> held = stack.WindowOn(rank);
+      if (!held) continue;
+      const ShapeView shape = held->shape;
+      EXPECT_EQ(shape.last(2), ShapeView(stack.shape()).last(2));
+      products[rank] += NumElements(shape.first(shape.size() - 2));
+    }
+  }
+  return products;
+}
+
 TEST(Muon, EachMatrixIsOrthogonalisedOnceAndTheRanksShareThemEvenly) {
   constexpr int kBlocks = 12;
-  constexpr int kProductsForEachMatrix = 15;
   struct Case {
     int64_t pp, dp, tp;
     int zero;
@@ -83,26 +107,45 @@ TEST(Muon, EachMatrixIsOrthogonalisedOnceAndTheRanksShareThemEvenly) {
     options.microbatches = 2;
     options.zero = zero;
     ASSERT_OK_AND_ASSIGN(const Programs programs, CompilePrograms(graph, options, 1 << 30));
+    EXPECT_THAT(NewtonSchulzProductsByRank(programs.main()),
+                ::testing::Each(2 * kBlocks * kProductsForEachMatrix / (pp * dp * tp)));
+  }
+}
 
-    // Each product reads a stack of whole matrices, or of their Gram matrices.
-    std::vector<int64_t> products(options.mesh->size());
-    for (const Node& node : programs.main().nodes()) {
-      const auto is_product = [](const Node& each) { return each.op().product; };
-      const bool multiplies =
-          is_product(node) ||
-          (!node.regions().empty() && std::ranges::any_of(node.regions()[0]->nodes(), is_product));
-      if (node.origin().part != StepPart::kUpdate || !multiplies) continue;
-      const Value& stack = *node.operand(0);
-      EXPECT_EQ(stack.dtype(), DType::kBF16);
-      for (int64_t rank = 0; rank < std::ssize(products); ++rank) {
-        const std::optional<Window> held = stack.WindowOn(rank);
-        if (!held) continue;
-        EXPECT_EQ(ShapeView(held->shape).subspan(1), ShapeView(stack.shape()).subspan(1));
-        products[rank] += held->shape[0];
-      }
+TEST(Muon, EachExpertIsOrthogonalisedOnceAmongTheRanksThatHoldIt) {
+  constexpr int kLayers = 8;
+  struct Case {
+    int64_t experts, pp, dp, ep, tp;
+    int zero;
+  };
+  for (const auto& [experts, pp, dp, ep, tp, zero] : std::vector<Case>{
+           {4, 1, 2, 2, 1, 0}, {5, 1, 3, 3, 2, 0}, {4, 1, 4, 2, 2, 1}, {7, 2, 4, 2, 2, 3}}) {
+    SCOPED_TRACE(absl::StrCat(experts, " experts, ep ", ep, ", zero ", zero));
+    Graph graph(Mesh({{"dp", dp}, {"tp", tp}}));
+    Builder b(&graph);
+    const Layout shared = {graph.mesh(), {{{Cut{0, ep, 1}}}, {{Cut::Along(graph.mesh(), 1)}}, {}}};
+    Tensor x = b.Input("x", F32({12, 2, 8}));
+    const Tensor choices = b.Input("choices", I32({12, 2}));
+    for (int i = 0; i < kLayers; ++i) {
+      if (pp > 1) b.origin().stage = i * pp / kLayers;
+      const Tensor stack = Mark(b.Parameter(absl::StrCat("w", i), F32({experts, 8, 8})), shared);
+      x = Tanh(GroupedMatMul(x, stack, choices));
     }
-    EXPECT_THAT(products,
-                ::testing::Each(2 * kBlocks * kProductsForEachMatrix / std::ssize(products)));
+    b.Output("loss", Sum(x * x));
+    EngineOptions options = {.training = TrainingSpec{.optimizer = NamedOptimizer{"muon"}}};
+    options.mesh = Mesh({{"pp", pp}, {"dp", dp}, {"tp", tp}});
+    options.precision = Precision::kBFloat16;
+    options.zero = zero;
+    ASSERT_OK_AND_ASSIGN(const Programs programs, CompilePrograms(graph, options, 1 << 30));
+
+    const std::vector<int64_t> products = NewtonSchulzProductsByRank(programs.main());
+    std::vector<int64_t> by_share(ep);
+    for (int64_t rank = 0; rank < std::ssize(products); ++rank)
+      by_share[rank / tp % ep] += products[rank];
+    for (int64_t share = 0; share < ep; ++share) {
+      const int64_t held = graph.FindInput("w0")->WindowOn(share * tp)->shape[0];
+      EXPECT_EQ(by_share[share], kLayers * held * kProductsForEachMatrix) << share;
+    }
   }
 }
 

@@ -1,24 +1,45 @@
 #include "trainer/models/adapters.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
-#include <memory>
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
+#include "trainer/models/adapter_file.h"
 #include "trainer/models/folder/model_files.h"
 
 namespace weft::trainer {
 namespace {
 
-LoraSpec SpecOf(const AdapterConfig& config) {
-  return {config.rank, config.alpha, config.dropout, config.rslora};
+absl::StatusOr<LoraSpec> SpecOf(const Model& model, const AdapterConfig& config) {
+  LoraSpec spec = {config.rank, config.alpha, config.dropout, config.rslora};
+  for (const auto& [regex, rank] : config.rank_pattern) {
+    WEFT_ASSIGN_OR_RETURN(const WeightNameSet names, MatchEnding(model, regex));
+    for (const std::string& name : names) spec.ranks.emplace(name, *rank.integer());
+  }
+  for (const auto& [regex, alpha] : config.alpha_pattern) {
+    WEFT_ASSIGN_OR_RETURN(const WeightNameSet names, MatchEnding(model, regex));
+    for (const std::string& name : names) spec.alphas.emplace(name, *alpha.number());
+  }
+  return spec;
+}
+
+// Where `target_modules` names the experts' gate and up, PEFT makes one adapter of the two.
+void DoubleRankOfGateAndUp(const Model& model, AdapterConfig& config) {
+  const absl::StatusOr<WeightNameSet> named =
+      MatchTargets(model, config.targets, Unmatched::kIgnore);
+  if (!named.ok() || std::ranges::none_of(*named, IsGateOrUp)) return;
+  const auto set = [](Json::Object& pattern, const Json& value) {
+    Json object = pattern;
+    object.Set(R"(.*\.gate_up_proj)", value);
+    pattern = *object.object();
+  };
+  set(config.rank_pattern, 2 * config.rank);
+  set(config.alpha_pattern, 2 * config.alpha);
 }
 
 // The weights that get adapters, and those that are trained whole.
@@ -32,17 +53,51 @@ struct ChosenWeights {
   bool operator==(const ChosenWeights&) const = default;
 };
 
+// PEFT could not load an adapter for such a choice.
+absl::Status CheckChosenExperts(const Model& model, const ChosenWeights& chosen) {
+  for (const auto& [name, info] : model.weights) {
+    if (!info.stacks_experts) continue;
+    if (chosen.trained.contains(name)) {
+      return InvalidArgument("lora.also_train: cannot hold experts, such as ", name,
+                             "; to train them whole, turn LoRA off and use model.freeze");
+    }
+    if (chosen.targets.contains(name) || !IsGateOrUp(name)) continue;
+    const std::string fused = NameInTransformers(name);
+    const auto other = std::ranges::find(chosen.targets, fused, NameInTransformers);
+    if (other == chosen.targets.end()) continue;
+    return InvalidArgument("LoRA cannot adapt ", *other, " without ", name,
+                           ": PEFT holds the two as one matrix, so name both or neither");
+  }
+  return absl::OkStatus();
+}
+
 // `folder` is where the settings come from, or empty for the run file.
 absl::StatusOr<ChosenWeights> ChooseWeights(const Model& model, const AdapterConfig& config,
                                             const std::string& folder) {
   const Unmatched unmatched = folder.empty() ? Unmatched::kRefuse : Unmatched::kIgnore;
-  absl::StatusOr<WeightNameSet> targets = MatchTargets(model, config.targets, unmatched);
+  WeightNameSet parameters = MatchParameters(model, config.target_parameters);
+  absl::StatusOr<WeightNameSet> targets = config.targets.empty() && !parameters.empty()
+                                              ? WeightNameSet()
+                                              : MatchTargets(model, config.targets, unmatched);
   WEFT_RETURN_IF_ERROR(
       WithContext(targets.status(), folder.empty() ? "lora.targets" : folder + ": target_modules"));
   absl::StatusOr<WeightNameSet> trained = WeightsWithin(model, config.also_train, unmatched);
   WEFT_RETURN_IF_ERROR(WithContext(trained.status(), "lora.also_train"));
+  targets->merge(parameters);
   std::erase_if(*targets, [&](const std::string& name) { return trained->contains(name); });
-  return ChosenWeights{*std::move(targets), *std::move(trained)};
+  ChosenWeights chosen = {*std::move(targets), *std::move(trained)};
+  WEFT_RETURN_IF_ERROR(CheckChosenExperts(model, chosen));
+  return chosen;
+}
+
+// Names just those weights, each in the way that PEFT can reach it.
+void NameTargets(const Model& model, const WeightNameSet& targets, AdapterConfig& config) {
+  WeightNameSet modules;
+  WeightNameSet parameters;
+  for (const std::string& name : targets)
+    (IsBareParameter(model, name) ? parameters : modules).insert(name);
+  config.targets = PatternsFor(model, modules);
+  config.target_parameters = ParametersFor(model, parameters);
 }
 
 // Has the products that read the embedding read a copy of it.
@@ -66,7 +121,8 @@ absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::
     if (!info.tied_head.empty() && (chosen.contains(name) || chosen.contains(info.tied_head)))
       WEFT_RETURN_IF_ERROR(UntieHead(model, name));
   }
-  LoraSpec spec = SpecOf(config);
+  DoubleRankOfGateAndUp(model, config);
+  WEFT_ASSIGN_OR_RETURN(LoraSpec spec, SpecOf(model, config));
   spec.targets = [&](const Value& weight) { return chosen.targets.contains(weight.name()); };
   absl::StatusOr<std::vector<Adapter>> adapters = AddAdapters(*model.graph, spec);
   if (!adapters.ok()) {
@@ -74,21 +130,21 @@ absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::
                            adapters.status().message(),
                            "; embeddings and norms can be trained whole, with lora.also_train");
   }
-  config.targets = PatternsFor(model, chosen.targets);
+  NameTargets(model, chosen.targets, config);
   std::ranges::sort(config.also_train);
   config.fan_in_fan_out = std::ranges::any_of(*adapters, &Adapter::inputs_first);
   Adaptation adaptation = {std::move(config), *std::move(adapters), chosen.trained,
                            folder.empty() ? "" : JoinPath(folder, model_files::kAdapterWeights)};
   for (const Adapter& adapter : adaptation.adapters) {
-    const auto size = [&](const std::string& name) {
-      return NumElements(model.graph->FindInput(name)->shape()) / spec.rank;
-    };
-    WeightInfo info = {.is_hidden_matrix = model.weights.at(adapter.weight).is_hidden_matrix,
-                       .is_adapter = true};
-    info.stored_shape = {spec.rank, size(adapter.a)};
-    model.weights[adapter.a] = info;
-    info.stored_shape = {size(adapter.b), spec.rank};
-    model.weights[adapter.b] = info;
+    for (const std::string& name : {adapter.a, adapter.b}) {
+      const Value& factor = *model.graph->FindInput(name);
+      const int64_t size = NumElements(factor.shape()) / adapter.rank;
+      const Shape matrix =
+          name == adapter.a ? Shape{adapter.rank, size} : Shape{size, adapter.rank};
+      model.weights[name] = {.stored_shape = IsAdapterStack(factor) ? factor.shape() : matrix,
+                             .is_hidden_matrix = model.weights.at(adapter.weight).is_hidden_matrix,
+                             .is_adapter = true};
+    }
     adaptation.own_weights.insert({adapter.a, adapter.b});
   }
   for (auto& [name, info] : model.weights) info.lora_trains = adaptation.own_weights.contains(name);
@@ -128,69 +184,7 @@ absl::Status CheckKeysAgree(const RunConfig::Lora& keys, const AdapterConfig& st
   return absl::OkStatus();
 }
 
-// The weights in an adapter's folder. Thread-safe.
-class AdapterFile {
- public:
-  static absl::StatusOr<AdapterFile> Open(const Model& model, const Adaptation& adaptation) {
-    const std::string& path = adaptation.file;
-    if (!PathExists(path)) {
-      return absl::NotFoundError(absl::StrCat(
-          path, ": no such file; Weft reads only adapters that are saved as safetensors"));
-    }
-    WEFT_ASSIGN_OR_RETURN(SafetensorsReader reader, SafetensorsReader::Open(path));
-    for (const std::string& name : adaptation.own_weights)
-      WEFT_RETURN_IF_ERROR(reader.ShapeOf(absl::StrCat(kAdapterKeyPrefix, name)).status());
-    std::map<std::string, std::string> keys;
-    for (const std::string& key : reader.Names()) {
-      const std::string name =
-          absl::StrReplaceAll(absl::StripPrefix(key, kAdapterKeyPrefix), {{".base_layer.", "."}});
-      const auto info = model.weights.find(name);
-      if (info == model.weights.end() || !keys.emplace(name, key).second)
-        return InvalidArgument(path, ": the model and the adapter's settings have no place for ",
-                               key);
-      WEFT_ASSIGN_OR_RETURN(const Shape shape, reader.ShapeOf(key));
-      if (shape != info->second.stored_shape) {
-        return InvalidArgument(path, ": tensor ", key, " has shape ", ShapeToString(shape),
-                               ", but the model calls for ",
-                               ShapeToString(info->second.stored_shape));
-      }
-    }
-    return AdapterFile(adaptation, std::move(reader), std::move(keys));
-  }
-
-  // `otherwise` gives the weights that the file lacks.
-  absl::Status Read(const Initializer& otherwise, const Value& weight, const Window& window,
-                    std::span<float> values) const {
-    const auto key = keys_.find(weight.name());
-    if (key == keys_.end()) return otherwise(weight, window, values);
-    WEFT_RETURN_IF_ERROR(reader_.Read(key->second, window, values, weight.shape()));
-    if (own_weights_.contains(weight.name())) return absl::OkStatus();
-    // PEFT saves the head's frozen weight beside its adapter, and loads that in place of the
-    // base's.
-    std::vector<float> of_base(values.size());
-    WEFT_RETURN_IF_ERROR(otherwise(weight, window, of_base));
-    if (std::ranges::equal(values, of_base)) return absl::OkStatus();
-    return InvalidArgument(path_, ": its ", key->second, " differs from the base model's ",
-                           weight.name());
-  }
-
- private:
-  AdapterFile(const Adaptation& adaptation, SafetensorsReader reader,
-              std::map<std::string, std::string> keys)
-      : path_(adaptation.file),
-        own_weights_(adaptation.own_weights),
-        reader_(std::move(reader)),
-        keys_(std::move(keys)) {}
-
-  std::string path_;
-  WeightNameSet own_weights_;
-  SafetensorsReader reader_;
-  std::map<std::string, std::string> keys_;  // By the names of the model's weights.
-};
-
 }  // namespace
-
-double Adaptation::scale() const { return SpecOf(config).scale(); }
 
 absl::StatusOr<std::optional<Adaptation>> AdaptAsConfigured(const RunConfig& config, Model& model) {
   RunConfig::Lora keys = config.lora;
@@ -236,8 +230,7 @@ absl::StatusOr<Initializer> AdaptedInitializer(const Model& model, const Adaptat
     return absl::OkStatus();
   };
   if (adaptation.file.empty()) return fresh;
-  WEFT_ASSIGN_OR_RETURN(AdapterFile file, AdapterFile::Open(model, adaptation));
-  return std::bind_front(&AdapterFile::Read, std::make_shared<AdapterFile>(std::move(file)), fresh);
+  return AdapterFileInitializer(model, adaptation, fresh);
 }
 
 }  // namespace weft::trainer

@@ -26,8 +26,6 @@ struct Adaptation {
   WeightNameSet own_weights;
   // The file that those start from. Empty: they are new, or the base's.
   std::string file;
-
-  double scale() const;
 };
 
 // Each of these adds to the model's graph and to its `weights`. As in PEFT, a head that is tied to

@@ -5,14 +5,17 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
+#include "trainer/models/weights.h"
 
 namespace weft::trainer {
 namespace {
@@ -81,13 +84,24 @@ absl::Status NoSuchModule(const WeightNameSet& names, std::string_view pattern) 
                          absl::StrJoin(ends, ", "));
 }
 
+// A stack of experts also goes by the names that they have on disk, if all of those pass.
+bool PassesByAnyName(const Model& model, const std::string& weight, const NameTest& test) {
+  if (test(weight) || test(NameInTransformers(weight))) return true;
+  const auto info = model.weights.find(weight);
+  return info != model.weights.end() && info->second.stacks_experts &&
+         std::ranges::all_of(StoredTensorsOf(weight, info->second), test, &NamedShape::name);
+}
+
 absl::StatusOr<WeightNameSet> MatchEach(
     const Model& model, std::span<const std::string> patterns, Unmatched unmatched,
     const std::function<absl::StatusOr<NameTest>(const std::string&)>& test_for) {
   const WeightNameSet names = AllWeightNames(model);
   WeightNameSet matched;
   for (const std::string& pattern : patterns) {
-    WEFT_ASSIGN_OR_RETURN(const NameTest matches, test_for(pattern));
+    WEFT_ASSIGN_OR_RETURN(const NameTest test, test_for(pattern));
+    const auto matches = [&](const std::string& name) {
+      return PassesByAnyName(model, name, test);
+    };
     if (unmatched == Unmatched::kRefuse && std::ranges::none_of(names, matches))
       return NoSuchModule(names, pattern);
     std::ranges::copy_if(names, std::inserter(matched, matched.end()), matches);
@@ -96,6 +110,30 @@ absl::StatusOr<WeightNameSet> MatchEach(
 }
 
 }  // namespace
+
+std::string NameInTransformers(std::string_view weight) {
+  std::string name = absl::StrReplaceAll(weight, {{".block_sparse_moe.", ".mlp."}});
+  absl::StrReplaceAll({{".mlp.experts.gate_proj.weight", ".mlp.experts.gate_up_proj"},
+                       {".mlp.experts.up_proj.weight", ".mlp.experts.gate_up_proj"},
+                       {".mlp.experts.down_proj.weight", ".mlp.experts.down_proj"},
+                       {".mlp.experts.w1.weight", ".mlp.experts.gate_up_proj"},
+                       {".mlp.experts.w3.weight", ".mlp.experts.gate_up_proj"},
+                       {".mlp.experts.w2.weight", ".mlp.experts.down_proj"}},
+                      &name);
+  return name;
+}
+
+bool IsGateOrUp(std::string_view weight) {
+  return NameInTransformers(weight).ends_with(".experts.gate_up_proj");
+}
+
+bool IsBareParameter(const Model& model, std::string_view weight) {
+  const bool is_router = absl::ConsumeSuffix(&weight, ".gate.weight");
+  const auto info = is_router ? model.weights.lower_bound(absl::StrCat(weight, ".experts."))
+                              : model.weights.find(weight);
+  return info != model.weights.end() && info->first.starts_with(weight) &&
+         info->second.stacks_experts;
+}
 
 absl::StatusOr<WeightNameSet> MatchTargets(const Model& model,
                                            std::span<const std::string> patterns,
@@ -115,6 +153,44 @@ absl::StatusOr<WeightNameSet> WeightsWithin(const Model& model,
       return absl::StrContains("." + weight, part);
     };
   });
+}
+
+WeightNameSet MatchParameters(const Model& model, std::span<const std::string> parameters) {
+  WeightNameSet matched = AllWeightNames(model);
+  std::erase_if(matched, [&](const std::string& weight) {
+    const std::string name = "." + NameInTransformers(weight);
+    return std::ranges::none_of(parameters,
+                                [&](const std::string& end) { return name.ends_with("." + end); });
+  });
+  return matched;
+}
+
+absl::StatusOr<WeightNameSet> MatchEnding(const Model& model, const std::string& regex) {
+  WEFT_ASSIGN_OR_RETURN(const NameTest test,
+                        MatchesWholeModule(absl::StrCat(R"((.*\.)?()", regex, ")")));
+  WeightNameSet matched = AllWeightNames(model);
+  // A bare parameter counts as a module of its own.
+  std::erase_if(matched, [&](const std::string& weight) {
+    return !test(IsBareParameter(model, weight) ? NameInTransformers(weight) + ".weight" : weight);
+  });
+  return matched;
+}
+
+std::vector<std::string> ParametersFor(const Model& model, const WeightNameSet& targets) {
+  std::map<std::string, std::set<std::string>> by_ending;
+  for (const std::string& weight : targets) {
+    const std::string name = NameInTransformers(weight);
+    by_ending[name.substr(name.rfind(".mlp.") + 1)].insert(name);
+  }
+  std::vector<std::string> parameters;
+  for (const auto& [ending, names] : by_ending) {
+    if (std::ranges::includes(targets, MatchParameters(model, {&ending, 1}))) {
+      parameters.push_back(ending);
+    } else {
+      parameters.insert(parameters.end(), names.begin(), names.end());
+    }
+  }
+  return parameters;
 }
 
 std::vector<std::string> PatternsFor(const Model& model, const WeightNameSet& targets) {

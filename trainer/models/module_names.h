@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,17 @@
 namespace weft::trainer {
 
 using WeightNameSet = std::set<std::string, std::less<>>;
+
+// `transformers` 5 renames some weights as it loads them, and PEFT goes by the new names. All the
+// experts' gate_proj and up_proj become "mlp.experts.gate_up_proj", and Mixtral's router
+// "mlp.gate.weight". The patterns below match either name.
+std::string NameInTransformers(std::string_view weight);
+
+// Whether the weight is one of the two stacks of experts that make up a gate_up_proj.
+bool IsGateOrUp(std::string_view weight);
+
+// Whether PEFT reaches the weight through `target_parameters`, as it does experts and routers.
+bool IsBareParameter(const Model& model, std::string_view weight);
 
 // What to do about a pattern that matches nothing. PEFT ignores it, so its folders have some.
 enum class Unmatched : uint8_t { kRefuse, kIgnore };
@@ -28,6 +40,15 @@ absl::StatusOr<WeightNameSet> MatchTargets(const Model& model,
 absl::StatusOr<WeightNameSet> WeightsWithin(const Model& model,
                                             std::span<const std::string> modules,
                                             Unmatched unmatched);
+
+// As `target_parameters`: the weights whose names in `transformers` end with one of `parameters`.
+WeightNameSet MatchParameters(const Model& model, std::span<const std::string> parameters);
+
+// As a key of `rank_pattern`: a regular expression for the last parts of a name.
+absl::StatusOr<WeightNameSet> MatchEnding(const Model& model, const std::string& regex);
+
+// A short list for `target_parameters` that matches just `targets`.
+std::vector<std::string> ParametersFor(const Model& model, const WeightNameSet& targets);
 
 // A short list of patterns that matches just `targets`, without regular expressions.
 std::vector<std::string> PatternsFor(const Model& model, const WeightNameSet& targets);

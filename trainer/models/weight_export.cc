@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/strip.h"
 #include "autograd/base/status.h"
 #include "autograd/ops/shapes.h"
+#include "trainer/models/adapter_file.h"
 #include "trainer/models/folder/model_files.h"
 #include "trainer/models/weights.h"
 
@@ -38,16 +38,22 @@ absl::StatusOr<std::vector<float>> ReadRows(const WeightExport& from, const Weig
 // columns].
 class LowRankChange {
  public:
-  static absl::StatusOr<LowRankChange> Of(const Adapter& adapter, const WeightExport& from) {
+  static absl::StatusOr<LowRankChange> Of(const Adapter& adapter, std::optional<int64_t> expert,
+                                          const WeightExport& from) {
     const auto read = [&](const std::string& name) -> absl::StatusOr<std::vector<float>> {
       const Value& factor = *from.model.graph->FindInput(name);
-      std::vector<float> values(NumElements(factor.shape()));
-      WEFT_RETURN_IF_ERROR(from.values(factor, Window::Whole(factor.shape()), values));
+      Window window = Window::Whole(factor.shape());
+      if (expert) {
+        window.offset[0] = *expert;
+        window.shape[0] = 1;
+      }
+      std::vector<float> values(window.size());
+      WEFT_RETURN_IF_ERROR(from.values(factor, window, values));
       return values;
     };
     LowRankChange change;
-    const int64_t rank = change.rank_ = from.lora->config.rank;
-    change.scale_ = static_cast<float>(from.lora->scale());
+    const int64_t rank = change.rank_ = adapter.rank;
+    change.scale_ = static_cast<float>(adapter.scale);
     WEFT_ASSIGN_OR_RETURN(const std::vector<float> a, read(adapter.a));
     WEFT_ASSIGN_OR_RETURN(const std::vector<float> b, read(adapter.b));
     change.left_ = adapter.inputs_first ? Transposed(a, rank) : b;
@@ -146,14 +152,15 @@ absl::Status WeightExport::WriteModel(const ExportTarget& target) const {
   std::optional<LowRankChange> change;  // Of the tensor that is being read.
   const auto merged = [&](const NamedShape& tensor,
                           int64_t first) -> absl::StatusOr<std::vector<float>> {
+    const WeightPart& part = parts.at(tensor.name);
     if (first == 0) {
       change.reset();
-      if (const auto adapter = std::ranges::find(adapters, tensor.name, &Adapter::weight);
+      if (const auto adapter = std::ranges::find(adapters, part.weight, &Adapter::weight);
           adapter != adapters.end()) {
-        WEFT_ASSIGN_OR_RETURN(change, LowRankChange::Of(*adapter, *this));
+        WEFT_ASSIGN_OR_RETURN(change, LowRankChange::Of(*adapter, part.expert, *this));
       }
     }
-    WEFT_ASSIGN_OR_RETURN(std::vector<float> rows, ReadRows(*this, parts.at(tensor.name), first));
+    WEFT_ASSIGN_OR_RETURN(std::vector<float> rows, ReadRows(*this, part, first));
     if (change) change->AddTo(rows, first);
     return rows;
   };
@@ -161,15 +168,18 @@ absl::Status WeightExport::WriteModel(const ExportTarget& target) const {
 }
 
 absl::Status WeightExport::WriteAdapter(const std::string& path, int64_t step) const {
+  const std::map<std::string, AdapterTensor> stored = AdapterTensorsOf(model, *lora);
   std::vector<NamedShape> tensors;
-  for (const std::string& name : lora->own_weights)
-    tensors.push_back({absl::StrCat(kAdapterKeyPrefix, name), model.weights.at(name).stored_shape});
+  tensors.reserve(stored.size());
+  for (const auto& [key, tensor] : stored) tensors.push_back({key, tensor.shape});
   ModelFiles own_files = files;
   own_files.erase(model_files::kConfig);
   return WriteOrOnlyRead(writes, own_files, {.path = path, .step = step, .is_adapter = true},
                          tensors, [&](const NamedShape& tensor, int64_t first) {
-                           return ReadRows(
-                               *this, {absl::StripPrefix(tensor.name, kAdapterKeyPrefix)}, first);
+                           const AdapterTensor& held = stored.at(tensor.name);
+                           return held.has_experts_last()
+                                      ? WithExpertsLast(held, values)
+                                      : ReadRows(*this, {held.weights[0]->name()}, first);
                          });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/functional/function_ref.h"
 #include "autograd/base/status.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
@@ -14,7 +15,8 @@ namespace {
 
 // Those that are read, and those that change nothing by themselves. PEFT adds variants of LoRA
 // often, so any other field must be off.
-constexpr auto kKnownAdapterFields = std::to_array<std::string_view>({"auto_mapping",
+constexpr auto kKnownAdapterFields = std::to_array<std::string_view>({"alpha_pattern",
+                                                                      "auto_mapping",
                                                                       "base_model_name_or_path",
                                                                       "bias",
                                                                       "eva_config",
@@ -30,9 +32,11 @@ constexpr auto kKnownAdapterFields = std::to_array<std::string_view>({"auto_mapp
                                                                       "peft_version",
                                                                       "qalora_group_size",
                                                                       "r",
+                                                                      "rank_pattern",
                                                                       "revision",
                                                                       "runtime_config",
                                                                       "target_modules",
+                                                                      "target_parameters",
                                                                       "task_type",
                                                                       "use_rslora"});
 
@@ -76,6 +80,17 @@ std::vector<std::string> ModuleList(const ConfigFields& fields, std::string_view
   return modules;
 }
 
+// `read` checks one of the pattern's numbers.
+Json::Object PatternNamed(const ConfigFields& fields, std::string_view name,
+                          absl::FunctionRef<Json(const ConfigFields&, const std::string&)> read) {
+  const ConfigFields within = fields.Within(name);
+  const Json* given = fields.Get(name);
+  Json::Object pattern =
+      given != nullptr && given->object() != nullptr ? *given->object() : Json::Object();
+  for (auto& [regex, value] : pattern) value = read(within, regex);
+  return pattern;
+}
+
 }  // namespace
 
 absl::StatusOr<AdapterConfig> AdapterConfig::In(const std::string& folder) {
@@ -94,7 +109,14 @@ absl::StatusOr<AdapterConfig> AdapterConfig::In(const std::string& folder) {
   config.dropout = fields.Fraction("lora_dropout", config.dropout);
   config.rslora = fields.Flag("use_rslora", false);
   config.targets = ModuleList(fields, "target_modules");
-  if (config.targets.empty()) fields.Refuse("target_modules", "expected names of modules");
+  config.target_parameters = ModuleList(fields, "target_parameters");
+  if (config.targets.empty() && config.target_parameters.empty())
+    fields.Refuse("target_modules", "expected names of modules");
+  config.rank_pattern = PatternNamed(fields, "rank_pattern", [&](const auto& of, const auto& key) {
+    return of.Size(key, config.rank, kMaxWidth);
+  });
+  config.alpha_pattern = PatternNamed(
+      fields, "alpha_pattern", [](const auto& of, const auto& key) { return of.Positive(key); });
   config.also_train = ModuleList(fields, "modules_to_save");
   config.base = fields.Text("base_model_name_or_path", "");
   config.revision = fields.Text("revision", "");
@@ -110,19 +132,25 @@ std::string AdapterConfig::ToText() const {
   };
   // Some servers read alpha as an integer.
   const std::optional<int64_t> whole_alpha = Json(alpha).integer();
-  const Json json = Json::Object{{"peft_type", "LORA"},
-                                 {"task_type", "CAUSAL_LM"},
-                                 {"base_model_name_or_path", text(base)},
-                                 {"revision", text(revision)},
-                                 {"r", rank},
-                                 {"lora_alpha", whole_alpha ? Json(*whole_alpha) : Json(alpha)},
-                                 {"lora_dropout", dropout},
-                                 {"use_rslora", rslora},
-                                 {"target_modules", list(targets)},
-                                 {"modules_to_save", list(also_train)},
-                                 {"fan_in_fan_out", fan_in_fan_out},
-                                 {"bias", "none"},
-                                 {"inference_mode", true}};
+  Json json = Json::Object{{"peft_type", "LORA"},
+                           {"task_type", "CAUSAL_LM"},
+                           {"base_model_name_or_path", text(base)},
+                           {"revision", text(revision)},
+                           {"r", rank},
+                           {"lora_alpha", whole_alpha ? Json(*whole_alpha) : Json(alpha)},
+                           {"lora_dropout", dropout},
+                           {"use_rslora", rslora},
+                           {"target_modules", Json::Array(targets.begin(), targets.end())},
+                           {"modules_to_save", list(also_train)},
+                           {"fan_in_fan_out", fan_in_fan_out},
+                           {"bias", "none"},
+                           {"inference_mode", true}};
+  if (!rank_pattern.empty()) json.Set("rank_pattern", rank_pattern);
+  if (!alpha_pattern.empty()) json.Set("alpha_pattern", alpha_pattern);
+  if (!target_parameters.empty()) {
+    json.Set("target_parameters", list(target_parameters));
+    json.Set("lora_dropout", 0);  // PEFT would refuse to load it otherwise.
+  }
   return json.Dump(2) + "\n";
 }
 

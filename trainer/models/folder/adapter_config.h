@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "trainer/io/json.h"
 
 namespace weft::trainer {
 
@@ -21,6 +22,11 @@ struct AdapterConfig {
   bool rslora = false;
   std::vector<std::string> targets;     // target_modules
   std::vector<std::string> also_train;  // modules_to_save
+  // Weights that are no modules, such as experts, by their names in `transformers`.
+  std::vector<std::string> target_parameters;
+  // Regular expressions, and the rank or alpha of the targets for which each is the first to match.
+  Json::Object rank_pattern;
+  Json::Object alpha_pattern;
   // The base model's folder or hub name, and its commit there. Either may be unknown.
   std::string base;
   std::string revision;

@@ -54,10 +54,16 @@ Json::Object SettingsOf(const TrainingTask& task) {
 // Those that decide what the adapted model computes.
 Json::Object SettingsOf(const Adaptation& lora) {
   const AdapterConfig& config = lora.config;
+  Json::Array targets(config.targets.begin(), config.targets.end());
+  targets.insert(targets.end(), config.target_parameters.begin(), config.target_parameters.end());
+  // A pattern gives some of them a size of their own.
+  for (const Json::Object& pattern : {config.rank_pattern, config.alpha_pattern}) {
+    if (!pattern.empty()) targets.emplace_back(pattern);
+  }
   return {{std::string(kLoraRank), config.rank},
           {"lora.alpha", config.alpha},
           {"lora.rslora", config.rslora},
-          {"lora.targets", Json::Array(config.targets.begin(), config.targets.end())},
+          {"lora.targets", targets},
           {"lora.also_train", Json::Array(config.also_train.begin(), config.also_train.end())}};
 }
 
