@@ -54,6 +54,7 @@ double DrawDropout(Dice& dice) { return OneOf(dice, {0.0, 0.0, 0.2}); }
 struct DrawnModel {
   Json config;
   std::vector<std::string_view> freezable;  // No two of these globs match everything.
+  int64_t experts_per_token = 0;
 };
 
 // There is no ReLU: rounding decides which side of its kink a value falls on.
@@ -100,7 +101,8 @@ Json DrawLongRope(Dice& dice, int64_t head_dim) {
 DrawnModel DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view family) {
   const int64_t key_heads = dice.Roll(1, 3);
   // As for the width, a norm over fewer channels would magnify rounding.
-  const bool norms_heads = family == "qwen3" || family == "gemma3_text" || family == "olmo2";
+  const bool norms_heads =
+      family.starts_with("qwen3") || family == "gemma3_text" || family.starts_with("olmo");
   const int64_t head_dim = 2 * dice.Roll(norms_heads ? 3 : 1, 4);
   Json config = Json::Object{{"model_type", family},
                              {"num_key_value_heads", key_heads},
@@ -133,12 +135,37 @@ DrawnModel DrawRotaryModel(Dice& dice, const Sizes& sizes, std::string_view fami
            "*.mlp.*", "*norm.*"}};
 }
 
-DrawnModel DrawModel(Dice& dice, const Sizes& sizes) {
+// Rounding can decide which of two nearly equal experts a token picks. With few tokens in float32
+// that hardly ever happens. Otherwise every token picks all the experts.
+void DrawExperts(Dice& dice, const Sizes& sizes, bool in_bfloat16, DrawnModel& model) {
+  const int64_t experts = OneOf(dice, {1, 2, 3, 4, 5, 7, 8});
+  const bool may_choose = !in_bfloat16 && sizes.batch * sizes.seq_len < 200;
+  model.experts_per_token = may_choose ? dice.Roll(1, std::min<int64_t>(experts, 3)) : experts;
+  Json& config = model.config;
+  config.Set("hidden_act", "silu");
+  config.Set("num_experts", experts);
+  config.Set("num_experts_per_tok", model.experts_per_token);
+  config.Set("norm_topk_prob", dice.OneIn(2));
+  config.Set("moe_intermediate_size", dice.Roll(1, 24));
+  config.Set("router_aux_loss_coef", OneOf(dice, {0.0, 0.01, 0.5}));
+  Json::Array dense_layers;
+  for (int64_t layer = 0; layer + 1 < sizes.layers; ++layer) {
+    if (dice.OneIn(3)) dense_layers.emplace_back(layer);
+  }
+  config.Set("mlp_only_layers", dense_layers);
+  std::erase(model.freezable, "*.mlp.*");
+  model.freezable.insert(model.freezable.end(), {"*.experts.*", "*.gate.weight"});
+}
+
+DrawnModel DrawModel(Dice& dice, const Sizes& sizes, bool in_bfloat16) {
+  const bool sparse = dice.OneIn(3);
   const std::string_view family =
-      OneOf(dice, {"gpt2", "gpt2", "llama", "qwen2", "qwen3", "mistral", "gemma2", "gemma3_text",
-                   "phi3", "olmo2", "smollm3"});
+      sparse ? OneOf(dice, {"qwen3_moe", "mixtral", "olmoe"})
+             : OneOf(dice, {"gpt2", "gpt2", "llama", "qwen2", "qwen3", "mistral", "gemma2",
+                            "gemma3_text", "phi3", "olmo2", "smollm3"});
   DrawnModel model =
       family == "gpt2" ? DrawGpt2(dice, sizes) : DrawRotaryModel(dice, sizes, family);
+  if (sparse) DrawExperts(dice, sizes, in_bfloat16, model);
   const bool tied = dice.OneIn(2);
   if (!tied) model.freezable.emplace_back("lm_head.*");
   model.config.Set("tie_word_embeddings", tied);
@@ -187,10 +214,12 @@ std::string DrawMachine(Dice& dice) {
   return MachineToText(machine);
 }
 
-RunKeys DrawOptimizer(Dice& dice, const Sizes& sizes) {
+RunKeys DrawOptimizer(Dice& dice, const Sizes& sizes, const DrawnModel& model) {
   // A batch of a few short rows may score only first tokens. The gradients of queries and keys are
-  // then only rounding, of which Muon makes a full step.
-  const char* muon = sizes.seq_len >= 4 && sizes.batch >= 3 ? "muon" : "adamw";
+  // then only rounding, of which Muon makes a full step. So is a router's, where a token's one
+  // weight is normalised to 1.
+  const char* muon =
+      sizes.seq_len >= 4 && sizes.batch >= 3 && model.experts_per_token != 1 ? "muon" : "adamw";
   const std::string_view name = OneOf(dice, {"adamw", "adamw", muon, "sgd"});
   return {{"optim.name", name},
           {"optim.lr", name == "sgd" ? 0.05 : 0.01},
@@ -236,7 +265,7 @@ Ranks DrawRanks(Dice& dice) {
   }
 }
 
-DrawnLaunch DrawLaunch(Dice& dice) {
+DrawnLaunch DrawLaunch(Dice& dice, const DrawnModel& model) {
   const Ranks ranks = DrawRanks(dice);
   const std::string_view schedule =
       ranks.pp > 1 || dice.OneIn(4) ? dice.Pick(ScheduleNames()) : "1f1b";
@@ -264,6 +293,10 @@ DrawnLaunch DrawLaunch(Dice& dice) {
        {"checkpoint.every", OneOf(dice, {0, 0, 1, 2})}}};
   if (schedule == "gpipe" || schedule == "interleaved")
     launch.keys.emplace_back("parallel.chunks", dice.Roll(1, 3));
+  if (model.experts_per_token > 0) {
+    launch.keys.emplace_back("parallel.ep",
+                             std::gcd(OneOf(dice, {1, 2, 3, 4, 6, 12, 12}), ranks.dp * ranks.cp));
+  }
   if (dice.OneIn(recompute == "auto" ? 2 : 8))
     launch.memory_room = OneOf(dice, {1.0, 1.0, 1.05, 1.15, 1.4});
   return launch;
@@ -274,7 +307,8 @@ DrawnLaunch DrawLaunch(Dice& dice) {
 DrawnRun DrawRun(uint64_t seed) {
   Dice dice(seed);
   const Sizes sizes = DrawSizes(dice);
-  const DrawnModel model = DrawModel(dice, sizes);
+  const bool in_bfloat16 = dice.OneIn(4);
+  const DrawnModel model = DrawModel(dice, sizes, in_bfloat16);
   Json::Array frozen;
   for (int count = OneOf(dice, {0, 0, 0, 1, 2}); count > 0; --count)
     frozen.emplace_back(dice.Pick(model.freezable));
@@ -299,11 +333,13 @@ DrawnRun DrawRun(uint64_t seed) {
                            {"train.seq_len", sizes.seq_len},
                            {"train.seed", seed},
                            {"train.device", "cpu"},
-                           {"train.dtype", dice.OneIn(4) ? "bfloat16" : "float32"},
+                           {"train.dtype", in_bfloat16 ? "bfloat16" : "float32"},
                            {"train.machine", "machine.toml"}},
-                  .launches = {DrawLaunch(dice), DrawLaunch(dice)}};
-  std::ranges::move(DrawOptimizer(dice, sizes), std::back_inserter(run.keys));
+                  .launches = {DrawLaunch(dice, model), DrawLaunch(dice, model)}};
+  std::ranges::move(DrawOptimizer(dice, sizes, model), std::back_inserter(run.keys));
   if (dice.OneIn(8)) run.keys.emplace_back("model.dropout", DrawDropout(dice));
+  if (model.experts_per_token > 0 && dice.OneIn(4))
+    run.keys.emplace_back("moe.balance", OneOf(dice, {0.0, 0.1}));
   run.launches[0].keys.emplace_back("train.stop_after", dice.Roll(1, steps - 1));
   if (frozen.empty() && dice.OneIn(3))
     std::ranges::move(DrawLora(dice), std::back_inserter(run.keys));

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <map>
 #include <memory>
+#include <span>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -20,7 +21,9 @@
 #include "trainer/io/path.h"
 #include "trainer/io/safetensors.h"
 #include "trainer/io/text.h"
+#include "trainer/models/adapter_file.h"
 #include "trainer/models/job.h"
+#include "trainer/models/weights.h"
 #include "trainer/planner/run_machine.h"
 #include "trainer/testing/sweep/draw.h"
 #include "trainer/train/train.h"
@@ -66,7 +69,7 @@ Figures FiguresOf(const RunConfig& run) {
   Figures figures;
   for (const std::string_view row : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
     const Json line = ParseJson(row).value();
-    for (const char* name : {"loss", "grad_norm", "valid_loss"}) {
+    for (const char* name : {"loss", "grad_norm", "valid_loss", "balance_loss", "expert_load"}) {
       if (const Json* value = line.Find(name))
         figures[{name, *line.Find("step")->integer()}] = value->number().value_or(NAN);
     }
@@ -74,14 +77,25 @@ Figures FiguresOf(const RunConfig& run) {
   return figures;
 }
 
-std::vector<float> TrainedWeight(const RunConfig& run, const Value& parameter) {
+// From the run's merged model, or from its adapter.
+std::vector<float> TrainedWeight(const RunConfig& run, const Job& job, const Value& parameter) {
   std::vector<float> values(NumElements(parameter.shape()));
-  const bool is_base = IsBaseWeight(parameter);
-  const char* file = is_base ? "model/model.safetensors" : "adapter/adapter_model.safetensors";
-  EXPECT_OK(SafetensorsReader::Open(JoinPath(run.output.dir, file))
-                .value()
-                .Read(absl::StrCat(is_base ? "" : kAdapterKeyPrefix, parameter.name()),
-                      Window::Whole(parameter.shape()), values, parameter.shape()));
+  if (!IsBaseWeight(parameter)) {
+    Adaptation trained = *job.lora;
+    trained.file = JoinPath(run.output.dir, "adapter/adapter_model.safetensors");
+    const Initializer read = AdapterFileInitializer(job.model, trained, nullptr).value();
+    EXPECT_OK(read(parameter, Window::Whole(parameter.shape()), values));
+    return values;
+  }
+  const SafetensorsReader reader =
+      SafetensorsReader::Open(JoinPath(run.output.dir, "model/model.safetensors")).value();
+  std::span<float> rest = values;
+  for (const NamedShape& tensor :
+       StoredTensorsOf(parameter.name(), job.model.weights.at(parameter.name()))) {
+    const Window whole = Window::Whole(tensor.shape);
+    EXPECT_OK(reader.Read(tensor.name, whole, rest.first(whole.size())));
+    rest = rest.subspan(whole.size());
+  }
   return values;
 }
 
@@ -106,10 +120,10 @@ void ExpectSameWeights(const RunConfig& run, const RunConfig& alone, const Toler
   ASSERT_OK_AND_ASSIGN(const auto job, PrepareJob(alone, 0));
   for (const Value* input : job->model.graph->inputs()) {
     if (input->kind() != ValueKind::kParameter) continue;
-    const std::vector<float> expected = TrainedWeight(alone, *input);
+    const std::vector<float> expected = TrainedWeight(alone, *job, *input);
     std::vector<float> initial(expected.size());
     ASSERT_OK(job->options.initializer(*input, Window::Whole(input->shape()), initial));
-    EXPECT_LE(RootMeanSquareGap(TrainedWeight(run, *input), expected),
+    EXPECT_LE(RootMeanSquareGap(TrainedWeight(run, *job, *input), expected),
               tolerances.weight * (RootMeanSquareGap(initial, expected) + kLeastMove))
         << input->name();
   }
