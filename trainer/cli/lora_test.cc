@@ -155,6 +155,38 @@ TEST_F(FineTune, KeepsFrozenWeightsThatAreNotTheBases) {
   EXPECT_TRUE(ModelIn("again") == ModelIn("out/model"));
 }
 
+TEST_F(FineTune, AHeadThatIsUntiedLaterStartsAsTheCheckpointsEmbedding) {
+  ASSERT_THAT(Train(OnBase() + Words{Into("whole"), "--train.steps=3"}), Succeeds());
+  const Words flags = Lora() + Words{"--checkpoint.from=" + Path("whole")};
+  ASSERT_THAT(Train(flags + Words{"--train.stop_after=3"}), Succeeds());
+  ASSERT_THAT(Train(flags + Words{"--lora.also_train=wte", "--accept_changes"}), Succeeds());
+  EXPECT_EQ(ModelIn("out/model").at("lm_head.weight"),
+            ModelIn("whole/model").at("transformer.wte.weight"));
+  EXPECT_THAT(Train(flags + Words{"--lora.from=" + Path("out/adapter"), Into("further")}),
+              IsRefused("would replace the modules_to_save"));
+}
+
+TEST_F(FineTune, AFrozenHeadDoesNotFollowItsTrainedEmbeddingAcrossAResume) {
+  const Words flags = Lora() + Words{"--lora.also_train=wte"};
+  ASSERT_THAT(Train(flags + Words{"--train.stop_after=5"}), Succeeds());
+  ASSERT_THAT(Train(flags), Succeeds());
+  ExpectUnbrokenBits(flags);
+  EXPECT_EQ(ModelIn("out/model").at("lm_head.weight"),
+            ModelIn("base").at("transformer.wte.weight"));
+}
+
+TEST_F(FineTune, ARunThatWasSetAsideFindsABaseThatMovedWithIt) {
+  ASSERT_THAT(Export("first", "here/base"), Succeeds());
+  const Words flags = OnBase("here/base") + Words{"--lora.rank=2", Into("here/out")};
+  ASSERT_THAT(Train(flags), Succeeds());
+  ASSERT_THAT(Train(flags + Words{"--start_over", "--train.steps=1"}), Succeeds());
+  ASSERT_OK(Rename(Path("here"), Path("there")));
+  ASSERT_THAT(Export("there/out/earlier-1", "again"), Succeeds());
+  EXPECT_TRUE(ModelIn("again") == ModelIn("there/out/earlier-1/model"));
+  EXPECT_THAT(RunWeft({"sample", "--ids=1", "--adapter=" + Path("there/out/adapter")}),
+              IsRefused("the adapter's base"));
+}
+
 TEST_F(FineTune, APlanCountsTheFrozenWeightsOfAnEarlierRun) {
   ASSERT_THAT(Export("first", "base", {"--dtype=bfloat16"}), Succeeds());
   ASSERT_THAT(Train(OnBase() + Words{Into("whole"), "--train.steps=1"}), Succeeds());
@@ -203,6 +235,7 @@ TEST_F(FineTune, KeepsTheUsersFilesAndWritesALostAdapterAgain) {
   ASSERT_THAT(Train(Lora()), Exits(0, Not(HasSubstr("nothing to do"))));
   EXPECT_TRUE(AdapterIn("out/adapter") == adapter);
   EXPECT_EQ(ContentsOf(Path("out/adapter/README.md")), "mine");
+  EXPECT_THAT(Export("out", "out/adapter"), IsRefused("holds an adapter"));
   EXPECT_THAT(Train(Lora() + Words{"--start_over", "--lora.from=" + Path("out/adapter")}),
               IsRefused("would replace the input"));
   ASSERT_THAT(Train(OnBase() + Words{"--start_over"}), Succeeds());
@@ -215,6 +248,7 @@ TEST_F(FineTune, RefusesByNameWhatItLacks) {
               IsRefused("\"q_proj\" matches no module"));
   EXPECT_THAT(Train(Lora() + Words{"--lora.targets=wte"}), IsRefused("lora.also_train"));
   EXPECT_THAT(Train(Lora() + Words{"--lora.targets=c_(attn"}), IsRefused("regular expression"));
+  EXPECT_THAT(Train(Lora() + Words{"--lora.also_train=attn,mlp"}), IsRefused("every target"));
   EXPECT_THAT(Train(OnBase() + Words{"--lora.alpha=4"}), IsRefused("LoRA is off"));
   ASSERT_THAT(Train(Lora() + Words{Into("tuned"), "--train.steps=1"}), Succeeds());
   const Words from = OnBase() + Words{"--lora.from=" + Path("tuned/adapter")};

@@ -115,17 +115,21 @@ absl::Status SampleCommand(Arguments& arguments) {
   WEFT_ASSIGN_OR_RETURN(options.device, TakeDevice(arguments));
   WEFT_RETURN_IF_ERROR(arguments.Finish());
   options.seed = seed;
+  const bool takes_adapters_base = adapter && !model;
   if (adapter) {
     options.adapter = ResolvePath(*adapter);
     WEFT_ASSIGN_OR_RETURN(const AdapterConfig config, AdapterConfig::In(options.adapter));
-    if (!model && !config.base.empty())
+    if (takes_adapters_base && !config.base.empty())
       model = absl::StrCat(config.base, config.revision.empty() ? "" : "@", config.revision);
   }
   if (!model) return InvalidArgument("name a model folder with --model=DIR");
   if (prompt && ids) return InvalidArgument("give --prompt or --ids, not both");
   if (chat && !prompt) return InvalidArgument("--chat needs the user's message as --prompt");
   if (system && !chat) return InvalidArgument("--system needs --chat");
-  WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, OpenModel(*model, ModelParts::kAll));
+  absl::StatusOr<ModelFolder> opened = OpenModel(*model, ModelParts::kAll);
+  if (!opened.ok() && takes_adapters_base)
+    return WithContext(opened.status(), "the adapter's base, which --model would replace");
+  WEFT_ASSIGN_OR_RETURN(const ModelFolder folder, std::move(opened));
   WEFT_ASSIGN_OR_RETURN(options.end_tokens, StopTokensOf(folder, options.adapter));
   if (ids) return ContinueIds(folder, *ids, options);
   WEFT_RETURN_IF_ERROR(folder.CheckTakesText());

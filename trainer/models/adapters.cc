@@ -117,6 +117,8 @@ absl::Status UntieHead(Model& model, const std::string& embedding) {
 
 absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::string& folder) {
   WEFT_ASSIGN_OR_RETURN(const ChosenWeights chosen, ChooseWeights(model, config, folder));
+  if (chosen.targets.empty())
+    return InvalidArgument("lora.also_train takes in every target, so none is left to adapt");
   for (const auto& [name, info] : model.weights) {
     if (!info.tied_head.empty() && (chosen.contains(name) || chosen.contains(info.tied_head)))
       WEFT_RETURN_IF_ERROR(UntieHead(model, name));

@@ -191,14 +191,11 @@ ParameterFilter Matrices(const Model& model) {
 
 std::function<FrozenStorage(const Value&)> FrozenStorageOf(const Model& model,
                                                            const Manifest& start) {
-  const bool is_whole = std::ranges::all_of(StoredTensors(model), [&](const NamedShape& tensor) {
-    return start.tensors.contains(tensor.name);
-  });
   std::map<std::string, FrozenStorage> storage;
   for (const auto& [name, info] : model.weights) {
     auto saved = start.tensors.find(name);
     // A head that LoRA unties starts as the checkpoint's embedding.
-    if (saved == start.tensors.end() && is_whole) saved = start.tensors.find(info.copy_of);
+    if (saved == start.tensors.end()) saved = start.tensors.find(info.copy_of);
     const bool is_narrow = saved != start.tensors.end() ? saved->second.type.dtype == DType::kBF16
                                                         : info.stored_type == StoredType::kBfloat16;
     storage[name] = is_narrow ? FrozenStorage::kBFloat16 : FrozenStorage::kRoundable;

@@ -15,6 +15,7 @@
 #include "trainer/models/task.h"
 #include "trainer/models/weight_export.h"
 #include "trainer/models/weights.h"
+#include "trainer/train/resume/run_folder.h"
 #include "trainer/train/resume/run_record.h"
 
 namespace weft::trainer {
@@ -76,7 +77,7 @@ absl::Status CheckHoldsOnlyOwnFiles(const std::string& path, const ModelFiles& f
 }
 
 std::string PlaceOfBase(const Checkpoint& checkpoint, const RunRecord& record) {
-  return std::filesystem::path(JoinPath(checkpoint.path() + "/../..", record.base))
+  return std::filesystem::path(JoinPath(RunFolder::Of(checkpoint.path()).path(), record.base))
       .lexically_normal();
 }
 
@@ -197,6 +198,9 @@ class Exporter {
       status = InvalidArgument(path, ": holds the adapter that the run began with");
     } else if (output == run_files::kAdapter && PathExists(JoinPath(path, model_files::kConfig))) {
       status = InvalidArgument(path, ": holds a whole model");
+    } else if (output == run_files::kModel &&
+               PathExists(JoinPath(path, model_files::kAdapterWeights))) {
+      status = InvalidArgument(path, ": holds an adapter, which --adapter would write again");
     } else if (!IsOutputOfARun(path, output) ||
                (output == run_files::kAdapter && !ExportMark::In(path))) {
       status = CheckHoldsOnlyOwnFiles(path, files_);

@@ -97,7 +97,8 @@ absl::StatusOr<AdapterConfig> AdapterConfig::In(const std::string& folder) {
   const std::string path = JoinPath(folder, model_files::kAdapterConfig);
   if (!PathExists(path)) {
     return absl::NotFoundError(absl::StrCat(
-        folder, ": is not the folder of a PEFT adapter: found no ", model_files::kAdapterConfig));
+        folder, ": is not the folder of a PEFT adapter: found no ", model_files::kAdapterConfig,
+        "; a run leaves its own in adapter/, and `weft export --adapter` writes a checkpoint's"));
   }
   WEFT_ASSIGN_OR_RETURN(const Json json, ReadJsonObject(path));
   absl::Status status;

@@ -33,7 +33,7 @@ class SavedWeights {
   const Value* StoredAs(const Value& weight) const {
     if (checkpoint_.manifest().tensors.contains(weight.name())) return &weight;
     const std::string& original = job_.model.weights.at(weight.name()).copy_of;
-    const bool was_tied = !leaves_out_base_ && checkpoint_.manifest().tensors.contains(original);
+    const bool was_tied = checkpoint_.manifest().tensors.contains(original);
     return was_tied ? job_.model.graph->FindInput(original) : nullptr;
   }
 
@@ -93,6 +93,11 @@ absl::Status CheckHasItsBase(const Checkpoint& checkpoint, const RunRecord& reco
     return InvalidArgument(checkpoint.path(), ": has LoRA adapters, but lora.rank is 0; give the ",
                            "[lora] settings of its run, or merge them with `weft export` and name ",
                            "that model as model.path");
+  }
+  if (!HasAdapters(record) && job.lora && !job.lora->file.empty() &&
+      !job.lora->config.also_train.empty()) {
+    return InvalidArgument(checkpoint.path(), ": would replace the modules_to_save of lora.from; ",
+                           "export it, and name that model as model.path");
   }
   const std::string& needed = record.base_model.checksum;
   if (needed.empty() || needed == checksum) return absl::OkStatus();
@@ -169,7 +174,14 @@ absl::StatusOr<std::unique_ptr<Engine>> WeightSources::StartEngine(
 SaveOptions WeightSources::ForSaving() const {
   SaveOptions options = {.from_source = Among(rounded_), .source = exact_};
   // Random first weights are not a base that an export could find again.
-  if (job_->lora && job_->task->has_weights()) options.left_out = Among(unchanged_);
+  if (!job_->lora || !job_->task->has_weights()) return options;
+  // Without its untied head, a saved embedding would read as one that is still tied.
+  WeightNameSet left_out = unchanged_;
+  std::erase_if(left_out, [&](const std::string& name) {
+    const std::string& embedding = job_->model.weights.at(name).copy_of;
+    return !embedding.empty() && !unchanged_.contains(embedding);
+  });
+  options.left_out = Among(std::move(left_out));
   return options;
 }
 

@@ -19,8 +19,8 @@ namespace weft::trainer {
 // name mean the commit that it meant then. Returns whether it did.
 bool PinBaseCommit(const std::string& folder, RunConfig& config);
 
-// Fails if `checkpoint` has adapters that the job lacks, or needs another base than the one with
-// `checksum`, which is the job's.
+// Fails if `checkpoint` has adapters that the job lacks, would replace weights of lora.from, or
+// needs another base than the one with `checksum`, which is the job's.
 absl::Status CheckHasItsBase(const Checkpoint& checkpoint, const RunRecord& record, const Job& job,
                              const std::string& checksum);
 

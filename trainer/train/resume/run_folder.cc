@@ -108,6 +108,13 @@ bool IsIntact(const std::string& folder, int64_t step, const std::string& checkp
 
 }  // namespace
 
+RunFolder RunFolder::Of(const std::string& checkpoint) {
+  const fs::path run = (fs::path(checkpoint) / "../..").lexically_normal().parent_path();
+  const bool is_set_aside = run.filename().string().starts_with(kSetAsidePrefix) &&
+                            PathExists(run.parent_path() / kRecord);
+  return RunFolder(is_set_aside ? run.parent_path() : run);
+}
+
 std::string RunFolder::PathOf(std::string_view name) const { return JoinPath(path_, name); }
 std::string RunFolder::model_path() const { return PathOf(kModel); }
 std::string RunFolder::adapter_path() const { return PathOf(run_files::kAdapter); }

@@ -35,6 +35,9 @@ class RunFolder {
  public:
   explicit RunFolder(std::string path) : path_(std::move(path)) {}
 
+  // The output.dir that a checkpoint was saved in, even if its run has been set aside since.
+  static RunFolder Of(const std::string& checkpoint);
+
   const std::string& path() const { return path_; }
   std::string model_path() const;
   std::string adapter_path() const;
