@@ -117,7 +117,7 @@ absl::Status RowSet::CheckFiles(DataFiles files) const {
   for (size_t i = 0; i < files.size(); ++i) {
     // A shard may have no rows. But empty JSONL cannot be told from a download that failed.
     if (!found[i] && (files[i].syntax == RowSyntax::kJsonLines || records_.bytes().empty()))
-      return InvalidArgument(files[i].path, ": is empty");
+      return InvalidArgument(files[i].path, ": is empty: it has no row of data");
   }
   return CheckMappedFieldsExist(files, found);
 }

@@ -150,6 +150,16 @@ TEST_F(RowShapes, AToolsRecordsAreNotTakenForParts) {
       HasSubstr("<tool/[{'title': 'T1', 'text': 'rain'}, {'title': 'T2', 'text': 'sun'}]>"));
 }
 
+TEST_F(RowShapes, AToolsResultIsJsonTextForATemplateThatTakesOnlyText) {
+  folder_.Write("chat_template.jinja",
+                "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + "
+                "'<|im_end|>' }}{% endfor %}");
+  format_ = TextFormat::Open(folder_.path(), /*vocab_size=*/427, /*end_of_text=*/420);
+  EXPECT_EQ(Show("{'messages': [{'role': 'tool', 'content': {'c': 21}}, "
+                 "{'role': 'assistant', 'content': 'A'}]}"),
+            Quoted("<tool/{'c': 21}><assistant/«A>»"));
+}
+
 TEST_F(RowShapes, DocumentsAreGivenUnlessThePromptHasThem) {
   EXPECT_EQ(Show("{'documents': ['D'], 'instruction': 'Q', 'output': 'D'}"),
             Quoted("['D']<user/Q><assistant/«D>»"));

@@ -154,7 +154,7 @@ class CsvReader {
     if (last_.is_short && last_.row == row_ && !has_line_end)
       return Error(row_, "is cut off: it has fewer cells than the header, and no line end");
     if (last_.is_total) return Error(last_.row, "seems to hold totals, not data; remove it");
-    if (first_note_ && first_note_ > first_row_) {
+    if (first_note_) {
       return Error(*first_note_,
                    "seems to be a note below the table, since only its first cell is "
                    "filled; remove it, or fill the others");
@@ -178,22 +178,18 @@ class CsvReader {
                });
   }
 
-  // Whether only the first cell is filled, and either it stands apart from the rows above or its
-  // field makes no row by itself.
-  bool MayBeNote() const {
-    if (keys_.size() == 1 || !std::all_of(cells_.begin() + 1, cells_.end(), IsBlank)) return false;
-    return first_note_ || (first_row_ && row_ > last_.row + 1) ||
-           !IsWholeRowField(header_.names[0], file_.format);
-  }
-
+  // A note fills only its first cell. It stands apart, or else in a column that needs the others.
   void TrackNotes() {
-    if (!MayBeNote()) {
-      has_such_data_ |= first_note_.has_value();
+    const bool fills_one =
+        keys_.size() > 1 && std::all_of(cells_.begin() + 1, cells_.end(), IsBlank);
+    if (!fills_one) {
+      data_fills_one_ |= first_note_.has_value();
       first_note_.reset();
-    } else if (!first_note_ && !has_such_data_) {
-      first_note_ = row_;
+    } else if (!first_note_ && !data_fills_one_) {
+      data_fills_one_ = last_.row == 0 ||
+                        (row_ == last_.row + 1 && IsWholeRowField(header_.names[0], file_.format));
+      if (!data_fills_one_) first_note_ = row_;
     }
-    if (!first_row_) first_row_ = row_;
   }
 
   void WriteRow() {
@@ -240,10 +236,9 @@ class CsvReader {
     int64_t row = 0;
     bool is_short = false;
     bool is_total = false;
-  } last_;  // Of the rows written.
-  std::optional<int64_t> first_row_;
-  std::optional<int64_t> first_note_;  // Of the rows like a note that the table ends with so far.
-  bool has_such_data_ = false;         // A row like a note stood among the data, so none is one.
+  } last_;                             // Of the rows written.
+  std::optional<int64_t> first_note_;  // Of the notes that the table ends with so far.
+  bool data_fills_one_ = false;  // A row of data looked like a note, so none is taken for one.
 };
 
 }  // namespace

@@ -50,6 +50,8 @@ absl::Status CheckMessages(const Json& messages) {
     }
     const auto has = [&](std::string_view field) { return !FieldOf(message, field).is_null(); };
     const bool says_other_things = has("tool_calls") || std::ranges::any_of(kReasoningFields, has);
+    const std::string_view role = TextField(message, "role");
+    if ((role == "tool" || role == "ipython") && has("content")) continue;  // It may be any JSON.
     if (FieldOf(message, "content").string() == nullptr && (has("content") || !says_other_things)) {
       return InvalidArgument("expected a string as content in ", message.Brief());
     }
@@ -57,7 +59,7 @@ absl::Status CheckMessages(const Json& messages) {
   return absl::OkStatus();
 }
 
-// Two changes that some templates insist on. Each returns whether it found anything to change.
+// Changes that some templates insist on. Each returns whether it found anything to change.
 
 bool AddEmptyContent(Json& message, const Dialect& dialect) {
   if (!FieldOf(message, "content").is_null()) return false;
@@ -79,6 +81,13 @@ bool WriteArgumentsAsText(Json& message, const Dialect& /*dialect*/) {
   return has_changed;
 }
 
+bool WriteResultAsText(Json& message, const Dialect& dialect) {
+  const Json& content = FieldOf(message, "content");
+  if (content.is_null() || content.string() != nullptr || dialect.wants_content_parts) return false;
+  message.Set("content", content.Dump());
+  return true;
+}
+
 // A chat in the first form that its template renders.
 class RenderedChat {
  public:
@@ -97,7 +106,7 @@ class RenderedChat {
     if (attempt(reshaped_.empty() ? messages : reshaped_)) return absl::OkStatus();
     const absl::Status first_error = transcript_.status();
     if (reshaped_.empty()) adapt();
-    for (const auto change : {AddEmptyContent, WriteArgumentsAsText}) {
+    for (const auto change : {AddEmptyContent, WriteResultAsText, WriteArgumentsAsText}) {
       bool has_changed = false;
       for (Json& message : reshaped_) has_changed |= change(message, dialect);
       if (has_changed && attempt(reshaped_)) return absl::OkStatus();
