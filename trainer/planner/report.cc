@@ -125,7 +125,7 @@ std::vector<PricedAttention> AttentionKernelsOf(const Graph& step, const Machine
 }
 
 std::optional<PricedExperts> ExpertsOf(const Prediction& prediction) {
-  const std::optional<Mixture> mixture = MixtureOf(prediction.job->model);
+  const std::optional<ExpertCounts> mixture = ExpertCountsOf(prediction.job->model);
   if (!mixture) return std::nullopt;
   const int64_t ep = prediction.config.parallel.ep;
   const Routing routing = {mixture->experts, CeilDiv(mixture->experts, ep), mixture->picks};

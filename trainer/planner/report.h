@@ -11,8 +11,8 @@
 
 #include "absl/status/statusor.h"
 #include "trainer/io/json.h"
+#include "trainer/planner/expert_counts.h"
 #include "trainer/planner/memory_kinds.h"
-#include "trainer/planner/mixture.h"
 #include "trainer/planner/prediction.h"
 #include "trainer/planner/step_kernels.h"
 
@@ -38,7 +38,7 @@ struct Evidence {
 
 // What a prediction assumes of a mixture of experts.
 struct PricedExperts {
-  Mixture mixture;
+  ExpertCounts mixture;
   int64_t ep = 1;
   double share_sent = 1;  // Of the other ranks' tokens, how many a rank receives.
 

@@ -13,7 +13,7 @@
 #include "trainer/compiler/frozen_weights.h"
 #include "trainer/machine/routing.h"
 #include "trainer/models/weights.h"
-#include "trainer/planner/mixture.h"
+#include "trainer/planner/expert_counts.h"
 
 namespace weft::trainer {
 namespace {
@@ -65,7 +65,7 @@ Estimator::Estimator(const RunConfig& config, const TrainingTask& task, const Ma
       options_(OptionsOf(config, machine)),
       costs_(CostsOf(options_, *options_.mesh)),
       limit_(MemoryLimit(options_, *options_.mesh)),
-      picks_(MixtureOf(whole).value_or(Mixture()).picks),
+      picks_(ExpertCountsOf(whole).value_or(ExpertCounts()).picks),
       trained_share_(1 - ShareOf(whole, frozen)),
       narrow_share_(NarrowShare(options_, whole, frozen)),
       narrowing_(static_cast<double>(SizeOf(PrecisionOf(options_, *options_.mesh).compute)) /

@@ -8,7 +8,7 @@
 
 namespace weft::trainer {
 
-struct Mixture {
+struct ExpertCounts {
   int64_t experts = 0;  // In a sparse layer.
   int64_t picks = 0;    // For each token.
   // All the model's, and those that one token meets. Adapters do not count.
@@ -17,6 +17,6 @@ struct Mixture {
 };
 
 // Nothing for a dense model.
-std::optional<Mixture> MixtureOf(const Model& model);
+std::optional<ExpertCounts> ExpertCountsOf(const Model& model);
 
 }  // namespace weft::trainer

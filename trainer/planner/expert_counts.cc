@@ -1,11 +1,11 @@
-#include "trainer/planner/mixture.h"
+#include "trainer/planner/expert_counts.h"
 
 #include "autograd/ops/experts.h"
 
 namespace weft::trainer {
 
-std::optional<Mixture> MixtureOf(const Model& model) {
-  Mixture mixture;
+std::optional<ExpertCounts> ExpertCountsOf(const Model& model) {
+  ExpertCounts mixture;
   for (const Node& node : model.graph->nodes()) {
     if (!node.op().grouped_product) continue;
     // LoRA turns `experts` into grouped products, whose choices come last.
