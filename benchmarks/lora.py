@@ -7,10 +7,7 @@ The Python must have transformers and peft. Each side runs in a process of its o
 
 import argparse
 import json
-import resource
-import statistics
 import sys
-import time
 from pathlib import Path
 
 from compare import DTYPES, Result, Workload, markdown, median, output_of, run_weft
@@ -38,30 +35,11 @@ WORK = Workload(
 
 
 def train_with_peft(dtype: str) -> Result:
-    import torch
     from peft import LoraConfig, get_peft_model
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers_train import model_of, train
 
-    torch.set_num_threads(THREADS)
-    base = AutoModelForCausalLM.from_config(AutoConfig.for_model(**WORK.config, use_cache=False))
-    model = get_peft_model(base, LoraConfig(r=RANK, target_modules="all-linear")).train()
-    trained = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=3e-4, fused=True)
-    seconds = []
-    for _ in range(WORK.warmup + WORK.steps):
-        ids = torch.randint(WORK.config["vocab_size"], (WORK.batch, WORK.seq_len))
-        start = time.perf_counter()
-        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
-            loss = model(input_ids=ids, labels=ids).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
-        seconds.append(time.perf_counter() - start)
-    return Result(
-        WORK.batch * WORK.seq_len / statistics.median(seconds[WORK.warmup :]),
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-    )
+    model = get_peft_model(model_of(WORK), LoraConfig(r=RANK, target_modules="all-linear"))
+    return train(model, WORK, dtype, THREADS)
 
 
 def table_row(weft: Path, dtype: str, rounds: int) -> dict[str, str]:
