@@ -25,6 +25,19 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   }
 }
 
+// For rows that would leave most of a warp idle, such as the single numbers of a table of one axis.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    NarrowEmbeddingKernel(EmbeddingShape shape, const T* __restrict__ table,
+                          const int32_t* __restrict__ ids, T* __restrict__ y) {
+  for (int64_t token = GridThread(); token < shape.tokens; token += GridThreads()) {
+    const int64_t row = ids[token] - shape.first_row;
+    const bool held = row >= 0 && row < shape.table_rows;
+    for (int64_t i = 0; i < shape.width; ++i)
+      y[(token * shape.width) + i] = held ? table[(row * shape.width) + i] : T{};
+  }
+}
+
 // The gradient sorts the tokens by row, and then gives each row of the table to one block. So that
 // a frequent token does not keep that block busy for long, other blocks first sum each chunk of the
 // sorted list that lies within one row.
@@ -122,6 +135,12 @@ cudaError_t SortTokens(cudaStream_t stream, const EmbeddingShape& shape, const i
 
 cudaError_t LaunchEmbedding(cudaStream_t stream, const EmbeddingShape& shape, const void* table,
                             const int32_t* ids, void* y) {
+  if (shape.width <= 4) {
+    return WithFloatType(shape.element, [&]<typename T>() {
+      return Launch(NarrowEmbeddingKernel<T>, ThreadPerItem(shape.tokens), stream, shape,
+                    static_cast<const T*>(table), ids, static_cast<T*>(y));
+    });
+  }
   return WithLanes(shape.element, shape.width, [&]<typename T, int N>() {
     const dim3 block(LookupTile<N>::ThreadsFor(shape.width, kThreads));
     return Launch(EmbeddingKernel<T, N>, {GridOfRows(shape.tokens), block}, stream, shape,

@@ -236,7 +236,8 @@ Literal SkewedIds(int tokens, int rows) {
 }
 
 TEST_P(LayersTest, EmbeddingOfASplitTable) {
-  for (const auto& [tokens, width] : {std::pair{1500, 16}, {700, 5}, {9, 2056}, {300, 259}}) {
+  for (const auto& [tokens, width] :
+       {std::pair{1500, 16}, {700, 5}, {700, 1}, {300, 3}, {9, 2056}, {300, 259}}) {
     const auto graph = Build(R"(
         mesh [tp=2]
         partitioned
