@@ -21,6 +21,8 @@ cc_library(
         "//runtime/cuda/attention:gpu",
         "//runtime/cuda/cudnn",
         "//runtime/cuda/executor",
+        "//runtime/cuda/experts:kernels_gpu",
+        "//runtime/cuda/experts:ops",
         "//runtime/cuda/fusion:interpreter_gpu",
         "//runtime/cuda/fusion:ops",
         "//runtime/cuda/general:kernels_gpu",
@@ -42,6 +44,8 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//runtime/cuda/executor",
+        "//runtime/cuda/experts:kernels_emulated",
+        "//runtime/cuda/experts:ops",
         "//runtime/cuda/fusion:ops",
         "//runtime/cuda/general:kernels_emulated",
         "//runtime/cuda/general:ops",

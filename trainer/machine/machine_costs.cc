@@ -10,6 +10,7 @@
 #include "autograd/ir/collectives.h"
 #include "autograd/ops/attention.h"
 #include "runtime/cuda/choice/attention_choice.h"
+#include "runtime/cuda/choice/experts_choice.h"
 #include "trainer/machine/routing.h"
 
 namespace weft::trainer {
@@ -126,6 +127,10 @@ runtime::cuda::KernelChoice MachineCosts::KernelOf(const Node& node) const {
 double MachineCosts::FlopsPerSecond(const Node& node,
                                     const runtime::cuda::KernelChoice& kernel) const {
   const OpRates& rates = RatesOf(node.op());
+  if (kernel.name == runtime::cuda::kGroupedTilesKernel) {
+    return runtime::cuda::GroupedTilesSpeed(machine_.compute_capability) *
+           (kernel.why_slow.empty() ? rates.bfloat16_flops_per_s : rates.float32_flops_per_s);
+  }
   if (ComputeType(node) != DType::kBF16) {
     const bool tf32 = machine_.gpu && AllowsTf32(node) && kernel.why_slow.empty();
     return tf32 ? kTf32Share * rates.bfloat16_flops_per_s : rates.float32_flops_per_s;

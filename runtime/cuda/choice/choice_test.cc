@@ -1,12 +1,14 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/substitute.h"
 #include "autograd/passes/fuse.h"
 #include "autograd/testing/op_cases.h"
 #include "autograd/testing/status_matchers.h"
 #include "autograd/text/text.h"
 #include "runtime/cuda/choice/fusion_choice.h"
 #include "runtime/cuda/choice/kernel_choice.h"
+#include "runtime/cuda/choice/launches.h"
 
 namespace weft::runtime::cuda {
 namespace {
@@ -50,6 +52,40 @@ TEST(ChooseKernel, OnlyALargeProductIsPadded) {
               FieldsAre("cublaslt", "", 2 * 1024 * 1024 * 2));
   EXPECT_THAT(ChoiceFor(ProductOf("f32[1024,1024]", "f32[1024,1023]")),
               FieldsAre("cublaslt", "it is in float32", 0));
+}
+
+// A quarter of a layer of 8 experts, of which each token picks 2.
+std::string ExpertsIn(const std::string& dtype, int hidden) {
+  return absl::Substitute(R"(
+      mesh [ep=4]
+      partitioned
+      %x = input : $0[64,32]<_, _>
+      %choices = input : i32[64,2]<_, _>
+      %weights = input : f32[64,2]<_, _>
+      %up = input : $0[8,$1,32]<ep, _, _>
+      %down = input : $0[8,32,$1]<ep, _, _>
+      %y = experts %x, %choices, %weights, %up, %up, %down : $0[64,32]<_, _ | sum ep>)",
+                          dtype, hidden);
+}
+
+TEST(ChooseKernel, ExpertsNeedAlignedBFloat16ForTheTensorCores) {
+  EXPECT_THAT(ChoiceFor(ExpertsIn("bf16", 16)), FieldsAre("grouped_tiles", "", 0));
+  EXPECT_THAT(ChoiceFor(ExpertsIn("bf16", 12)),
+              FieldsAre("grouped_tiles", HasSubstr("16 bytes"), 0));
+  EXPECT_THAT(ChoiceFor(ExpertsIn("f32", 16)), FieldsAre("grouped_tiles", "it is in float32", 0));
+}
+
+// The rank expects 32 rows and has room for 64, but may get 128.
+TEST(LaunchesOf, ExpertsPayForEvenRowsAndForEmptyRounds) {
+  const auto graph = ParseGraph(ExpertsIn("bf16", 16)).value();
+  const Node& node = graph->nodes().back();
+  constexpr int kRows = 32 * 2;  // In bytes for each lane.
+  EXPECT_THAT(LaunchesOf(node, ChooseKernel(node, {})),
+              ElementsAre(FieldsAre("", 2, 3 * 2 * 16 * 32 * 2 + kRows * (2 * 32 + 3 * 16), true),
+                          FieldsAre("sort choices", 3, 5 * 128 * 4, false),
+                          FieldsAre("experts' activation", 1, kRows * 3 * 16, false),
+                          FieldsAre("sum rows by token", 1, kRows * 32 + 64 * 32 * 2, false),
+                          FieldsAre("empty rounds of experts", 4, 0, false)));
 }
 
 // The ops that are left after "fuse".

@@ -4,6 +4,7 @@
 
 #include "autograd/ops/fusion.h"
 #include "runtime/cuda/choice/attention_choice.h"
+#include "runtime/cuda/choice/experts_choice.h"
 #include "runtime/cuda/choice/fusion_choice.h"
 #include "runtime/cuda/choice/product_choice.h"
 #include "runtime/kernel_table.h"
@@ -61,6 +62,10 @@ int64_t StagedBytes(const Node& fusion) {
   return bytes;
 }
 
+std::string_view WhyNotGroupedOnTensorCores(const Node& node, const GpuTraits& /*gpu*/) {
+  return WhyGroupedProductIsSlow(node);
+}
+
 KernelTable<KernelRule> GpuKernelRules() {
   KernelTable<KernelRule> rules;
   for (const char* op : {"attention", "attention_grad", "attention_bias_grad", "qkv_attention",
@@ -77,6 +82,12 @@ KernelTable<KernelRule> GpuKernelRules() {
   const std::string product_fusion(autograd::kProductFusion);
   rules.Add({product_fusion, "cublaslt", 1, WhyNotAllOnTensorCores, StagedBytes});
   rules.Add({product_fusion, "cublaslt", 0, nullptr, StagedBytes});
+  for (const char* op :
+       {"grouped_matmul", "grouped_matmul_weight_grad", "grouped_matmul_weight_grad_add", "experts",
+        "experts_input_grad", "experts_weight_grad", "experts_weight_grad_add"}) {
+    rules.Add({op, kGroupedTilesKernel, 1, WhyNotGroupedOnTensorCores});
+    rules.Add({op, kGroupedTilesKernel});
+  }
   return rules;
 }
 

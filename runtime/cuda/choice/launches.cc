@@ -8,6 +8,7 @@
 #include "autograd/ops/attention.h"
 #include "autograd/ops/fusion.h"
 #include "runtime/cuda/choice/attention_choice.h"
+#include "runtime/cuda/choice/experts_choice.h"
 #include "runtime/cuda/choice/fusion_choice.h"
 #include "runtime/cuda/choice/grids.h"
 #include "runtime/cuda/choice/product_choice.h"
@@ -162,6 +163,75 @@ void AddProductFusion(const Node& fusion, LaunchList& launches) {
   if (!HoldsOnlyProducts(fusion)) launches.push_back({"tape after products", 1, 2 * sums});
 }
 
+// Two kernels read the choices, and the second writes three lists of them.
+void AddSortOfChoices(const Value& choices, LaunchList& launches) {
+  launches.push_back({"sort choices", 3, 5 * choices.LargestShardBytes()});
+}
+
+void AddGroupedWeightGrad(const Node& node, LaunchList& launches) {
+  AddSortOfChoices(*node.operand(2), launches);
+}
+
+void AddGroupedProduct(const Node& node, LaunchList& launches) {
+  AddSortOfChoices(*node.operand(2), launches);
+  launches.push_back({"zero other ranks' rows", 1, node.result()->LargestShardBytes()});
+}
+
+// What one round of an `experts` op launches. Traffic is counted in vectors for each of its rows.
+struct ExpertRound {
+  int products;
+  int token_vectors;   // Of D elements, which the products read or write.
+  int hidden_vectors;  // Of F elements, likewise.
+  int mapped_vectors;  // Of F elements, by the kernel between the products, if there is one.
+  bool sums_by_token;
+
+  int launches() const { return products + int{mapped_vectors > 0} + int{sums_by_token}; }
+};
+
+ExpertRound RoundOf(const Node& node, bool cached) {
+  if (node.Is("experts")) return {2, 2, 3, 3, true};
+  if (node.Is("experts_input_grad"))
+    return cached ? ExpertRound{2, 2, 3, 6, true} : ExpertRound{3, 3, 5, 6, true};
+  if (cached) return {1, 1, 1, 0, false};
+  return autograd::DifferentiatedMatrix(node) == autograd::ExpertOperands::kDown
+             ? ExpertRound{2, 2, 3, 3, false}
+             : ExpertRound{3, 3, 4, 6, false};
+}
+
+// With an even router, which leaves every round but the first empty.
+void AddExperts(const Node& node, LaunchList& launches) {
+  using Of = autograd::ExpertOperands;
+  const Value& gate = *node.operand(Of::kGate);
+  const autograd::ExpertSizes sizes(node, node.operand(Of::kChoices)->LargestShard(),
+                                    gate.LargestShard());
+  const ExpertRounds rounds(node, sizes);
+  const ExpertRound round = RoundOf(node, rounds.cached);
+  const int64_t lane_bytes = static_cast<int64_t>(sizes.balanced_rows()) * SizeOf(gate.dtype());
+  // Each product reads or writes one matrix of each expert, or both gate and up.
+  int64_t matrix_bytes = 3 * gate.LargestShardBytes();
+  if (node.HasAttribute("of")) {
+    matrix_bytes = (node.op().adds_to.empty() ? 1 : 2) * node.result()->LargestShardBytes() +
+                   (rounds.cached ? 0 : round.products) * gate.LargestShardBytes();
+  }
+  launches[0].count = round.products;
+  launches[0].bytes = matrix_bytes + lane_bytes * (round.token_vectors * sizes.width +
+                                                   round.hidden_vectors * sizes.hidden);
+  AddSortOfChoices(*node.operand(Of::kChoices), launches);
+  if (round.mapped_vectors > 0)
+    launches.push_back(
+        {"experts' activation", 1, round.mapped_vectors * lane_bytes * sizes.hidden});
+  if (round.sums_by_token) {
+    launches.push_back(
+        {"sum rows by token", 1, lane_bytes * sizes.width + node.result(0)->LargestShardBytes()});
+  }
+  if (node.Is("experts_input_grad"))
+    launches.push_back({"zero other ranks' rows", 1, node.result(1)->LargestShardBytes()});
+  if (rounds.count > 1) {
+    launches.push_back({"empty rounds of experts",
+                        (rounds.count - 1) * RoundOf(node, /*cached=*/false).launches()});
+  }
+}
+
 }  // namespace
 
 LaunchList LaunchesOf(const Node& node, const KernelChoice& kernel) {
@@ -191,12 +261,19 @@ LaunchList LaunchesOf(const Node& node, const KernelChoice& kernel) {
       {"softmax", AddSecondRead},
       {"softmax_stats_and_grad", AddLoss},
       {"attention_grad", AddGradientCopies},
+      {"grouped_matmul", AddGroupedProduct},
+      {"grouped_matmul_weight_grad", AddGroupedWeightGrad},
+      {"grouped_matmul_weight_grad_add", AddGroupedWeightGrad},
+      {"experts", AddExperts},
+      {"experts_input_grad", AddExperts},
+      {"experts_weight_grad", AddExperts},
+      {"experts_weight_grad_add", AddExperts},
       {"embedding_grad", AddEmbeddingGrad},
       {"embedding_grad_add", AddEmbeddingGrad}};
-  LaunchList launches = {
-      {.bytes = BytesAccessed(node), .multiplies = node.op().product || node.op().causal_axis}};
-  if (const auto rule = kRules->find(node.op().name); rule != kRules->end())
-    rule->second(node, launches);
+  const OpDef& op = node.op();
+  LaunchList launches = {{.bytes = BytesAccessed(node),
+                          .multiplies = op.product || op.grouped_product || op.causal_axis}};
+  if (const auto rule = kRules->find(op.name); rule != kRules->end()) rule->second(node, launches);
   if (autograd::IsAttention(node)) AddAttention(node, kernel.name, launches);
   return launches;
 }

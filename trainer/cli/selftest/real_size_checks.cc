@@ -1,15 +1,17 @@
-// Products and attention in bfloat16, at sizes that take a real run's paths, against the float64
-// interpreter.
+// Products, attention and experts in bfloat16, at sizes that take a real run's paths, against the
+// float64 interpreter.
 #include <cmath>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "autograd/base/status.h"
 #include "autograd/testing/op_graphs.h"
 #include "runtime/cuda/choice/attention_choice.h"
+#include "runtime/cuda/choice/experts_choice.h"
 #include "runtime/testing/thread_ranks.h"
 #include "trainer/cli/selftest/parts.h"
 #include "trainer/planner/calibrate/trial.h"
@@ -145,6 +147,44 @@ Case ResidualProduct(const Testbed& testbed) {
                 [](const runtime::cuda::KernelChoice& kernel) { return kernel.copied_bytes == 0; });
 }
 
+// Each expert has some 170 of the choices, which is more than a tile. The first cache holds them
+// all, and the second leaves most to later rounds.
+std::vector<Case> ExpertCases(const Testbed& testbed) {
+  const KernelTest on_tensor_cores = [](const runtime::cuda::KernelChoice& kernel) {
+    return kernel.name == runtime::cuda::kGroupedTilesKernel && kernel.why_slow.empty();
+  };
+  const auto layer = [&](std::string name, int cache_rows) {
+    return CaseOf(testbed, std::move(name),
+                  absl::StrReplaceAll(R"(
+        %x = input : bf16[256,264]
+        %dy = input : bf16[256,264]
+        %choices = input : i32[256,4]
+        %weights = input : f32[256,4]
+        %gate = input : bf16[4,136,264]
+        %up = input : bf16[4,136,264]
+        %down = input : bf16[4,264,136]
+        %total = input : f32[4,136,264]
+        %y, %g, %u = experts LAYER (CACHE)
+        %dx, %dweights, %dg, %du, %h = experts_input_grad LAYER, %dy, %g, %u (CACHE)
+        %dgate = experts_weight_grad LAYER, %dy, %dg (CACHE, of=gate, wide=true)
+        %dup = experts_weight_grad_add LAYER, %dy, %du, %total (CACHE, of=up, wide=true)
+        %ddown = experts_weight_grad LAYER, %dy, %h (CACHE, of=down))",
+                                      {{"LAYER", "%x, %choices, %weights, %gate, %up, %down"},
+                                       {"CACHE", absl::StrCat("cache=[1,", cache_rows, "]")}}),
+                  on_tensor_cores);
+  };
+  return {CaseOf(testbed, "grouped products", R"(
+      %x = input : bf16[256,1,264]
+      %choices = input : i32[256,4]
+      %matrices = input : bf16[4,264,136]
+      %dy = input : bf16[256,4,136]
+      %y = grouped_matmul %x, %matrices, %choices
+      %dx = grouped_matmul %dy, %matrices, %choices (transpose_b=true)
+      %dmatrices = grouped_matmul_weight_grad %x, %dy, %choices (experts=4, wide=true))",
+                 on_tensor_cores),
+          layer("a layer", 1024), layer("a layer that overflows its caches", 300)};
+}
+
 struct AttentionForm {
   std::string_view masks;       // They follow the positions: %first, %bits, %last, %keys or %bias.
   std::string_view attributes;  // Besides the scale, each after a comma.
@@ -211,6 +251,7 @@ std::vector<Check> RealSizeChecks(const Testbed& testbed) {
   if (testbed.on_gpu()) {
     checks.insert(checks.end(), {{"a head without copies", {PaddedLogits(testbed)}},
                                  {"merged kernels", MergedKernels(testbed)},
+                                 {"experts on tensor cores", ExpertCases(testbed)},
                                  {"a product in TF32", {Tf32Product(testbed)}}});
   }
   if (testbed.quick) {

@@ -107,6 +107,7 @@ struct Collective {
   std::string_view op;
   std::string_view from;
   std::string_view to;
+  bool has_mask = false;
 };
 
 constexpr auto kCollectives = std::to_array<Collective>({
@@ -114,6 +115,8 @@ constexpr auto kCollectives = std::to_array<Collective>({
     {"reduce_scatter", "_, _ | sum all", "all, _"},
     {"all_gather", "all, _", "_, _"},
     {"all_to_all", "all, _", "_, all"},
+    {"combine", "_, _ | sum all", "all, _", true},
+    {"dispatch", "all, _", "_, _", true},
     {"transfer", "@first _, _", "@last _, _"},
 });
 
@@ -131,12 +134,16 @@ std::string GraphOf(const Collective& collective, int ranks, std::string_view sh
                                                                         : R"(
       %x = input : f32[$0]<$1>
       %operand = sin %x : f32[$0]<$1>)";
+  // No random input is 0, so the mask marks every row.
   return meshes + absl::Substitute(absl::StrCat(operand, R"(
-      %moving = $2 %operand : f32[$0]<$3>
+      %mask = input : f32[$4]<_>
+      %moving = $2 %operand$5 : f32[$0]<$3>
       %beside = constant (values=[7], shape=[9,9])
       %y = wait %moving : f32[$0]<$3>
       output y = %y)"),
-                                   shape, collective.from, collective.op, collective.to);
+                                   shape, collective.from, collective.op, collective.to,
+                                   shape.substr(0, shape.find(',')),
+                                   collective.has_mask ? ", %mask" : "");
 }
 
 absl::StatusOr<Finding> CheckCollective(const Collective& collective, const Testbed& testbed) {

@@ -14,6 +14,8 @@ expect() {
 WEFT_EMULATED_GPUS=3 expect 0 --quick
 grep -q '^device: 3 x Emulated H100' "$out"
 grep -qE '^all_to_all +ok +3 ranks' "$out"
+grep -qE '^dispatch +ok +3 ranks' "$out"
+grep -qE '^combine +ok +3 ranks' "$out"
 grep -qE '^training Llama in float32, pp 2, zb-v +ok' "$out"
 grep -qE '^training Llama in bfloat16, packed +ok' "$out"
 grep -qE '^training GPT-2 in bfloat16, with dropout +ok' "$out"
@@ -37,6 +39,7 @@ grep -qE '^padded products +ok +3 cases' "$out"
 grep -qE '^attention over many tiles +ok +6 cases' "$out"
 grep -qE '^a head without copies +ok' "$out"
 grep -qE '^merged kernels +ok' "$out"
+grep -qE '^experts on tensor cores +ok +3 cases' "$out"
 grep -qE '^a product in TF32 +ok' "$out"
 expect 2 --only=nonsense
 grep -q 'expected one of kernels, ' "$out.err"

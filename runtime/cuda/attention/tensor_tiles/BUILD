@@ -2,12 +2,17 @@ load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
+cc_library(
+    name = "instructions",
+    hdrs = ["instructions.h"],
+    deps = ["//runtime/cuda/device"],
+)
+
 cuda_kernels(
     name = "tensor_tiles",
     srcs = [
         "backward.cu",
         "forward.cu",
-        "instructions.h",
         "launch.cu",
         "tile.h",
         "tile_walk.h",
@@ -15,7 +20,10 @@ cuda_kernels(
     ],
     hdrs = ["launch.h"],
     gpu_deps = ["//third_party:cutlass"],
-    deps = ["//runtime/cuda/attention:problem"],
+    deps = [
+        ":instructions",
+        "//runtime/cuda/attention:problem",
+    ],
 )
 
 sh_test(

@@ -55,6 +55,12 @@ constexpr size_t kCopyBytes = 16;
 struct PendingCopy {
   const void* from;
   void* to;
+  int commits = 0;  // Since it started.
+
+  void Finish() const {
+    std::memset(to, 0, kCopyBytes);
+    if (from != nullptr) std::memcpy(to, from, kCopyBytes);
+  }
 };
 
 struct Thread {
@@ -317,11 +323,19 @@ void StartCopy(const void* from, void* to) {
 }
 
 void WaitForCopies() {
-  for (const auto [from, to] : running->pending_copies()) {
-    std::memset(to, 0, kCopyBytes);
-    if (from != nullptr) std::memcpy(to, from, kCopyBytes);
-  }
+  for (const PendingCopy& copy : running->pending_copies()) copy.Finish();
   running->pending_copies().clear();
+}
+
+void CommitCopies() {
+  for (PendingCopy& copy : running->pending_copies()) ++copy.commits;
+}
+
+void WaitForGroups(int unfinished) {
+  std::vector<PendingCopy>& copies = running->pending_copies();
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->commits > unfinished; ++copy) copy->Finish();
+  copies.erase(copies.begin(), copy);
 }
 
 }  // namespace weft::runtime::cuda::emulator

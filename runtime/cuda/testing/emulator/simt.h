@@ -54,6 +54,9 @@ void RunTogether(WarpInstruction instruction, void* operands);
 // cp.async of 16 bytes, or of zeros if `from` is null. `to` holds poison until this thread waits.
 void StartCopy(const void* from, void* to);
 void WaitForCopies();
+// cp.async.commit_group, and cp.async.wait_group for all groups but the newest `unfinished`.
+void CommitCopies();
+void WaitForGroups(int unfinished);
 
 // mma.sync and ldmatrix, as runtime/cuda/attention/tensor_tiles/instructions.h describes them.
 void MultiplyAdd(const uint32_t (&a)[4], const uint32_t (&b)[2], float (&sums)[4]);
