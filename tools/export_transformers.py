@@ -89,6 +89,11 @@ def main() -> None:
     config.use_cache = False
     if args.num_labels:
         config.num_labels = args.num_labels
+    # Tracing does not notice an index past the end of a table of positions.
+    positions = getattr(config, "max_position_embeddings", args.seq_len)
+    if args.seq_len > positions and not getattr(config, "rope_parameters", None):
+        parser.error(f"{args.model} has {positions} positions; give --seq_len={positions} or less")
+    torch.manual_seed(0)  # Exporting again gives the same new head, so a run can resume.
     with no_init_weights():  # Memory that is never written is never taken.
         model = getattr(transformers, f"AutoModelFor{args.task}").from_config(
             config, dtype=torch.float32
@@ -120,9 +125,11 @@ def main() -> None:
                 hollow = torch.nn.Parameter(hollow, tensor.requires_grad)
             program.state_dict[name] = empty.setdefault(place, hollow)
     torch.export.save(program, args.out, extra_files={"stored_names.json": json.dumps(renamed)})
-    print(
-        f"{args.out} takes {len(empty)} tensors from {args.model}; set train.batch = {args.batch}"
-    )
+    if not empty:
+        print(f"{args.model} has no model*.safetensors that fit, so all weights are random")
+    print(f"In the run file, set model.path = '{args.out}' and train.batch = {args.batch}")
+    if empty:
+        print(f"It takes {len(empty)} tensors from model.weights = '{args.model}'")
 
 
 if __name__ == "__main__":

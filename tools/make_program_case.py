@@ -13,6 +13,7 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import torch
 from make_case import OPTIM, learning_rate
@@ -34,14 +35,14 @@ def float_state(module: torch.nn.Module) -> Tensors:
     }
 
 
-def export(module: torch.nn.Module, batch: Tensors, path: Path) -> None:
-    program = torch.export.export(module, (), batch)
+def save(program: Any, path: Path, extra_files: dict[str, str] | None = None) -> None:
+    """As torch.export.save, but small enough to commit."""
     program.example_inputs = None
     for part in program.graph_module.modules():  # Stack traces hold this machine's paths.
         for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else []:
             node.meta.pop("stack_trace", None)
     with tempfile.TemporaryDirectory() as folder:
-        torch.export.save(program, saved := Path(folder) / "model.pt2")
+        torch.export.save(program, saved := Path(folder) / "model.pt2", extra_files=extra_files)
         with zipfile.ZipFile(saved) as large, zipfile.ZipFile(path, "w") as small:
             for entry in large.infolist():
                 method = (
@@ -83,7 +84,8 @@ def record(case: Path) -> None:
     (case / "model").mkdir(exist_ok=True)
     save_file(float_state(module), case / "model/model.safetensors")
     save_file(data, case / "train.safetensors")
-    export(module, {name: t[:BATCH].clone() for name, t in data.items()}, case / "model.pt2")
+    batch = {name: t[:BATCH].clone() for name, t in data.items()}
+    save(torch.export.export(module, (), batch), case / "model.pt2")
     (case / "run.toml").write_text(
         '[model]\npath = "model.pt2"\n\n[data]\ntrain = ["train.safetensors"]\nshuffle = false\n\n'
         f'[train]\nsteps = {STEPS}\nbatch = {BATCH}\ndtype = "float32"\n\n[optim]\n'

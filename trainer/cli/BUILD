@@ -92,6 +92,7 @@ weft_test(
         "//examples:run_files",
         "//trainer/checkpoint:stored_versions",
         "//trainer/data/tokenizer:sample",
+        "//trainer/models/program:taggers",
     ],
     shard_count = 4,
     # mpiexec listens on every interface that it can see.

@@ -1,5 +1,6 @@
 // PyTorch programs through the commands: their data, their weights, and what is refused.
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,7 @@ class Program : public TinyRun {
 TEST_F(Program, RowsOfTokensTrainAsTheSameTensorsDo) {
   std::vector<int64_t> ids, labels;
   std::string rows;
+  size_t five_rows = 0;
   for (int row = 0; row < 12; ++row) {
     std::vector<int64_t> own_ids, own_labels;
     for (int i = 0; i < 3 + row; ++i) {
@@ -47,6 +49,7 @@ TEST_F(Program, RowsOfTokensTrainAsTheSameTensorsDo) {
     }
     absl::StrAppend(&rows, R"({"input_ids": [)", absl::StrJoin(own_ids, ","), R"(], "labels": [)",
                     absl::StrJoin(own_labels, ","), "]}\n");
+    if (row == 4) five_rows = rows.size();
     own_ids.resize(14, 0);
     own_labels.resize(14, -100);
     ids.insert(ids.end(), own_ids.begin(), own_ids.end());
@@ -59,8 +62,29 @@ TEST_F(Program, RowsOfTokensTrainAsTheSameTensorsDo) {
                   {WriteData({{"input_ids", ids}, {"labels", labels}}, 12)}, "tensors"),
               Succeeds());
   EXPECT_EQ(Column("out", "loss"), Column("tensors", "loss"));
+  // Validation ends with a short batch.
+  const auto valid_loss = [&](const std::string& file) {
+    const std::string out =
+        Run("eval", "program_llama", {"--data.valid=" + Path(file), "--json"}).out;
+    return FieldOf(ParseJson(out).value(), "valid_loss").number().value();
+  };
+  folder_.Write("five.jsonl", rows.substr(0, five_rows));
+  ids.resize(5 * 14);
+  labels.resize(5 * 14);
+  WriteData({{"input_ids", ids}, {"labels", labels}}, 5);
+  EXPECT_EQ(valid_loss("data.safetensors"), valid_loss("five.jsonl"));
   EXPECT_THAT(Run("data", "program_llama", {on_rows}), Exits(0, HasSubstr("12 sequences of 14")));
   EXPECT_THAT(Run("train", "program_llama", {on_rows, "--data.pack"}), IsRefused("data.pack"));
+}
+
+TEST_F(Program, ChatsGoThroughTheNamedTemplate) {
+  folder_.Write("chat.jinja", "{% for turn in messages %}{{ turn.content }};{% endfor %}");
+  folder_.Write("chats.jsonl", R"({"messages": [{"role": "user", "content": "1+1"}, )"
+                               R"({"role": "assistant", "content": "2"}]})");
+  EXPECT_THAT(
+      Run("data", "program_llama",
+          {"--data.train=" + Path("chats.jsonl"), "--model.chat_template=" + Path("chat.jinja")}),
+      Exits(0, HasSubstr("1+1;«2;")));
 }
 
 TEST_F(Program, AnExportHasTheWholeStateDictAndCanStartAnotherRun) {
@@ -98,7 +122,8 @@ TEST_F(Program, SaysWhatDoesNotFit) {
   const auto train = [&](const std::string& flag) { return Run("train", "program_llama", {flag}); };
   EXPECT_THAT(train("--train.batch=8"), IsRefused("was exported for a batch of 12"));
   EXPECT_THAT(train("--train.seq_len=9"), IsRefused("was exported for sequences of 14"));
-  EXPECT_THAT(train("--lora.rank=2"), IsRefused("get_peft_model"));
+  EXPECT_THAT(Run("train", "program_llama", {"--lora.rank=2", "--lora.targets=embed_tokens"}),
+              IsRefused("it is tied to model.lm_head.weight"));
   EXPECT_THAT(train("--model.init=random"), IsRefused("export it with random ones"));
   EXPECT_THAT(train("--model.weights=" + OraclePath("program_convnet", "model")),
               IsRefused("has none of the program's weights"));
@@ -118,6 +143,99 @@ TEST_F(Program, IsPlannedAndVerified) {
   EXPECT_THAT(Run("plan", "program_llama", {"--parallel.auto_ranks=4"}), Succeeds());
   EXPECT_THAT(Run("verify", "program_convnet", {"--parallel.dp=2", "--train.microbatches=2"}),
               Exits(0, HasSubstr("they agree")));
+}
+
+// The variants of one small module, which trainer/models/program/testdata/record_taggers.py lists.
+class Tagger : public TinyRun {
+ protected:
+  Tagger() {
+    std::string rows;
+    for (int row = 0; row < 8; ++row) {
+      absl::StrAppend(&rows, R"({"input_ids": [)", row, ",", 20 - row, R"(,3,9], "labels": [)",
+                      row % 3, ",1,", row % 2, ",2]}\n");
+    }
+    folder_.Write("rows.jsonl", rows);
+    folder_.Write("valid.jsonl", rows);
+    folder_.Write("run.toml", absl::StrCat("model.path = '", Recorded("tagger.pt2"), R"('
+data = {train = 'rows.jsonl', valid = 'valid.jsonl'}
+train = {steps = 4, batch = 4, threads = 1, device = 'cpu'}
+optim.lr = 0.05
+output.dir = 'out'
+)"));
+  }
+
+  static std::string Recorded(std::string_view name) {
+    return std::filesystem::absolute(absl::StrCat("trainer/models/program/testdata/", name));
+  }
+  static std::string Variant(const std::string& name) {
+    return "--model.path=" + Recorded(name + ".pt2");
+  }
+  Outcome Evaluate(const Words& flags) const { return RunWeft(Command("eval", flags)); }
+  double ValidLoss(const Words& flags) const {
+    const Outcome outcome = Evaluate(flags + Words{"--json"});
+    EXPECT_THAT(outcome, Succeeds());
+    return FieldOf(ParseJson(outcome.out).value_or(Json()), "valid_loss").number().value_or(-1);
+  }
+};
+
+TEST_F(Tagger, AChangedProgramIsNotResumed) {
+  ASSERT_THAT(Train({"--train.stop_after=2"}), Succeeds());
+  for (const char* variant : {"other_shift", "other_constant", "frozen", "more_buffers"})
+    EXPECT_THAT(Train({Variant(variant)}), IsRefused("holds a different run")) << variant;
+  EXPECT_THAT(Evaluate({Variant("other_shift")}), IsRefused("is of a different model"));
+  EXPECT_THAT(Train({Variant("more_buffers"), "--accept_changes"}), IsRefused("has no gain"));
+  EXPECT_NEAR(ValidLoss({Variant("larger_batch"), "--train.batch=8"}), ValidLoss({}), 1e-6);
+  ASSERT_THAT(Train(), Succeeds());
+  ASSERT_THAT(Train({Into("unbroken")}), Succeeds());
+  EXPECT_TRUE(Weights("out") == Weights("unbroken"));
+}
+
+TEST_F(Tagger, DropoutIsOnlyForTraining) {
+  ASSERT_THAT(Train(), Succeeds());
+  ASSERT_THAT(Train({"--model.dropout=0", Into("without")}), Succeeds());
+  EXPECT_NE(Column("out", "loss")[0], Column("without", "loss")[0]);
+  EXPECT_EQ(Column("out", "valid_loss")[0], Column("without", "valid_loss")[0]);
+}
+
+TEST_F(Tagger, LabelsAreCheckedAgainstItsClasses) {
+  folder_.Write("rows.jsonl", R"({"input_ids": [1, 2, 3], "labels": [0, 3, 1]})");
+  EXPECT_THAT(Train(), IsRefused("the data does not suit"));
+}
+
+TEST_F(Tagger, AHeadOfAnotherSizeStartsNew) {
+  const std::string weights = "--model.weights=" + Recorded("five_classes.safetensors");
+  EXPECT_EQ(ValidLoss({"--untrained", Variant("only_head"), weights}), ValidLoss({"--untrained"}));
+  EXPECT_THAT(Train({weights}), IsRefused("head.weight is F32[5,8]"));
+  EXPECT_THAT(Train({Variant("only_head")}), IsRefused("saved without the values of"));
+  // LoRA would otherwise leave it random.
+  ASSERT_THAT(Train({Variant("only_head"), weights, "--lora.rank=2"}), Succeeds());
+  EXPECT_TRUE(SafetensorsReader::Open(Path("out/adapter/adapter_model.safetensors"))
+                  ->Contains("base_model.model.head.weight"));
+}
+
+TEST_F(Tagger, TheAdapterAndTheMergedModelGiveTheTrainedLoss) {
+  const Words lora = {"--lora.rank=2"};
+  ASSERT_THAT(Train(lora + Words{"--parallel.tp=2", "--train.stop_after=2"}), Succeeds());
+  ASSERT_THAT(Train(lora + Words{"--parallel.dp=2"}), Exits(0, HasSubstr("on 2 matrices")));
+  const std::vector<float> losses = Column("out", "valid_loss");
+  EXPECT_LT(losses.back(), losses.front() - 0.01);
+  const Words untrained = {"--untrained", Into("elsewhere")};
+  EXPECT_NEAR(ValidLoss(untrained + Words{"--model.weights=" + Path("out/model")}), losses.back(),
+              1e-5);
+  EXPECT_NEAR(ValidLoss(untrained + Words{"--lora.from=" + Path("out/adapter")}), losses.back(),
+              1e-5);
+  ASSERT_THAT(RunWeft({"export", Path("out"), "--out=" + Path("again/model")}), Succeeds());
+  EXPECT_TRUE(Weights("again") == Weights("out"));
+  for (const char* file : {"/adapter_config.json", "/adapter_model.safetensors"})
+    EXPECT_EQ(ContentsOf(Path("again/model/adapter") + file),
+              ContentsOf(Path("out/adapter") + file));
+  EXPECT_THAT(RunWeft(Command("verify", lora + Words{"--parallel.tp=2", "--parallel.pp=2"})),
+              Succeeds());
+  EXPECT_THAT(RunWeft(Command("plan", lora + Words{"--parallel.auto_ranks=4"})), Succeeds());
+}
+
+TEST_F(Tagger, LoraRefusesAWeightThatIsAlsoLookedUp) {
+  EXPECT_THAT(Train({"--lora.rank=2", "--lora.targets=embedding"}), IsRefused("reads it too"));
 }
 
 }  // namespace

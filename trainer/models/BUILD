@@ -4,6 +4,7 @@ weft_library(
     name = "models",
     deps = [
         "//autograd",
+        "//autograd/analysis",
         "//autograd/base:registry",
         "//autograd/ops",
         "//pipeline/schedule",

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "autograd/analysis/roles.h"
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
 #include "trainer/models/adapter_file.h"
@@ -115,10 +116,34 @@ absl::Status UntieHead(Model& model, const std::string& embedding) {
   return absl::OkStatus();
 }
 
+// A program's ties are part of its graph, so they cannot be undone as PEFT would.
+absl::Status CheckNoneIsTied(const Model& model, const ChosenWeights& chosen) {
+  for (const auto& [name, first_name] : model.tied_names) {
+    if (!chosen.contains(first_name)) continue;
+    return InvalidArgument("LoRA cannot change ", first_name, " alone: it is tied to ", name,
+                           "; leave it out, or untie the two before exporting");
+  }
+  return absl::OkStatus();
+}
+
+// Merging would change the weight for those readers too, which did not see its adapter.
+absl::Status CheckOnlyProductsRead(const Value& weight) {
+  for (const Use& use : weight.uses()) {
+    if (use.user == nullptr || use.user->op().product || use.user->op().grouped_product ||
+        CopiedFrom(*use.user->result()) != nullptr) {
+      continue;
+    }
+    return InvalidArgument("LoRA cannot adapt ", weight.name(), ": ", use.user->op().name,
+                           " reads it too; leave it out of lora.targets");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::string& folder) {
   WEFT_ASSIGN_OR_RETURN(const ChosenWeights chosen, ChooseWeights(model, config, folder));
   if (chosen.targets.empty())
     return InvalidArgument("lora.also_train takes in every target, so none is left to adapt");
+  WEFT_RETURN_IF_ERROR(CheckNoneIsTied(model, chosen));
   for (const auto& [name, info] : model.weights) {
     if (!info.tied_head.empty() && (chosen.contains(name) || chosen.contains(info.tied_head)))
       WEFT_RETURN_IF_ERROR(UntieHead(model, name));
@@ -138,6 +163,7 @@ absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::
   Adaptation adaptation = {std::move(config), *std::move(adapters), chosen.trained,
                            folder.empty() ? "" : JoinPath(folder, model_files::kAdapterWeights)};
   for (const Adapter& adapter : adaptation.adapters) {
+    WEFT_RETURN_IF_ERROR(CheckOnlyProductsRead(*model.graph->FindInput(adapter.weight)));
     for (const std::string& name : {adapter.a, adapter.b}) {
       const Value& factor = *model.graph->FindInput(name);
       const int64_t size = NumElements(factor.shape()) / adapter.rank;
@@ -151,6 +177,16 @@ absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::
   }
   for (auto& [name, info] : model.weights) info.lora_trains = adaptation.own_weights.contains(name);
   return adaptation;
+}
+
+// A new head would stay random if it were frozen, so it is trained whole.
+void AddNewModules(const Model& model, std::vector<std::string>& also_train) {
+  const WeightNameSet named = WeightsWithin(model, also_train, Unmatched::kIgnore).value();
+  for (const auto& [name, info] : model.weights) {
+    std::string_view module = name;
+    if (info.is_new && !named.contains(name) && absl::ConsumeSuffix(&module, ".weight"))
+      also_train.emplace_back(module);
+  }
 }
 
 // For a flag such as --lora.targets=q_proj,v_proj. A regular expression may have a comma in {1,2}.
@@ -200,6 +236,7 @@ absl::StatusOr<std::optional<Adaptation>> AdaptAsConfigured(const RunConfig& con
     return Adapt(model, *std::move(stored), keys.from);
   }
   if (keys.rank > 0) {
+    AddNewModules(model, keys.also_train);
     const double alpha = keys.alpha > 0 ? keys.alpha : 2 * static_cast<double>(keys.rank);
     return Adapt(model,
                  {keys.rank, alpha, keys.dropout, keys.rslora, keys.targets, keys.also_train}, "");
@@ -224,6 +261,7 @@ absl::StatusOr<Initializer> AdaptedInitializer(const Model& model, const Adaptat
   const Initializer fresh = [&model, base = std::move(base), seed](const Value& weight,
                                                                    const Window& window,
                                                                    std::span<float> values) {
+    if (weight.kind() != ValueKind::kParameter) return base(weight, window, values);
     const WeightInfo& info = model.weights.at(weight.name());
     if (!info.is_adapter)
       return base(info.copy_of.empty() ? weight : *model.graph->FindInput(info.copy_of), window,

@@ -34,6 +34,7 @@ struct WeightInfo {
   std::optional<bool> lora_trains;
 
   bool is_frozen = false;  // Whatever model.freeze says.
+  bool is_new = false;     // A program's weight that model.weights lacks, such as a new head's.
   // Its first axis counts a layer's experts. The files have a tensor for each: see StoredTensorsOf.
   bool stacks_experts = false;
 

@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "autograd/base/status.h"
 #include "trainer/models/weights.h"
@@ -197,7 +198,10 @@ std::vector<std::string> PatternsFor(const Model& model, const WeightNameSet& ta
   std::set<std::string_view> ambiguous;
   const WeightNameSet names = AllWeightNames(model);
   for (const std::string& name : names) {
-    if (!targets.contains(name)) ambiguous.insert(LastPartOf(ModuleOf(name)));
+    // PEFT would match the modules around a target too, such as a "layers.0" around a "mlp.0".
+    std::vector<std::string_view> parts = absl::StrSplit(ModuleOf(name), '.');
+    if (targets.contains(name)) parts.pop_back();
+    ambiguous.insert(parts.begin(), parts.end());
   }
   std::set<std::string_view> patterns;
   for (const std::string& name : targets) {

@@ -55,6 +55,9 @@ struct TaskShape {
   // A program is one graph without marks. It can be built only whole, and only for train.batch.
   bool is_program = false;
   bool has_sequence = true;  // For cp and sequence parallelism to split.
+
+  // False for a program whose examples are not text, such as images.
+  bool has_tokens() const { return !is_program || tokens > 1; }
 };
 
 // It does not depend on the layout, so one task serves a whole search. Thread-safe.

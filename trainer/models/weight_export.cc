@@ -173,7 +173,13 @@ absl::Status WeightExport::WriteAdapter(const std::string& path, int64_t step) c
   tensors.reserve(stored.size());
   for (const auto& [key, tensor] : stored) tensors.push_back({key, tensor.shape});
   ModelFiles own_files = files;
-  own_files.erase(model_files::kConfig);
+  if (own_files.erase(model_files::kConfig) == 0) {
+    // The base is a program, which PEFT must not take for a language model of `transformers`.
+    std::string& text = own_files[model_files::kAdapterConfig];
+    WEFT_ASSIGN_OR_RETURN(Json config, ParseJson(text));
+    config.Set("task_type", Json());
+    text = config.Dump(2) + "\n";
+  }
   return WriteOrOnlyRead(writes, own_files, {.path = path, .step = step, .is_adapter = true},
                          tensors, [&](const NamedShape& tensor, int64_t first) {
                            const AdapterTensor& held = stored.at(tensor.name);

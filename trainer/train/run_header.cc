@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -33,7 +34,7 @@ void PrintAdapters(const Job& job, std::ostream& out) {
   const Adaptation& lora = *job.lora;
   int64_t trained = 0;
   for (const Value* input : job.model.graph->inputs()) {
-    if (input->persistent() && !job.options.training->frozen(*input))
+    if (input->kind() == ValueKind::kParameter && !job.options.training->frozen(*input))
       trained += NumElements(input->shape());
   }
   out << "lora: rank " << lora.config.rank << ", alpha " << lora.config.alpha << " and dropout "
@@ -66,13 +67,17 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
         << "; the balance loss has weight " << *job.model.balance_weight << '\n';
   }
   if (job.lora) PrintAdapters(job, out);
-  out << "data: " << data.size() << " sequences of " << job.task->shape().tokens << " tokens\n";
+  const TaskShape shape = job.task->shape();
+  const std::string_view examples = shape.has_tokens() ? " sequences" : " examples";
+  out << "data: " << data.size() << examples;
+  if (shape.has_tokens()) out << " of " << shape.tokens << " tokens";
+  out << '\n';
   PrintNotes(data, config.data.overflow, out);
   if (valid != nullptr) {
-    out << "validation: " << valid->size() << " sequences\n";
+    out << "validation: " << valid->size() << examples << '\n';
     PrintNotes(*valid, config.data.overflow, out);
   }
-  out << "training: " << run.steps << " steps of " << config.train.batch << " sequences, "
+  out << "training: " << run.steps << " steps of " << config.train.batch << examples << ", "
       << EpochsOf(run, config.train.batch, data) << "; "
       << InfoOf(PrecisionOf(job.options, *job.options.mesh).compute).long_name << ", zero "
       << config.engine.zero << ", " << job.task->DescribeDropout()
@@ -92,7 +97,10 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
     out << "warning: " << warning << '\n';
   if (config.optim.schedule == RunConfig::Optim::Schedule::kWsd && config.optim.decay_steps == 0)
     out << "warning: optim.decay_steps is 0, so the \"wsd\" schedule never lowers the rate\n";
-  if (job.task->has_weights() && !job.lora && !config.given.contains("optim.lr")) {
+  // The weights within a program may well be random.
+  const bool is_pretrained =
+      job.task->has_weights() && (!shape.is_program || !config.model.weights.empty());
+  if (is_pretrained && !job.lora && !config.given.contains("optim.lr")) {
     out << "warning: the weights are pretrained, but the learning rate is the default, "
         << config.optim.lr << ", which suits training from scratch; for fine-tuning, set optim.lr "
         << "to about 1e-5 to 1e-4\n";
@@ -102,6 +110,7 @@ void PrintRunHeader(const RunConfig& config, const Job& job, const Feed& data, c
 ProgressScale ProgressScaleOf(const RunConfig& config, const Job& job, const Engine& engine,
                               int64_t steps) {
   ProgressScale scale = {.steps = steps};
+  if (!job.task->shape().has_tokens()) scale.unit = "examples";
   const DType compute = PrecisionOf(job.options, *job.options.mesh).compute;
   std::optional<double> rank_flops;
   if (engine.device().starts_with("cuda")) {

@@ -10,6 +10,7 @@
 namespace weft::trainer {
 
 std::string ValidationLoss::ToString() const {
+  if (!has_tokens) return absl::StrFormat("valid_loss %.6f  on %d examples", loss, tokens);
   return absl::StrFormat("valid_loss %.6f  perplexity %.2f  on %d tokens", loss, std::exp(loss),
                          tokens);
 }
@@ -25,7 +26,8 @@ absl::StatusOr<Validation> Validation::Open(const RunConfig& config, const Job& 
   WEFT_RETURN_IF_ERROR(feed->Check(0, std::min(sequences, kTokensCheckedEarly / tokens)));
   std::string fingerprint =
       absl::StrFormat("%s, %d sequences of %d", feed->fingerprint(), sequences, tokens);
-  return Validation(std::move(feed), config.train.batch, sequences, std::move(fingerprint));
+  return Validation(std::move(feed), config.train.batch, sequences, job.task->shape().has_tokens(),
+                    std::move(fingerprint));
 }
 
 absl::StatusOr<std::optional<ValidationLoss>> Validation::Run(
@@ -42,7 +44,7 @@ absl::StatusOr<std::optional<ValidationLoss>> Validation::Run(
     sum += mean * static_cast<double>(feed_->scored());
     tokens += feed_->scored();
   }
-  return ValidationLoss{sum / static_cast<double>(tokens), tokens};
+  return ValidationLoss{sum / static_cast<double>(tokens), tokens, has_tokens_};
 }
 
 }  // namespace weft::trainer

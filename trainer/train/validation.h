@@ -22,6 +22,7 @@ inline constexpr int64_t kTokensCheckedEarly = 100'000'000;
 struct ValidationLoss {
   double loss = 0;  // The mean over the scored tokens, whatever the batch. NaN if there are none.
   int64_t tokens = 0;
+  bool has_tokens = true;  // If not, `tokens` counts examples.
 
   std::string ToString() const;
 };
@@ -41,15 +42,18 @@ class Validation {
       Engine& engine, absl::FunctionRef<absl::StatusOr<bool>()> should_stop);
 
  private:
-  Validation(std::unique_ptr<Feed> feed, int64_t batch, int64_t sequences, std::string fingerprint)
+  Validation(std::unique_ptr<Feed> feed, int64_t batch, int64_t sequences, bool has_tokens,
+             std::string fingerprint)
       : feed_(std::move(feed)),
         batch_(batch),
         sequences_(sequences),
+        has_tokens_(has_tokens),
         fingerprint_(std::move(fingerprint)) {}
 
   std::unique_ptr<Feed> feed_;
   int64_t batch_;
   int64_t sequences_;
+  bool has_tokens_;
   std::string fingerprint_;
 };
 

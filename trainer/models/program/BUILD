@@ -9,6 +9,7 @@ weft_library(
         "//trainer/data",
         "//trainer/data:files",
         "//trainer/engine",
+        "//trainer/engine:options",
         "//trainer/hub",
         "//trainer/importer",
         "//trainer/importer/archive",
@@ -18,4 +19,10 @@ weft_library(
         "//trainer/models/language",
     ],
     alwayslink = True,
+)
+
+filegroup(
+    name = "taggers",
+    testonly = True,
+    srcs = glob(["testdata/**"]),
 )

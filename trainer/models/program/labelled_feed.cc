@@ -30,13 +30,10 @@ class LabelledFeed : public TokenFeed {
     const int64_t length = options().seq_len;
     labels_.assign(ids.size(), kUnscoredTarget);
     mask_.assign(ids.size(), 1);
-    scored_ = 0;
     for (int64_t row = 0; row < count; ++row) {
       const int64_t start = row * length;
-      const std::span own_targets = targets.subspan(start, length - 1);
       labels_[start] = data().FirstLabelAt(first + row).value_or(ids[start]);
-      std::ranges::copy(own_targets, labels_.begin() + start + 1);
-      scored_ += length - 1 - std::ranges::count(own_targets, kUnscoredTarget);
+      std::ranges::copy(targets.subspan(start, length - 1), labels_.begin() + start + 1);
       std::ranges::fill(
           std::span(mask_).subspan(start, length).subspan(data().LengthsAt(first + row)[0]), 0);
     }
@@ -46,15 +43,13 @@ class LabelledFeed : public TokenFeed {
     return batch;
   }
 
-  // As a causal model counts them, which never scores the first label.
-  int64_t scored() const override { return scored_; }
+  int64_t scored() const override { return ScoredLabels(labels_, options().seq_len); }
 
  private:
   bool has_mask_;
   BatchCheck check_;
   std::vector<int32_t> labels_;
   std::vector<int32_t> mask_;
-  int64_t scored_ = 0;
 };
 
 }  // namespace
@@ -70,6 +65,13 @@ const ProgramArgument* TokenIdsOf(std::span<const ProgramArgument> arguments) {
                             std::ranges::all_of(arguments, is_like_ids) &&
                             std::ranges::count(arguments, "labels", &ProgramArgument::name) == 1;
   return takes_tokens ? &*ids : nullptr;
+}
+
+int64_t ScoredLabels(std::span<const int32_t> labels, int64_t length) {
+  int64_t scored = 0;
+  for (int64_t i = 0; i < std::ssize(labels); ++i)
+    scored += i % length > 0 && labels[i] >= 0 ? 1 : 0;
+  return scored;
 }
 
 absl::StatusOr<std::unique_ptr<Feed>> OpenLabelledFeed(std::span<const ProgramArgument> arguments,

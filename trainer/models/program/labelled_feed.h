@@ -3,6 +3,7 @@
 // position].
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -16,6 +17,10 @@ namespace weft::trainer {
 
 // The `input_ids` of such a program, or null.
 const ProgramArgument* TokenIdsOf(std::span<const ProgramArgument> arguments);
+
+// The terms of the loss for rows of `length` labels, as a causal model counts them: it never scores
+// a row's first.
+int64_t ScoredLabels(std::span<const int32_t> labels, int64_t length);
 
 // Labels line up with the ids, unshifted. `options` has all but the sizes, which the arguments
 // give.

@@ -2,6 +2,7 @@
 // its data and weights may be.
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <memory>
 #include <set>
 #include <utility>
@@ -14,8 +15,10 @@
 #include "trainer/importer/importer.h"
 #include "trainer/io/path.h"
 #include "trainer/models/folder/model_files.h"
+#include "trainer/models/language/chat_files.h"
 #include "trainer/models/language/token_feed.h"
 #include "trainer/models/program/arguments.h"
+#include "trainer/models/program/fingerprint.h"
 #include "trainer/models/program/labelled_feed.h"
 #include "trainer/models/program/program_shape.h"
 #include "trainer/models/program/state_dict.h"
@@ -54,11 +57,12 @@ void MarkHiddenMatrices(Model& model) {
 class ProgramTask : public TrainingTask {
  public:
   ProgramTask(RunConfig config, TorchProgram program, std::vector<ProgramArgument> arguments,
-              std::optional<ProgramWeightSource> source)
+              std::optional<ProgramWeightSource> source, Json fingerprint)
       : config_(std::move(config)),
         program_(std::move(program)),
         arguments_(std::move(arguments)),
-        source_(std::move(source)) {
+        source_(std::move(source)),
+        fingerprint_(std::move(fingerprint)) {
     const ProgramArgument* ids = TokenIdsOf(arguments_);
     shape_ = ShapeOfProgram(program_.graph(), config_.train.batch,
                             ids != nullptr ? ids->type.shape[1] : 1);
@@ -81,8 +85,11 @@ class ProgramTask : public TrainingTask {
         node.SetAttribute(kDropoutRate, *config_.model.dropout);
     }
     DescribeWeights(program_.weights(), model);
-    for (auto& [name, info] : model.weights) {
-      if (source_) info.stored_type = source_->TypeInFiles(name).value_or(info.stored_type);
+    if (source_) {
+      for (auto& [name, info] : model.weights)
+        info.stored_type = source_->TypeInFiles(name).value_or(info.stored_type);
+      for (const std::string& name : source_->kept_from_program())
+        model.weights.at(name).is_new = true;
     }
     MarkHiddenMatrices(model);
     return model;
@@ -102,6 +109,8 @@ class ProgramTask : public TrainingTask {
   absl::StatusOr<std::unique_ptr<Feed>> OpenFeed(DataSplit split,
                                                  std::vector<std::string> not_data) const override {
     not_data.push_back(path());
+    if (config_.model.weights.starts_with('/'))
+      std::ranges::move(ModelPaths(config_.model.weights), std::back_inserter(not_data));
     WEFT_ASSIGN_OR_RETURN(DatasetOptions options,
                           DatasetOptionsOf(config_, split, std::move(not_data)));
     if (options.files.empty()) return InvalidArgument("data.train names no files");
@@ -120,20 +129,26 @@ class ProgramTask : public TrainingTask {
           absl::StrJoin(arguments_, ", ", name_of));
     }
     WEFT_ASSIGN_OR_RETURN(options.tokenizer_folder, TokenizerFolder());
+    if (!config_.model.chat_template.empty()) {
+      const absl::StatusOr<std::string> source = ResolveChatTemplate(config_.model.chat_template);
+      WEFT_RETURN_IF_ERROR(WithContext(source.status(), "model.chat_template"));
+      options.chat_template = *source;
+    }
     return OpenLabelledFeed(arguments_, std::move(options), split, check);
   }
 
   absl::StatusOr<ModelFiles> FilesToExport(const DataSurvey& /*data*/,
                                            const std::string& /*earlier*/) const override {
-    return ModelFiles{{kStateDictFile, StateDictText(program_.weights())}};
+    return ModelFiles{{kStateDictFile, StateDictText(program_)}};
   }
 
   Json ConfigFingerprint() const override {
-    return Json::Object{{"program", absl::StrCat(absl::Hex(program_.fingerprint()))},
-                        {"dropout", DescribeDropout()}};
+    Json settings = fingerprint_;
+    settings.Set("dropout", DescribeDropout());
+    return settings;
   }
 
-  // Of the first few values of each tensor.
+  // Of the first few values of each tensor, and of which are frozen.
   absl::StatusOr<std::string> WeightsFingerprint(const Model& /*model*/) const override {
     if (!source_) return "random";
     Digest digest;
@@ -143,6 +158,7 @@ class ProgramTask : public TrainingTask {
       if (!weight.shape.empty()) start.shape.back() = std::min<int64_t>(weight.shape.back(), 256);
       std::vector<float> values(start.size());
       WEFT_RETURN_IF_ERROR(source_->Read(*program_.graph().FindInput(weight.name), start, values));
+      digest.Add(weight.is_frozen ? 1 : 0);
       for (const float value : values) digest.Add(std::bit_cast<uint32_t>(value));
     }
     return absl::StrCat(absl::Hex(digest.value()));
@@ -173,8 +189,9 @@ class ProgramTask : public TrainingTask {
   absl::StatusOr<std::string> TokenizerFolder() const {
     std::vector<std::string> folders = {std::string(FolderOf(path()))};
     if (!config_.model.weights.empty()) {
-      WEFT_ASSIGN_OR_RETURN(folders.emplace_back(),
+      WEFT_ASSIGN_OR_RETURN(const std::string weights,
                             ResolveModel(config_.model.weights, ModelParts::kAllButWeights));
+      folders.emplace_back(IsFolder(weights) ? weights : FolderOf(weights));
     }
     const auto found = std::ranges::find_if(folders, [](const std::string& folder) {
       return PathExists(JoinPath(folder, model_files::kTokenizer));
@@ -186,6 +203,7 @@ class ProgramTask : public TrainingTask {
   TorchProgram program_;
   std::vector<ProgramArgument> arguments_;
   std::optional<ProgramWeightSource> source_;  // Absent for a plan.
+  Json fingerprint_;
   TaskShape shape_;
 };
 
@@ -196,13 +214,8 @@ absl::Status CheckKeys(const RunConfig& config) {
         "data.pack: a program cannot be told where one row ends and the next begins, ",
         "so rows would attend to each other");
   }
-  if (config.lora.rank > 0 || !config.lora.from.empty()) {
-    return InvalidArgument(
-        "[lora] is for the built-in families; for a program, export the model that ",
-        "PEFT's get_peft_model gives, whose frozen weights Weft keeps frozen");
-  }
   for (const std::string& input : {config.model.path, config.model.weights}) {
-    for (const char* output : {"model", "checkpoints"}) {
+    for (const char* output : {"model", "adapter", "checkpoints"}) {
       if (!input.starts_with('/') || !IsWithin(input, JoinPath(config.output.dir, output)))
         continue;
       return InvalidArgument("the output would replace the input: the run writes ",
@@ -246,7 +259,9 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenProgramTask(RunConfig co
       arguments.ok() ? CheckKeysSuit(config, program.graph(), *arguments) : arguments.status(),
       path));
   std::optional<ProgramWeightSource> source;
+  Json fingerprint = Json::Object();
   if (weights == Weights::kRead) {
+    WEFT_ASSIGN_OR_RETURN(fingerprint, FingerprintProgram(program, path));
     std::string files;
     if (!config.model.weights.empty()) {
       WEFT_ASSIGN_OR_RETURN(files, ResolveModel(config.model.weights, ModelParts::kAll));
@@ -256,7 +271,7 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenProgramTask(RunConfig co
     source = *std::move(opened);
   }
   return std::make_shared<ProgramTask>(std::move(config), std::move(program), *std::move(arguments),
-                                       std::move(source));
+                                       std::move(source), std::move(fingerprint));
 }
 
 const TaskRegistration kProgram({

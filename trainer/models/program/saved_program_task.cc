@@ -5,6 +5,7 @@
 
 #include "autograd/base/status.h"
 #include "trainer/io/path.h"
+#include "trainer/io/text.h"
 #include "trainer/models/program/state_dict.h"
 #include "trainer/models/task.h"
 
@@ -13,8 +14,7 @@ namespace {
 
 class SavedProgramTask : public TrainingTask {
  public:
-  SavedProgramTask(std::string path, std::vector<ProgramWeight> weights)
-      : path_(std::move(path)), weights_(std::move(weights)) {}
+  explicit SavedProgramTask(std::string path) : path_(std::move(path)) {}
 
   const std::string& path() const override { return path_; }
   bool has_weights() const override { return false; }
@@ -23,19 +23,13 @@ class SavedProgramTask : public TrainingTask {
   absl::StatusOr<Model> Build(
       int64_t /*batch*/, const ModelLayout& /*layout*/,
       const std::optional<std::vector<int64_t>>& /*layers*/) const override {
-    Model model = {std::make_unique<Graph>()};
-    for (const ProgramWeight& weight : weights_) {
-      const ValueKind kind = weight.is_parameter ? ValueKind::kParameter : ValueKind::kState;
-      WEFT_RETURN_IF_ERROR(
-          WithContext(model.graph->AddInput(kind, weight.name, F32(weight.shape)).status(), path_));
-    }
-    DescribeWeights(weights_, model);
-    return model;
+    return ReadStateDict(JoinPath(path_, kStateDictFile));
   }
 
   absl::StatusOr<ModelFiles> FilesToExport(const DataSurvey& /*data*/,
                                            const std::string& /*earlier*/) const override {
-    return ModelFiles{{kStateDictFile, StateDictText(weights_)}};
+    WEFT_ASSIGN_OR_RETURN(const std::string text, ReadText(JoinPath(path_, kStateDictFile)));
+    return ModelFiles{{kStateDictFile, text}};
   }
 
   absl::StatusOr<Initializer> InitializerOf(const Model& /*model*/,
@@ -64,7 +58,6 @@ class SavedProgramTask : public TrainingTask {
   }
 
   std::string path_;
-  std::vector<ProgramWeight> weights_;
 };
 
 const TaskRegistration kSavedProgram({
@@ -75,9 +68,7 @@ const TaskRegistration kSavedProgram({
         },
     .open = [](const RunConfig& config,
                Weights) -> absl::StatusOr<std::shared_ptr<const TrainingTask>> {
-      WEFT_ASSIGN_OR_RETURN(std::vector<ProgramWeight> weights,
-                            ReadStateDict(JoinPath(config.model.path, kStateDictFile)));
-      return std::make_shared<SavedProgramTask>(config.model.path, std::move(weights));
+      return std::make_shared<SavedProgramTask>(config.model.path);
     },
 });
 

@@ -4,7 +4,6 @@
 
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "trainer/importer/importer.h"
@@ -14,8 +13,11 @@ namespace weft::trainer {
 
 inline constexpr const char* kStateDictFile = "weft-program.json";
 
-std::string StateDictText(std::span<const ProgramWeight> weights);
-absl::StatusOr<std::vector<ProgramWeight>> ReadStateDict(const std::string& path);
+std::string StateDictText(const TorchProgram& program);
+
+// A model with the tensors that such a file lists. Its graph only multiplies by each matrix as the
+// program does, from which LoRA learns the shapes of the adapters.
+absl::StatusOr<Model> ReadStateDict(const std::string& path);
 
 // Sets the model's `weights`, `buffers` and `tied_names`.
 void DescribeWeights(std::span<const ProgramWeight> weights, Model& model);

@@ -13,6 +13,7 @@
 #include "trainer/data/file_groups.h"
 #include "trainer/data/hold_out.h"
 #include "trainer/data/mixture.h"
+#include "trainer/models/program/labelled_feed.h"
 #include "trainer/models/program/stored_tensor.h"
 
 namespace weft::trainer {
@@ -97,7 +98,7 @@ class TensorFeed : public Feed {
   int64_t size() const override { return size_; }
   std::string fingerprint() const override { return fingerprint_; }
   const DataSurvey& survey() const override { return survey_; }
-  int64_t scored() const override { return count_; }
+  int64_t scored() const override { return scored_; }
 
   absl::Status Check(int64_t first, int64_t count) const override {
     std::vector<double> values;
@@ -113,7 +114,7 @@ class TensorFeed : public Feed {
     const int64_t rows = arguments_[0].type.shape[0];
     if (count < 1 || count > rows)
       return InvalidArgument("a batch of ", rows, " cannot hold ", count, " examples");
-    count_ = count;
+    scored_ = count;
     Batch batch;
     for (size_t argument = 0; argument < arguments_.size(); ++argument) {
       const auto& [name, type, limit, may_be_negative] = arguments_[argument];
@@ -129,6 +130,10 @@ class TensorFeed : public Feed {
                                                        std::span(floats).subspan(row * each, each))
                                                  : ReadIntegers(example, argument, values));
         integers.insert(integers.end(), values.begin(), values.end());
+      }
+      if (name == "labels" && TokenIdsOf(arguments_) != nullptr) {
+        std::fill(integers.begin() + (count * each), integers.end(), kUnscoredTarget);
+        scored_ = ScoredLabels(integers, each);
       }
       if (type.dtype == DType::kBool) {
         truths = std::make_unique<bool[]>(integers.size());  // NOLINT(modernize-avoid-c-arrays)
@@ -219,7 +224,7 @@ class TensorFeed : public Feed {
   std::string fingerprint_;
   DataSurvey survey_;
   std::vector<ArgumentBuffer> buffers_;
-  int64_t count_ = 0;
+  int64_t scored_ = 0;
 };
 
 }  // namespace

@@ -12,7 +12,7 @@
 namespace weft::trainer {
 
 // The files, their weights, the order and what is held out are as `options` says for tokens. A
-// program has no way to leave an example unscored, so a short batch repeats its examples.
+// short batch repeats its examples, which only the labels of tokens can leave unscored.
 absl::StatusOr<std::unique_ptr<Feed>> OpenTensorFeed(std::vector<ProgramArgument> arguments,
                                                      DatasetOptions options, BatchCheck check);
 

@@ -33,8 +33,14 @@ absl::StatusOr<ProgramWeightSource> ProgramWeightSource::Open(const TorchProgram
     WEFT_ASSIGN_OR_RETURN(source.files_, OpenWeightFiles(path));
   }
   const std::string wrapper = source.FindWrapper(program.weights());
+  // The export script has compared the shapes, and left values only to what is new.
+  const bool is_from_script = std::ranges::any_of(
+      program.weights(), [](const ProgramWeight& weight) { return !weight.stored_name.empty(); });
   for (const ProgramWeight& weight : program.weights()) {
-    if (const std::optional<std::string> name = source.FindInFiles(weight, wrapper)) {
+    const std::optional<std::string> name = source.FindInFiles(weight, wrapper);
+    const bool is_resized = name && is_from_script && weight.has_values &&
+                            source.files_->PlaceOf(*name)->shape != weight.shape;
+    if (name && !is_resized) {
       WEFT_ASSIGN_OR_RETURN(const AnyStoredTensor tensor,
                             AnyStoredTensor::In(*source.files_, *name));
       const DType dtype = program.graph().FindInput(weight.name)->dtype();

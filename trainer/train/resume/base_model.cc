@@ -73,6 +73,17 @@ class SavedWeights {
   bool leaves_out_base_;
 };
 
+// Restoring would set a missing one to zero, as it does the state of a new optimizer.
+absl::Status CheckHasBuffers(const Checkpoint& checkpoint, const Graph& program) {
+  for (const Value* input : program.inputs()) {
+    if (input->kind() == ValueKind::kState &&
+        !checkpoint.manifest().tensors.contains(input->name()))
+      return InvalidArgument(checkpoint.path(), ": has no ", input->name(),
+                             ", which the model needs");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool PinBaseCommit(const std::string& folder, RunConfig& config) {
@@ -162,6 +173,8 @@ absl::StatusOr<std::unique_ptr<Engine>> WeightSources::StartEngine(
   if (absl::IsResourceExhausted(engine.status()))
     return WithContext(engine.status(), job_->task->path());
   if (!engine.ok() || checkpoint == nullptr) return engine;
+  if (job_->task->shape().is_program)
+    WEFT_RETURN_IF_ERROR(CheckHasBuffers(*checkpoint, *job_->model.graph));
   WEFT_ASSIGN_OR_RETURN(const SavedWeights saved, SavedWeights::In(*checkpoint, *job_));
   // A different optimizer or model.freeze has been accepted by now.
   WEFT_RETURN_IF_ERROR((*engine)->Restore(
@@ -173,8 +186,7 @@ absl::StatusOr<std::unique_ptr<Engine>> WeightSources::StartEngine(
 
 SaveOptions WeightSources::ForSaving() const {
   SaveOptions options = {.from_source = Among(rounded_), .source = exact_};
-  // Random first weights are not a base that an export could find again.
-  if (!job_->lora || !job_->task->has_weights()) return options;
+  if (!LeavesOutBase(*job_)) return options;
   // Without its untied head, a saved embedding would read as one that is still tied.
   WeightNameSet left_out = unchanged_;
   std::erase_if(left_out, [&](const std::string& name) {

@@ -190,8 +190,12 @@ absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, c
   return record;
 }
 
+bool LeavesOutBase(const Job& job) {
+  return job.lora && job.task->has_weights() && !job.task->shape().is_program;
+}
+
 absl::StatusOr<std::string> BaseChecksumOf(const Job& job) {
-  if (!job.lora || !job.task->has_weights()) return "";
+  if (!LeavesOutBase(job)) return "";
   WEFT_ASSIGN_OR_RETURN(const Initializer base, job.task->InitializerOf(job.model, 0));
   return ChecksumWeights(job.model, base, Peers(job.options.communicator));
 }

@@ -58,6 +58,10 @@ struct RunRecord {
 // The record of a run that has yet to start. Every process calls this.
 absl::StatusOr<RunRecord> DescribeRun(const RunConfig& config, const Job& job, const Feed& data);
 
+// Whether the job's checkpoints hold only what LoRA trains. An export could not find random first
+// weights again, nor a program's, which may come from several files.
+bool LeavesOutBase(const Job& job);
+
 // The checksum that a job's record has of its base. Every process calls this.
 absl::StatusOr<std::string> BaseChecksumOf(const Job& job);
 

@@ -34,8 +34,8 @@ void Progress::Report(const StepMetrics& metrics, bool last) {
   const double tokens_per_s = std::exchange(pending_tokens_, 0) / seconds;
   const double step_s = seconds / static_cast<double>(std::exchange(pending_steps_, 0));
   std::string line =
-      absl::StrFormat("step %*d/%d  loss %.4f  %.0f tokens/s", absl::StrCat(scale_.steps).size(),
-                      metrics.step, scale_.steps, metrics.loss, tokens_per_s);
+      absl::StrFormat("step %*d/%d  loss %.4f  %.0f %s/s", absl::StrCat(scale_.steps).size(),
+                      metrics.step, scale_.steps, metrics.loss, tokens_per_s, scale_.unit);
   if (scale_.peak_tokens_per_s)
     absl::StrAppendFormat(&line, "  MFU %.0f%%", 100 * tokens_per_s / *scale_.peak_tokens_per_s);
   absl::StrAppend(&line, "  memory ",

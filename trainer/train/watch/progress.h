@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <ostream>
+#include <string_view>
 
 #include "trainer/train/watch/metrics_log.h"
 
@@ -11,6 +12,7 @@ namespace weft::trainer {
 // What the progress line measures a run against.
 struct ProgressScale {
   int64_t steps = 0;
+  std::string_view unit = "tokens";  // Of the rate.
   // The rate at an MFU of 100%, if it is known.
   std::optional<double> peak_tokens_per_s;
   // A GPU's arena. Otherwise the line shows this process's peak resident size.
