@@ -64,6 +64,35 @@ std::vector<std::string> LessOverlap() {
   return layouts;
 }
 
+std::vector<std::string> ExpertLayouts() {
+  std::vector<std::string> layouts = {
+      "parallel.dp=3 parallel.ep=3",
+      "parallel.dp=4 parallel.ep=4",
+      "parallel.dp=8 parallel.ep=8",  // More than there are experts.
+      "parallel.cp=2 parallel.ep=2",
+      "parallel.cp=4 parallel.ep=2 parallel.zero=1",
+      "parallel.dp=2 parallel.cp=3 parallel.ep=6 train.microbatches=2",
+      "parallel.dp=4 parallel.cp=2 parallel.ep=4 parallel.zero=3 parallel.zero_group=4",
+      "parallel.tp=2",
+      "parallel.tp=3 parallel.sequence_parallel",
+      "parallel.dp=2 parallel.ep=2 parallel.zero=1 train.stop_after=2 then parallel.dp=3 "
+      "parallel.ep=3 parallel.tp=2 train.stop_after=4 then parallel.pp=2"};
+  for (const char* rest :
+       {"parallel.overlap=none", "parallel.tp=2", "parallel.tp=2 parallel.sequence_parallel",
+        "train.microbatches=3", "train.recompute=full", "parallel.processes",
+        "parallel.offload=optimizer,parameters,activations",
+        "parallel.pp=2 parallel.schedule=1f1b train.microbatches=4 train.recompute=full",
+        "parallel.pp=2 parallel.schedule=zb-v train.microbatches=3",
+        "parallel.pp=2 parallel.schedule=dualpipe-v train.microbatches=4"}) {
+    layouts.push_back(absl::StrCat("parallel.dp=2 parallel.ep=2 ", rest));
+  }
+  for (const int zero : {1, 2, 3}) {
+    layouts.push_back(
+        absl::StrCat("parallel.dp=4 parallel.ep=2 train.microbatches=2 parallel.zero=", zero));
+  }
+  return layouts;
+}
+
 const auto kCases = ::testing::Values("gpt2_tied", "llama_masked", "qwen2_frozen");
 
 // These differ only in their layers or adapters, so each takes one layout of each kind.
@@ -80,6 +109,20 @@ INSTANTIATE_TEST_SUITE_P(
             "parallel.tp=2 train.recompute=full train.stop_after=3 then parallel.dp=2 "
             "parallel.pp=2 parallel.zero=3")),
     CaseName);
+INSTANTIATE_TEST_SUITE_P(
+    SparseFamilies, Oracle,
+    ::testing::Combine(
+        ::testing::Values("qwen3_moe", "qwen3_moe_mixed", "mixtral_window", "olmoe_clipped"),
+        ::testing::Values("parallel.dp=1", "parallel.dp=3 parallel.zero=3",
+                          "parallel.dp=2 parallel.cp=2 parallel.ep=4 parallel.tp=2 "
+                          "parallel.sequence_parallel train.microbatches=2",
+                          "parallel.dp=4 parallel.ep=2 parallel.pp=2 parallel.schedule=zb-v "
+                          "parallel.zero=2 train.microbatches=2")),
+    CaseName);
+INSTANTIATE_TEST_SUITE_P(Experts, Oracle,
+                         ::testing::Combine(::testing::Values("qwen3_moe"),
+                                            ::testing::ValuesIn(ExpertLayouts())),
+                         CaseName);
 INSTANTIATE_TEST_SUITE_P(
     Programs, Oracle,
     ::testing::Combine(

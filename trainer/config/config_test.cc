@@ -55,6 +55,7 @@ dp = 1
 tp = 1
 cp = 1
 pp = 1
+ep = 1
 sequence_parallel = false
 zero = 0
 zero_group = 0

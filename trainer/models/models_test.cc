@@ -5,6 +5,7 @@
 #include "autograd/testing/status_matchers.h"
 #include "trainer/engine/engine.h"
 #include "trainer/models/decoder.h"
+#include "trainer/models/flops.h"
 #include "trainer/models/folder/model_folder.h"
 #include "trainer/models/sampler.h"
 #include "trainer/models/weights.h"
@@ -20,7 +21,8 @@ TEST(Decoding, CachedStepsGiveTheLossOfTheWholeSequence) {
   const std::vector length = {static_cast<int32_t>(tokens.size())};
   for (const std::string name :
        {"gpt2_tied", "llama_masked", "qwen2_frozen", "qwen3_yarn", "gemma3_windows", "gemma2_caps",
-        "mistral_window", "olmo2_norms", "phi3_longrope", "smollm3_unrotated"}) {
+        "mistral_window", "olmo2_norms", "phi3_longrope", "smollm3_unrotated", "qwen3_moe_mixed",
+        "mixtral_window", "olmoe_clipped"}) {
     ASSERT_OK_AND_ASSIGN(const ModelFolder folder,
                          ModelFolder::Open("trainer/testing/oracle_cases/" + name + "/model"));
     ASSERT_OK_AND_ASSIGN(const LanguageModel whole,
@@ -45,11 +47,22 @@ TEST(Decoding, CachedStepsGiveTheLossOfTheWholeSequence) {
       for (const float logit : logits) total += std::exp(logit);
       loss += (std::log(total) - logits[targets[i]]) / length[0];
     }
-    EXPECT_NEAR(loss,
-                trainer->Evaluate({{"tokens", tokens}, {"targets", targets}})->at("loss").floats[0],
-                1e-5)
-        << name;
+    Batch batch = {{"tokens", tokens}, {"targets", targets}};
+    if (whole.balance_weight) batch.emplace(LanguageModel::kSequenceLengths, length);
+    EXPECT_NEAR(loss, trainer->Evaluate(batch)->at("loss").floats[0], 1e-5) << name;
   }
+}
+
+TEST(TrainingFlops, CountOnlyTheExpertsThatATokenPicks) {
+  const auto flops = [](std::string_view fields) {
+    const Json json =
+        ParseJson(absl::StrCat(R"({"hidden_size": 64, "num_hidden_layers": 1, )", fields, "}"))
+            .value();
+    return TrainingFlops(*BuildTrainingModel(ParseModelConfig(json).value(), 2, 8)->graph, {});
+  };
+  const double router = 6.0 * 16 * 64 * 8;
+  EXPECT_DOUBLE_EQ(flops(R"("model_type": "mixtral", "intermediate_size": 10)"),
+                   flops(R"("model_type": "mistral", "intermediate_size": 20)") + router);
 }
 
 TEST(RandomWeights, FollowTheConfig) {

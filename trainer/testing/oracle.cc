@@ -55,8 +55,14 @@ void ExpectMatchesPyTorch(const OracleRun& run, const std::string& binary) {
   const std::vector<Json> metrics = ReadJsonLines(out.Path("metrics.jsonl"));
   ASSERT_EQ(metrics.size(), expected.array()->size());
   for (size_t i = 0; i < metrics.size(); ++i) {
-    for (const auto& [key, tolerance] :
-         {std::pair("step", 0.0), {"loss", kLossTolerance}, {"grad_norm", kNormTolerance}}) {
+    for (const auto& [key, tolerance] : {std::pair("step", 0.0),
+                                         {"loss", kLossTolerance},
+                                         {"grad_norm", kNormTolerance},
+                                         {"balance_loss", kLossTolerance},
+                                         {"expert_load", kLossTolerance}}) {
+      const bool is_recorded = (*expected.array())[i].Find(key) != nullptr;
+      ASSERT_EQ(metrics[i].Find(key) != nullptr, is_recorded) << key;
+      if (!is_recorded) continue;
       const double theirs = *(*expected.array())[i].Find(key)->number();
       EXPECT_NEAR(*metrics[i].Find(key)->number(), theirs, tolerance * theirs)
           << key << " at step " << i + 1;

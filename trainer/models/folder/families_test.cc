@@ -46,6 +46,10 @@ TEST(Families, EachHasItsOwnRuleForWindows) {
   EXPECT_THAT(WindowsOf("mistral", R"("sliding_window": null)"), ElementsAre(0, 0, 0, 0));
   EXPECT_THAT(WindowsOf("phi3", R"("sliding_window": 7)"), ElementsAre(7, 7, 7, 7));
   EXPECT_THAT(WindowsOf("llama", R"("sliding_window": 7)"), ElementsAre(0, 0, 0, 0));
+  EXPECT_THAT(WindowsOf("mixtral"), ElementsAre(0, 0, 0, 0));
+  EXPECT_THAT(WindowsOf("qwen3_moe", R"("sliding_window": 7)"), ElementsAre(0, 0, 0, 0));
+  EXPECT_THAT(WindowsOf("qwen3_moe", R"("use_sliding_window": true, "max_window_layers": 3)"),
+              ElementsAre(4096, 4096, 4096, 4096));
   EXPECT_THAT(WindowsOf("gemma2"), ElementsAre(4096, 0, 4096, 0));
   EXPECT_THAT(WindowsOf("gemma3_text", R"("sliding_window": 7, "sliding_window_pattern": 3)"),
               ElementsAre(7, 7, 0, 7));
@@ -67,7 +71,20 @@ TEST(Families, EachHasItsOwnRuleForWindows) {
   }
 }
 
+TEST(Families, Qwen3MoeHasDenseLayersAmongTheSparse) {
+  ASSERT_OK_AND_ASSIGN(const ModelConfig config,
+                       ReadAs("qwen3_moe", R"("decoder_sparse_step": 2, "mlp_only_layers": [3])"));
+  std::vector<std::pair<int64_t, int64_t>> mlps;
+  for (const LayerSpec& layer : config.layers) mlps.emplace_back(layer.experts, layer.mlp_width);
+  using ::testing::Pair;
+  EXPECT_THAT(mlps, ElementsAre(Pair(0, 6144), Pair(128, 768), Pair(0, 6144), Pair(0, 6144)));
+}
+
 TEST(Families, OlderSpellingsMeanTheSame) {
+  for (const char* type : {"qwen3_moe", "mixtral", "olmoe"}) {
+    EXPECT_EQ(FingerprintOf(type, R"("num_experts": 9)"),
+              FingerprintOf(type, R"("num_local_experts": 9)"));
+  }
   EXPECT_EQ(FingerprintOf("gemma3_text", R"("sliding_window_pattern": 2, "rope_theta": 900,
                 "rope_local_base_freq": 30, "rope_scaling": {"rope_type": "linear", "factor": 8})"),
             FingerprintOf("gemma3_text", R"("rope_parameters": {
@@ -97,6 +114,10 @@ TEST(Families, AChangeOfArithmeticChangesAMemberOfTheFingerprint) {
   for (const auto& [type, change] : std::vector<std::pair<const char*, const char*>>{
            {"qwen2", R"("use_sliding_window": true, "max_window_layers": 2)"},
            {"qwen3", R"("rope_scaling": {"type": "yarn", "factor": 1, "attention_factor": 2})"},
+           {"qwen3_moe", R"("norm_topk_prob": true)"},
+           {"qwen3_moe", R"("mlp_only_layers": [1])"},
+           {"mixtral", R"("num_experts_per_tok": 1)"},
+           {"olmoe", R"("clip_qkv": 8)"},
            {"mistral", R"("sliding_window": 9)"},
            {"gemma2", R"("attn_logit_softcapping": null)"},
            {"gemma2", R"("query_pre_attn_scalar": 9)"},
@@ -145,6 +166,12 @@ TEST(Families, RefuseByName) {
            {"gemma3_text", R"("rope_parameters": {"rope_theta": 9})", "each type of layer"},
            {"gemma3_text", R"("rope_scaling": {"type": "linear"})", "spells it rope_type"},
            {"gemma3", R"("text_config": {"model_type": "gemma3_text"})", "multimodal"},
+           {"mixtral", R"("router_jitter_noise": 0.01)", "router_jitter_noise = 0.01"},
+           {"mixtral", R"("num_experts_per_tok": 9)", "cannot pick 9 of 8 experts"},
+           {"olmoe", R"("hidden_act": "gelu")", "only silu in experts"},
+           {"olmoe", R"("num_experts": 9, "num_local_experts": 8)", "num_experts says 9"},
+           {"olmoe", R"("router_aux_loss_coef": -1)", "router_aux_loss_coef = -1"},
+           {"qwen3_moe", R"("mlp_only_layers": 1)", "mlp_only_layers = 1"},
            {"olmo2", R"("rope_parameters": {"full_attention": {}})", "full_attention = {}"},
            {"phi3", R"("partial_rotary_factor": 1.5)", "partial_rotary_factor = 1.5"},
            {"phi3", R"("partial_rotary_factor": 0.001)", "partial_rotary_factor = 0.001"},
