@@ -127,7 +127,8 @@ class LayerRouter {
 
   Value* Dispatched(Value* gathered, Value* wanted) {
     Value* own = BeforeGathers(gathered);
-    return own == gathered ? gathered : Exchange("dispatch", own, wanted, *gathered->layout());
+    return own == gathered ? gathered
+                           : Exchange("dispatch", own, wanted, gathered->LayoutOrReplicated());
   }
 
   void Combine(Value* terms, Value* wanted) {
@@ -136,8 +137,9 @@ class LayerRouter {
       if (start == nullptr || !Scatters(*start) || !MovesTokens(*start)) continue;
       builder_.InsertBefore(start);
       builder_.origin() = start->origin();
-      graph_.ReplaceAllUses(WaitFor(*start->result())->result(),
-                            Exchange("combine", terms, wanted, *start->result()->layout()));
+      graph_.ReplaceAllUses(
+          WaitFor(*start->result())->result(),
+          Exchange("combine", terms, wanted, start->result()->LayoutOrReplicated()));
     }
   }
 
