@@ -46,6 +46,20 @@ INSTANTIATE_TEST_SUITE_P(Families, GpuOracle,
                                             ::testing::Values("parallel.dp=1", "parallel.tp=2")),
                          CaseName);
 
+// At ep 6 a rank has one expert, and the busiest gets more tokens than its caches hold.
+INSTANTIATE_TEST_SUITE_P(
+    Experts, GpuOracle,
+    ::testing::Values(OracleRun("qwen3_moe", "parallel.dp=1"),
+                      OracleRun("qwen3_moe", "parallel.dp=2 parallel.ep=2"),
+                      OracleRun("qwen3_moe", "parallel.dp=6 parallel.ep=6"),
+                      OracleRun("qwen3_moe",
+                                "parallel.dp=2 parallel.ep=2 parallel.pp=2 parallel.zero=3 "
+                                "parallel.schedule=zb-v train.microbatches=2"),
+                      OracleRun("mixtral_window", "parallel.cp=2 parallel.ep=2 parallel.tp=2"),
+                      OracleRun("olmoe_clipped",
+                                "parallel.dp=3 parallel.ep=3 train.recompute=full")),
+    CaseName);
+
 INSTANTIATE_TEST_SUITE_P(
     Programs, GpuOracle,
     ::testing::Combine(::testing::Values("program_llama", "program_vit", "program_convnet",
@@ -158,6 +172,20 @@ TEST_F(Devices, WithoutCudnnTrainingWarnsAndPlansPriceTheTiles) {
   EXPECT_THAT(
       RunWeft({"plan", OraclePath("gpt2_tied", "run.toml"), flags[0], flags[1]}, kEmulated).out,
       HasSubstr("230 TFLOP/s, not cuDNN: cuDNN is not installed"));
+}
+
+// Each choice's output waits in the workspace, and with 32 picks that outweighs all other buffers.
+TEST_F(Devices, PlansCountTheWorkspaceOfExperts) {
+  const ScratchFolder model;
+  model.Write("config.json", R"({"model_type": "qwen3_moe", "vocab_size": 64, "hidden_size": 512,
+      "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 1,
+      "moe_intermediate_size": 8, "num_experts": 32, "num_experts_per_tok": 32})");
+  const Outcome outcome = RunWeft({"plan", OraclePath("qwen3_moe", "run.toml"), "--machine=h100",
+                                   "--model.path=" + model.path(), "--train.dtype=bfloat16",
+                                   "--train.batch=8", "--train.seq_len=512", "--json"});
+  ASSERT_EQ(outcome.exit_status, 0) << outcome.err;
+  const Json plan = ParseJson(outcome.out).value();
+  EXPECT_GE(*plan.Find("peak_bytes_by_kind")->Find("buffers")->integer(), 8 * 512 * 32 * 512 * 2);
 }
 
 TEST_F(Devices, AMachineWithGpusNeedsThem) {

@@ -111,6 +111,11 @@ std::vector<Check> TrainingChecks(const Testbed& testbed) {
   const EngineOptions narrow = {.precision = Precision::kBFloat16};
   AddChecks(testbed, "GPT-2", gpt2, {{"bfloat16, with dropout", narrow}}, checks);
   AddChecks(testbed, "Llama", llama, {{"bfloat16, packed", narrow}}, checks);
+
+  std::vector<Variant> sparse = {{"bfloat16", narrow}};
+  if (testbed.ranks > 1)
+    sparse.push_back({"float32, ep 2", {.precision = Precision::kFloat32}, {.dp = 2, .ep = 2}});
+  AddChecks(testbed, "Mixtral", Mixtral(vocabulary, width, 4, seq_len), sparse, checks);
   return checks;
 }
 

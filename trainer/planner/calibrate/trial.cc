@@ -38,6 +38,14 @@ Workload Llama(int64_t vocabulary, int64_t width, int64_t batch, int64_t seq_len
           batch, seq_len};
 }
 
+Workload Mixtral(int64_t vocabulary, int64_t width, int64_t batch, int64_t seq_len) {
+  return {absl::Substitute(R"({"model_type": "mixtral", "vocab_size": $0, "hidden_size": $1,
+      "intermediate_size": $1, "num_hidden_layers": 2, "num_attention_heads": 4,
+      "num_key_value_heads": 2, "num_local_experts": 8, "num_experts_per_tok": 2})",
+                           vocabulary, width),
+          batch, seq_len};
+}
+
 absl::StatusOr<Trial> Trial::Create(const Workload& workload, EngineOptions options,
                                     const ModelLayout& layout, int64_t pp) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ParseJson(workload.config));
@@ -71,6 +79,8 @@ absl::StatusOr<Trial> Trial::Create(const Workload& workload, EngineOptions opti
     trial.tokens_.rbegin()[i] = static_cast<int32_t>(random[i] % config.vocab_size);
   trial.seq_len_ = workload.seq_len;
   if (workload.packed) trial.row_starts_ = UnevenRowStarts(workload.batch, workload.seq_len);
+  if (model.balance_weight)
+    trial.lengths_.assign(workload.batch, static_cast<int32_t>(workload.seq_len));
   return trial;
 }
 
@@ -88,6 +98,7 @@ absl::StatusOr<StepResult> Trial::StepWith(std::span<const int32_t> targets) {
   Batch batch = {{std::string(LanguageModel::kTokens), tokens.first(tokens.size() - 1)},
                  {std::string(LanguageModel::kTargets), targets}};
   if (!row_starts_.empty()) batch.emplace(LanguageModel::kRowStarts, row_starts_);
+  if (!lengths_.empty()) batch.emplace(LanguageModel::kSequenceLengths, lengths_);
   return engine_->Step(batch, kLearningRate);
 }
 

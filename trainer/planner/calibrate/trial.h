@@ -26,6 +26,8 @@ Workload Gpt2(int64_t vocabulary, int64_t width, int64_t layers, int64_t heads, 
               int64_t seq_len);
 // Two layers, and two query heads to each of two key heads.
 Workload Llama(int64_t vocabulary, int64_t width, int64_t batch, int64_t seq_len);
+// The same with eight experts in each layer, of which a token picks two.
+Workload Mixtral(int64_t vocabulary, int64_t width, int64_t batch, int64_t seq_len);
 
 // For each token of a packed batch, where its row starts. A sequence has about five rows, and the
 // last one's are the same in a batch of any size.
@@ -50,6 +52,7 @@ class Trial {
   int64_t seq_len_ = 0;
   std::vector<int32_t> tokens_;      // One more than a batch, which is the last target.
   std::vector<int32_t> row_starts_;  // If rows are packed.
+  std::vector<int32_t> lengths_;     // Of each sequence, if the model has experts.
 };
 
 }  // namespace weft::trainer
