@@ -40,8 +40,8 @@ std::vector<LiveRange> LiveRangesOf(absl::Span<Node* const> nodes) {
       }
       if (reads.empty()) continue;
       const auto [first, last] = std::ranges::minmax(reads);
-      // A scalar that waits for later layers, as a term of the loss does, is too small to count.
-      if (result->rank() == 0 && heavy_before[last] > heavy_before[made + 1]) continue;
+      // A statistic that waits for later layers, as a term of the loss does, is too small to count.
+      if (result->rank() <= 1 && heavy_before[last] > heavy_before[made + 1]) continue;
       ranges.push_back({result, made, last,
                         nodes[last]->op().elementwise && heavy_before[last] > heavy_before[first]});
     }

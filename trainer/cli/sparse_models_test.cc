@@ -66,12 +66,12 @@ class SparseModel : public TinyRun {
     }
   }
 
-  Json PlanOf(int layers, const Words& flags) const {
+  Json PlanOf(int layers, const Words& flags, int vocabulary = 256) const {
     folder_.Write("model/config.json",
-                  absl::StrCat(R"({"model_type": "qwen3_moe", "vocab_size": 256, "hidden_size": 64,
+                  absl::StrCat(R"({"model_type": "qwen3_moe", "hidden_size": 64,
                       "num_attention_heads": 4, "moe_intermediate_size": 256, "num_experts": 16,
                       "num_experts_per_tok": 2, "num_hidden_layers": )",
-                               layers, "}"));
+                               layers, R"(, "vocab_size": )", vocabulary, "}"));
     const Outcome outcome = RunWeft(Command("plan", flags + Words{"--json", "--machine=cpu"}));
     EXPECT_THAT(outcome, Succeeds());
     return ParseJson(outcome.out).value();
@@ -202,6 +202,13 @@ TEST_F(SparseModel, ALayerExchangesItsTokensOnceEachWayAndNeverItsExperts) {
   EXPECT_LE(
       PerLayer({"--parallel.dp=4", "--parallel.ep=2", "--parallel.zero=1"}, "all_reduce", "bytes"),
       2 * 4 * 16);
+}
+
+TEST_F(SparseModel, TheBalanceLossLeavesTheLogitsInChunks) {
+  const Words flags = {"--parallel.dp=2", "--parallel.ep=2", "--train.seq_len=1024"};
+  const Json plan = PlanOf(2, flags, /*vocabulary=*/65536);
+  EXPECT_EQ(plan.Find("declined")->Dump(), "[]");
+  EXPECT_LT(plan.Find("peak_bytes")->integer(), int64_t{2} * 1024 * 65536 * 4);
 }
 
 TEST_F(SparseModel, Under1f1bMemoryDoesNotGrowWithTheMicrobatches) {

@@ -30,8 +30,7 @@ void ExpertBlocks::Measure(const Marks& marks, Tensor probabilities, Tensor choi
   const Tensor tokens = Cast(Maximum(lengths, ScalarLike(lengths, 1)), DType::kF32);
   const Tensor factors = picks * static_cast<double>(picks.dim(1)) / (tokens * tokens);
   balance_losses_.push_back(Sum(Sum(probabilities * is_text, {1}) * factors));
-  const Tensor of_batch = Sum(picks, {0});
-  loads_.push_back(Max(of_batch, {0}) / Mean(of_batch));
+  tokens_of_experts_.push_back(Sum(picks, {0}));
 }
 
 Tensor ExpertBlocks::BalanceLoss() const {
@@ -40,6 +39,12 @@ Tensor ExpertBlocks::BalanceLoss() const {
   return sum / static_cast<double>(std::ssize(balance_losses_) * lengths_.dim(0));
 }
 
-Tensor ExpertBlocks::Load() const { return Max(Stack(loads_, 0), {0}); }
+Tensor ExpertBlocks::Load() const {
+  std::vector<Tensor> busiest;
+  busiest.reserve(tokens_of_experts_.size());
+  for (const Tensor tokens : tokens_of_experts_) busiest.push_back(Max(tokens, {0}));
+  // Every layer has the same mean.
+  return Max(Stack(busiest, 0), {0}) / Mean(tokens_of_experts_.back());
+}
 
 }  // namespace weft::trainer

@@ -28,9 +28,10 @@ class ExpertBlocks {
   void Measure(const Marks& marks, Tensor probabilities, Tensor choices);
 
   Tensor lengths_;
-  // A scalar for each layer. They meet only at the end, so that no microbatch sends one on to the
-  // next pipeline stage.
-  std::vector<Tensor> balance_losses_, loads_;
+  // For each layer. They are summed over ranks and layers only at the end, so that no layer waits
+  // for other replicas, and no microbatch sends one on to the next pipeline stage.
+  std::vector<Tensor> balance_losses_;
+  std::vector<Tensor> tokens_of_experts_;
 };
 
 }  // namespace weft::trainer
