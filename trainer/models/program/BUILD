@@ -25,4 +25,5 @@ filegroup(
     name = "taggers",
     testonly = True,
     srcs = glob(["testdata/**"]),
+    visibility = ["//trainer/cli:__pkg__"],
 )
