@@ -143,7 +143,8 @@ TEST(Muon, EachExpertIsOrthogonalisedOnceAmongTheRanksThatHoldIt) {
     for (int64_t rank = 0; rank < std::ssize(products); ++rank)
       by_share[rank / tp % ep] += products[rank];
     for (int64_t share = 0; share < ep; ++share) {
-      const int64_t held = graph.FindInput("w0")->WindowOn(share * tp)->shape[0];
+      const int64_t each = CeilDiv(experts, ep);
+      const int64_t held = std::min(each, experts - (share * each));
       EXPECT_EQ(by_share[share], kLayers * held * kProductsForEachMatrix) << share;
     }
   }
