@@ -82,6 +82,19 @@ TEST(Examples, Qwen3Mixtures) {
   }
 }
 
+TEST(Examples, DualPipeHidesExchangesBehindAnotherMicrobatch) {
+  const ScratchFolder model;
+  model.Write("config.json",
+              R"({"model_type": "qwen3_moe", "num_hidden_layers": 8, "vocab_size": 1024})");
+  const auto exposed_ms = [&](const std::string& schedule) {
+    const Json plan = PlanExample(
+        "qwen3-30b-a3b", {"--model.path=" + model.path(), "--parallel.dp=8", "--parallel.pp=2",
+                          "--train.microbatches=16", "--parallel.schedule=" + schedule});
+    return *plan.Find("exposed_communication_ms")->number();
+  };
+  EXPECT_LT(exposed_ms("dualpipe-v"), 0.7 * exposed_ms("zb-v"));
+}
+
 // The search is narrowed, to keep the test short.
 TEST(Examples, Llama70B) {
   EXPECT_EQ(RanksOf(PlanExample("llama3-70b",
