@@ -17,7 +17,7 @@ using Of = ExpertOperands;
 constexpr std::array<std::string_view, 3> kMatrixNames = {"gate", "up", "down"};
 
 std::vector<AttributeSpec> ExpertAttributes(std::vector<AttributeSpec> own = {}) {
-  own.insert(own.end(), {{"distinct", false}, {"cache", Shape()}});
+  own.insert(own.end(), {{"distinct", false}, {"cache", Shape()}, {"narrow_b", false}});
   return own;
 }
 
@@ -40,6 +40,11 @@ absl::Status CheckExpertOperands(const Node& node, int plain, int caches) {
                     expanding, expanding,  {x.dtype, {gate[0], x.shape.back(), gate[1]}},
                     x};
   expected.resize(plain);
+  // With narrow_b, any of the matrices may be bfloat16, as frozen ones are.
+  for (const int matrix : {Of::kGate, Of::kUp, Of::kDown}) {
+    if (node.attr<bool>("narrow_b") && node.operand(matrix)->dtype() == DType::kBF16)
+      expected[matrix].dtype = DType::kBF16;
+  }
   const Shape& cache = node.attr<Shape>("cache");
   if (!cache.empty() && (cache.size() != 2 || cache[1] < 1))
     return InvalidArgument("cache must be [ranks, capacity]");

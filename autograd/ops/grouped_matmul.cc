@@ -46,7 +46,7 @@ Tensor GroupedWeightGrad(Tensor a, Tensor b, Tensor choices, int64_t experts) {
 const OpRegistration kGroupedMatMul({
     .name = "grouped_matmul",
     .min_operands = 3,
-    .attributes = {{"transpose_b", false}},
+    .attributes = {{"transpose_b", false}, {"narrow_b", false}},
     .infer = [](const Node& node) -> ResultTypes {
       WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
       WEFT_RETURN_IF_ERROR(ExpectRowsOfChoices(node, 0));
@@ -55,7 +55,8 @@ const OpRegistration kGroupedMatMul({
       const bool transpose = node.attr<bool>("transpose_b");
       matrices[transpose ? 2 : 1] = node.operand(0)->shape().back();
       const DType dtype = node.operand(0)->dtype();
-      WEFT_RETURN_IF_ERROR(ExpectType(node, 1, {dtype, matrices}));
+      const DType stored = node.attr<bool>("narrow_b") ? DType::kBF16 : dtype;
+      WEFT_RETURN_IF_ERROR(ExpectType(node, 1, {stored, matrices}));
       return Types{{dtype, Join(node.operand(2)->shape(), {matrices[transpose ? 1 : 2]})}};
     },
     .reference =

@@ -6,6 +6,7 @@
 
 #include "autograd/base/status.h"
 #include "autograd/ir/builder.h"
+#include "autograd/ops/experts.h"
 #include "autograd/ops/ops.h"
 
 namespace weft::autograd {
@@ -20,6 +21,13 @@ bool OnlySelectsFrom(const Node& node, int operand) {
   return node.num_operands() == 1 &&
          (op.view || (op.narrowing == Narrowing::kWithOperands && !op.elementwise &&
                       !node.HasAttribute(kWideResult)));
+}
+
+// Whether the node has a form that widens that operand as it reads it.
+bool CanReadNarrow(const Node& node, int operand) {
+  if (!node.HasAttribute("narrow_b")) return false;
+  if (!node.op().name.starts_with("experts")) return operand == 1;
+  return operand >= ExpertOperands::kGate && operand <= ExpertOperands::kDown;
 }
 
 class FrozenNarrower {
@@ -45,9 +53,10 @@ class FrozenNarrower {
           user->op().elementwise) {
         graph_.ReplaceAllUses(user->result(), narrow);
         graph_.Erase(user);
-      } else if (user != nullptr && use.index == 1 && user->HasAttribute("narrow_b")) {
+      } else if (user != nullptr && CanReadNarrow(*user, use.index)) {
         WEFT_ASSIGN_OR_RETURN(const Node* product, Rebuild(use, narrow, {{"narrow_b", true}}));
-        graph_.ReplaceAllUses(user->result(), product->result());
+        for (Value* old : user->results())
+          graph_.ReplaceAllUses(old, product->result(old->index()));
         graph_.Erase(user);
       } else if (user != nullptr && OnlySelectsFrom(*user, use.index)) {
         WEFT_RETURN_IF_ERROR(SelectNarrow(use, narrow));

@@ -147,6 +147,33 @@ TEST_F(TunedExperts, TargetsNameExpertsAndDenseLayersAlike) {
               Column("out", "valid_loss").back(), 1e-5);
 }
 
+TEST_F(TunedExperts, AFloat32RunReadsFrozenBfloat16ExpertsAsTheyAre) {
+  ASSERT_NO_FATAL_FAILURE(MakeBase("olmoe"));
+  ASSERT_THAT(RunWeft({"export", Path("first"), "--out=" + Path("narrow"), "--dtype=bfloat16"}),
+              Succeeds());
+  ASSERT_THAT(
+      Train({"--model.path=" + Path("narrow"), Into("wide"), "--train.steps=1", "--optim.lr=0"}),
+      Succeeds());
+  const Words layout = {"--parallel.dp=2", "--parallel.ep=2", "--train.microbatches=2",
+                        "--train.steps=3"};
+  for (const Words& frozen : {Words{"--lora.rank=2"},
+                              {"--lora.rank=2", "--lora.targets=q_proj"},
+                              {"--model.freeze=*.up_proj.*"}}) {
+    const Words narrow = layout + frozen + Words{"--model.path=" + Path("narrow"), "--start_over"};
+    ASSERT_THAT(Train(narrow), Succeeds());
+    ASSERT_THAT(Train(layout + frozen +
+                      Words{"--model.path=" + Path("wide/model"), Into("widened"), "--start_over"}),
+                Succeeds());
+    EXPECT_THAT(Column("out", "loss"), Pointwise(FloatNear(1e-5), Column("widened", "loss")));
+    const auto peak_of = [&](const std::string& base) {
+      const Words flags = {"--model.path=" + Path(base), "--machine=cpu", "--json"};
+      const Json plan = ParseJson(RunWeft(Command("plan", layout + frozen + flags)).out).value();
+      return *plan.Find("peak_bytes")->integer();
+    };
+    EXPECT_LT(peak_of("narrow"), peak_of("wide/model")) << frozen.back();
+  }
+}
+
 TEST_F(TunedExperts, MuonOrthogonalisesEachExpertsMatrixApart) {
   ASSERT_NO_FATAL_FAILURE(MakeBase("qwen3_moe"));
   const auto after_a_step = [&](const std::string& run, const Words& flags) {

@@ -48,6 +48,7 @@ Kernel PrepareGroupedMatMul(const KernelSetup& setup) {
   const RowsOfChoices x(setup, 0);
   const int64_t out = setup.result().shape.back();
   const DType dtype = setup.result().dtype;
+  const bool narrow = setup.node.attr<bool>("narrow_b");
   const bool transposed = setup.node.attr<bool>("transpose_b");
   const GroupedGemm gemm(MicrokernelFor(dtype), shape.choices(), std::max(x.width(), out),
                          setup.threads);
@@ -64,8 +65,8 @@ Kernel PrepareGroupedMatMul(const KernelSetup& setup) {
         });
         const RowGroups groups = Routing(shape, choices, call.workspace).Groups();
         gemm.Multiply(call.pool, groups, x.In(call, groups),
-                      {call.operands[1], x.width(), out, transposed}, {}, {y, groups.choices},
-                      call.workspace + gemm_at);
+                      {call.operands[1], x.width(), out, transposed, narrow}, {},
+                      {y, groups.choices}, call.workspace + gemm_at);
       },
       gemm_at + gemm.workspace_bytes());
 }
@@ -89,11 +90,15 @@ Kernel PrepareGroupedWeightGrad(const KernelSetup& setup) {
 
 GatedExperts GatedExpertsOf(const KernelSetup& setup) {
   const ShardType& gate = setup.operand(ExpertOperand::kGate);
-  return GatedExperts(MicrokernelFor(gate.dtype),
+  const auto narrow = [&](int matrix) { return setup.operand(matrix).dtype == DType::kBF16; };
+  return GatedExperts(MicrokernelFor(setup.operand(ExpertOperand::kTokens).dtype),
                       {.routing = RoutingShapeOf(setup.operand(ExpertOperand::kChoices), gate),
                        .width = gate.shape[2],
                        .hidden = gate.shape[1],
-                       .capacity = autograd::CacheRows(setup.node)},
+                       .capacity = autograd::CacheRows(setup.node),
+                       .narrow_gate = narrow(ExpertOperand::kGate),
+                       .narrow_up = narrow(ExpertOperand::kUp),
+                       .narrow_down = narrow(ExpertOperand::kDown)},
                       setup.threads);
 }
 

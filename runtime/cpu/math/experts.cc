@@ -36,7 +36,8 @@ class GatedExperts::Call {
       const AnyMatrix h = Scratch(layer_.h_at_);
       Expand(round, g, u);
       Gate(pool_, round, in_.weights, {.g = g, .u = u, .h = h});
-      Multiply(round, {h}, {in_.down, shape_.hidden, shape_.width, true}, {}, terms);
+      Multiply(round, {h}, {in_.down, shape_.hidden, shape_.width, true, shape_.narrow_down}, {},
+               terms);
     });
   }
 
@@ -50,8 +51,10 @@ class GatedExperts::Call {
                                                              .dg = Cached(arrays.dg, round),
                                                              .du = Cached(arrays.du, round)};
       Differentiate(round, units, arrays.dweights);
-      Multiply(round, {units.dg}, {in_.gate, shape_.hidden, shape_.width, false}, {}, terms);
-      Multiply(round, {units.du}, {in_.up, shape_.hidden, shape_.width, false}, terms, terms);
+      Multiply(round, {units.dg},
+               {in_.gate, shape_.hidden, shape_.width, false, shape_.narrow_gate}, {}, terms);
+      Multiply(round, {units.du}, {in_.up, shape_.hidden, shape_.width, false, shape_.narrow_up},
+               terms, terms);
     });
   }
 
@@ -119,8 +122,10 @@ class GatedExperts::Call {
   }
 
   void Expand(const RowGroups& round, AnyMatrix g, AnyMatrix u) const {
-    Multiply(round, OfTokens(in_.x, round), {in_.gate, shape_.width, shape_.hidden, true}, {}, g);
-    Multiply(round, OfTokens(in_.x, round), {in_.up, shape_.width, shape_.hidden, true}, {}, u);
+    Multiply(round, OfTokens(in_.x, round),
+             {in_.gate, shape_.width, shape_.hidden, true, shape_.narrow_gate}, {}, g);
+    Multiply(round, OfTokens(in_.x, round),
+             {in_.up, shape_.width, shape_.hidden, true, shape_.narrow_up}, {}, u);
   }
 
   // Computes g and u in the workspace, where their gradients will replace them.
@@ -133,8 +138,8 @@ class GatedExperts::Call {
 
   void Differentiate(const RowGroups& round, const GatedUnits& units, float* dweights) const {
     const AnyMatrix dh = Products(shape_.hidden);
-    Multiply(round, OfTokens(in_.dy, round), {in_.down, shape_.width, shape_.hidden, false}, {},
-             dh);
+    Multiply(round, OfTokens(in_.dy, round),
+             {in_.down, shape_.width, shape_.hidden, false, shape_.narrow_down}, {}, dh);
     GateGrad(pool_, round, in_.weights, units, dh.As<float>(), dweights);
   }
 

@@ -20,6 +20,10 @@ struct ExpertsShape {
   int64_t width = 0;     // D.
   int64_t hidden = 0;    // F.
   int64_t capacity = 0;  // The rows of each cache. With 0, caches may be null.
+  // As in ExpertMatrices.
+  bool narrow_gate = false;
+  bool narrow_up = false;
+  bool narrow_down = false;
 };
 
 // Arrays without a type of their own have the microkernel's.

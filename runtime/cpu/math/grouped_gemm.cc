@@ -278,7 +278,8 @@ void GroupedGemm::Multiply(ThreadPool& pool, const RowGroups& groups, ConstIndex
   for (int64_t expert = 0; expert < groups.experts; ++expert)
     used += groups.RowsOf(expert).size() > 0 ? 1 : 0;
   const Grid grid(groups.rows, b.out, used, TasksFor(groups.rows * b.in * b.out, threads_));
-  const ConstAnyMatrix matrices = {b.data, b.transposed ? b.in : b.out, kernel_.dtype};
+  const ConstAnyMatrix matrices = {b.data, b.transposed ? b.in : b.out,
+                                   b.narrow ? DType::kBF16 : kernel_.dtype};
   pool.ForEachTask(grid.tasks(), [&](int thread, int64_t task) {
     Worker worker(*this, thread, workspace);
     const Range own = grid.Rows(task);

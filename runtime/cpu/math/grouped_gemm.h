@@ -38,6 +38,7 @@ struct ExpertMatrices {
   int64_t in;
   int64_t out;
   bool transposed;
+  bool narrow = false;  // They are bfloat16 even if the microkernel is for float32.
 };
 
 // All matrices are dense, so a stride is also a width. Operands have the microkernel's type.
