@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "autograd/base/status.h"
+#include "autograd/passes/lora.h"
 #include "glog/logging.h"
 #include "runtime/comm/start_thread.h"
 #include "trainer/planner/search/estimate.h"
@@ -43,10 +44,14 @@ struct Candidate {
 absl::StatusOr<std::vector<Candidate>> EstimateAll(const RunConfig& config,
                                                    const TrainingTask& task,
                                                    const Machine& machine) {
-  WEFT_ASSIGN_OR_RETURN(const std::vector<Choice> choices,
-                        AllChoices(config, task.shape(), machine));
   WEFT_ASSIGN_OR_RETURN(Model whole, task.Build(config.train.batch, {}, std::nullopt));
   WEFT_RETURN_IF_ERROR(AdaptAsConfigured(config, whole).status());
+  // Experts with adapters do ep times the work outside their products, so zero 3 serves them
+  // better.
+  TaskShape shape = task.shape();
+  if (std::ranges::any_of(whole.graph->inputs(), [](const Value* x) { return IsAdapterStack(*x); }))
+    shape.experts = 0;
+  WEFT_ASSIGN_OR_RETURN(const std::vector<Choice> choices, AllChoices(config, shape, machine));
   WEFT_ASSIGN_OR_RETURN(const TrainingSpec training, TrainingOf(config, whole));
   Estimator estimator(config, task, machine, whole, training.frozen);
   std::vector<Candidate> candidates;

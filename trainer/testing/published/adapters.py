@@ -18,7 +18,7 @@ from typing import Any
 import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).resolve().parents[3]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,6 +38,37 @@ CASES: list[tuple[str, list[str], dict[str, Any]]] = [
         {"target_modules": ["c_proj", "lm_head"], "modules_to_save": ["wte"]},
     ),
 ]
+
+# The same for the families of mixtures. Published ones are too large, so these have random weights.
+MIXTURES: list[tuple[str, list[str], dict[str, Any]]] = [
+    ("qwen3_moe", ["--parallel.dp=2", "--parallel.ep=2"], {"target_modules": "all-linear"}),
+    (
+        "mixtral",
+        ["--lora.targets=w1,w3", "--lora.also_train=gate", "--lora.rslora"],
+        {"target_modules": ["q_proj"], "target_parameters": ["mlp.experts.gate_up_proj"]},
+    ),
+]
+
+
+def save_mixture(family: str, folder: Path) -> str:
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
+    config = AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        intermediate_size=24,
+        moe_intermediate_size=24,
+        num_hidden_layers=2,
+        mlp_only_layers=[0],
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        num_local_experts=5,
+        num_experts_per_tok=2,
+        initializer_range=0.2,
+    )
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
 
 
 def load(model: str | Path) -> Any:
@@ -103,6 +134,11 @@ def main() -> int:
     for model, flags, settings in CASES:
         print(model, flush=True)
         with tempfile.TemporaryDirectory(prefix="weft-published-") as folder:
+            results.append(Case(args.weft.resolve(), model, Path(folder)).check(flags, settings))
+    for family, flags, settings in MIXTURES:
+        print(family, flush=True)
+        with tempfile.TemporaryDirectory(prefix="weft-published-") as folder:
+            model = save_mixture(family, Path(folder) / "base")
             results.append(Case(args.weft.resolve(), model, Path(folder)).check(flags, settings))
     return 0 if all(results) else 1
 
