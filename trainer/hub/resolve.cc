@@ -25,7 +25,8 @@ class HubModel {
   HubModel(std::string folder, const HubName& name, ModelParts wanted, const HubSettings& settings)
       : folder_(std::move(folder)),
         name_(name),
-        wants_weights_(wanted == ModelParts::kAll),
+        wants_weights_(wanted != ModelParts::kAllButWeights),
+        needs_family_(wanted == ModelParts::kAll),
         settings_(settings),
         endpoint_(hub::WithoutSecrets(settings.endpoint)),
         cache_(settings.cache, name.repository),
@@ -106,8 +107,8 @@ class HubModel {
   }
 
   absl::Status Download(const hub::RemoteFile& config) {
-    WEFT_RETURN_IF_ERROR(hub::DownloadSnapshot(name_.repository, config, wants_weights_, settings_,
-                                               cache_, client_));
+    WEFT_RETURN_IF_ERROR(hub::DownloadSnapshot(name_.repository, config, wants_weights_,
+                                               needs_family_, settings_, cache_, client_));
     // Offline, every program uses the snapshot that the ref names. So the ref is updated last, and
     // never from a snapshot with weights to one without.
     const bool is_complete = wants_weights_ || hub::HasLoadableWeights(cache_, config.commit);
@@ -140,6 +141,7 @@ class HubModel {
   std::string folder_;
   const HubName& name_;
   bool wants_weights_;
+  bool needs_family_;
   const HubSettings& settings_;
   std::string endpoint_;  // For messages.
   hub::Cache cache_;
@@ -161,7 +163,7 @@ absl::StatusOr<std::string> ResolveModel(std::string_view name_or_path, ModelPar
 absl::StatusOr<ModelFolder> OpenModel(std::string_view name_or_path, ModelParts wanted,
                                       std::string_view base) {
   WEFT_ASSIGN_OR_RETURN(const std::string folder, ResolveModel(name_or_path, wanted, base));
-  return ModelFolder::Open(folder, /*ignore_weights=*/wanted != ModelParts::kAll);
+  return ModelFolder::Open(folder, /*ignore_weights=*/wanted == ModelParts::kAllButWeights);
 }
 
 }  // namespace weft::trainer

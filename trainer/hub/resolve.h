@@ -13,8 +13,9 @@
 namespace weft::trainer {
 
 enum class ModelParts : uint8_t {
-  kAllButWeights,  // The config, tokenizer, chat template and generation settings.
-  kAll,
+  kAllButWeights,   // The config, tokenizer, chat template and generation settings.
+  kAll,             // No weights are downloaded unless the model is of a built-in family.
+  kAllOfAnyFamily,  // For a program, which brings its own graph.
 };
 
 // A path that exists, taken relative to `base`, always wins. Otherwise "gpt2", "org/name" or

@@ -215,6 +215,12 @@ TEST_F(Hub, RefusesWhatItCannotUseBeforeFetchingWeights) {
   EXPECT_FALSE(OpenModel("org/model", ModelParts::kAll, folder_.path()).value().has_weights());
 }
 
+TEST_F(Hub, GivesAProgramTheFilesOfAnyFamily) {
+  Publish({{"config.json", R"({"model_type": "bert"})"}});
+  EXPECT_OK(Resolve("org/model", ModelParts::kAllButWeights));
+  EXPECT_EQ(WeightsIn(Resolve("org/model", ModelParts::kAllOfAnyFamily)), kWeights);
+}
+
 TEST_F(Hub, ManyRanksDownloadOnce) {
   Publish();
   std::vector<std::thread> ranks(6);

@@ -92,12 +92,13 @@ class SnapshotDownload {
         cache_(cache),
         client_(client) {}
 
-  absl::Status FetchAllButWeights(const RemoteFile& config) {
+  absl::Status FetchAllButWeights(const RemoteFile& config, bool needs_family) {
     if (!cache_.Has(commit_, config.name)) WEFT_RETURN_IF_ERROR(Store(config));
     // Check the config now, rather than after downloading gigabytes of a model that cannot be used.
     WEFT_ASSIGN_OR_RETURN(const Json json,
                           ReadJsonObject(JoinPath(cache_.Snapshot(commit_), config.name)));
-    WEFT_RETURN_IF_ERROR(WithContext(ParseModelConfig(json).status(), config.name));
+    if (needs_family)
+      WEFT_RETURN_IF_ERROR(WithContext(ParseModelConfig(json).status(), config.name));
 
     // The vocabulary comes last, so that a snapshot which has one has its settings too.
     std::vector<std::string> names(files::kSettings.begin(), files::kSettings.end());
@@ -228,10 +229,10 @@ class SnapshotDownload {
 }  // namespace
 
 absl::Status DownloadSnapshot(const std::string& repository, const RemoteFile& config,
-                              bool with_weights, const HubSettings& settings, const Cache& cache,
-                              Client& client) {
+                              bool with_weights, bool needs_family, const HubSettings& settings,
+                              const Cache& cache, Client& client) {
   SnapshotDownload download(repository, config.commit, settings, cache, client);
-  WEFT_RETURN_IF_ERROR(download.FetchAllButWeights(config));
+  WEFT_RETURN_IF_ERROR(download.FetchAllButWeights(config, needs_family));
   return with_weights ? download.FetchWeights() : absl::OkStatus();
 }
 

@@ -11,8 +11,9 @@
 namespace weft::trainer::hub {
 
 // `config` is the model's config.json, and gives the commit. Asks only for what the snapshot lacks.
+// With `needs_family`, it first fails unless the model is of a built-in family.
 absl::Status DownloadSnapshot(const std::string& repository, const RemoteFile& config,
-                              bool with_weights, const HubSettings& settings, const Cache& cache,
-                              Client& client);
+                              bool with_weights, bool needs_family, const HubSettings& settings,
+                              const Cache& cache, Client& client);
 
 }  // namespace weft::trainer::hub

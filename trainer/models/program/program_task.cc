@@ -264,7 +264,7 @@ absl::StatusOr<std::shared_ptr<const TrainingTask>> OpenProgramTask(RunConfig co
     WEFT_ASSIGN_OR_RETURN(fingerprint, FingerprintProgram(program, path));
     std::string files;
     if (!config.model.weights.empty()) {
-      WEFT_ASSIGN_OR_RETURN(files, ResolveModel(config.model.weights, ModelParts::kAll));
+      WEFT_ASSIGN_OR_RETURN(files, ResolveModel(config.model.weights, ModelParts::kAllOfAnyFamily));
     }
     absl::StatusOr<ProgramWeightSource> opened = ProgramWeightSource::Open(program, files);
     WEFT_RETURN_IF_ERROR(WithContext(opened.status(), path));
