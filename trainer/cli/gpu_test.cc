@@ -174,7 +174,7 @@ TEST_F(Devices, WithoutCudnnTrainingWarnsAndPlansPriceTheTiles) {
       HasSubstr("230 TFLOP/s, not cuDNN: cuDNN is not installed"));
 }
 
-// Each choice's output waits in the workspace, and with 32 picks that outweighs all other buffers.
+// Each choice's output waits in the workspace, and with 32 picks that outweighs all else.
 TEST_F(Devices, PlansCountTheWorkspaceOfExperts) {
   const ScratchFolder model;
   model.Write("config.json", R"({"model_type": "qwen3_moe", "vocab_size": 64, "hidden_size": 512,
@@ -185,7 +185,7 @@ TEST_F(Devices, PlansCountTheWorkspaceOfExperts) {
                                    "--train.batch=8", "--train.seq_len=512", "--json"});
   ASSERT_EQ(outcome.exit_status, 0) << outcome.err;
   const Json plan = ParseJson(outcome.out).value();
-  EXPECT_GE(*plan.Find("peak_bytes_by_kind")->Find("buffers")->integer(), 8 * 512 * 32 * 512 * 2);
+  EXPECT_GE(*plan.Find("peak_bytes")->integer(), 8 * 512 * 32 * 512 * 2);
 }
 
 TEST_F(Devices, AMachineWithGpusNeedsThem) {

@@ -14,8 +14,6 @@ inline constexpr std::string_view kGroupedTilesKernel = "grouped_tiles";
 
 // Why products with matrices of this size take the plain tiles, or "" if they do not.
 std::string_view WhyNotOnTensorCores(DType dtype, int64_t height, int64_t width);
-// The same for the largest shard of any op that is a `grouped_product`.
-std::string_view WhyGroupedProductIsSlow(const Node& node);
 
 // The tiles' speed as a share of cuBLASLt's, estimated: they use none of Hopper's own instructions.
 inline double GroupedTilesSpeed(double compute_capability) {

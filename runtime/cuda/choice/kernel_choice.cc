@@ -62,8 +62,30 @@ int64_t StagedBytes(const Node& fusion) {
   return bytes;
 }
 
-std::string_view WhyNotGroupedOnTensorCores(const Node& node, const GpuTraits& /*gpu*/) {
-  return WhyGroupedProductIsSlow(node);
+std::string_view WhyMatricesAreSlow(const Node& node, const Value& matrices) {
+  const Shape shard = matrices.LargestShard();
+  return WhyNotOnTensorCores(node.operand(0)->dtype(), shard[1], shard[2]);
+}
+
+void AddGroupedProductRules(KernelTable<KernelRule>& rules) {
+  const auto add = [&](const char* op, decltype(KernelRule::why_not) why_not_tensor_cores) {
+    rules.Add({op, kGroupedTilesKernel, 1, why_not_tensor_cores});
+    rules.Add({op, kGroupedTilesKernel});
+  };
+  add("grouped_matmul", [](const Node& node, const GpuTraits&) {
+    return WhyMatricesAreSlow(node, *node.operand(1));
+  });
+  for (const char* op : {"experts", "experts_input_grad"}) {
+    add(op, [](const Node& node, const GpuTraits&) {
+      return WhyMatricesAreSlow(node, *node.operand(autograd::ExpertOperands::kGate));
+    });
+  }
+  for (const char* op : {"grouped_matmul_weight_grad", "grouped_matmul_weight_grad_add",
+                         "experts_weight_grad", "experts_weight_grad_add"}) {
+    add(op, [](const Node& node, const GpuTraits&) {
+      return WhyMatricesAreSlow(node, *node.result());
+    });
+  }
 }
 
 KernelTable<KernelRule> GpuKernelRules() {
@@ -82,12 +104,7 @@ KernelTable<KernelRule> GpuKernelRules() {
   const std::string product_fusion(autograd::kProductFusion);
   rules.Add({product_fusion, "cublaslt", 1, WhyNotAllOnTensorCores, StagedBytes});
   rules.Add({product_fusion, "cublaslt", 0, nullptr, StagedBytes});
-  for (const char* op :
-       {"grouped_matmul", "grouped_matmul_weight_grad", "grouped_matmul_weight_grad_add", "experts",
-        "experts_input_grad", "experts_weight_grad", "experts_weight_grad_add"}) {
-    rules.Add({op, kGroupedTilesKernel, 1, WhyNotGroupedOnTensorCores});
-    rules.Add({op, kGroupedTilesKernel});
-  }
+  AddGroupedProductRules(rules);
   return rules;
 }
 

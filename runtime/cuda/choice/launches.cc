@@ -188,10 +188,13 @@ struct ExpertRound {
   int launches() const { return products + int{mapped_vectors > 0} + int{sums_by_token}; }
 };
 
-ExpertRound RoundOf(const Node& node, bool cached) {
-  if (node.Is("experts")) return {2, 2, 3, 3, true};
-  if (node.Is("experts_input_grad"))
-    return cached ? ExpertRound{2, 2, 3, 6, true} : ExpertRound{3, 3, 5, 6, true};
+ExpertRound ForwardRound(const Node& /*node*/, bool /*cached*/) { return {2, 2, 3, 3, true}; }
+
+ExpertRound InputGradRound(const Node& /*node*/, bool cached) {
+  return cached ? ExpertRound{2, 2, 3, 6, true} : ExpertRound{3, 3, 5, 6, true};
+}
+
+ExpertRound WeightGradRound(const Node& node, bool cached) {
   if (cached) return {1, 1, 1, 0, false};
   return autograd::DifferentiatedMatrix(node) == autograd::ExpertOperands::kDown
              ? ExpertRound{2, 2, 3, 3, false}
@@ -199,13 +202,14 @@ ExpertRound RoundOf(const Node& node, bool cached) {
 }
 
 // With an even router, which leaves every round but the first empty.
+template <ExpertRound (*kRoundOf)(const Node&, bool)>
 void AddExperts(const Node& node, LaunchList& launches) {
   using Of = autograd::ExpertOperands;
   const Value& gate = *node.operand(Of::kGate);
   const autograd::ExpertSizes sizes(node, node.operand(Of::kChoices)->LargestShard(),
                                     gate.LargestShard());
   const ExpertRounds rounds(node, sizes);
-  const ExpertRound round = RoundOf(node, rounds.cached);
+  const ExpertRound round = kRoundOf(node, rounds.cached);
   const int64_t lane_bytes = static_cast<int64_t>(sizes.balanced_rows()) * SizeOf(gate.dtype());
   // Each product reads or writes one matrix of each expert, or both gate and up.
   int64_t matrix_bytes = 3 * gate.LargestShardBytes();
@@ -224,12 +228,15 @@ void AddExperts(const Node& node, LaunchList& launches) {
     launches.push_back(
         {"sum rows by token", 1, lane_bytes * sizes.width + node.result(0)->LargestShardBytes()});
   }
-  if (node.Is("experts_input_grad"))
-    launches.push_back({"zero other ranks' rows", 1, node.result(1)->LargestShardBytes()});
   if (rounds.count > 1) {
     launches.push_back({"empty rounds of experts",
-                        (rounds.count - 1) * RoundOf(node, /*cached=*/false).launches()});
+                        (rounds.count - 1) * kRoundOf(node, /*cached=*/false).launches()});
   }
+}
+
+void AddExpertsInputGrad(const Node& node, LaunchList& launches) {
+  AddExperts<InputGradRound>(node, launches);
+  launches.push_back({"zero other ranks' rows", 1, node.result(1)->LargestShardBytes()});
 }
 
 }  // namespace
@@ -264,10 +271,10 @@ LaunchList LaunchesOf(const Node& node, const KernelChoice& kernel) {
       {"grouped_matmul", AddGroupedProduct},
       {"grouped_matmul_weight_grad", AddGroupedWeightGrad},
       {"grouped_matmul_weight_grad_add", AddGroupedWeightGrad},
-      {"experts", AddExperts},
-      {"experts_input_grad", AddExperts},
-      {"experts_weight_grad", AddExperts},
-      {"experts_weight_grad_add", AddExperts},
+      {"experts", AddExperts<ForwardRound>},
+      {"experts_input_grad", AddExpertsInputGrad},
+      {"experts_weight_grad", AddExperts<WeightGradRound>},
+      {"experts_weight_grad_add", AddExperts<WeightGradRound>},
       {"embedding_grad", AddEmbeddingGrad},
       {"embedding_grad_add", AddEmbeddingGrad}};
   const OpDef& op = node.op();

@@ -1,7 +1,7 @@
 // A layer of experts and its gradients. Each op sorts the choices, and then works through their
 // rows in rounds that fit its workspace. The first round's hidden units are those of the caches, if
 // the node has any. A later round has rows only if the router is far from even, and computes its
-// own.
+// hidden units again.
 #include <array>
 
 #include "autograd/base/status.h"

@@ -2,9 +2,10 @@ load("//third_party/cuda:defs.bzl", "REQUIRES_CUDA", "cuda_kernels")
 
 package(default_visibility = ["//runtime:__subpackages__"])
 
+# Only a kernel's source can include this, since it needs nvcc or the emulator.
 cc_library(
     name = "instructions",
-    hdrs = ["instructions.h"],
+    textual_hdrs = ["instructions.h"],
     deps = ["//runtime/cuda/device"],
 )
 
