@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "autograd/analysis/memory_profile.h"
+#include "runtime/plan/first_fit.h"
 
 namespace weft::runtime {
 namespace {
@@ -168,6 +169,11 @@ Packing Pack(absl::Span<const Block> blocks) {
     Packing packing = PackOnSkyline(blocks, end, size_weight);
     if (packing.bytes < best.bytes) best = std::move(packing);
     if (best.bytes - live_bytes <= live_bytes / 100) break;
+  }
+  // First fit is slower, and does less for the cache.
+  if (best.bytes - live_bytes > live_bytes / 50) {
+    Packing packing = PackFirstFit(blocks, end);
+    if (packing.bytes < best.bytes) best = std::move(packing);
   }
   best.live_bytes = live_bytes;
   return best;

@@ -192,7 +192,8 @@ TEST_F(SparseModel, ALayerExchangesItsTokensOnceEachWayAndNeverItsExperts) {
   const Words context = {"--parallel.dp=2", "--parallel.cp=2", "--parallel.ep=4"};
   for (const Words& flags :
        {data, context, data + Words{"--parallel.zero=3"}, data + Words{"--parallel.tp=2"},
-        context + Words{"--parallel.tp=2", "--parallel.sequence_parallel"}}) {
+        Words{"--parallel.cp=2", "--parallel.ep=2", "--parallel.tp=2",
+              "--parallel.sequence_parallel"}}) {
     EXPECT_EQ(PerLayer(flags, "dispatch", "count"), 2) << flags.back();
     EXPECT_EQ(PerLayer(flags, "combine", "count"), 2) << flags.back();
     for (const char* kind : {"all_gather", "all_reduce", "reduce_scatter", "all_to_all"})
@@ -212,17 +213,20 @@ TEST_F(SparseModel, TheBalanceLossLeavesTheLogitsInChunks) {
 }
 
 TEST_F(SparseModel, Under1f1bMemoryDoesNotGrowWithTheMicrobatches) {
-  const auto peak = [&](int microbatches) {
-    return *PlanOf(4,
-                   {"--parallel.dp=2", "--parallel.ep=2", "--parallel.pp=2", "--train.seq_len=256",
-                    "--moe.balance=0.1", absl::StrCat("--train.batch=", 2 * microbatches),
-                    absl::StrCat("--train.microbatches=", microbatches)})
-                .Find("peak_bytes")
-                ->integer();
+  const auto plan = [&](int microbatches) {
+    return PlanOf(4,
+                  {"--parallel.dp=2", "--parallel.ep=2", "--parallel.pp=2", "--train.seq_len=256",
+                   "--moe.balance=0.1", absl::StrCat("--train.batch=", 2 * microbatches),
+                   absl::StrCat("--train.microbatches=", microbatches)});
   };
-  // Only the inputs grow. One microbatch's residual stream alone is more than this allows for all.
-  const int64_t inputs = int64_t{12} * 256 * 2 * 4;
-  EXPECT_LT(peak(16) - peak(4), inputs + (256 * 64 * 4));
+  const Json few = plan(4);
+  const Json many = plan(32);
+  const auto activations = [](const Json& of) {
+    return *of.Find("peak_bytes_by_kind")->Find("activations")->integer();
+  };
+  EXPECT_EQ(activations(many), activations(few));
+  // The inputs grow, and the arena has a few more gaps.
+  EXPECT_LT(*many.Find("peak_bytes")->number(), 1.03 * *few.Find("peak_bytes")->number());
 }
 
 }  // namespace
