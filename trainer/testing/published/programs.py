@@ -72,7 +72,8 @@ class Case:
 
     def agree(self, what: str, ours: float, model: Any) -> bool:
         theirs = model.eval()(**self.batch).loss.item()
-        return report(abs(ours - theirs) <= LOSS_TOLERANCE, f"{what}: {ours:.6f} against {theirs:.6f}")
+        finding = f"{what}: {ours:.6f} against {theirs:.6f}"
+        return report(abs(ours - theirs) <= LOSS_TOLERANCE, finding)
 
     def check(self, flags: list[str]) -> bool:
         print(self.model, *flags, flush=True)

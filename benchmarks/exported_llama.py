@@ -22,6 +22,12 @@ from torch import Tensor, nn
 HERE = Path(__file__).resolve().parent
 WORKLOAD = json.loads((HERE / "workloads.json").read_text())["llama-30m"]
 LAYOUTS = {"one rank": "--parallel.tp=1", "`tp = 2`": "--parallel.tp=2"}
+PLANS = {
+    "64 ranks": "parallel.dp=8 parallel.tp=8 parallel.zero=3 train.recompute=full",
+    "512 ranks in a pipeline": "parallel.dp=16 parallel.tp=8 parallel.pp=4 parallel.zero=1 "
+    "parallel.sequence_parallel train.microbatches=16 train.recompute=full",
+    "a search for 512 ranks": "parallel.auto_ranks=512",
+}
 WARMUP, STEPS = 1, 3
 
 
@@ -79,15 +85,14 @@ def time_planning(weft: Path, folder: Path, rounds: int) -> None:
         run_file = write_run(folder, config, batch=256, seq_len=8192)
     command = [str(weft), "plan", str(run_file), f"--model.path={folder / 'model.pt2'}"]
     command += ["--machine=h100", "--train.dtype=bfloat16"]
-    layout = ["--parallel.dp=16", "--parallel.tp=8", "--parallel.pp=4", "--parallel.zero=1"]
-    layout += ["--train.microbatches=16", "--train.recompute=full", "--parallel.sequence_parallel"]
-    for name, flags in {"a given layout": layout, "a search": ["--parallel.auto_ranks=512"]}.items():
+    for name, keys in PLANS.items():
+        flags = [f"--{key}" for key in keys.split()]
         times = []
         for _ in range(rounds):
             start = time.perf_counter()
             subprocess.run([*command, *flags], check=True, stdout=subprocess.DEVNULL)
             times.append(time.perf_counter() - start)
-        print(f"{name} on 512 ranks: {statistics.median(times):.1f} s", flush=True)
+        print(f"{name}: {statistics.median(times):.1f} s", flush=True)
 
 
 def main() -> None:
