@@ -116,9 +116,10 @@ const AtenOps kActivations({
        return halves[0] * Sigmoid(halves[1]);
      }},
 
-    {"softmax _softmax", [](AtenCall& c) { return AlongDim(c, Softmax); }},
+    {"softmax _softmax special_softmax", [](AtenCall& c) { return AlongDim(c, Softmax); }},
     {"_safe_softmax", [](AtenCall& c) { return AlongDim(c, SafeSoftmax); }},
-    {"log_softmax _log_softmax", [](AtenCall& c) { return AlongDim(c, LogSoftmax); }},
+    {"log_softmax _log_softmax special_log_softmax",
+     [](AtenCall& c) { return AlongDim(c, LogSoftmax); }},
 
     {"dropout",
      [](AtenCall& c) -> AtenResults {

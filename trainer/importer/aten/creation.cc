@@ -103,6 +103,12 @@ const AtenOps kCreation({
        c.Ignore({"m"});
        return IsEqualTo(DiagonalNumbers(c, c.ResultType().shape), 0);
      }},
+    {"fill_diagonal",
+     [](AtenCall& c) {
+       const Tensor x = c.Get();
+       if (x.rank() != 2 || c.Flag("wrap")) return c.Refuse("with wrap, or on other than a matrix");
+       return Where(IsEqualTo(DiagonalNumbers(c, x.shape()), 0), c.As(x.dtype(), "fill_value"), x);
+     }},
     {"tril", [](AtenCall& c) { return Triangle(c, /*is_lower=*/true); }},
     {"triu", [](AtenCall& c) { return Triangle(c, /*is_lower=*/false); }},
 

@@ -81,7 +81,7 @@ const AtenOps kReductions({
     ReductionOp("mean", Mean),
     ReductionOp("amax max.default", Max),
     ReductionOp("amin min.default", Min),
-    ReductionOp("logsumexp", LogSumExp),
+    ReductionOp("logsumexp special_logsumexp", LogSumExp),
     {"aminmax",
      [](AtenCall& c) {
        const Tensor x = c.As(ForArithmetic(c.TypeOf("")));
@@ -116,6 +116,11 @@ const AtenOps kReductions({
        if (!is_of_matrix) return Norm(c, "ord");
        return c.Text("ord", "") == "fro" ? Norm(c, "none")
                                          : c.Refuse("of a matrix, but Frobenius's");
+     }},
+    {"linalg_matrix_norm.str_ord",
+     [](AtenCall& c) {
+       if (c.Text("ord", "fro") != "fro") return c.Refuse("other than Frobenius's");
+       return VectorNorm(c.Float(), 2, c.Ints("dim", {-2, -1}), c.Flag("keepdim"));
      }},
     {"dist",
      [](AtenCall& c) {

@@ -96,10 +96,10 @@ View SelectionOf(AtenCall& c) {
 }
 
 // The recorded shapes of the results give the sizes.
-AtenResults Divided(AtenCall& c) {
+AtenResults Divided(AtenCall& c, int default_axis) {
   c.Ignore({"split_size", "split_sizes", "chunks", "sections", "indices"});
   const Tensor x = c.Get();
-  const int axis = c.Axis("dim", x.rank(), 0);
+  const int axis = c.Axis("dim", x.rank(), default_axis);
   Shape sizes;
   std::vector<View> views;
   for (int64_t begin = 0; sizes.size() < c.num_results(); begin += sizes.back()) {
@@ -195,7 +195,10 @@ const AtenOps kShapes({
      [](AtenCall& c) { return SliceOf(c).write(c.Get(), c.As(c.TypeOf(""), "src")); }},
     {"select_scatter",
      [](AtenCall& c) { return SelectionOf(c).write(c.Get(), c.As(c.TypeOf(""), "src")); }},
-    {"split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split", Divided},
+    {"split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split vsplit",
+     [](AtenCall& c) { return Divided(c, 0); }},
+    {"hsplit", [](AtenCall& c) { return Divided(c, c.Get().rank() == 1 ? 0 : 1); }},
+    {"dsplit", [](AtenCall& c) { return Divided(c, 2); }},
     {"unbind", Unbound},
 
     {"cat concat concatenate", [](AtenCall& c) { return Joined(c, /*stacks=*/false); }},
