@@ -206,7 +206,7 @@ absl::StatusOr<bool> RouteTokens(Graph& graph) {
   std::vector<Node*> forward;
   for (Node& node : graph.nodes()) {
     positions.emplace(&node, positions.size());
-    if (node.Is("experts") && autograd::CacheRows(node) == 0) forward.push_back(&node);
+    if (autograd::IsExperts(node) && autograd::CacheRows(node) == 0) forward.push_back(&node);
   }
   std::vector<ExpertLayer> layers;
   layers.reserve(forward.size());

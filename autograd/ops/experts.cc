@@ -274,6 +274,18 @@ const OpWithAddend kExpertsWeightGrad({
 
 }  // namespace
 
+bool IsExperts(const Node& node) { return node.Is("experts"); }
+bool IsExpertsInputGrad(const Node& node) { return node.Is("experts_input_grad"); }
+
+Value* ChoicesOf(const Node& node) {
+  return node.operand(node.op().name.starts_with("experts") ? Of::kChoices : 2);
+}
+
+std::vector<int> ExpertMatricesOf(const Node& node) {
+  if (node.op().name.starts_with("experts")) return {Of::kGate, Of::kUp, Of::kDown};
+  return node.Is("grouped_matmul") ? std::vector{1} : std::vector<int>();
+}
+
 int DifferentiatedMatrix(const Node& node) {
   const auto* const name = std::ranges::find(kMatrixNames, node.attr<std::string>("of"));
   return Of::kGate + static_cast<int>(name - kMatrixNames.begin());

@@ -27,6 +27,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "autograd/base/types.h"
 #include "autograd/ir/builder.h"
@@ -64,6 +65,15 @@ struct ExpertOperands {
   static constexpr int kIncoming = 6;  // dy.
   static constexpr int kFirstCache = 7;
 };
+
+// Whether the node is the forward op, `experts`, and whether it is `experts_input_grad`.
+bool IsExperts(const Node& node);
+bool IsExpertsInputGrad(const Node& node);
+
+// For any node whose op is a `grouped_product`: its choices, and the operands that hold a matrix
+// for each expert.
+Value* ChoicesOf(const Node& node);
+std::vector<int> ExpertMatricesOf(const Node& node);
 
 // Which matrix an `experts_weight_grad` node is the gradient of: kGate, kUp or kDown.
 int DifferentiatedMatrix(const Node& node);

@@ -59,7 +59,7 @@ struct WeightRead {
     return stack_axes() > 0 ? 1 : static_cast<int>(product->attr<int64_t>("contract"));
   }
   bool inputs_first() const {
-    if (product->Is("experts")) return false;
+    if (autograd::IsExperts(*product)) return false;
     return (IsTransposed(operand) != through_transpose) == (operand == 0);
   }
   // Where the weight's rows end and its columns begin.
@@ -70,9 +70,7 @@ struct WeightRead {
 
 // The operands that may be weights.
 std::vector<int> FactorsOf(const Node& node) {
-  if (node.Is("experts"))
-    return {ExpertOperands::kGate, ExpertOperands::kUp, ExpertOperands::kDown};
-  if (node.Is("grouped_matmul")) return {1};
+  if (node.op().grouped_product) return autograd::ExpertMatricesOf(node);
   if (node.op().product && node.HasAttribute("contract")) return {0, 1};
   return {};
 }
@@ -136,7 +134,7 @@ absl::Status DecomposeExperts(Graph& graph, const std::vector<WeightRead>& reads
   absl::flat_hash_set<const Node*> readers;
   for (const WeightRead& read : reads) readers.insert(read.product);
   const auto stays = [&](const Node& node) {
-    return !node.Is("experts") || !readers.contains(&node);
+    return !autograd::IsExperts(node) || !readers.contains(&node);
   };
   return DecomposePass(stays).run(graph).status();
 }

@@ -1,5 +1,6 @@
 #include "autograd/passes/narrow_frozen.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,8 +27,8 @@ bool OnlySelectsFrom(const Node& node, int operand) {
 // Whether the node has a form that widens that operand as it reads it.
 bool CanReadNarrow(const Node& node, int operand) {
   if (!node.HasAttribute("narrow_b")) return false;
-  if (!node.op().name.starts_with("experts")) return operand == 1;
-  return operand >= ExpertOperands::kGate && operand <= ExpertOperands::kDown;
+  if (!node.op().grouped_product) return operand == 1;
+  return std::ranges::count(ExpertMatricesOf(node), operand) > 0;
 }
 
 class FrozenNarrower {

@@ -17,9 +17,17 @@
 namespace weft::trainer {
 namespace {
 
-// Ops whose result has each of the operand's elements, and no others.
+// Whether the node only picks or rearranges its operand's elements, as a slice or a transpose does.
+bool OnlyMovesElements(const Node& node) {
+  const OpDef& op = node.op();
+  return node.num_operands() == 1 && node.num_results() == 1 &&
+         (op.view || (op.narrowing == Narrowing::kWithOperands && !op.elementwise &&
+                      !node.HasAttribute(kWideResult)));
+}
+
 bool KeepsAllElements(const Node& node) {
-  return node.Is("reshape") || node.Is("unsqueeze") || node.Is("broadcast") || node.Is("transpose");
+  return OnlyMovesElements(node) &&
+         NumElements(node.result()->shape()) >= NumElements(node.operand(0)->shape());
 }
 
 struct CheapCopy {
@@ -47,7 +55,7 @@ std::vector<CheapCopy> CopyCheapNodes(const Graph& program, Graph& graph) {
     const auto is_cheap = [&](const Value* result) {
       if (argument == nullptr) return NumElements(result->shape()) <= kMostConstantElements;
       return NumElements(result->shape()) <= most_data_elements &&
-             (!IsFloat(result->dtype()) || KeepsAllElements(node) || node.Is("slice"));
+             (!IsFloat(result->dtype()) || OnlyMovesElements(node));
     };
     if (std::ranges::count(operands, nullptr) > 0 || !std::ranges::all_of(node.results(), is_cheap))
       continue;

@@ -38,7 +38,7 @@ Literal LiteralOf(const TensorType& type, const Json::Array& values) {
   return literal;
 }
 
-// Takes one step of SGD in the interpreter, and holds it to what record.py saw in PyTorch.
+// Takes one step of SGD in the interpreter, and holds it to what record_programs.py saw in PyTorch.
 void ExpectPyTorchsStep(const std::string& path) {
   SCOPED_TRACE(path);
   Json expected;

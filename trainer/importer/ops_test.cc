@@ -41,7 +41,7 @@ Json ExpectedOfOps() {
   return expected;
 }
 
-// As `scored` in record.py.
+// As `scored` in record_programs.py.
 Tensor Scored(Tensor x) {
   std::vector<double> weights(NumElements(x.shape()));
   for (size_t i = 0; i < weights.size(); ++i) weights[i] = std::sin(i + 1);

@@ -13,13 +13,12 @@ const Node* ExpertsServedBy(const Node& collective) {
   const auto is_experts = [](const Node* node) {
     return node != nullptr && node->op().grouped_product && node->HasAttribute("cache");
   };
-  if (collective.Is("combine")) {
+  if (!collective.op().communication.sparse) return nullptr;
+  if (Reduces(collective)) {
     const Node* producer = collective.operand(0)->producer();
     return is_experts(producer) ? producer : nullptr;
   }
-  const Node* wait = collective.Is("dispatch") ? WaitFor(*collective.result()) : nullptr;
-  if (wait == nullptr) return nullptr;
-  const auto uses = wait->result()->uses();
+  const auto uses = WaitFor(*collective.result())->result()->uses();
   const auto reader = std::ranges::find_if(uses, is_experts, &Use::user);
   return reader == uses.end() ? nullptr : reader->user;
 }

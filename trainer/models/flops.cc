@@ -68,7 +68,7 @@ double TrainingFlops(const Graph& model, const ParameterFilter& frozen) {
   for (const Node& node : model.nodes()) {
     const bool differentiated = std::ranges::any_of(node.operands(), needs_gradient);
     for (const Value* result : node.results()) has_gradient[result->id()] = differentiated;
-    if (node.Is("experts")) {
+    if (autograd::IsExperts(node)) {
       // Three products, with only the experts that each token picks.
       using Of = autograd::ExpertOperands;
       const auto gradients =

@@ -5,23 +5,18 @@
 namespace weft::trainer {
 
 std::optional<ExpertCounts> ExpertCountsOf(const Model& model) {
-  ExpertCounts mixture;
+  ExpertCounts counts;
   for (const Node& node : model.graph->nodes()) {
-    if (!node.op().grouped_product) continue;
-    // LoRA turns `experts` into grouped products, whose choices come last.
-    const Value* choices = node.Is("experts") ? node.operand(autograd::ExpertOperands::kChoices)
-                                              : node.operands().back();
-    mixture.picks = choices->shape().back();
+    if (node.op().grouped_product) counts.picks = autograd::ChoicesOf(node)->shape().back();
   }
   for (const auto& [name, info] : model.weights) {
     if (!info.is_in_source()) continue;
     const int64_t size = NumElements(info.stored_shape);
-    if (info.stacks_experts) mixture.experts = info.stored_shape[0];
-    mixture.parameters += size;
-    mixture.active_parameters +=
-        info.stacks_experts ? size / mixture.experts * mixture.picks : size;
+    if (info.stacks_experts) counts.experts = info.stored_shape[0];
+    counts.parameters += size;
+    counts.active_parameters += info.stacks_experts ? size / counts.experts * counts.picks : size;
   }
-  return mixture.experts > 0 ? std::optional(mixture) : std::nullopt;
+  return counts.experts > 0 ? std::optional(counts) : std::nullopt;
 }
 
 }  // namespace weft::trainer

@@ -129,8 +129,9 @@ std::optional<PricedExperts> ExpertsOf(const Prediction& prediction) {
   if (!mixture) return std::nullopt;
   const int64_t ep = prediction.config.parallel.ep;
   const Routing routing = {mixture->experts, CeilDiv(mixture->experts, ep), mixture->picks};
-  const bool dispatches = std::ranges::any_of(prediction.programs.step->nodes(),
-                                              [](const Node& node) { return node.Is("dispatch"); });
+  const bool dispatches =
+      std::ranges::any_of(prediction.programs.step->nodes(),
+                          [](const Node& node) { return node.op().communication.sparse; });
   return PricedExperts{*mixture, ep,
                        dispatches ? ShareOfTokensSent(prediction.costs.machine(), routing) : 1};
 }

@@ -25,8 +25,8 @@ Dims Positions(const ConvolutionProblem& p, const Extents& extents) {
 
 // cuDNN's axes are [batch or outputs, channels, positions...], whatever their order in memory. It
 // takes the number of groups from the channels of x and of the weight.
-void Describe(const ConvolutionProblem& p, ConvolutionPart part,
-              fe::graph::Tensor_attributes& tensor) {
+void DescribeTensor(const ConvolutionProblem& p, ConvolutionPart part,
+                    fe::graph::Tensor_attributes& tensor) {
   const auto index = static_cast<size_t>(part);
   Dims dims = std::array{Dims{p.batch, p.groups * p.inputs}, Dims{p.groups * p.outputs, p.inputs},
                          Dims{p.batch, p.groups * p.outputs}}[index];
@@ -60,7 +60,7 @@ void AddConvolution(const ConvolutionProblem& p, fe::graph::Graph& graph) {
   graph.set_compute_data_type(fe::DataType_t::FLOAT);
   const auto input = [&](ConvolutionPart part) {
     fe::graph::Tensor_attributes tensor;
-    Describe(p, part, tensor);
+    DescribeTensor(p, part, tensor);
     return graph.tensor(tensor);
   };
   std::shared_ptr<fe::graph::Tensor_attributes> result;
@@ -74,7 +74,7 @@ void AddConvolution(const ConvolutionProblem& p, fe::graph::Graph& graph) {
     result =
         graph.conv_wgrad(input(kY), input(kX), OptionsFor<fe::graph::Conv_wgrad_attributes>(p));
   }
-  Describe(p, p.result, result->set_output(true));
+  DescribeTensor(p, p.result, result->set_output(true));
 }
 
 class ConvolutionPlan final : public CudnnConvolution {

@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
-"""Export the programs that try convolution, pooling, resizing and batch norm, as record.py does."""
+"""Export the programs that try convolution, pooling, resizing and batch norm."""
 
 import itertools
 from typing import Any
 
 import torch
-from record import record, scored
+from record_programs import record, scored
 from torch import Tensor, nn
 from torch.nn import functional
 

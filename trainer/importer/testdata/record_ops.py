@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from record import save, scored
+from record_programs import save, scored
 from torch import Tensor, nn
 from torch.utils import _pytree
 from torch.utils._python_dispatch import _disable_current_modes

@@ -20,8 +20,8 @@ namespace {
 // Adds what an `experts` node, or the gradient of its tokens, does with them.
 void AddRouting(const Node& node, Footprint& footprint) {
   using Of = autograd::ExpertOperands;
-  const bool backward = node.Is("experts_input_grad");
-  if (!backward && !node.Is("experts")) return;
+  const bool backward = autograd::IsExpertsInputGrad(node);
+  if (!backward && !autograd::IsExperts(node)) return;
   const auto bytes_of = [&](int operand) {
     return static_cast<double>(node.operand(operand)->LargestShardBytes());
   };

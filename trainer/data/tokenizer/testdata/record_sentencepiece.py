@@ -80,7 +80,11 @@ def variants(base: Json) -> dict[str, Json]:
         "several normalizers": {
             "normalizer": {
                 "type": "Sequence",
-                "normalizers": [{"type": "NFC"}, replace(" {2,}", " ", "Regex"), base["normalizer"]],
+                "normalizers": [
+                    {"type": "NFC"},
+                    replace(" {2,}", " ", "Regex"),
+                    base["normalizer"],
+                ],
             }
         },
         "a missing byte": {"model": {"vocab": vocab}},
