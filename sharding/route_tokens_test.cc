@@ -24,7 +24,8 @@ namespace {
 struct MixtureShape {
   int64_t ep = 1;
   int64_t tp = 1;
-  int64_t tokens = 8;
+  int64_t tokens = 8;  // At each position.
+  int64_t positions = 1;
   int64_t experts = 4;
   int64_t picks = 2;
 };
@@ -36,16 +37,17 @@ std::unique_ptr<Graph> MixtureModel(const MixtureShape& shape) {
   const Mesh mesh({{"dp", shape.ep}, {"tp", shape.tp}});
   const AxisLayout dp = {{Cut::Along(mesh, 0)}};
   const AxisLayout tp = {{Cut::Along(mesh, 1)}};
-  const Layout own = {mesh, {dp, {}}};
-  const Layout gathered = Layout::Replicated(mesh, 2);
+  const Layout own = {mesh, {dp, {}, {}}};
+  const Layout gathered = Layout::Replicated(mesh, 3);
   auto graph = std::make_unique<Graph>(mesh);
   Builder b(graph.get());
   const auto expanding = [&](std::string name) {
     return Mark(b.Parameter(std::move(name), F32({shape.experts, kHidden, kWidth})),
                 {mesh, {dp, tp, {}}});
   };
-  const Tensor x = Mark(
-      MatMul(b.Input("x", F32({shape.tokens, 2})), b.Parameter("body", F32({2, kWidth}))), own);
+  const Tensor x = Mark(MatMul(b.Input("x", F32({shape.tokens, shape.positions, 2})),
+                               b.Parameter("body", F32({2, kWidth}))),
+                        own);
   const Tensor scores = MatMul(x, b.Parameter("router", F32({kWidth, shape.experts})));
   const Selection picks = TopK(Softmax(scores, -1), -1, shape.picks);
   const auto gather = [&](Tensor value) { return Reshard(Mark(value, own), gathered); };
@@ -77,8 +79,9 @@ TEST(RouteTokens, KeepsTheMeaningUnderUnevenLayoutsAndAnyMarks) {
     const auto graph = MixtureModel({.ep = dice.Roll(1, 5),
                                      .tp = dice.Roll(1, 2),
                                      .tokens = dice.Roll(1, 9),
+                                     .positions = dice.Roll(1, 4),
                                      .experts = experts,
-                                     .picks = dice.Roll(1, experts)});
+                                     .picks = dice.OneIn(2) ? 1 : dice.Roll(1, experts)});
     if (dice.OneIn(2)) autograd::MarkAtRandom(dice, *graph, 4, {});
     ASSERT_OK(RouteStep(*graph, dice.OneIn(3) ? autograd::kRecomputeAll : 0));
   }
@@ -90,7 +93,8 @@ TEST(RouteTokens, ExchangesTokensOnceEachWayAndMovesNoExpert) {
   EXPECT_EQ(autograd::CountNodes(*graph, "dispatch"), 2);
   EXPECT_EQ(autograd::CountNodes(*graph, "combine"), 2);
   for (const Node& node : graph->nodes()) {
-    if (node.op().collective) EXPECT_LT(node.result()->rank(), 3) << node.Describe();
+    if (node.op().collective)
+      EXPECT_NE(node.result()->shape(), (Shape{4, 5, 3})) << node.Describe();
     if (node.op().grouped_product) EXPECT_GT(autograd::CacheRows(node), 0) << node.Describe();
   }
 }
@@ -117,6 +121,33 @@ TEST(RouteTokens, KeepsAtMostTwiceTheBalancedRowsAtAnyEp) {
     ASSERT_OK(RouteStep(*graph));
     EXPECT_EQ(MostRowsKept(*graph), kOwnTokens * kPicks * (ep == 1 ? 1 : 2)) << "ep " << ep;
   }
+}
+
+TEST(RouteTokens, ExchangesALargeGroupsTokensInRounds) {
+  const auto graph =
+      MixtureModel({.ep = 8, .tokens = 8, .positions = 4, .experts = 16, .picks = 1});
+  ASSERT_OK(RouteStep(*graph));
+  EXPECT_EQ(autograd::CountNodes(*graph, "experts"), 4);
+  for (const Node& node : graph->nodes()) {
+    if (!node.op().grouped_product) continue;
+    EXPECT_EQ(node.operand(0)->LargestShard(), (Shape{8, 1, 3})) << node.Describe();
+    EXPECT_EQ(autograd::CacheRows(node), 2) << node.Describe();
+  }
+}
+
+TEST(RouteTokens, TellsApartTwoLayersOnTheSameOperands) {
+  const auto graph = autograd::MustParse(R"(
+      mesh [dp=2]
+      %x = parameter : f32[8,4]
+      %c = input : i32[8,2]
+      %w = parameter : f32[8,2]
+      %g = parameter : f32[4,4,4]<dp,_,_>
+      %y = experts %x, %c, %w, %g, %g, %g
+      %z = experts %x, %c, %w, %g, %g, %g (distinct=true)
+      %s = mul %y, %z
+      %loss = sum_squares %s
+      output loss = %loss)");
+  ASSERT_OK(RouteStep(*graph));
 }
 
 }  // namespace

@@ -138,18 +138,24 @@ struct HiddenUnits {
 
 void ExpertsGradient(GradientCall& call) {
   Builder& builder = call.builder();
+  if (CacheRows(call.node()) > 0) {
+    builder.Fail(InvalidArgument(call.node().Describe(), " has caches, and so no gradient"));
+    return;
+  }
   Tensors operands = builder.Wrap(call.node().operands());
   operands.push_back(call.incoming());
-  const Attributes::value_type distinct = {"distinct", call.node().attr<bool>("distinct")};
+  const Attributes shared = call.node().attributes();
   if (call.wanted(Of::kTokens) || call.wanted(Of::kWeights)) {
-    const Tensors gradients = builder.MultiOp("experts_input_grad", operands, {distinct}, 2);
+    const Tensors gradients = builder.MultiOp("experts_input_grad", operands, shared, 2);
     call.Give(Of::kTokens, [&] { return gradients[0]; });
     call.Give(Of::kWeights, [&] { return gradients[1]; });
   }
   for (const int matrix : {Of::kDown, Of::kUp, Of::kGate}) {
     call.Give(matrix, [&] {
-      return builder.Op("experts_weight_grad", operands,
-                        {distinct, {"of", std::string(kMatrixNames[matrix - Of::kGate])}});
+      Attributes attributes = shared;
+      attributes.emplace_back("of", std::string(kMatrixNames[matrix - Of::kGate]));
+      return Cast(builder.Op("experts_weight_grad", operands, attributes),
+                  call.operand(matrix).dtype());
     });
   }
 }

@@ -79,7 +79,7 @@ const OpRegistration kGroupedMatMul({
     .gradient =
         [](GradientCall& call) {
           const Tensor x = call.operand(0);
-          const Tensor matrices = call.operand(1);
+          const Tensor matrices = Cast(call.operand(1), x.dtype());
           const Tensor choices = call.operand(2);
           const Tensor dy = call.incoming();
           const bool transpose = call.node().attr<bool>("transpose_b");
@@ -87,8 +87,9 @@ const OpRegistration kGroupedMatMul({
             return SumTo(GroupedMatMul(dy, matrices, choices, !transpose), x.shape());
           });
           call.Give(1, [&] {
-            return GroupedWeightGrad(transpose ? dy : x, transpose ? x : dy, choices,
-                                     matrices.dim(0));
+            return Cast(
+                GroupedWeightGrad(transpose ? dy : x, transpose ? x : dy, choices, matrices.dim(0)),
+                call.operand(1).dtype());
           });
         },
     .flops = [](const Node& node, Shapes in,

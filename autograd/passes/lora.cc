@@ -130,9 +130,19 @@ GatesByUp FindFusedTargets(const std::vector<WeightRead>& reads) {
   return gates;
 }
 
-absl::Status DecomposeExperts(Graph& graph, const std::vector<WeightRead>& reads) {
+// Separate grouped products would keep a row for every choice in a group of ranks. So experts that
+// are split over ranks stay one op, and read w + scale BA, unless dropout rules that out.
+bool ReadsMergedWeights(const WeightRead& read, const LoraSpec& spec) {
+  const std::optional<Layout>& mark = read.weight->layout();
+  return spec.dropout == 0 && mark && NumPieces(mark->axes[0].cuts) > 1;
+}
+
+absl::Status DecomposeExperts(Graph& graph, const LoraSpec& spec,
+                              const std::vector<WeightRead>& reads) {
   absl::flat_hash_set<const Node*> readers;
-  for (const WeightRead& read : reads) readers.insert(read.product);
+  for (const WeightRead& read : reads) {
+    if (!ReadsMergedWeights(read, spec)) readers.insert(read.product);
+  }
   const auto stays = [&](const Node& node) {
     return !autograd::IsExperts(node) || !readers.contains(&node);
   };
@@ -185,7 +195,11 @@ class AdapterBuilder {
   absl::StatusOr<std::vector<Adapter>> Run(const std::vector<WeightRead>& reads) && {
     for (const WeightRead& read : reads) {
       if (!factors_.contains(read.weight)) factors_.emplace(read.weight, AddFactors(read));
-      AddBranch(read, factors_.at(read.weight));
+      if (autograd::IsExperts(*read.product)) {
+        MergeIntoOperand(read, factors_.at(read.weight));
+      } else {
+        AddBranch(read, factors_.at(read.weight));
+      }
       WEFT_RETURN_IF_ERROR(builder_.status());
     }
     return std::move(adapters_);
@@ -230,6 +244,15 @@ class AdapterBuilder {
         builder_.Parameter(name, {weight.dtype(), with_rank(weight.shape(), rank)});
     const std::optional<Layout>& mark = weight.layout();
     return mark ? Mark(factor, {mark->mesh, with_rank(mark->axes, {})}) : factor;
+  }
+
+  void MergeIntoOperand(const WeightRead& read, const Factors& factors) {
+    builder_.InsertBefore(read.product);
+    builder_.origin() = read.product->origin();
+    const Tensor merged = builder_.Wrap(read.product->operand(read.operand)) +
+                          Product(factors.b * factors.adapter.scale, factors.a, {.batch = 1});
+    if (merged.value() != nullptr)
+      builder_.graph().SetUse({read.product, read.operand}, merged.value());
   }
 
   void AddBranch(const WeightRead& read, const Factors& factors) {
@@ -288,7 +311,7 @@ absl::StatusOr<std::vector<Adapter>> AddAdapters(Graph& graph, const LoraSpec& s
   const std::vector<WeightRead> reads = FindWeightReads(graph, spec);
   WEFT_RETURN_IF_ERROR(CheckAdaptable(graph, spec, reads));
   AdapterBuilder builder(graph, spec, FindFusedTargets(reads));
-  WEFT_RETURN_IF_ERROR(DecomposeExperts(graph, reads));
+  WEFT_RETURN_IF_ERROR(DecomposeExperts(graph, spec, reads));
   return std::move(builder).Run(FindWeightReads(graph, spec));
 }
 

@@ -10,10 +10,9 @@
 // side may have several axes, and each keeps the weight's mark. Readers of the weight that are not
 // products, such as an embedding that is tied to it, see no adapter.
 //
-// A stack of experts' matrices gets a stack of each factor, [experts, rank, inputs] and [experts,
-// outputs, rank], and two thin grouped products. An `experts` op that reads a target is decomposed
-// for that. If its gate and up are both targets, they count as one matrix, and so share the gate's
-// A.
+// A stack of experts' matrices gets a stack of each factor, and two thin grouped products. An
+// `experts` op is decomposed for that, or reads merged weights if its experts are split over ranks.
+// If its gate and up are both targets, they count as one matrix, and so share one A.
 #pragma once
 
 #include <cstdint>

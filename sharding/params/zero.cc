@@ -45,8 +45,7 @@ Layout StoredLayout(const Value& parameter, int64_t group) {
     for (const Cut& cut : working.AllCuts()) {
       if (cut.axis == axis) used = std::max(used, cut.stride * cut.pieces);
     }
-    if (const int64_t left = pieces / std::gcd(pieces, used); left > 1)
-      cuts.push_back({axis, left, used});
+    if (pieces > used && pieces % used == 0) cuts.push_back({axis, pieces / used, used});
   }
   Layout best = working;
   const auto size = [&](const Layout& layout) {

@@ -1,6 +1,7 @@
 // LoRA and Muon on mixtures of experts, through the `weft` command.
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -129,6 +130,21 @@ TEST_F(TunedExperts, TheAdapterHasPeftsFormAndTheRunsLossInAnyLayout) {
   EXPECT_THAT(expected, ::testing::Not(Pointwise(FloatNear(1e-3), base.values)));
   EXPECT_THAT(MatricesIn("out/model/model.safetensors").at(up).values,
               Pointwise(FloatNear(1e-6), expected));
+}
+
+TEST_F(TunedExperts, UnderEpAdaptersAreMergedAndGiveOneRanksLosses) {
+  ASSERT_NO_FATAL_FAILURE(MakeBase("mixtral"));
+  const Words lora = OnBase() + Words{"--lora.rank=2", "--lora.alpha=3"};
+  const Words layout = {"--parallel.dp=2", "--parallel.ep=2", "--parallel.tp=2",
+                        "--train.microbatches=2"};
+  ASSERT_THAT(Train(lora + Words{Into("alone")}), Succeeds());
+  ASSERT_THAT(Train(lora + layout + Words{"--dump=" + Path("graphs")}), Succeeds());
+  for (const char* column : {"loss", "grad_norm"})
+    EXPECT_THAT(Column("out", column), Pointwise(FloatNear(1e-4), Column("alone", column)));
+  const auto is_routed = [](const std::filesystem::path& file) {
+    return absl::StrContains(file.filename().string(), "route-tokens");
+  };
+  EXPECT_TRUE(std::ranges::any_of(std::filesystem::directory_iterator(Path("graphs")), is_routed));
 }
 
 TEST_F(TunedExperts, TargetsNameExpertsAndDenseLayersAlike) {

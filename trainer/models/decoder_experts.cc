@@ -13,17 +13,23 @@ Tensor ExpertBlocks::Apply(const LayerModules& layer, Tensor x) {
   const Tensor probabilities = Softmax(layer.RouterLogits(x), -1);
   auto [weights, choices] = TopK(probabilities, 2, layer.spec().experts_per_token);
   if (layer.spec().normalizes_picks) weights = weights / Sum(weights, {2}, /*keep_dims=*/true);
-  if (lengths_) Measure(marks, probabilities, choices);
+  if (lengths_) {
+    Measure(marks, probabilities, choices);
+    // Padding goes to no expert. It would all pick the same few, and overload their ranks.
+    choices = Where(IsText(choices.dim(1)), choices, ScalarLike(choices, -1));
+  }
   const Selection picks = {marks.ExpertInput(weights), marks.ExpertInput(choices)};
   const Tensor tokens = marks.ExpertInput(x);
   return marks.ExpertOutput(Experts(tokens, picks, layer.ExpertMatrices()));
 }
 
+Tensor ExpertBlocks::IsText(int64_t positions) const {
+  return Unsqueeze(Less(Iota(lengths_.builder(), positions), Unsqueeze(lengths_, 1)), 2);
+}
+
 void ExpertBlocks::Measure(const Marks& marks, Tensor probabilities, Tensor choices) {
-  Builder& builder = choices.builder();
   const Tensor lengths = Unsqueeze(lengths_, 1);
-  const Tensor is_text =
-      Unsqueeze(Cast(Less(Iota(builder, choices.dim(1)), lengths), DType::kF32), 2);
+  const Tensor is_text = Cast(IsText(choices.dim(1)), DType::kF32);
   const Tensor picked =
       Scatter(BroadcastTo(is_text, choices.shape()), choices, 2, probabilities.shape());
   const Tensor picks = marks.PerSequence(Sum(picked, {1}));

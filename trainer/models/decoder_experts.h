@@ -25,6 +25,8 @@ class ExpertBlocks {
   Tensor Load() const;
 
  private:
+  // bool[B, T, 1], which is false for padding.
+  Tensor IsText(int64_t positions) const;
   void Measure(const Marks& marks, Tensor probabilities, Tensor choices);
 
   Tensor lengths_;

@@ -51,9 +51,10 @@ std::string BytesSpelledBy(std::string_view spelling) {
 
 absl::Status CheckSupported(const Json& json) {
   // Old files do not name their type.
-  const bool is_bpe = FieldOf(json, "type").is_null() ? json.Find("merges") != nullptr
-                                                      : TextField(json, "type") == "BPE";
-  if (!is_bpe) return UnsupportedField(json, "type");
+  const bool names_type = !FieldOf(json, "type").is_null();
+  if (names_type && TextField(json, "type") != "BPE") return UnsupportedField(json, "type");
+  if (!names_type && json.Find("merges") == nullptr)
+    return InvalidArgument("it has no merges: only BPE is supported, not WordPiece or Unigram");
   if (FieldOf(json, "dropout").number().value_or(0) != 0) return UnsupportedField(json, "dropout");
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!TextField(json, affix).empty()) return UnsupportedField(json, affix);

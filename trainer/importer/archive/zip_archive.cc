@@ -16,7 +16,10 @@ struct ZipArchive::Directory {
   ~Directory() { mz_zip_reader_end(&zip); }
 
   absl::Status Error(std::string_view what) {
-    return InvalidArgument(what, ": ", mz_zip_get_error_string(mz_zip_get_last_error(&zip)));
+    // miniz records no cause for some failures to inflate.
+    const mz_zip_error error = mz_zip_get_last_error(&zip);
+    if (error == MZ_ZIP_NO_ERROR) return InvalidArgument(what);
+    return InvalidArgument(what, ": ", mz_zip_get_error_string(error));
   }
 
   MappedFile file;
