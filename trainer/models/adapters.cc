@@ -129,10 +129,8 @@ absl::Status CheckNoneIsTied(const Model& model, const ChosenWeights& chosen) {
 // Merging would change the weight for those readers too, which did not see its adapter.
 absl::Status CheckOnlyProductsRead(const Value& weight) {
   for (const Use& use : weight.uses()) {
-    if (use.user == nullptr || use.user->op().product || use.user->op().grouped_product ||
-        CopiedFrom(*use.user->result()) != nullptr) {
+    if (use.user == nullptr || use.user->op().product || CopiedFrom(*use.user->result()) != nullptr)
       continue;
-    }
     return InvalidArgument("LoRA cannot adapt ", weight.name(), ": ", use.user->op().name,
                            " reads it too; leave it out of lora.targets");
   }
@@ -163,7 +161,8 @@ absl::StatusOr<Adaptation> Adapt(Model& model, AdapterConfig config, const std::
   Adaptation adaptation = {std::move(config), *std::move(adapters), chosen.trained,
                            folder.empty() ? "" : JoinPath(folder, model_files::kAdapterWeights)};
   for (const Adapter& adapter : adaptation.adapters) {
-    WEFT_RETURN_IF_ERROR(CheckOnlyProductsRead(*model.graph->FindInput(adapter.weight)));
+    if (!model.weights.at(adapter.weight).stacks_experts)
+      WEFT_RETURN_IF_ERROR(CheckOnlyProductsRead(*model.graph->FindInput(adapter.weight)));
     for (const std::string& name : {adapter.a, adapter.b}) {
       const Value& factor = *model.graph->FindInput(name);
       const int64_t size = NumElements(factor.shape()) / adapter.rank;

@@ -46,8 +46,8 @@ absl::StatusOr<std::vector<std::string>> FirstResult(const std::string& sql) {
   WEFT_ASSIGN_OR_RETURN(Query query, Query::Start(sql));
   WEFT_ASSIGN_OR_RETURN(const bool has_row, query.Next());
   if (!has_row) return InvalidArgument("holds no row");
-  std::vector<std::string> cells;
-  for (size_t i = 0; i < query.num_columns(); ++i) cells.emplace_back(query.cell(i).value_or(""));
+  std::vector<std::string> cells(query.num_columns());
+  for (size_t i = 0; i < cells.size(); ++i) cells[i] = query.cell(i).value_or("");
   return cells;
 }
 

@@ -167,7 +167,7 @@ absl::StatusOr<bool> Query::Next() {
     }
     state.chunk_rows = api.chunk_size(state.chunk);
     for (size_t i = 0; i < state.columns.size(); ++i) {
-      const DuckDbApi::Handle vector = api.chunk_vector(state.chunk, i);
+      DuckDbApi::Handle vector = api.chunk_vector(state.chunk, i);
       state.columns[i] = {api.vector_data(vector), api.vector_validity(vector)};
     }
   }

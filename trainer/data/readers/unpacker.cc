@@ -121,7 +121,7 @@ absl::StatusOr<std::string_view> Unpacker::Next() {
   file_.Evict(file_.bytes().substr(evicted_, taken - evicted_));
   evicted_ = taken;
   if (is_compressed()) {
-    const absl::StatusOr<std::string_view> block = Decompress();
+    absl::StatusOr<std::string_view> block = Decompress();
     WEFT_RETURN_IF_ERROR(WithContext(block.status(), path_));
     return block;
   }

@@ -93,8 +93,9 @@ absl::StatusOr<Json> ProgramArchive::ReadJson(const std::string& name) const {
   Json json;
   WEFT_RETURN_IF_ERROR(zip_.Read(entry->first, ZipArchive::Checksum::kCheck, [&](auto text) {
     absl::StatusOr<Json> parsed = ParseJson(text, /*first_line=*/1, kMostJsonValues);
-    if (parsed.ok()) json = *std::move(parsed);
-    return parsed.ok() ? absl::OkStatus() : WithContext(parsed.status(), name);
+    if (!parsed.ok()) return WithContext(parsed.status(), name);
+    json = *std::move(parsed);
+    return absl::OkStatus();
   }));
   return json;
 }

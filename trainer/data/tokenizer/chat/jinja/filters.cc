@@ -62,9 +62,9 @@ class FilterCall {
     const Text text = AsText();
     TextBuilder out(context_);
     for (std::string_view rest = text.bytes; !rest.empty() && context_.ok();) {
-      const char* begin = rest.data();
+      const std::string_view before = rest;
       rest = StripFront(StripFront(rest, std::not_fn(parts_words)), parts_words);
-      const Text word = context_.Slice(text, {begin, rest.data()});
+      const Text word = context_.Slice(text, before.substr(0, before.size() - rest.size()));
       out.Append(context_.TextOf(CallMethod(context_, "capitalize", word, {})));
     }
     return out.Build();
