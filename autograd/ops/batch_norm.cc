@@ -32,7 +32,7 @@ absl::StatusOr<TensorType> CheckChannels(const Node& node, int activations) {
   const Value& x = *node.operand(0);
   WEFT_RETURN_IF_ERROR(ExpectFloat(node, 0));
   if (x.rank() < 2) return InvalidArgument("it takes a batch and channels");
-  const TensorType channels = F32({x.shape().back()});
+  TensorType channels = F32({x.shape().back()});
   for (int i = 1; i < node.num_operands(); ++i) {
     WEFT_RETURN_IF_ERROR(ExpectFloat(node, i));
     const TensorType activation = {node.operand(i)->dtype(), x.shape()};

@@ -234,7 +234,8 @@ class AdapterBuilder {
   Tensor AddFactor(const std::string& name, const WeightRead& read, std::pair<int, int> axes,
                    int64_t rank, bool rank_first) {
     const Value& weight = *read.weight;
-    const auto with_rank = [&]<typename List>(const List& all, typename List::value_type of_rank) {
+    const auto with_rank = [&]<typename List>(const List& all,
+                                              const typename List::value_type& of_rank) {
       List some(all.begin() + axes.first, all.begin() + axes.second);
       some.insert(rank_first ? some.begin() : some.end(), of_rank);
       some.insert(some.begin(), all.begin(), all.begin() + read.stack_axes());

@@ -75,8 +75,8 @@ std::vector<std::string> ExpertLayouts() {
       "parallel.dp=4 parallel.cp=2 parallel.ep=4 parallel.zero=3 parallel.zero_group=4",
       "parallel.tp=2",
       "parallel.tp=3 parallel.sequence_parallel",
-      "parallel.dp=2 parallel.ep=2 parallel.zero=1 train.stop_after=2 then parallel.dp=3 "
-      "parallel.ep=3 parallel.tp=2 train.stop_after=4 then parallel.pp=2"};
+      ("parallel.dp=2 parallel.ep=2 parallel.zero=1 train.stop_after=2 then parallel.dp=3 "
+       "parallel.ep=3 parallel.tp=2 train.stop_after=4 then parallel.pp=2")};
   for (const char* rest :
        {"parallel.overlap=none", "parallel.tp=2", "parallel.tp=2 parallel.sequence_parallel",
         "train.microbatches=3", "train.recompute=full", "parallel.processes",

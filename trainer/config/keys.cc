@@ -261,7 +261,7 @@ Field Bytes(std::optional<int64_t>& field) {
 
 // A field whose values have parts, so that `parse` has to say which part is wrong.
 template <typename T>
-Field Parsed(T& field, std::function<absl::StatusOr<T>(const Json&)> parse,
+Field Parsed(T& field, const std::function<absl::StatusOr<T>(const Json&)>& parse,
              Json (*print)(const T&)) {
   return {.get = [&field, print] { return print(field); },
           .set =

@@ -56,7 +56,7 @@ class Data : public ::testing::Test {
 
   absl::StatusOr<Dataset> Open(const std::vector<std::string>& patterns) {
     options_.files.clear();
-    for (const std::string& pattern : patterns) options_.files.push_back(folder_.Path(pattern));
+    for (const std::string& pattern : patterns) options_.files.emplace_back(folder_.Path(pattern));
     return Dataset::Open(options_);
   }
 

@@ -115,8 +115,8 @@ TEST_F(RowShapes, EverySpellingOfAToolCall) {
   const char* result = "{'role': 'tool', 'content': '2'}";
   for (const char* call : {
            "'content': null, 'tool_calls': [{'function': {'name': 'f', 'arguments': {'x': 1}}}]",
-           "'content': '', 'toolCalls': [{'id': 'c', 'function': {'name': 'f', 'arguments': "
-           "'{`x`:1}'}}]",
+           ("'content': '', 'toolCalls': [{'id': 'c', 'function': {'name': 'f', 'arguments': "
+            "'{`x`:1}'}}]"),
            "'tool_calls': '[{`name`: `f`, `arguments`: {`x`: 1}}]'",
            "'function_call': {'name': 'f', 'arguments': '{`x`: 1}'}",
            "'tool_calls': [{'name': 'f', 'args': {'x': 1}, 'id': '1', 'type': 'tool_call'}]",

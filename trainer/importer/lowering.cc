@@ -134,6 +134,7 @@ class GraphLowering {
       }
     }
     std::vector<const TensorMeta*> metas;
+    metas.reserve(node.results.size());
     for (const std::string& name : node.results) metas.push_back(MetaOf(name));
 
     size_t bound = 0;
@@ -224,9 +225,9 @@ class GraphLowering {
       value.builder().Fail(InvalidArgument("on over ", kMostNestedViews, " nested views"));
       return nullptr;
     }
-    const SharedTensor base = tensors_.at(node.arguments[0].tensors[0]);
+    SharedTensor base = tensors_.at(node.arguments[0].tensors[0]);
     if (view.is_base) return base;
-    const auto viewed = std::make_shared<ProgramTensor>(base, view, value.value());
+    auto viewed = std::make_shared<ProgramTensor>(base, view, value.value());
     if (tracks_gradients_) return viewed;
     const View detached = DetachedView();
     return std::make_shared<ProgramTensor>(viewed, detached, detached.read(value).value());

@@ -257,9 +257,8 @@ absl::StatusOr<Adaptation> AdaptForInference(const std::string& folder, Model& m
 
 absl::StatusOr<Initializer> AdaptedInitializer(const Model& model, const Adaptation& adaptation,
                                                Initializer base, uint64_t seed) {
-  const Initializer fresh = [&model, base = std::move(base), seed](const Value& weight,
-                                                                   const Window& window,
-                                                                   std::span<float> values) {
+  Initializer fresh = [&model, base = std::move(base), seed](
+                          const Value& weight, const Window& window, std::span<float> values) {
     if (weight.kind() != ValueKind::kParameter) return base(weight, window, values);
     const WeightInfo& info = model.weights.at(weight.name());
     if (!info.is_adapter)

@@ -129,7 +129,7 @@ class Exporter {
     WEFT_RETURN_IF_ERROR(CheckMayReplace(request_.path, run_files::kModel));
     if (lora_ || ExportMark::In(adapter))
       WEFT_RETURN_IF_ERROR(CheckMayReplace(adapter, run_files::kAdapter));
-    if (const absl::Status found = FindBase(); !found.ok()) {
+    if (absl::Status found = FindBase(); !found.ok()) {
       if (!absl::IsNotFound(found) || !AdapterAloneWillDo()) return found;
       out_ << "warning: " << found.message() << '\n';
       return WriteAdapter(adapter);

@@ -116,7 +116,7 @@ absl::StatusOr<std::shared_ptr<const CudnnConvolution>> PlanWithCudnn(
   thread_local std::map<Key, std::weak_ptr<const CudnnConvolution>> plans;
   std::weak_ptr<const CudnnConvolution>& known = plans[{device, problem, workspace_limit}];
   if (auto plan = known.lock()) return plan;
-  const auto plan = std::make_shared<ConvolutionPlan>();
+  auto plan = std::make_shared<ConvolutionPlan>();
   WEFT_RETURN_IF_ERROR(plan->Build(problem, workspace_limit));
   known = plan;
   return plan;

@@ -136,7 +136,7 @@ std::vector<double> AtenCall::Numbers(std::string_view name) {
 Shape AtenCall::Ints(std::string_view name, Shape fallback) {
   Shape ints;
   std::ranges::transform(Numbers(name), std::back_inserter(ints), ToInt);
-  return ints.empty() ? fallback : ints;
+  return ints.empty() ? std::move(fallback) : std::move(ints);
 }
 
 int AtenCall::CheckedAxis(int64_t axis, int rank) const {

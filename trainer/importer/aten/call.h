@@ -157,7 +157,7 @@ struct AtenOp {
 // Adds ops for the life of the process. A name is in `aten`, unless it is such as "prims::iota".
 class AtenOps {
  public:
-  explicit AtenOps(std::initializer_list<AtenOp> ops);
+  AtenOps(std::initializer_list<AtenOp> ops);
 };
 
 // `name` is such as "aten.add" or "aten.add.Tensor". Null if there is none.

@@ -114,6 +114,7 @@ AtenResults Divided(AtenCall& c, int default_axis) {
 AtenResults Unbound(AtenCall& c) {
   const int axis = c.Axis("dim", c.Get().rank(), 0);
   std::vector<View> views;
+  views.reserve(c.num_results());
   for (size_t i = 0; i < c.num_results(); ++i)
     views.push_back(SelectedView(axis, static_cast<int64_t>(i)));
   return {{}, std::move(views)};

@@ -28,10 +28,10 @@ using autograd::Dice;
 
 class Patterns : public ::testing::Test {
  protected:
-  Tensor Data(Shape shape) {
+  Tensor Data(const Shape& shape) {
     return b_.Input(absl::StrCat("x", graph_.inputs().size()), F32(shape));
   }
-  Tensor Weight(Shape shape) {
+  Tensor Weight(const Shape& shape) {
     return b_.Parameter(absl::StrCat("w", graph_.inputs().size()), F32(shape));
   }
 

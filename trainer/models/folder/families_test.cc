@@ -33,6 +33,7 @@ absl::StatusOr<ModelConfig> ReadAs(std::string_view type, std::string_view field
 std::vector<int64_t> WindowsOf(std::string_view type, std::string_view fields = "") {
   const ModelConfig config = ReadAs(type, fields).value();
   std::vector<int64_t> windows;
+  windows.reserve(config.layers.size());
   for (const LayerSpec& layer : config.layers) windows.push_back(layer.window);
   return windows;
 }
@@ -75,6 +76,7 @@ TEST(Families, Qwen3MoeHasDenseLayersAmongTheSparse) {
   ASSERT_OK_AND_ASSIGN(const ModelConfig config,
                        ReadAs("qwen3_moe", R"("decoder_sparse_step": 2, "mlp_only_layers": [3])"));
   std::vector<std::pair<int64_t, int64_t>> mlps;
+  mlps.reserve(config.layers.size());
   for (const LayerSpec& layer : config.layers) mlps.emplace_back(layer.experts, layer.mlp_width);
   using ::testing::Pair;
   EXPECT_THAT(mlps, ElementsAre(Pair(0, 6144), Pair(128, 768), Pair(0, 6144), Pair(0, 6144)));

@@ -194,8 +194,9 @@ class Lexer {
     } else if (const size_t width = std::string_view("xuU").find(letter); width < 3) {
       Take(1);
       const std::string_view digits = Take(size_t{2} << width);
-      const char* end = digits.data() + digits.size();
-      if (std::from_chars(digits.data(), end, code, 16).ptr != end || code > 0x10FFFF ||
+      const char* begin = digits.data();
+      const char* end = begin + digits.size();
+      if (std::from_chars(begin, end, code, 16).ptr != end || code > 0x10FFFF ||
           (code >= 0xD800 && code < 0xE000)) {
         return InvalidArgument("a string has an escape that is no character");
       }

@@ -39,7 +39,7 @@ std::vector<std::string_view> FindAll(Context& context, std::string_view text,
                                       const Value& separator) {
   std::vector<std::string_view> found;
   if (separator.Is<None>()) {
-    for (std::string_view rest = text; !rest.empty() && context.Spend(sizeof(rest));) {
+    for (std::string_view rest = text; !rest.empty() && context.Spend(sizeof(std::string_view));) {
       const std::string_view space = StripFront(rest, [](char32_t c) { return !IsSpace(c); });
       rest = StripFront(space, IsSpace);
       if (!space.empty()) found.push_back(space.substr(0, space.size() - rest.size()));
@@ -50,7 +50,7 @@ std::vector<std::string_view> FindAll(Context& context, std::string_view text,
   for (size_t at = 0; (at = Search(context, text, part, at)) != kNowhere;) {
     const bool splits_character = at < text.size() && ContinuesUtf8(text[at]);
     if (!splits_character) found.push_back(text.substr(at, part.size()));
-    context.Spend(sizeof(part));
+    context.Spend(sizeof(std::string_view));
     at += std::max<size_t>(part.size(), 1);
   }
   return found;
@@ -149,12 +149,13 @@ Value ChangeCase(Context& context, std::string_view name, const Text& text) {
   bool in_word = false;
   for (std::string_view rest = text.bytes; !rest.empty() && context.Spend(8);) {
     const bool raises = name == "upper" || (name != "lower" && !in_word);
-    const char* begin = rest.data();
+    const std::string_view before = rest;
     const char32_t c = PopFront(rest);
     const auto code = static_cast<int32_t>(c);
     const std::string changed =
         EncodeUtf8(raises ? utf8proc_toupper(code) : utf8proc_tolower(code));
-    out.Substitute(text, {begin, rest.data()}, raises && c == U'ß' ? "SS" : changed);
+    out.Substitute(text, before.substr(0, before.size() - rest.size()),
+                   raises && c == U'ß' ? "SS" : changed);
     in_word = name == "capitalize" || IsUpper(c) || IsLower(c);
   }
   return out.Build();

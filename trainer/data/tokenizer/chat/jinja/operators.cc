@@ -284,9 +284,9 @@ Value GetSlice(Context& context, const Value& value, Values bounds) {
     }
     std::string_view rest = text->bytes;
     for (int64_t i = 0; i < start; ++i) PopCharacter(rest);
-    const char* begin = rest.data();
+    const std::string_view before = rest;
     for (int64_t i = 0; i < count; ++i) PopCharacter(rest);
-    return context.Slice(*text, {begin, rest.data()});
+    return context.Slice(*text, before.substr(0, before.size() - rest.size()));
   }
   const List all = Iterate(context, value);
   std::vector<Value> items;

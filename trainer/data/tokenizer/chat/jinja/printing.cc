@@ -37,7 +37,7 @@ void AppendEscaped(TextBuilder& out, const Text& text, const Escape& escape) {
     const std::string escaped = escape(PopFront(rest));
     if (escaped.empty()) continue;
     out.Append(text, {plain, start});
-    out.Substitute(text, {start, rest.data()}, escaped);
+    out.Substitute(text, {start, static_cast<size_t>(rest.data() - start)}, escaped);
     plain = rest.data();
   }
   out.Append(text, text.bytes.substr(plain - text.bytes.data()));
