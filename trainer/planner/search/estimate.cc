@@ -22,6 +22,9 @@ namespace {
 // gathers under either pass.
 constexpr double kForwardShare = 0.3;
 
+// A layer with experts takes about this many times as long to compile as a dense one.
+constexpr int64_t kEffortOfSparseLayer = 2;
+
 // With the ranks of the whole job, which share its hosts and cores.
 EngineOptions OptionsOf(const RunConfig& config, const Machine& machine) {
   EngineOptions options = DeviceOptionsOf(config);
@@ -83,8 +86,8 @@ absl::StatusOr<Estimate> Estimator::Of(const Choice& choice) {
     WEFT_ASSIGN_OR_RETURN(estimate.outlook, At(choice, trade_offs[i]));
     // With sharded gradients, the fitter lowers the budget even if there is no other trade-off.
     const bool tight = i > 0 || (choice.zero >= 2 && !estimate.outlook.fits());
-    estimate.effort =
-        model_.layers * choice.microbatches * (tight ? 3 : 1) * (1 + choice.dp * choice.cp / 128);
+    estimate.effort = model_.layers * (model_.experts > 0 ? kEffortOfSparseLayer : 1) *
+                      choice.microbatches * (tight ? 3 : 1) * (1 + choice.dp * choice.cp / 128);
     if (!estimate.outlook.fits()) continue;
     if (i > 0 && AmountRecomputed(trade_offs[i]) > AmountRecomputed(trade_offs[i - 1]))
       estimate.outlook = Interpolate(before, estimate.outlook);

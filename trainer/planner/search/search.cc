@@ -46,8 +46,7 @@ absl::StatusOr<std::vector<Candidate>> EstimateAll(const RunConfig& config,
                                                    const Machine& machine) {
   WEFT_ASSIGN_OR_RETURN(Model whole, task.Build(config.train.batch, {}, std::nullopt));
   WEFT_RETURN_IF_ERROR(AdaptAsConfigured(config, whole).status());
-  // Experts with adapters do ep times the work outside their products, so zero 3 serves them
-  // better.
+  // Under ep, adapted experts need copies and whole gradients that the estimates do not know of.
   TaskShape shape = task.shape();
   if (std::ranges::any_of(whole.graph->inputs(), [](const Value* x) { return IsAdapterStack(*x); }))
     shape.experts = 0;

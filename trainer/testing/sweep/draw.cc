@@ -55,6 +55,9 @@ struct DrawnModel {
   Json config;
   std::vector<std::string_view> freezable;  // No two of these globs match everything.
   int64_t experts_per_token = 0;
+  // Not if tokens pick all the experts. The balance loss is then constant, and a batch that scores
+  // nothing has a gradient that is only rounding.
+  bool may_balance = false;
 };
 
 // There is no ReLU: rounding decides which side of its kink a value falls on.
@@ -147,7 +150,9 @@ void DrawExperts(Dice& dice, const Sizes& sizes, bool in_bfloat16, DrawnModel& m
   config.Set("num_experts_per_tok", model.experts_per_token);
   config.Set("norm_topk_prob", dice.OneIn(2));
   config.Set("moe_intermediate_size", dice.Roll(1, 24));
-  config.Set("router_aux_loss_coef", OneOf(dice, {0.0, 0.01, 0.5}));
+  model.may_balance = model.experts_per_token < experts;
+  const double balance = OneOf(dice, {0.0, 0.01, 0.5});
+  config.Set("router_aux_loss_coef", model.may_balance ? balance : 0.0);
   Json::Array dense_layers;
   for (int64_t layer = 0; layer + 1 < sizes.layers; ++layer) {
     if (dice.OneIn(3)) dense_layers.emplace_back(layer);
@@ -338,8 +343,10 @@ DrawnRun DrawRun(uint64_t seed) {
                   .launches = {DrawLaunch(dice, model), DrawLaunch(dice, model)}};
   std::ranges::move(DrawOptimizer(dice, sizes, model), std::back_inserter(run.keys));
   if (dice.OneIn(8)) run.keys.emplace_back("model.dropout", DrawDropout(dice));
-  if (model.experts_per_token > 0 && dice.OneIn(4))
-    run.keys.emplace_back("moe.balance", OneOf(dice, {0.0, 0.1}));
+  if (model.experts_per_token > 0 && dice.OneIn(4)) {
+    const double balance = OneOf(dice, {0.0, 0.1});
+    run.keys.emplace_back("moe.balance", model.may_balance ? balance : 0.0);
+  }
   run.launches[0].keys.emplace_back("train.stop_after", dice.Roll(1, steps - 1));
   if (frozen.empty() && dice.OneIn(3))
     std::ranges::move(DrawLora(dice), std::back_inserter(run.keys));
