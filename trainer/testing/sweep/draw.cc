@@ -331,6 +331,8 @@ DrawnRun DrawRun(uint64_t seed) {
                            {"model.freeze", frozen},
                            {"data.train", train},
                            {"data.valid", valid},
+                           // A short file of ids 0 and 1 could be of any width.
+                           {"data.token_type", "uint16"},
                            {"data.pack", dice.OneIn(2)},
                            {"data.shuffle", dice.OneIn(2)},
                            {"train.steps", steps},
