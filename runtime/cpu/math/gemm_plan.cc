@@ -21,12 +21,6 @@ constexpr int64_t kMostBlockColumns = 512;
 // The most floats that a task keeps of packed `a`, and of sums.
 constexpr int64_t kMostKept = 512 << 10;
 
-// The multiply-adds that take about as long as handing a task to another thread.
-constexpr int64_t kLeastWork = 1 << 17;
-
-// Packing or merging an element costs about as much as this many multiply-adds.
-constexpr int64_t kMoveCost = 12;
-
 // The cost of a task per step along k. A transposed `a` is packed once. Any other is read again for
 // each block of columns, so wide results are cut along their columns, and b is packed only once.
 int64_t TaskCost(int64_t m, int64_t n, bool transpose_a) {

@@ -23,6 +23,12 @@ namespace weft::runtime::inline math {
 // The most products that run together.
 inline constexpr int kMostProducts = 8;
 
+// The multiply-adds that take about as long as handing a task to another thread.
+inline constexpr int64_t kLeastWork = 1 << 17;
+
+// Packing or merging an element costs about as much as this many multiply-adds.
+inline constexpr int64_t kMoveCost = 12;
+
 // c is [batch, m, n]. a is [batch, m, k], or [batch, k, m] if transposed. b is [batch, k, n], or
 // [batch, n, k] if transposed.
 struct GemmShape {

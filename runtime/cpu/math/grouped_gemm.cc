@@ -5,6 +5,7 @@
 #include <limits>
 #include <optional>
 
+#include "runtime/cpu/math/gemm_plan.h"
 #include "runtime/cpu/math/prefetcher.h"
 #include "runtime/cpu/math/sizes.h"
 
@@ -18,9 +19,6 @@ constexpr int64_t kBlockRows = 512;
 constexpr int64_t kBlockColumns = 256;
 // Indexed rows of b are gathered this many columns at a time, and then packed.
 constexpr int64_t kGatheredColumns = 64;
-
-// The multiply-adds that take about as long as handing a task to another thread.
-constexpr int64_t kLeastWork = 1 << 17;
 
 // A Factor whose rows, as stored, may be indexed.
 struct IndexedFactor {
@@ -75,7 +73,6 @@ class Grid {
   // A task reads `a` for each of its rows, and b for each of its columns in each of `groups`.
   Grid(int64_t rows, int64_t columns, int64_t groups, int64_t tasks)
       : rows_(rows), columns_(columns) {
-    constexpr int64_t kMoveCost = 12;  // Of an element, in multiply-adds.
     int64_t least = std::numeric_limits<int64_t>::max();
     for (int64_t row_parts = 1; row_parts <= tasks; ++row_parts) {
       const int64_t m = EvenPart(rows, kGrain, row_parts, 0).size();

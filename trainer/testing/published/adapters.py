@@ -6,17 +6,15 @@ The Python must have transformers and peft. Prints a line for each check, and ex
 fails.
 """
 
-import argparse
 import json
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
+import harness
 import torch
-import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -100,8 +98,7 @@ class Case:
         ours = json.loads(self.run("eval", "--json", *flags))["valid_loss"]
         theirs = model.eval()(input_ids=self.valid, labels=self.valid).loss.item()
         agrees = bool(abs(ours - theirs) <= LOSS_TOLERANCE)
-        print(f"  {'ok' if agrees else 'FAILED':7} {what}: {ours:.6f} against {theirs:.6f}")
-        return agrees
+        return harness.report(agrees, f"{what}: {ours:.6f} against {theirs:.6f}")
 
     def check(self, flags: list[str], settings: dict[str, Any]) -> bool:
         flags = ["--lora.rank=8", *flags]
@@ -122,24 +119,17 @@ class Case:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weft", type=Path)
-    args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_grad_enabled(False)
-    torch.manual_seed(0)
+    weft = harness.start(__doc__)
     results = []
     for model, flags, settings in CASES:
         print(model, flush=True)
         with tempfile.TemporaryDirectory(prefix="weft-published-") as folder:
-            results.append(Case(args.weft.resolve(), model, Path(folder)).check(flags, settings))
+            results.append(Case(weft, model, Path(folder)).check(flags, settings))
     for family, flags, settings in MIXTURES:
         print(family, flush=True)
         with tempfile.TemporaryDirectory(prefix="weft-published-") as folder:
             model = save_mixture(family, Path(folder) / "base")
-            results.append(Case(args.weft.resolve(), model, Path(folder)).check(flags, settings))
+            results.append(Case(weft, model, Path(folder)).check(flags, settings))
     return 0 if all(results) else 1
 
 

@@ -6,15 +6,14 @@ The Python must have transformers and peft. Prints a line for each check, and ex
 fails.
 """
 
-import argparse
 import json
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
+import harness
 import torch
 import transformers
 from peft import PeftModel
@@ -73,7 +72,7 @@ class Case:
     def agree(self, what: str, ours: float, model: Any) -> bool:
         theirs = model.eval()(**self.batch).loss.item()
         finding = f"{what}: {ours:.6f} against {theirs:.6f}"
-        return report(abs(ours - theirs) <= LOSS_TOLERANCE, finding)
+        return harness.report(abs(ours - theirs) <= LOSS_TOLERANCE, finding)
 
     def check(self, flags: list[str]) -> bool:
         print(self.model, *flags, flush=True)
@@ -82,7 +81,7 @@ class Case:
         subprocess.run([*train, *flags], stdout=subprocess.DEVNULL, check=True)
         lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
         first, last = (line["valid_loss"] for line in lines if "valid_loss" in line)
-        results = [report(last < first, f"it learns: from {first:.6f} to {last:.6f}")]
+        results = [harness.report(last < first, f"it learns: from {first:.6f} to {last:.6f}")]
 
         # Before training, all but the head is what `transformers` loads.
         model = self.pretrained()
@@ -100,24 +99,12 @@ class Case:
         return all(results)
 
 
-def report(holds: bool, finding: str) -> bool:
-    print(f"  {'ok' if holds else 'FAILED':7} {finding}", flush=True)
-    return holds
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weft", type=Path)
-    args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_grad_enabled(False)
-    torch.manual_seed(0)
+    weft = harness.start(__doc__)
     results = []
     for model, task, fine_tunes in CASES:
         with tempfile.TemporaryDirectory(prefix="weft-published-") as folder:
-            case = Case(args.weft.resolve(), model, task, Path(folder))
+            case = Case(weft, model, task, Path(folder))
             results += [case.check(flags) for flags in fine_tunes]
     return 0 if all(results) else 1
 
