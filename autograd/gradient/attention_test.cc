@@ -76,6 +76,15 @@ TEST_F(AttentionMasks, AQueryThatSeesNoKeyGivesZerosAndNoGradient) {
   ExpectValues(gradients[2], {0, -3, 3, 0});
 }
 
+TEST_F(AttentionMasks, AHugeFiniteBiasOnAllOfAQuerysKeysGivesSoftmaxsGradient) {
+  for (const double huge : {-1e9, -3e38}) {
+    // The first two queries see only padding.
+    const Tensor out = Attend({.bias = Constant(builder_, F32({4}), {huge, huge, 0, 0})});
+    ExpectValues(out, {6, 9, 24, 36});
+    ExpectValues(Gradients(Sum(out), {v_})[0], {1.5, 0.5, 1.5, 0.5});
+  }
+}
+
 TEST_F(AttentionMasks, DropoutFollowsTheKeysWhenTheyAreReordered) {
   const Tensor bits = Ints({1, 4, 1, 1}, {11, 22, 33, 44});
   const auto dropped = [&](Tensor v, const std::vector<double>& key_positions) {

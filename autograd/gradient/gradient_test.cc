@@ -206,6 +206,21 @@ TEST(CrossEntropy, SkipsIgnoredTargetsAndMakesNoNaN) {
   EXPECT_THAT(Evaluate(Gradients(loss, {logits})[0], inputs), ::testing::Each(0));
 }
 
+TEST(CrossEntropy, GivesEqualSharesUnderAHugeFiniteMask) {
+  for (const bool in_two_steps : {false, true}) {
+    Graph graph;
+    Builder builder(&graph);
+    const Tensor logits = builder.Input("logits", F32({1, 4}));
+    const Tensor targets = Constant(builder, I32({1}), {2});
+    const Tensor loss =
+        in_two_steps ? NllLoss(LogSoftmax(logits, -1), targets) : CrossEntropy(logits, targets);
+    const Literals inputs = {{"logits", Literal({1, 4}, std::vector(4, -3e38))}};
+    EXPECT_THAT(Evaluate(loss, inputs), ElementsAre(DoubleNear(std::log(4), 1e-12)));
+    EXPECT_THAT(Evaluate(Gradients(loss, {logits})[0], inputs),
+                ::testing::Pointwise(DoubleNear(1e-12), std::vector{0.25, 0.25, -0.75, 0.25}));
+  }
+}
+
 // The gradients of a and b are 3 and 4.
 Evaluation StepOnce(const TrainingSpec& spec) {
   const auto graph = MustParse(R"(

@@ -10,6 +10,7 @@ weft_library(
         "foreach.h",
         "functions.h",
         "fusion.h",
+        "huge_masks.h",
         "indexing.h",
         "ops.h",
         "shapes.h",

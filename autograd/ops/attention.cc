@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "autograd/ir/collectives.h"
+#include "autograd/ops/huge_masks.h"
 #include "autograd/ops/support.h"
 
 namespace weft::autograd {
@@ -410,11 +411,8 @@ double AttentionMask::MeanKeysSeen(int64_t keys, double last_share) const {
   return (behind(length) - behind(length - queries) + ahead) / queries;
 }
 
-}  // namespace weft::autograd
-
-namespace weft {
-
-Tensor Attention(Tensor q, Tensor k, Tensor v, Tensor positions, const AttentionOptions& options) {
+Tensor UnguardedAttention(Tensor q, Tensor k, Tensor v, Tensor positions,
+                          const AttentionOptions& options) {
   Builder& builder = q.builder();
   const Shape tokens = {q.dim(0), q.dim(1)};
   const auto for_each_query = [&](Tensor bound) {
@@ -433,7 +431,7 @@ Tensor Attention(Tensor q, Tensor k, Tensor v, Tensor positions, const Attention
   for (size_t i = 0; i < optional.size(); ++i) {
     if (!optional[i]) continue;
     operands.push_back(optional[i]);
-    names.push_back(autograd::kOptionalOperands[i].name);
+    names.push_back(kOptionalOperands[i].name);
   }
   return builder.Op("attention", operands,
                     {{"scale", options.scale},
@@ -442,6 +440,20 @@ Tensor Attention(Tensor q, Tensor k, Tensor v, Tensor positions, const Attention
                      {"window", options.window},
                      {"soft_cap", options.soft_cap},
                      {"with", absl::StrJoin(names, ",")}});
+}
+
+}  // namespace weft::autograd
+
+namespace weft {
+
+Tensor Attention(Tensor q, Tensor k, Tensor v, Tensor positions, const AttentionOptions& options) {
+  const Tensor out = autograd::UnguardedAttention(q, k, v, positions, options);
+  if (out.value() == nullptr) return out;
+  Node* unguarded = out.value()->producer();
+  const std::vector<Tensor> guarded = autograd::GuardHugeBias(q.builder(), *unguarded);
+  if (guarded.empty()) return out;
+  q.builder().graph().Erase(unguarded);
+  return guarded[0];
 }
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 // statistics combine across a split vocabulary, so the logits never have to be gathered.
 #include <cmath>
 
+#include "autograd/ops/huge_masks.h"
 #include "autograd/ops/support.h"
 
 namespace weft::autograd {
@@ -175,7 +176,10 @@ namespace weft {
 
 Tensor Softmax(Tensor x, int64_t axis) { return x.builder().Op("softmax", {x}, {{"axis", axis}}); }
 
-Tensor LogSoftmax(Tensor x, int64_t axis) { return x - LogSumExp(x, {axis}, true); }
+Tensor LogSoftmax(Tensor x, int64_t axis) {
+  const Tensor shifted = autograd::ShiftedIfMasked(x, axis);
+  return shifted - LogSumExp(shifted, {axis}, true);
+}
 
 Tensor NllLoss(Tensor log_probabilities, Tensor targets) {
   const std::vector<Tensor> sums =
@@ -184,6 +188,8 @@ Tensor NllLoss(Tensor log_probabilities, Tensor targets) {
 }
 
 Tensor CrossEntropy(Tensor logits, Tensor targets) {
+  // A scalar has no axis to shift along, and the op has the better error for it.
+  if (logits.rank() > 0) logits = autograd::ShiftedIfMasked(logits, -1);
   const std::vector<Tensor> stats =
       logits.builder().MultiOp("softmax_stats", {logits, targets}, {}, 2);
   const Tensor scored = autograd::IsScored(targets);

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "autograd/gradient/gradient.h"
+#include "autograd/ops/huge_masks.h"
 #include "autograd/ops/ops.h"
 #include "autograd/testing/op_graphs.h"
 #include "autograd/testing/status_matchers.h"
@@ -39,8 +40,8 @@ void CheckMask(std::string_view name, const std::function<AttentionOptions(Build
   AttentionOptions options = mask(builder);
   options.scale = 0.4;
   if (options.bias) trained.push_back(options.bias);
-  const Tensor out = Attention(trained[0], trained[1], trained[2],
-                               Stepping(builder, {kQueries}, 0, 3, kKeys), options);
+  const Tensor out = autograd::UnguardedAttention(
+      trained[0], trained[1], trained[2], Stepping(builder, {kQueries}, 0, 3, kKeys), options);
   builder.Output("out", out);
   for (const Tensor gradient : Gradients(Sum(out * builder.Input("d_out", out.type())), trained))
     builder.Output(absl::StrCat("gradient", graph.outputs().size()), gradient);

@@ -39,10 +39,6 @@ Tensor AlongDim(AtenCall& c, Tensor (*apply)(Tensor, int64_t)) {
   return Reshape(apply(x.rank() == 0 ? Unsqueeze(x, 0) : x, axis), x.shape());
 }
 
-Tensor ShiftedLogSoftmax(Tensor x, int64_t axis) {
-  return LogSoftmax(ShiftedIfMasked(x, axis), axis);
-}
-
 // A row that is -inf throughout gives zeros.
 Tensor SafeSoftmax(Tensor x, int64_t axis) {
   const Tensor is_seen = IsAbove(Max(x, {axis}, /*keep_dims=*/true), -kInfinity);
@@ -123,7 +119,7 @@ const AtenOps kActivations({
     {"softmax _softmax special_softmax", [](AtenCall& c) { return AlongDim(c, Softmax); }},
     {"_safe_softmax", [](AtenCall& c) { return AlongDim(c, SafeSoftmax); }},
     {"log_softmax _log_softmax special_log_softmax",
-     [](AtenCall& c) { return AlongDim(c, ShiftedLogSoftmax); }},
+     [](AtenCall& c) { return AlongDim(c, LogSoftmax); }},
 
     {"dropout",
      [](AtenCall& c) -> AtenResults {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autograd/ops/huge_masks.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 #include "trainer/importer/aten/call.h"
@@ -82,7 +83,8 @@ Tensor HeadsFirstAttention(Tensor q, Tensor k, Tensor v, AttentionOptions option
   const Tensor values = by_position(v, key_heads);
   const Tensor grouped =
       Reshape(queries, {q.dim(0), q.dim(2), key_heads, heads / key_heads, channels});
-  const Tensor out = Reshape(Attention(grouped, keys, values, Tensor(), options), queries.shape());
+  const Tensor out = Reshape(autograd::UnguardedAttention(grouped, keys, values, Tensor(), options),
+                             queries.shape());
   return SlicedView(3, 0, v.dim(3)).read(Transpose(out, {0, 2, 1, 3}));
 }
 

@@ -3,6 +3,7 @@
 #include <numbers>
 #include <vector>
 
+#include "autograd/ops/huge_masks.h"
 #include "autograd/ops/indexing.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
@@ -41,7 +42,6 @@ Tensor CrossEntropyOfProbabilities(AtenCall& c, Tensor logits, double smoothing)
 // The loss, and the total weight of the targets. A batch that scores nothing has loss 0, not NaN.
 std::vector<Tensor> ClassLoss(AtenCall& c, bool takes_logits) {
   Tensor scores = ClassesLast(c.Float());
-  if (takes_logits) scores = ShiftedIfMasked(scores, -1);
   const double smoothing = c.Number("label_smoothing", 0);
   if (IsFloat(c.TypeOf("target"))) return {CrossEntropyOfProbabilities(c, scores, smoothing)};
 
@@ -55,6 +55,7 @@ std::vector<Tensor> ClassLoss(AtenCall& c, bool takes_logits) {
   if (takes_logits && !weight && smoothing == 0 && reduction == LossReduction::kMean)
     return {CrossEntropy(scores, targets)};
 
+  if (takes_logits) scores = autograd::ShiftedIfMasked(scores, -1);
   const std::vector<Tensor> stats = c.builder().MultiOp("softmax_stats", {scores, targets}, {}, 2);
   const Tensor is_scored = IsAbove(targets, -1);
   const Tensor shares =

@@ -7,28 +7,6 @@
 #include "autograd/ops/shapes.h"
 
 namespace weft::trainer {
-namespace {
-
-bool MayBeHuge(const Value& value, int depth) {
-  // Up to this, rounding costs a softmax less than 1e-5 of its value.
-  constexpr double kLargestHarmless = 128;
-  constexpr int kMostDepth = 10;
-  const Node* node = value.producer();
-  if (!IsFloat(value.dtype())) return false;
-  if (node == nullptr) return value.kind() != ValueKind::kParameter;
-  if (node->HasAttribute("values")) {
-    return std::ranges::any_of(node->attr<std::vector<double>>("values"), [](double each) {
-      return each != -kInfinity && std::abs(each) > kLargestHarmless;
-    });
-  }
-  const bool is_convolution = node->HasAttribute("groups");
-  if (node->op().product || is_convolution) return false;
-  return depth == kMostDepth || std::ranges::any_of(node->operands(), [&](const Value* operand) {
-           return MayBeHuge(*operand, depth + 1);
-         });
-}
-
-}  // namespace
 
 Tensor Converted(Tensor x, DType dtype) {
   if (x.dtype() == dtype) return x;
@@ -102,15 +80,6 @@ Tensor VectorNorm(Tensor x, double p, ShapeView axes, bool keep_dims) {
   if (p == 0) return Sum(Cast(Converted(x, DType::kBool), x.dtype()), axes, keep_dims);
   const Tensor sum = Sum(Raised(p == 2 ? x : Abs(x), p), axes, keep_dims);
   return p == 1 ? sum : Root(sum, p);
-}
-
-bool MayHoldHugeMask(Tensor x) {
-  return x.value() != nullptr && MayBeHuge(*x.value(), /*depth=*/0);
-}
-
-Tensor ShiftedIfMasked(Tensor logits, int64_t axis) {
-  if (!MayHoldHugeMask(logits) || NumElements(logits.shape()) == 0) return logits;
-  return logits - Max(StopGradient(logits), {axis}, /*keep_dims=*/true);
 }
 
 }  // namespace weft::trainer

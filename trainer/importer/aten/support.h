@@ -46,11 +46,4 @@ Tensor Root(Tensor x, double p);
 // The p-norm. Its gradient is 0 where the norm is, as in PyTorch.
 Tensor VectorNorm(Tensor x, double p, ShapeView axes, bool keep_dims);
 
-// Whether `x` may have been masked by a huge finite number, such as -1e9, beside which a log of a
-// sum is lost to rounding. It has not if it is made from products, parameters, small constants and
-// -inf alone.
-bool MayHoldHugeMask(Tensor x);
-// For logits that may have been so masked: subtracts the largest along `axis`, as PyTorch does.
-Tensor ShiftedIfMasked(Tensor logits, int64_t axis);
-
 }  // namespace weft::trainer

@@ -1,6 +1,7 @@
 #include "trainer/importer/patterns/patterns.h"
 
 #include "autograd/base/status.h"
+#include "autograd/ops/huge_masks.h"
 #include "autograd/passes/cleanup.h"
 #include "trainer/importer/patterns/rewrite.h"
 
@@ -31,9 +32,11 @@ absl::Status RewritePatterns(Graph& graph) {
     if (changed) continue;
     WEFT_ASSIGN_OR_RETURN(changed, RunPasses(recognize, graph));
   }
-  // Layers that share a bias then share its guard.
-  const std::vector<Pass> guard = {
-      {"guard-huge-biases", sweep(GuardHugeBiases)}, CommonSubexpressionPass(), DeadCodePass()};
+  // Last, since SimplifyAttention cannot read a guarded mask. Layers that share a bias share its
+  // guard.
+  const std::vector<Pass> guard = {{"guard-huge-biases", sweep(autograd::GuardHugeBias)},
+                                   CommonSubexpressionPass(),
+                                   DeadCodePass()};
   return RunPasses(guard, graph).status();
 }
 

@@ -41,8 +41,5 @@ absl::StatusOr<bool> SimplifyAttention(Graph& graph);
 // run_decompositions() writes attention as where(row is hidden, 0, softmax(scores)), whose gradient
 // is NaN in a row that is -inf throughout. This gives such rows finite scores first.
 std::vector<Tensor> GuardHiddenRows(Builder& builder, const Node& node);
-// Keeps attention's gradient right for a query whose keys all have a huge finite bias. It must run
-// after SimplifyAttention, which could no longer read the masks.
-std::vector<Tensor> GuardHugeBiases(Builder& builder, const Node& node);
 
 }  // namespace weft::trainer

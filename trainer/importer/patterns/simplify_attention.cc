@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "autograd/ops/attention.h"
+#include "autograd/ops/huge_masks.h"
 #include "autograd/ops/ops.h"
 #include "autograd/ops/shapes.h"
 #include "trainer/importer/patterns/mask_bounds.h"
@@ -83,7 +84,7 @@ class AttentionSimplifier {
         has_plain_positions && is_unbounded && TakeBounds(q.dim(1), k.dim(1), options);
     const bool grouped = Group(q, k, v, options.bias);
     if (!bounded && !grouped) return {};
-    const Tensor out = Attention(q, k, v, optional(mask.positions), options);
+    const Tensor out = autograd::UnguardedAttention(q, k, v, optional(mask.positions), options);
     // Nothing reads the second result.
     return {Reshape(out, node.result()->shape()), ZerosLike(builder.Wrap(node.result(1)))};
   }
