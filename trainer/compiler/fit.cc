@@ -307,7 +307,9 @@ absl::StatusOr<Programs> FitToMemory(const CompileOptions& fastest, FitRequest r
   CompileOptions with_ring = fastest;
   with_ring.settings.cp_exchange = KeyExchange::kRing;
   absl::StatusOr<Programs> ring = FitByTradeOffs(with_ring, request);
-  if (!ring.ok()) return gathering;  // It has too many nodes.
+  // Settings that are valid with a gather can make too many nodes with a ring.
+  if (absl::IsInvalidArgument(ring.status())) return gathering;
+  WEFT_RETURN_IF_ERROR(ring.status());
   WEFT_ASSIGN_OR_RETURN(const Bytes ring_bytes, request.measure(*ring));
   const auto excess_and_time = [&](const Programs& programs, const Bytes& bytes) {
     return std::pair(std::max(std::ranges::max(bytes), request.limit),
