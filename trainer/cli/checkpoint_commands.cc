@@ -81,9 +81,8 @@ absl::Status Evaluate(const RunConfig& config, const EvalFlags& flags, Job& job)
 absl::Status EvalCommand(Arguments& arguments) {
   EvalFlags flags;
   const absl::StatusOr<RunConfig> config = ParseEvalFlags(arguments, flags);
-  return Launch(
-      arguments.command_line(), config,
-      [&](Job& job, std::string_view /*layout_record*/) { return Evaluate(*config, flags, job); });
+  return Launch(arguments.command_line(), config,
+                [&](const RunConfig& decided, Job& job) { return Evaluate(decided, flags, job); });
 }
 
 absl::Status ExportCommand(Arguments& arguments) {

@@ -26,7 +26,7 @@ namespace weft::trainer {
 namespace {
 
 constexpr char kTerminalVariable[] = "WEFT_LAUNCHED_FROM_TERMINAL";
-// Ranks that Weft launches itself get their layout as flags, and its record in this.
+// Passes the layout's record to the ranks that Weft launches itself, so they do not search again.
 constexpr char kLayoutVariable[] = "WEFT_LAUNCHED_WITH_LAYOUT";
 
 absl::Status PrepareAndRun(CommandLine command_line, absl::StatusOr<RunConfig> config,
@@ -37,22 +37,19 @@ absl::Status PrepareAndRun(CommandLine command_line, absl::StatusOr<RunConfig> c
   WEFT_ASSIGN_OR_RETURN(const ChosenLayout chosen, DecideLayout(*config, launched, std::cerr));
   WEFT_ASSIGN_OR_RETURN(const auto job,
                         PrepareJob(*config, launched == nullptr ? 0 : launched->size()));
+  job->layout_record = chosen.record;
   EngineOptions& options = job->options;
   options.machine = chosen.machine;
   options.communicator = launched;
   if (launched == nullptr && config->parallel.processes) {
-    std::vector<std::string> words(command_line.begin(), command_line.end());
-    words.insert(words.end(), chosen.flags.begin(), chosen.flags.end());
     PassOnLaunchTime();
     if (OutputIsTerminal(*job)) setenv(kTerminalVariable, "1", /*replace=*/1);
     setenv(kLayoutVariable, chosen.record.c_str(), /*replace=*/1);
     WEFT_ASSIGN_OR_RETURN(const int exit_status,
-                          RelaunchUnderMpi(static_cast<int>(options.mesh->size()), words));
+                          RelaunchUnderMpi(static_cast<int>(options.mesh->size()), command_line));
     std::exit(exit_status > 2 ? 1 : exit_status);  // The ranks have printed their own errors.
   }
-  const char* passed_on = launched == nullptr ? nullptr : std::getenv(kLayoutVariable);
-  return work(*job,
-              passed_on != nullptr && chosen.record.empty() ? passed_on : chosen.record.c_str());
+  return work(*config, *job);
 }
 
 }  // namespace
@@ -67,7 +64,9 @@ absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* commu
   WEFT_ASSIGN_OR_RETURN(const Machine machine, MachineToRunOn(config, communicator));
   if (ranks == 0) return ChosenLayout{machine};
   const Machine available = WithFreeMemory(machine, config, communicator);
-  const auto choose = [&] {
+  const auto choose = [&]() -> absl::StatusOr<std::string> {
+    const char* passed_on = communicator == nullptr ? nullptr : std::getenv(kLayoutVariable);
+    if (passed_on != nullptr && *passed_on != '\0') return passed_on;
     return RecallOrSearch({config, machine, available, absl::StrCat(kVersion, " ", kCommit)},
                           [&](std::string_view text) {
                             out << Printable(text) << '\n' << std::flush;
@@ -88,8 +87,7 @@ absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* commu
       return "";
     }));
   }
-  WEFT_ASSIGN_OR_RETURN(chosen.flags, FlagsOfRecord(chosen.record));
-  WEFT_RETURN_IF_ERROR(ApplyFlags(chosen.flags, config));
+  WEFT_RETURN_IF_ERROR(ApplyRecord(chosen.record, config));
   return chosen;
 }
 

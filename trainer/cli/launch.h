@@ -3,8 +3,6 @@
 
 #include <ostream>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -18,8 +16,7 @@ namespace weft::trainer {
 
 struct ChosenLayout {
   Machine machine;
-  std::vector<std::string> flags;  // Flags that give the layout which a search chose.
-  std::string record;              // Of that search, as in layout_record.h.
+  std::string record;  // As in layout_record.h. Empty unless a search chose the layout.
 };
 
 // Finds the machine and, for `parallel.auto_ranks`, puts the fastest layout into `config` and says
@@ -28,8 +25,8 @@ struct ChosenLayout {
 absl::StatusOr<ChosenLayout> DecideLayout(RunConfig& config, Communicator* communicator,
                                           std::ostream& out);
 
-// The record is empty unless a search chose the layout.
-using LaunchedWork = absl::FunctionRef<absl::Status(Job&, std::string_view layout_record)>;
+// The config is the one that the job was made from, with any layout that a search chose.
+using LaunchedWork = absl::FunctionRef<absl::Status(const RunConfig&, Job&)>;
 
 // Calls `work` once in each process that has ranks, which may be new ones. Under a launcher a
 // failure, or a `config` that is one, ends the whole job with one report.

@@ -56,11 +56,10 @@ absl::Status TrainCommand(Arguments& arguments) {
   HandleStopSignals();
   TrainFlags flags;
   const absl::StatusOr<RunConfig> config = ParseTrainFlags(arguments, flags);
-  return Launch(arguments.command_line(), config, [&](Job& job, std::string_view layout_record) {
+  return Launch(arguments.command_line(), config, [&](const RunConfig& decided, Job& job) {
     if (flags.dump_folder && Peers(job.options.communicator).leads())
       job.options.passes = DumpingTo(ResolvePath(*flags.dump_folder));
-    return Train(*config, job, {std::cout, OutputIsTerminal(job), flags.profile, layout_record},
-                 flags.other_run);
+    return Train(decided, job, {std::cout, OutputIsTerminal(job), flags.profile}, flags.other_run);
   });
 }
 

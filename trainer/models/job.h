@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
@@ -18,6 +19,7 @@ struct Job {
   Model model;
   EngineOptions options;
   std::optional<Adaptation> lora;
+  std::string layout_record;  // The text of weft-layout.json, if a search chose the layout.
 };
 
 // Opens the task but loads none of its weights. `launched_ranks` is the number of processes under a

@@ -45,7 +45,6 @@ class Trainer {
         feed_(feed),
         peers_(job.options.communicator),
         profile_(reporting.profile),
-        layout_record_(reporting.layout_record),
         progress_(peers_.leads() ? reporting.out : nowhere_, reporting.terminal),
         folder_(config.output.dir) {}
 
@@ -98,7 +97,8 @@ class Trainer {
       WEFT_ASSIGN_OR_RETURN(model_files_, job_.task->FilesToExport(feed_.survey(), earlier));
       if (job_.lora) model_files_[model_files::kAdapterConfig] = sources_->AdapterConfigText(run_);
       WEFT_RETURN_IF_ERROR(BeginRun(start, folder_, progress_.Message()));
-      if (!layout_record_.empty()) WEFT_RETURN_IF_ERROR(folder_.WriteLayout(layout_record_));
+      if (!job_.layout_record.empty())
+        WEFT_RETURN_IF_ERROR(folder_.WriteLayout(job_.layout_record));
       WEFT_ASSIGN_OR_RETURN(log_, MetricsLog::Open(folder_.path(), run_.step));
       if (config_.checkpoint.keep_best) {
         WEFT_ASSIGN_OR_RETURN(best_,
@@ -329,7 +329,6 @@ class Trainer {
   Feed& feed_;
   Peers peers_;
   bool profile_;
-  std::string_view layout_record_;
   std::ostream nowhere_{nullptr};
   Progress progress_;
   RunFolder folder_;

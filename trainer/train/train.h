@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ostream>
-#include <string_view>
 
 #include "absl/status/status.h"
 #include "trainer/config/run_config.h"
@@ -16,8 +15,6 @@ struct TrainReporting {
   bool terminal = false;
   // Ends with the time that each op took after the first step.
   bool profile = false;
-  // If a search chose the layout, what output.dir keeps of that.
-  std::string_view layout_record;
 };
 
 // Goes on from the newest checkpoint in output.dir, if there is one. Under a launcher every process

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -23,18 +24,18 @@
 namespace weft::trainer {
 namespace {
 
-// Free memory is never the same twice, so only this many times as much is worth a new search.
+// Free memory differs at every launch, so it must grow by this factor to be worth a new search.
 constexpr double kMuchMoreMemory = 1.25;
 
 std::string FingerprintOf(std::string_view text) {
   return absl::StrFormat("%08x", static_cast<uint32_t>(ExtendChecksum({}, text)));
 }
 
-// Whether a key may change a layout's time or memory. The model's graph stands for those that
-// change only that, and the machine for train.machine and train.device.
+// Whether the record keeps a key's value. Other keys matter only through the machine, the model's
+// graph or the set of trained weights, and the record has fingerprints of those.
 bool MayChangeChoice(std::string_view key) {
   constexpr auto kAlso = std::to_array<std::string_view>(
-      {"model.freeze", "train.batch", "train.seq_len", "train.dtype", "train.tf32", "train.threads",
+      {"train.batch", "train.seq_len", "train.dtype", "train.tf32", "train.threads",
        "train.memory_limit", "debug.link_mb_per_s"});
   constexpr auto kExcept = std::to_array<std::string_view>(
       {"parallel.processes", "parallel.timeout_s", "optim.lr", "optim.min_lr", "optim.schedule",
@@ -42,6 +43,15 @@ bool MayChangeChoice(std::string_view key) {
   if (IsSearchedKey(key) || std::ranges::count(kAlso, key) > 0) return true;
   return (key.starts_with("parallel.") || key.starts_with("optim.")) &&
          std::ranges::count(kExcept, key) == 0;
+}
+
+// "39 tensors, 5f3a09c1"
+std::string DescribeTrained(const Graph& model, const ParameterFilter& frozen) {
+  std::vector<std::string> names;
+  for (const Value* input : model.inputs()) {
+    if (input->kind() == ValueKind::kParameter && !frozen(*input)) names.push_back(input->name());
+  }
+  return absl::StrCat(names.size(), " tensors, ", FingerprintOf(absl::StrJoin(names, " ")));
 }
 
 // Holds no path, so that a run's folder and its files can move.
@@ -62,6 +72,8 @@ absl::StatusOr<Json> DependenciesOf(const LayoutRequest& request, const Training
   WEFT_ASSIGN_OR_RETURN(Model model, task.Build(config.train.batch, {}, std::nullopt));
   WEFT_RETURN_IF_ERROR(AdaptAsConfigured(config, model).status());
   depends_on.Set("the model's graph", FingerprintOf(ToText(*model.graph)));
+  WEFT_ASSIGN_OR_RETURN(const TrainingSpec training, TrainingOf(config, model));
+  depends_on.Set("what is trained", DescribeTrained(*model.graph, training.frozen));
   return depends_on;
 }
 
@@ -95,10 +107,9 @@ absl::StatusOr<std::string> MemoryChangeSince(const Json& record, const LayoutRe
   if (growth > kMuchMoreMemory && FlagField(record, "short_of_memory"))
     return "much more memory is free";
   if (growth * bytes("limit_bytes") >= bytes("peak_bytes")) return "";
-  // A step fills the memory that it has, so it may well fit in less.
+  // The compiler spends spare memory on speed, so the same layout may still fit in less.
   RunConfig config = request.config;
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> flags, FlagsOfRecord(record.Dump()));
-  WEFT_RETURN_IF_ERROR(ApplyFlags(flags, config));
+  WEFT_RETURN_IF_ERROR(ApplyRecord(record.Dump(), config));
   WEFT_ASSIGN_OR_RETURN(const auto prediction, Predict(config, task, request.available));
   return prediction->outlook.fits() ? ""
                                     : "the earlier one does not fit in the memory that is free";
@@ -144,11 +155,11 @@ absl::StatusOr<std::string> RecallOrSearch(const LayoutRequest& request,
   return RecordOf(search, request, std::move(depends_on)).Dump(2) + "\n";
 }
 
-absl::StatusOr<std::vector<std::string>> FlagsOfRecord(std::string_view record) {
+absl::Status ApplyRecord(std::string_view record, RunConfig& config) {
   WEFT_ASSIGN_OR_RETURN(const Json json, ParseJson(record));
   const Json::Object* keys = FieldOf(json, "keys").object();
   if (keys == nullptr) return InvalidArgument(run_files::kLayout, " has no keys; remove it");
-  return FlagsOf(*keys);
+  return ApplyFlags(FlagsOf(*keys), config);
 }
 
 }  // namespace weft::trainer

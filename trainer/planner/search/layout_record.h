@@ -4,9 +4,9 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "trainer/config/run_config.h"
 #include "trainer/machine/machine.h"
@@ -25,7 +25,7 @@ struct LayoutRequest {
 absl::StatusOr<std::string> RecallOrSearch(const LayoutRequest& request,
                                            absl::FunctionRef<void(std::string_view)> say);
 
-// The flags that give the layout of a record which RecallOrSearch returned.
-absl::StatusOr<std::vector<std::string>> FlagsOfRecord(std::string_view record);
+// Sets `config` to the layout of a record that RecallOrSearch returned, and turns the search off.
+absl::Status ApplyRecord(std::string_view record, RunConfig& config);
 
 }  // namespace weft::trainer

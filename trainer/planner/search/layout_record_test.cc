@@ -66,5 +66,18 @@ TEST_F(LayoutRecord, AnotherMachineOrWeftSearchesAgain) {
   EXPECT_THAT(Launch(1 << 30, "2"), StartsWith(kRecalled));
 }
 
+TEST_F(LayoutRecord, TrainingOtherWeightsSearchesAgain) {
+  Launch(1 << 30);
+  config_.model.freeze = {"*.layers.0.*"};
+  EXPECT_THAT(Launch(1 << 30), HasSubstr(R"(again: what is trained was "21 tensors)"));
+  config_.model.freeze = {"*.layers.1.*"};
+  EXPECT_THAT(Launch(1 << 30), HasSubstr(R"(again: what is trained was "12 tensors)"));
+  config_.model.freeze = {};
+  config_.lora.rank = 2;
+  Launch(1 << 30);
+  config_.lora.also_train = {"lm_head"};
+  EXPECT_THAT(Launch(1 << 30), HasSubstr("again: what is trained was"));
+}
+
 }  // namespace
 }  // namespace weft::trainer
