@@ -105,6 +105,14 @@ absl::StatusOr<Offload> OffloadOf(const std::vector<std::string>& kinds) {
   return offload;
 }
 
+std::vector<std::string> KindsOf(const Offload& offload) {
+  std::vector<std::string> kinds;
+  if (offload.optimizer) kinds.emplace_back("optimizer");
+  if (offload.parameters) kinds.emplace_back("parameters");
+  if (offload.activations) kinds.emplace_back("activations");
+  return kinds;
+}
+
 Value* AddLocalCopy(Builder& builder, std::string_view op, Value* value) {
   const Tensor started = builder.Op(op, {builder.Wrap(value)});
   const Tensor finished = builder.Op("wait", {started});

@@ -23,8 +23,9 @@ struct Offload {
   bool any() const { return optimizer || parameters || activations; }
 };
 
-// From the names of the fields.
+// A kind is the name of a field.
 absl::StatusOr<Offload> OffloadOf(const std::vector<std::string>& kinds);
+std::vector<std::string> KindsOf(const Offload& offload);
 
 // "divide-updates": gives each run of parameters of about `bytes` an update of its own, so that
 // only a little offloaded state has to be in memory at once. Runs before completion.

@@ -133,11 +133,8 @@ Field OffloadKinds(Offload& field) {
   return {.expected = R"(a list of "optimizer", "parameters" and "activations")",
           .get =
               [&field] {
-                Json::Array kinds;
-                if (field.optimizer) kinds.emplace_back("optimizer");
-                if (field.parameters) kinds.emplace_back("parameters");
-                if (field.activations) kinds.emplace_back("activations");
-                return Json(kinds);
+                const std::vector<std::string> kinds = KindsOf(field);
+                return Json(Json::Array(kinds.begin(), kinds.end()));
               },
           .set =
               [&field](const Json& json) {

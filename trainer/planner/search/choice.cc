@@ -190,11 +190,9 @@ std::string Choice::ToString() const {
   if (pp * chunks > 1) absl::StrAppend(&text, ", ", schedule);
   if (schedule == "interleaved") absl::StrAppend(&text, " ", chunks);
   absl::StrAppend(&text, ", ", microbatches, " microbatch", microbatches == 1 ? "" : "es");
-  std::vector<std::string_view> offloaded;
-  if (offload.optimizer) offloaded.emplace_back("optimizer");
-  if (offload.parameters) offloaded.emplace_back("parameters");
-  if (offload.activations) offloaded.emplace_back("activations");
-  return absl::StrCat(text, offload.any() ? ", offload " : "", absl::StrJoin(offloaded, "+"));
+  if (recompute == Recompute::kFull) text += ", full recompute";
+  if (offload.any()) absl::StrAppend(&text, ", offload ", absl::StrJoin(KindsOf(offload), "+"));
+  return text;
 }
 
 std::string Choice::ToToml() const {

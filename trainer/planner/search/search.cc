@@ -44,8 +44,8 @@ constexpr double kOutrun = 1.05;
 // take at most this share of the time without it.
 constexpr double kGainOfZeroGroup = 0.99;
 constexpr double kGainOfOffloading = 0.97;
-// A machine does not say how much memory its hosts have. Usual ones have this many times their
-// GPUs'.
+// A machine file does not give a GPU host's own memory. Most hosts have at least this many times
+// that of their GPUs.
 constexpr double kHostMemory = 2;
 constexpr int kMostThreads = 4;
 constexpr size_t kFinalistsPrinted = 6;
@@ -96,7 +96,7 @@ double ShareOfLimit(const Candidate& candidate) {
          static_cast<double>(std::max<int64_t>(candidate.estimate.outlook.limit_bytes, 1));
 }
 
-// Gives each candidate that could win a twin with its best smaller `zero_group`, if that pays.
+// For each candidate that could win, adds a copy with its best smaller `zero_group`, if that pays.
 absl::Status AddZeroGroups(const RunConfig& config, const Machine& machine, Estimates& estimates) {
   double best_s = std::numeric_limits<double>::infinity();
   for (const Candidate& each : estimates.candidates) {
@@ -117,8 +117,8 @@ absl::Status AddZeroGroups(const RunConfig& config, const Machine& machine, Esti
   return absl::OkStatus();
 }
 
-// The candidates with offloading added. If the search has a winner without it, only those that
-// should beat that.
+// Each candidate with each kind of offloading. If a layout already fits without any, this keeps
+// only those that are estimated to be faster.
 absl::StatusOr<std::vector<Candidate>> Offloading(const RunConfig& config, const Machine& machine,
                                                   Estimates& estimates, const Search& search) {
   std::vector<Candidate> offloading;
@@ -135,13 +135,24 @@ absl::StatusOr<std::vector<Candidate>> Offloading(const RunConfig& config, const
     WEFT_ASSIGN_OR_RETURN(const std::vector<Candidate> varied,
                           EstimateEach(WithOffloading(each.choice, config), estimates.estimator));
     std::ranges::copy_if(varied, std::back_inserter(offloading), [&](const Candidate& twin) {
-      const auto memory = std::max(machine.memory_bytes, twin.estimate.outlook.limit_bytes);
-      return !HasWinner(search) ||
-             (Fits(twin) && SecondsOf(twin) <= at_most_s &&
-              twin.estimate.offloaded_bytes <= kHostMemory * static_cast<double>(memory));
+      return !HasWinner(search) || (Fits(twin) && SecondsOf(twin) <= at_most_s);
     });
   }
   return offloading;
+}
+
+// Removes the candidates that offload more than a usual GPU host has room for, and returns them.
+std::vector<Candidate> TakeTooLargeForHosts(std::vector<Candidate>& candidates,
+                                            const Machine& machine) {
+  const auto too_large = [&](const Candidate& each) {
+    const auto gpu_bytes = std::max(machine.memory_bytes, each.estimate.outlook.limit_bytes);
+    return machine.gpu &&
+           each.estimate.offloaded_bytes > kHostMemory * static_cast<double>(gpu_bytes);
+  };
+  std::vector<Candidate> taken;
+  std::ranges::copy_if(candidates, std::back_inserter(taken), too_large);
+  std::erase_if(candidates, too_large);
+  return taken;
 }
 
 // Picks the choices that are worth compiling for their speed, and removes them from `candidates`.
@@ -199,10 +210,8 @@ std::vector<Candidate> TakeLeanest(std::vector<Candidate>& candidates, bool must
 // Lower is better. The name breaks ties, so that the order in which threads finish cannot matter.
 auto SortKey(const Finalist& finalist) {
   const auto& [choice, outlook] = std::tie(finalist.choice, finalist.outlook);
-  const auto [optimizer, parameters, activations] = choice.offload;
   return std::tuple(outlook.fits() ? 0 : outlook.peak_bytes, outlook.step_s(),
-                    int{optimizer} + int{parameters} + int{activations}, outlook.peak_bytes,
-                    choice.ToString(), choice.recompute);
+                    KindsOf(choice.offload).size(), outlook.peak_bytes, choice.ToString());
 }
 
 absl::Status Compile(const std::vector<Candidate>& taken, const RunConfig& config,
@@ -318,9 +327,14 @@ absl::StatusOr<Search> SearchLayouts(const RunConfig& config,
   const bool needs_offloading = !HasWinner(search);
   WEFT_ASSIGN_OR_RETURN(std::vector<Candidate> offloading,
                         Offloading(config, machine, estimates, search));
+  std::vector<Candidate> last_resorts = TakeTooLargeForHosts(offloading, machine);
   WEFT_RETURN_IF_ERROR(CompileFastest(
       offloading, needs_offloading ? kFinalistsPrinted : kFirstFinalists, compile, search));
   std::ranges::move(offloading, std::back_inserter(candidates));
+  if (!HasWinner(search)) {
+    WEFT_RETURN_IF_ERROR(CompileFastest(last_resorts, kFinalistsPrinted, compile, search));
+    std::ranges::move(last_resorts, std::back_inserter(candidates));
+  }
   if (!HasWinner(search)) WEFT_RETURN_IF_ERROR(compile(TakeLeanest(candidates, /*must_try=*/true)));
   if (!HasWinner(search)) {
     return Refusal(config, *task, machine,
