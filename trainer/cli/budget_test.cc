@@ -85,6 +85,33 @@ TEST_F(Budget, RecomputingTakesAboutWhatItAddsToCompute) {
   EXPECT_NEAR(*full.Find("recomputed")->Find("share_of_forward")->number(), 0.72, 0.08);
 }
 
+TEST_F(Budget, RecomputingCountsUnevenMicrobatchesAndSplitSequencesAsTheyRun) {
+  for (const Words& layout :
+       {Words{"--train.batch=6", "--train.microbatches=2"},
+        {"--parallel.cp=2", "--parallel.cp_exchange=ring", "--train.seq_len=65536"}}) {
+    const Words job = OnGpus() + layout + Words{"--train.memory_limit=1TiB"};
+    const Json none = Plan(job + Words{"--train.recompute=none"});
+    const Json full = Plan(job + Words{"--train.recompute=full"});
+    const double added_ms = *full.Find("compute_ms")->number() - *none.Find("compute_ms")->number();
+    EXPECT_NEAR(*full.Find("recomputed")->Find("ms")->number(), added_ms, 0.2 * added_ms)
+        << layout[0];
+  }
+}
+
+TEST_F(Budget, AProgramIsCountedByItsOwnExamples) {
+  const auto page_of = [&](const std::string& name) {
+    EXPECT_THAT(RunWeft({"plan", OraclePath(name, "run.toml"), "--machine=cpu", "--train.steps=10",
+                         "--html=" + Path("plan.html")}),
+                Succeeds());
+    return ContentsOf(Path("plan.html"));
+  };
+  EXPECT_THAT(page_of("program_llama"), ::testing::HasSubstr(" × 14 tokens a step"));
+  EXPECT_THAT(page_of("program_convnet"),
+              ::testing::AllOf(::testing::HasSubstr(" examples a step"),
+                               ::testing::HasSubstr(" examples, take "),
+                               ::testing::Not(::testing::HasSubstr("tokens/s"))));
+}
+
 TEST_F(Budget, ThePageFoldsLayersLabelsMemoryAndExplainsItsTerms) {
   const std::string page = Page(OnGpus() + Words{"--train.memory_limit=12GiB"});
   EXPECT_THAT(page, ::testing::ContainsRegex("<td>model.layers.[{]0–3[}].mlp.up_proj.weight</td>"

@@ -11,7 +11,8 @@ namespace {
 // Each parameter and state once, however many ranks hold it.
 int64_t CheckpointBytes(const Prediction& prediction) {
   const Job& job = *prediction.job;
-  // A plan opens no weights, so it takes it that the base has them.
+  // A LoRA run does not save base weights that it can read from model.path again. A plan opens no
+  // weights, so it assumes that they are there.
   const bool leaves_out_base = job.lora && !job.task->shape().is_program &&
                                prediction.config.model.init != RunConfig::Model::Init::kRandom;
   int64_t bytes = 0;
@@ -19,7 +20,7 @@ int64_t CheckpointBytes(const Prediction& prediction) {
     if (!input->persistent() || MasterOf(*input) != nullptr) continue;
     const bool frozen = IsFrozen(job.options, *input);
     if (frozen && leaves_out_base) continue;
-    // A weight that is held rounded is saved with all its bits.
+    // A frozen weight that the run rounds to save memory is still saved in float32.
     const bool exact = !frozen || !job.options.frozen_storage ||
                        job.options.frozen_storage(*input) != FrozenStorage::kRoundable;
     bytes += NumElements(input->shape()) * SizeOf(exact ? input->dtype() : DType::kF32);
@@ -31,10 +32,12 @@ int64_t CheckpointBytes(const Prediction& prediction) {
 
 RunBudget RunBudget::Of(const Prediction& prediction) {
   const RunConfig::Train& train = prediction.config.train;
+  const TaskShape shape = prediction.job->task->shape();
   return {.ranks = prediction.main().mesh().size(),
           .gpus = prediction.costs.machine().gpu,
           .step_s = prediction.outlook.step_s(),
-          .step_tokens = train.batch * prediction.job->task->shape().tokens,
+          .step_tokens = train.batch * shape.tokens,
+          .unit = shape.has_tokens() ? "tokens" : "examples",
           .steps = train.epochs ? std::nullopt : std::optional(train.steps),
           .checkpoint_bytes = CheckpointBytes(prediction)};
 }
@@ -53,7 +56,7 @@ std::vector<std::string> RunBudget::Sentences() const {
   std::vector<std::string> sentences = {
       absl::StrCat(steps ? "Its " : "Every ",
                    Count(static_cast<double>(steps.value_or(kStandInSteps))), " steps, or ",
-                   Count(tokens()), " tokens, take ", Duration(seconds()),
+                   Count(tokens()), " ", unit, ", take ", Duration(seconds()),
                    gpus ? absl::StrCat(": ", Amount(rank_hours()), " GPU-hours.") : "."),
       "That leaves out start-up, validation, saving and restarts.",
       absl::StrCat("A checkpoint takes ", BytesToString(checkpoint_bytes), ".")};

@@ -33,6 +33,7 @@ struct RunBudget {
   bool gpus = false;
   double step_s = 0;
   int64_t step_tokens = 0;
+  std::string unit = "tokens";   // "examples" for a program that has no tokens, as with images.
   std::optional<int64_t> steps;  // Unknown under train.epochs, since a plan reads no data.
   int64_t checkpoint_bytes = 0;  // Of its tensors.
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <memory>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -19,29 +20,42 @@ double ComputeSeconds(const Graph& graph, StepPart part, const CostModel& costs)
   return seconds;
 }
 
+// A replica's rows, in units of its largest microbatch.
+double FullMicrobatches(const Prediction& prediction) {
+  const RunConfig& config = prediction.config;
+  const int64_t rows = CeilDiv(config.train.batch, config.parallel.dp.value_or(1));
+  const int64_t largest = CeilDiv(rows, prediction.programs.choices.settings.microbatches);
+  return static_cast<double>(rows) / static_cast<double>(largest);
+}
+
 }  // namespace
 
 // In the finished step, a recomputed op cannot be told from the gradients that it is fused with. So
-// this compiles one microbatch again, and sees what the pass adds to backward.
+// this compiles one microbatch again, with the pass and without, and compares their backward parts.
 absl::StatusOr<Recomputed> Recomputed::Of(const Prediction& prediction) {
   if (!prediction.outlook.recomputes) return Recomputed();
   const Job& job = *prediction.job;
   const CompileOptions& choices = prediction.programs.choices;
   WEFT_ASSIGN_OR_RETURN(const StagedModel staged, StageModel(*job.model.graph, job.options));
-  Graph& graph = *staged.graph;
-  WEFT_RETURN_IF_ERROR(AddTrainingStep(graph, *job.options.training));
+  Graph& with = *staged.graph;
+  WEFT_RETURN_IF_ERROR(AddTrainingStep(with, *job.options.training));
   std::vector<Pass> passes = LayoutPasses(choices);
   std::ranges::move(BodyPasses(choices), std::back_inserter(passes));
   const auto recompute = std::ranges::find(passes, "recompute", &Pass::name);
   WEFT_RETURN_IF_ERROR(
-      RunPasses(absl::MakeSpan(passes).first(recompute - passes.begin()), graph).status());
+      RunPasses(absl::MakeSpan(passes).first(recompute - passes.begin()), with).status());
+  const std::unique_ptr<Graph> without = with.Clone();
+  WEFT_RETURN_IF_ERROR(recompute->run(with).status());
+  // Until this pass balances a split sequence, its last rank has too much of the attention.
+  const auto ring = std::ranges::find(passes, "ring-attention", &Pass::name);
+  for (Graph* graph : {&with, without.get()}) WEFT_RETURN_IF_ERROR(ring->run(*graph).status());
 
-  const double forward_s = ComputeSeconds(graph, StepPart::kForward, prediction.costs);
-  const double backward_s = ComputeSeconds(graph, StepPart::kBackward, prediction.costs);
-  WEFT_RETURN_IF_ERROR(recompute->run(graph).status());
-  const double added_s = ComputeSeconds(graph, StepPart::kBackward, prediction.costs) - backward_s;
-  return Recomputed{.share_of_forward = added_s / forward_s,
-                    .seconds = added_s * choices.settings.microbatches / choices.pipeline_ranks()};
+  const CostModel& costs = prediction.costs;
+  const double added_s = std::max(ComputeSeconds(with, StepPart::kBackward, costs) -
+                                      ComputeSeconds(*without, StepPart::kBackward, costs),
+                                  0.0);
+  return Recomputed{.share_of_forward = added_s / ComputeSeconds(with, StepPart::kForward, costs),
+                    .seconds = added_s * FullMicrobatches(prediction) / choices.pipeline_ranks()};
 }
 
 std::string Recomputed::ToString() const {

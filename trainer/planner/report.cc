@@ -288,9 +288,10 @@ std::string PlanReport::ToString() const {
                           Percent(seconds / outlook.step_s()));
   }
   absl::StrAppendFormat(&text, "  %-24s %12s\n", "step", Duration(outlook.step_s()));
-  absl::StrAppendFormat(&text, "  That is %s tokens/s, or %s for each %s, at an MFU of %s.\n  %s\n",
-                        Count(budget.tokens_per_s()), Amount(budget.tokens_per_s_per_rank()),
-                        budget.device(), Percent(mfu), recomputed.ToString());
+  absl::StrAppendFormat(&text, "  That is %s %s/s, or %s for each %s, at an MFU of %s.\n  %s\n",
+                        Count(budget.tokens_per_s()), budget.unit,
+                        Amount(budget.tokens_per_s_per_rank()), budget.device(), Percent(mfu),
+                        recomputed.ToString());
   for (const PricedAttention& each : attention) absl::StrAppend(&text, "  ", each.ToString(), "\n");
   absl::StrAppend(&text, "  ", absl::StrReplaceAll(evidence.summary, {{". ", ".\n  "}}), "\n");
 

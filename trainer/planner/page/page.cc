@@ -48,14 +48,15 @@ Html Overview(const PlanReport& report) {
       budget.steps ? "the whole run" : Count(RunBudget::kStandInSteps) + " steps";
   Html cards = card(Duration(budget.seconds()), "for " + span);
   if (budget.gpus) cards += card(Amount(budget.rank_hours()), "GPU-hours for " + span);
-  cards += card(Duration(outlook.step_s()), "a step") +
-           card(Count(budget.tokens_per_s()), "tokens/s") +
-           card(Amount(budget.tokens_per_s_per_rank()), "tokens/s for each " + budget.device()) +
-           card(Percent(report.mfu), "MFU") +
-           card(BytesToString(outlook.peak_bytes),
-                "of " + BytesToString(outlook.limit_bytes) + " a rank", !outlook.fits()) +
-           card(Percent(report.recomputed.share_of_forward), "of forward is recomputed") +
-           card(BytesToString(budget.checkpoint_bytes), "a checkpoint");
+  cards +=
+      card(Duration(outlook.step_s()), "a step") +
+      card(Count(budget.tokens_per_s()), budget.unit + "/s") +
+      card(Amount(budget.tokens_per_s_per_rank()), budget.unit + "/s for each " + budget.device()) +
+      card(Percent(report.mfu), "MFU") +
+      card(BytesToString(outlook.peak_bytes),
+           "of " + BytesToString(outlook.limit_bytes) + " a rank", !outlook.fits()) +
+      card(Percent(report.recomputed.share_of_forward), "of forward is recomputed") +
+      card(BytesToString(budget.checkpoint_bytes), "a checkpoint");
   Html overview = Div("cards", cards);
   overview += Html::Element(
       "p", {}, absl::StrJoin(budget.Sentences(), " ") + " " + report.recomputed.ToString());
@@ -145,14 +146,16 @@ absl::StatusOr<std::string> PlanPage(const Prediction& prediction, const PlanRep
                                      const Search* search, std::string_view name) {
   const RunConfig& config = prediction.config;
   const std::string title = absl::StrCat(kTitleStart, name);
+  const TaskShape shape = prediction.job->task->shape();
+  const std::string each_example =
+      shape.has_tokens() ? absl::StrCat(" × ", shape.tokens, " tokens") : " examples";
   WEFT_ASSIGN_OR_RETURN(const Html memory, MemoryCharts(prediction));
   const Html body =
       Html::Element("h1", {}, title) +
       Html::Element(
           "p", {},
           absl::StrCat(ChoiceOf(config, prediction.programs.choices).ToString(), "; ",
-                       config.train.batch, " × ", config.train.seq_len, " tokens a step; machine ",
-                       report.machine,
+                       config.train.batch, each_example, " a step; machine ", report.machine,
                        ". Memory is that of the compiled programs. Times are predictions.")) +
       Overview(report) + Declined(report) + (search != nullptr ? Candidates(*search) : Html()) +
       Heading(
