@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <functional>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -145,6 +146,21 @@ std::vector<Setting> SettingsOf(Machine& machine) {
   return settings;
 }
 
+// A line that is added at the end of a file falls into its last section. So if only one section has
+// a key of this name, this says which.
+std::optional<std::string> WhereItBelongs(std::string_view name) {
+  const auto key_of = [](std::string_view full) { return full.substr(full.rfind('.') + 1); };
+  Machine any;
+  std::vector<Setting> alike = SettingsOf(any);
+  std::erase_if(alike, [&](const Setting& each) { return key_of(each.name) != key_of(name); });
+  if (alike.size() != 1) return std::nullopt;
+  const size_t dot = alike[0].name.rfind('.');
+  return absl::StrCat("; ", key_of(name), " belongs ",
+                      dot == std::string::npos
+                          ? "above the first section"
+                          : absl::StrCat("under [", alike[0].name.substr(0, dot), "]"));
+}
+
 absl::Status Apply(const std::vector<Setting>& settings, std::string_view name, const Json& value) {
   std::vector<std::string_view> names;
   for (const Setting& setting : settings) {
@@ -153,7 +169,8 @@ absl::Status Apply(const std::vector<Setting>& settings, std::string_view name, 
     if (setting.set(value)) return absl::OkStatus();
     return InvalidArgument(name, " = ", value.Brief(), ": expected ", setting.expected);
   }
-  return InvalidArgument("unknown key ", name, DidYouMean(name, names));
+  return InvalidArgument("unknown key ", name,
+                         WhereItBelongs(name).value_or(DidYouMean(name, names)));
 }
 
 // What an op's table leaves out is as in [compute].

@@ -48,6 +48,10 @@ TEST(MachineFile, SaysWhatIsWrong) {
   EXPECT_THAT(H100With("rated_power_w = 700", ""), FailsWith("power_limit_w needs rated_power_w"));
   EXPECT_THAT(H100With("oversubscription = 7", "oversubscription = 0.5"),
               FailsWith("expected 1 or more"));
+  EXPECT_THAT(H100With("[ops.matmul]", "[ops.matmul]\npower_limit_w = 500"),
+              FailsWith("power_limit_w belongs above the first section"));
+  EXPECT_THAT(H100With("[offload]", "[offload]\noversubscription = 3"),
+              FailsWith("oversubscription belongs under [between_hosts]"));
   EXPECT_THAT(ParseMachine("ops.matmul = 3"), FailsWith("write [ops.matmul] above its keys"));
 }
 
