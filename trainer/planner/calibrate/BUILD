@@ -23,6 +23,7 @@ weft_test(
     deps = [
         ":calibrate",
         "//runtime/comm:threads",
+        "//trainer/io",
         "//trainer/machine",
     ],
 )

@@ -257,8 +257,11 @@ absl::StatusOr<Calibration> Survey(const EngineOptions& options) {
   machine.memory_bytes = FreeMemory(options, Mesh());
   // The runs are under whatever power limit the GPU has.
   machine.rated_power_w = machine.power_limit_w = 0;
-  // A calibration under a launcher may have measured the network.
-  machine.between_hosts = CalibratedOrNearest(calibration.gpu_name).value_or(machine).between_hosts;
+  // The network is measured under a launcher, or described by hand, so it stays as it was.
+  const Machine earlier = CalibratedOrNearest(calibration.gpu_name).value_or(machine);
+  machine.between_hosts = earlier.between_hosts;
+  machine.hosts_per_pod = earlier.hosts_per_pod;
+  machine.oversubscription = earlier.oversubscription;
   if (!machine.gpu) {
     machine.peak_float32_flops_per_s = Rounded(CorePeakFlops(DType::kF32));
     machine.peak_bfloat16_flops_per_s = Rounded(CorePeakFlops(DType::kBF16));
