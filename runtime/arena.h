@@ -20,8 +20,8 @@ class Arena {
   // The file is unnamed, so it disappears when the process ends.
   absl::Status CreateScratchFile(int64_t bytes);
 
-  // The address of a plan's offset, or null for kNotHeld. Pages of the file that are touched
-  // through it stay in memory until `Evict`.
+  // The address of a plan's offset, or null for kNotHeld. An offloaded value's address is in the
+  // mapped file, whose pages stay in memory from their first use until `Evict`.
   std::byte* At(int64_t offset) const;
   void Evict() const;
 

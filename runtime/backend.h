@@ -33,7 +33,7 @@ class LoadedPlan {
   // Returns once the program has ended. A failure aborts the communicator, and later runs fail too.
   virtual absl::Status Run(int program, bool timed) = 0;
 
-  // See the Executor's functions of the same names.
+  // These report what the Executor's functions of the same names do.
   virtual double stall_seconds() const = 0;
   virtual std::vector<TimedSpan> Timeline(int program) const = 0;
   virtual void AddProfile(std::map<std::string, OpProfile>& by_op) const = 0;
@@ -45,7 +45,7 @@ class Backend : public Device {
   // Whether the device runs `node` as it is; if not, decompose it.
   virtual bool HasKernel(const Node& node) const = 0;
 
-  // Collective. Both arguments must outlive the result.
+  // All ranks must call this together. Both arguments must outlive the result.
   virtual absl::StatusOr<std::unique_ptr<LoadedPlan>> Load(const Plan& plan,
                                                            Communicator& communicator) const = 0;
 };

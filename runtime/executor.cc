@@ -64,7 +64,7 @@ struct Executor::State {
     return absl::OkStatus();
   }
 
-  // Releases every peer from whatever it is waiting for.
+  // On an error, aborts the job so that no peer keeps waiting for this rank.
   absl::Status AbortOnError(absl::Status status) {
     if (status.ok()) return status;
     failure.Update(status);

@@ -38,6 +38,7 @@ class Executor {
   LoadedPlan& loaded() const;
 
   // Programs are numbered as they were given to the planner. An unknown name is kNotFound.
+
   // A parameter or state.
   absl::StatusOr<Shard> Persistent(std::string_view name) const;
   // An input of any kind. One that is not persistent keeps its contents until the caller writes it.

@@ -14,7 +14,7 @@ struct OpProfile {
   std::string op;
   int64_t calls = 0;
   double seconds = 0;
-  // These two are counted on the largest shard.
+  // `flops` and `bytes` are those of the largest shard.
   double flops = 0;
   double bytes = 0;  // Of operands and results.
 };

@@ -30,7 +30,7 @@ class Events {
  private:
   struct Event {
     bool recorded = false;
-    // One for each event, since waking another stream needlessly takes a core from compute.
+    // Each event has its own, since waking another stream needlessly takes a core from compute.
     std::condition_variable changed;
   };
 

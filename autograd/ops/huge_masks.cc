@@ -17,7 +17,7 @@ constexpr double kSwampingBias = 0x1p29;
 constexpr double kSurelySwampingBias = -0x1p100;
 
 bool MayBeHuge(const Value& value, int depth = 0) {
-  // Up to this, rounding costs a softmax less than 1e-5 of its value.
+  // A mask of up to this magnitude is harmless: its rounding changes a softmax by less than 1e-5.
   constexpr double kLargestHarmless = 128;
   constexpr int kMostDepth = 10;
   const Node* node = value.producer();

@@ -22,17 +22,17 @@ struct Signature {
   CollectiveKind kind = CollectiveKind::kAllReduce;
   DType dtype = DType::kF32;
   Reduction reduction = Reduction::kSum;
-  int64_t count = 0;  // Over all parts.
-  uint64_t counts_hash = 0;
+  int64_t count = 0;         // Over all parts.
+  uint64_t counts_hash = 0;  // So that `==` also compares how the parts divide `count`.
 
   std::string ToString() const;  // "all_reduce(sum) of f32[6]"
   bool operator==(const Signature&) const = default;
 };
 
-// The end of an error message that names the op with this OpLabel.
+// Text to append to an error message, so that it names the op whose OpLabel is `label`.
 std::string NamingOp(std::string_view label);
 
-// A stretch of a buffer, in bytes.
+// A contiguous range of a buffer, in bytes.
 struct Part {
   int64_t offset = 0;
   int64_t size = 0;
@@ -80,7 +80,7 @@ class BasicChannel : public Channel {
                         absl::Span<const int> awaited_members) const;
 
  private:
-  // Lays parts of counts[i] elements end to end.
+  // Fills in the offsets and sizes of consecutive parts that have counts[i] elements each.
   absl::Status LayOut(absl::Span<const int64_t> counts, int64_t element_bytes,
                       std::vector<Part>& parts) const;
   // Runs `call_`, unless `checked` is an error, and aborts the job on any failure.

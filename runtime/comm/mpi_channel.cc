@@ -89,7 +89,8 @@ absl::Status MpiChannel::Exchange(const Collective& call, Arrivals arrivals) {
 }
 
 absl::Status MpiChannel::Post(const Collective& call, int64_t start) {
-  // Starting from the next member keeps all from sending to the same one at once.
+  // Each member starts with the one after itself, so that they do not all send to the same one at
+  // once.
   for (int distance = 1; distance < size(); ++distance) {
     const int peer = (index() + distance) % size();
     if (start == 0 || start < call.receives[peer].size) {

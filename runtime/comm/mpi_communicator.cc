@@ -31,8 +31,8 @@ namespace weft {
 namespace runtime::comm {
 namespace {
 
-// Processes start and end seconds apart, so allow at least that even if collectives time out
-// sooner.
+// How long to wait for the other ranks to start or to finish. Processes do so seconds apart, so
+// this has a minimum even where collectives time out sooner.
 absl::Duration TimeToMeet(absl::Duration timeout) { return std::max(timeout, absl::Seconds(10)); }
 
 struct Neighbour {
@@ -164,8 +164,8 @@ class ProcessCommunicator final : public MpiCommunicator {
     std::_Exit(1);
   }
 
-  // Names the ranks that do not respond. The one that a timeout names may only have been waiting
-  // too.
+  // Lists the ranks that do not respond, for an error message. A timeout alone can blame the wrong
+  // rank, since the one that it waited for may itself have been waiting.
   std::string NamingSilentRanks() {
     if (!absl::IsDeadlineExceeded(job_.PollAbort())) return "";
     const std::vector<int> silent = job_.SilentRanks();
@@ -238,7 +238,8 @@ absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Dur
   runtime::Mpi().initialized(&started);
   if (started != 0) return absl::FailedPreconditionError("MPI can be started only once");
 
-  // Our waits sleep. A poll that also yields loses a whole time slice to the compute thread.
+  // Weft sleeps between polls. If Open MPI yielded inside a poll too, each one would lose a whole
+  // time slice to the compute thread.
   setenv("OMPI_MCA_mpi_yield_when_idle", "0", /*replace=*/0);
   const char* own_rank = std::getenv("PMIX_RANK");
   guard->SetDeadline(

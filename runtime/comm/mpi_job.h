@@ -61,7 +61,9 @@ class MpiJob {
   int size_ = 0;
   AbortFlag aborted_;
   std::mutex poll_mutex_;
-  std::string notice_;  // The status code in one byte, then the message. MPI may read it late.
+  // The status code in one byte, then the message. It is a member because MPI may read it after the
+  // call that sends it has returned.
+  std::string notice_;
   std::once_flag announced_;
   std::vector<bool> heard_from_;
 

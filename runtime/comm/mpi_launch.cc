@@ -57,7 +57,8 @@ int64_t NumberIn(const char* name) {
 
 bool UnderMpirun() { return IsSet("OMPI_COMM_WORLD_SIZE"); }
 
-// The shells of salloc, sbatch and `srun --pty` run once, whatever task counts they carry.
+// Whether this runs in a shell of salloc, sbatch or `srun --pty`. Such a shell has Slurm's
+// variables for several tasks, but is a single process.
 bool InSlurmShell() {
   constexpr int64_t kFirstReservedStep = 0xfffffff0;
   if (NumberIn("SLURM_STEP_ID") >= kFirstReservedStep) return true;
@@ -68,7 +69,7 @@ bool InSlurmShell() {
 
 // Another MPI's launcher would start ranks that cannot find each other, so PATH comes last.
 std::string FindMpiexec() {
-  // //trainer:dist brings its own.
+  // The release archive (//trainer:dist) includes an mpiexec of its own.
   std::error_code error;
   const std::filesystem::path packed =
       std::filesystem::canonical("/proc/self/exe", error).parent_path() / "../mpi/bin/mpirun";

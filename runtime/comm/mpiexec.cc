@@ -80,7 +80,8 @@ class SignalCatcher {
   std::array<struct sigaction, kRelayedSignals.size()> previous_ = {};
 };
 
-// Each rank leads a process group of its own, so not even Ctrl-C reaches it otherwise.
+// Passes a caught signal on to the ranks. Each leads its own process group, so not even Ctrl-C
+// would reach it otherwise.
 void RelaySignal(int pipe, pid_t mpiexec) {
   char signal = 0;
   if (read(pipe, &signal, 1) != 1) return;
@@ -152,8 +153,8 @@ absl::StatusOr<int> RunMpiexec(std::vector<std::string> command,
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child == 0) {
-    // A terminal or a job scheduler signals mpiexec too, so block that. It unblocks them for the
-    // ranks.
+    // A terminal or a job scheduler sends these signals to mpiexec too, which would kill the ranks.
+    // So mpiexec starts with them blocked, and it unblocks them in the ranks.
     sigset_t blocked;
     sigemptyset(&blocked);
     for (const int signal : kRelayedSignals) sigaddset(&blocked, signal);

@@ -26,7 +26,8 @@ int ReadProcess(pid_t id, Process& process) {
   close(file);
   if (size <= 0) return ESRCH;
 
-  // As proc_pid_stat(5) numbers them. The second is the name, which may hold anything.
+  // Field numbers of /proc/PID/stat, from proc_pid_stat(5). Field 2 is the process's name, which
+  // may contain any character.
   constexpr int kState = 3;
   constexpr int kParent = 4;
   constexpr int kStartTime = 22;

@@ -17,8 +17,8 @@ struct Process {
 
   pid_t id = 0;
   pid_t parent = 0;
-  // Its start time, which tells it from a later process, or one in another container, with the same
-  // id.
+  // Its start time. This distinguishes it from another process with the same id: a later one, or
+  // one in another container.
   int birth = 0;
 };
 

@@ -19,7 +19,7 @@ using Destinations = absl::Span<std::byte* const>;
 // Elements folded at a time: few enough that the running result stays in the first-level cache.
 constexpr int64_t kBlock = 1024;
 
-// Bound by memory, so wider vectors than the baseline's would gain little.
+// This is limited by memory bandwidth, so vectors wider than the baseline's would gain little.
 void Add(const float* a, const float* b, float* sum, int64_t count) {
   const hn::ScalableTag<float> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));

@@ -1,6 +1,11 @@
-// A call is a round of three steps. Every member joins; the work is done, in one share for each
-// member; and all leave once every share is finished. A member can give up only in the first step.
-// So either nobody touches another member's buffers, or everybody stays until that is over.
+// Each collective call is a round of three steps:
+//
+// 1. Every member joins.
+// 2. The work is done. It is divided into one share for each member.
+// 3. All members leave, once every share is finished.
+//
+// A member can time out or abort only in step 1. So either no member touches another's buffers, or
+// all stay until the work is done, and no buffer is freed while it is in use.
 #include "runtime/comm/threads.h"
 
 #include <sched.h>
@@ -33,8 +38,9 @@ using ChannelKey = std::pair<int, std::vector<int>>;
 // Up to this size, doing a sleeping member's share is quicker than waking it.
 constexpr int64_t kSmallCallBytes = 64 << 10;
 
-// How long to spin before sleeping. If every rank has a spare core for its communication thread,
-// spinning costs compute nothing. Otherwise spin no longer than a sleep would take.
+// How long a wait spins before it sleeps. If every rank has a spare core for its communication
+// thread, spinning takes nothing from compute. Otherwise it spins only for about as long as
+// sleeping and waking would take.
 Clock::duration SpinTime(int ranks) {
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
@@ -44,7 +50,8 @@ Clock::duration SpinTime(int ranks) {
   return std::chrono::microseconds(cores >= 2 * ranks ? 50 : 10);
 }
 
-// How long a busy wait spins. Ranks reach a call up to one op's duration apart.
+// How long a wait spins after AllowBusyWaits. It covers the time by which ranks arrive apart, which
+// is up to the duration of one op.
 constexpr std::chrono::milliseconds kBusyWaitTime(5);
 
 // Lets threads wait for a condition on sequentially consistent atomics.
@@ -172,7 +179,7 @@ class ThreadChannel final : public BasicChannel {
     WEFT_RETURN_IF_ERROR(job_.aborted().status());
     ++round_;
     if (!Join(call)) return job_.aborted().status();
-    // Its own share first, then those of members that have not woken up yet.
+    // A member does its own share first, and then those of members that have not woken up yet.
     for (int i = 0; i < size(); ++i) TryShare((index() + i) % size());
     group_.changed.Await(job_.spin_time(), busy_waits_, absl::InfiniteDuration(),
                          [&] { return group_.finished_shares >= round_end(); });
@@ -227,7 +234,7 @@ class ThreadChannel final : public BasicChannel {
     if (++group_.finished_shares == round_end()) group_.changed.WakeAll();
   }
 
-  // A member's share is everything that is sent to it.
+  // Does `member`'s share of the round's work, which is to produce all the data that it receives.
   absl::Status DoShare(int member) {
     const Collective& call = *group_.members[member].call;
     for (int sender = 0; sender < size(); ++sender) {

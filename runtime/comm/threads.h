@@ -16,9 +16,10 @@ namespace weft {
 std::vector<std::unique_ptr<Communicator>> CreateThreadCommunicators(int ranks,
                                                                      absl::Duration timeout);
 
-// A thread that is stuck for good, as on a disk that never answers, can be stopped only by ending
-// the process, which `handler` should do. It is called with the error of any job whose
-// communicators still exist `grace` after a timeout. Call this before creating any communicator.
+// Sets what happens when a rank's thread is stuck, as on a disk that never answers. If a job's
+// communicators still exist `grace` after a timeout, `handler` is called with the job's error. It
+// should end the process, since nothing else can stop such a thread. Call this before creating any
+// communicator.
 void OnStuckThreadRank(absl::Duration grace, std::function<void(const absl::Status&)> handler);
 
 }  // namespace weft

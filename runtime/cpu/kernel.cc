@@ -13,13 +13,15 @@
 namespace weft {
 namespace {
 
-// Puts a widened kernel below every kernel that is not, for priorities of any likely size.
+// Subtracted from the priority of a kernel that runs bf16 nodes on float32 copies, so that it ranks
+// below every kernel that handles bf16 itself.
 constexpr int kWideningPenalty = 1 << 16;
 
 // The float32 copies of some operands, or of some results.
 class WideCopies {
  public:
-  // Changes the bf16 `shards` to float32, and takes room for them from `workspace_bytes` on.
+  // Changes the type of the bf16 `shards` to float32. Their copies go at the end of the workspace,
+  // and `workspace_bytes` grows to hold them.
   WideCopies(std::vector<ShardType>& shards, int64_t& workspace_bytes) : pointers_(shards.size()) {
     for (size_t i = 0; i < shards.size(); ++i) {
       if (shards[i].dtype != DType::kBF16) continue;
@@ -97,7 +99,7 @@ bool HasBF16(const Node& node) {
          std::ranges::any_of(node.results(), is_bf16);
 }
 
-// Adds a kernel with its three conditions merged into `why_not`, which is all that the table asks.
+// The table looks only at `why_not`, so this merges `accepts` and `handles_bf16` into it.
 void AddToTable(KernelDef kernel) {
   kernel.why_not = [given = kernel](const Node& node, const CpuTraits& cpu) -> std::string_view {
     if (given.accepts && !given.accepts(node)) return "it has other attributes or types";

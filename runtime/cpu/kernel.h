@@ -41,7 +41,8 @@ struct KernelCall {
   absl::Span<void* const> results;
   std::byte* workspace;  // Aligned to 64 bytes, with any contents.
   Channel* channel;      // For a collective: the ranks of `GroupOf`.
-  // If not null, a sparse collective writes here how many bytes it sent, or received if more.
+  // If not null, `dispatch` and `combine` write here how many bytes they sent or received,
+  // whichever is more.
   int64_t* link_bytes = nullptr;
 
   // An index past the last operand gives null, which suits optional operands. A bool takes one
@@ -94,10 +95,12 @@ struct KernelDef {
   // If false, bf16 nodes run on float32 copies of their operands, and their results are rounded.
   // That is the last resort: any kernel of the op that does handle bf16 comes first.
   bool handles_bf16 = false;
-  // Of the kernels that take a node, the highest runs. The built-in ones have priority 0.
+  // Among the kernels that accept a node, the one with the highest priority runs. The built-in ones
+  // have priority 0.
   int priority = 0;
   // Why the kernel declines a node's shards (see Value::LargestShard) or a processor, or "" if it
-  // does not. The text must outlive the call. Leave the op a lower kernel for what this declines.
+  // does not. The text must outlive the call. The op needs a kernel of lower priority to run what
+  // this one declines.
   std::function<std::string_view(const Node&, const CpuTraits&)> why_not;
 };
 

@@ -9,7 +9,7 @@ namespace weft::runtime {
 namespace {
 
 constexpr size_t kMaxAxes = 16;  // As in the IR.
-// The side of the squares in which a transpose reads and writes whole cache lines.
+// A transpose works in square tiles of this size, so that it reads and writes whole cache lines.
 constexpr int64_t kTile = 16;
 
 template <typename Word>

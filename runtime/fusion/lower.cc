@@ -1,9 +1,10 @@
-// Lowering works back from the results. It asks for a range of one value's columns, with each axis
-// of that value assigned to a row axis of the tape or to the columns, and passes the request on to
-// the operands. A slice then only shifts the range, and a concatenation picks one of its parts.
+// Lowering works backwards from the results. Each step is a request for a range of one value's
+// columns, with each axis of that value assigned to a row axis of the tape or to the columns. A
+// node turns the request for its result into requests for its operands. So a slice only shifts the
+// range, and a concatenation picks one of its parts.
 //
 // Every bf16 value is rounded, as it would be in memory. So fusion changes no bit of an elementwise
-// result, and a value that backward computes again equals the forward one.
+// result, and a value that the backward pass recomputes equals the forward one.
 #include "runtime/fusion/lower.h"
 
 #include <algorithm>
@@ -53,7 +54,8 @@ int64_t WidthOf(const Value& value, const Placement& placement) {
   return width;
 }
 
-// Gives the axes of `shape` whose extent is not 1 the places in `places`, and then the columns.
+// Assigns the axes of `shape` to `places` in order, skipping those of extent 1. Any that are left
+// over go to the columns.
 Placement Place(ShapeView shape, ShapeView places) {
   Placement placement;
   size_t next = 0;
@@ -317,7 +319,8 @@ absl::StatusOr<std::unique_ptr<Graph>> PrimitiveGraph(const BoundNode& bound) {
 
 absl::StatusOr<Tape> LowerToTape(const BoundNode& bound) {
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Graph> graph, PrimitiveGraph(bound));
-  // Every result begins with the row axes. Take as few as will do, since wide rows run faster.
+  // Every result begins with the row axes. Try the fewest row axes first, since wide rows run
+  // faster.
   const Node* sum = SumOfRows(*graph->outputs()[0]);
   const Shape axes = Squeezed((sum != nullptr ? sum->operand(0) : graph->outputs()[0])->shape());
   for (size_t row_axes = 0; row_axes <= axes.size(); ++row_axes) {

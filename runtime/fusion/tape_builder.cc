@@ -79,7 +79,8 @@ Tape TapeBuilder::Finish() && {
   for (const TapeInstruction& instruction : tape_.instructions)
     tape_.width = std::max(tape_.width, instruction.width);
   tape_.splits_columns = std::ranges::all_of(tape_.instructions, [&](const TapeInstruction& i) {
-    // A slice that is broadcast over its own tensor depends on another column.
+    // An access to only some of a row's columns rules this out. Such a slice may be broadcast over
+    // its own tensor, and one column then depends on another.
     const bool whole_rows = (i.op != TapeOp::kLoad && !i.stores()) || i.access.pitch == i.width;
     return !i.reduces() && whole_rows && (i.width == tape_.width || (i.width == 1 && !i.stores()));
   });

@@ -15,9 +15,9 @@ namespace {
 // The lifetime of a buffer, in node positions. A view shares its operand's.
 struct Lifetime {
   int64_t defined_at = -1;
-  int64_t last_read = -1;  // Where its last reader starts.
+  int64_t last_read = -1;  // The position at which its last reader starts.
   int64_t needed_until = -1;
-  int64_t needed_by_others_until = -1;  // By all but the last reader.
+  int64_t needed_by_others_until = -1;  // The same, ignoring the last reader.
   bool overwritten = false;
 
   void Read(int64_t start, int64_t finish) {

@@ -64,7 +64,8 @@ class Occupancy {
   }
 
  private:
-  // Neither set repeats what the spans above it hold throughout.
+  // The addresses in use over one node's range of positions. Neither set includes those that an
+  // ancestor has in `throughout`.
   struct Span {
     AddressSet throughout;
     AddressSet at_some_time;

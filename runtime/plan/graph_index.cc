@@ -33,7 +33,7 @@ GraphIndex::GraphIndex(const Graph& graph)
       }
     };
     std::ranges::for_each(node.results(), add_for);
-    // A sender has to know where its receiver waits.
+    // A wait is also listed for the ranks that send, since their plans depend on where it is.
     const Node& start = IsWait(node) ? *AwaitedBy(node) : node;
     if (start.op().collective) add_for(start.operand(0));
     ++position;

@@ -170,7 +170,8 @@ Packing Pack(absl::Span<const Block> blocks) {
     if (packing.bytes < best.bytes) best = std::move(packing);
     if (best.bytes - live_bytes <= live_bytes / 100) break;
   }
-  // First fit is slower, and does less for the cache.
+  // First fit is slower and reuses the cache less well, so it is tried only if over 2% is still
+  // wasted.
   if (best.bytes - live_bytes > live_bytes / 50) {
     Packing packing = PackFirstFit(blocks, end);
     if (packing.bytes < best.bytes) best = std::move(packing);

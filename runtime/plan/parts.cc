@@ -17,7 +17,7 @@ using WindowOf = absl::FunctionRef<std::optional<Window>(int tensor, int64_t mem
 struct Piece {
   int tensor;
   Window box;
-  int64_t at;  // The element of the parts at which it starts.
+  int64_t at;  // Its offset among the parts, in elements.
 };
 
 // The offset of `box` in the storage of `held`, if it is contiguous there.
@@ -96,7 +96,8 @@ Parts Received(const BoundNode& bound, int64_t& workspace) {
   return Divide(bound.results, GroupOf(node, bound.rank), offered, workspace);
 }
 
-// What a rank sends in a `zigzag` and what it receives have the same places in its shard.
+// The parts of a `zigzag`. A rank receives each into the same place in its shard as it sent one
+// from, so this serves both directions.
 Parts Swapped(const BoundNode& bound, int64_t& workspace) {
   const auto swapped = [&](int, int64_t peer) { return SwappedWith(bound.node, bound.rank, peer); };
   return Divide(bound.results, GroupOf(bound.node, bound.rank), swapped, workspace);

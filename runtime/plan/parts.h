@@ -28,8 +28,8 @@ struct Parts {
 };
 
 struct CollectiveParts {
-  // An all-reduce has a single part on both sides, staged in the same place. So has the sending
-  // side of an all-gather, and the receiving side of a reduce-scatter.
+  // In an all-reduce, `sent` and `received` are the same single part. An all-gather also sends a
+  // single part, and a reduce-scatter receives one.
   explicit CollectiveParts(const BoundNode& collective);
 
   Parts sent;

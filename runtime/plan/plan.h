@@ -27,8 +27,8 @@ constexpr int64_t AlignInArena(int64_t bytes) {
 }
 
 // Each stream runs its instructions in order, and only events order one stream against another.
-// Stream 0 computes. Each route that transfers take has a further one, with the same number on all
-// ranks.
+// Stream 0 computes. Transfers run on further streams, one for each route, which have the same
+// numbers on all ranks.
 using Stream = int;
 inline constexpr Stream kComputeStream = 0;
 

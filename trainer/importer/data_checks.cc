@@ -114,7 +114,7 @@ absl::Status DataChecks::CopyFrom(const Graph& program) {
   return RewritePatterns(graph_);
 }
 
-// Once is enough, so it removes these checks.
+// Runs the checks that depend on no argument. They need to run only once, so it then removes them.
 absl::Status DataChecks::CheckConstants() {
   const auto is_constant = [&](const OutputRole& output) {
     return ranges_[std::stoul(output.name)].argument.empty();

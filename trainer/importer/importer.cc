@@ -34,7 +34,8 @@ std::string_view NameOf(trainer::ScalarType type) {
   return type == kFloat32 ? "float32" : "float64";
 }
 
-// Whole numbers are left out, since most are sizes. Checkpoints store this, so it must not change.
+// Hashes the ops and their settings. Integers are left out, since most are sizes, which change with
+// the batch. Checkpoints store the hash, so the way it is computed must not change.
 uint64_t FingerprintOf(const trainer::ExportedGraph& graph) {
   uint64_t hash = 0;
   for (const trainer::ExportedNode& node : graph.nodes) {
@@ -224,8 +225,9 @@ class TorchProgram::Impl {
     return names;
   }
 
-  // A buffer that is never written, such as a mask, becomes a constant that passes can look into.
-  // It stays an input too if the state_dict has it, so that checkpoints and exports do.
+  // A buffer that is never written, such as a mask, becomes a constant whose values passes can
+  // read. If the state_dict has it, it also stays an input, so that checkpoints and exports include
+  // it.
   absl::Status InlineFixedBuffers() {
     constexpr int64_t kMostInlinedElements = int64_t{1} << 22;
     const std::vector<bool> is_updated = UpdatedInputs();

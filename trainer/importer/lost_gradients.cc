@@ -26,8 +26,9 @@ bool CarriesGradient(const Value* value) {
   return false;
 }
 
-// A Function around a copy or a step exists for its backward: it reverses or scales the gradient,
-// or passes it straight through. Any other is taken to have its forward's true derivative.
+// Whether the op is a copy or a step function, such as `round`. A torch.autograd.Function around
+// one exists only for its custom backward, which reverses or scales the gradient or passes it
+// straight through. Any other Function is assumed to have its forward's true derivative.
 bool IsCopyOrStep(const ExportedNode& node) {
   constexpr auto kOps = std::to_array<std::string_view>(
       {"aten.view_as", "aten.alias", "aten.clone", "aten.sign", "aten.sgn", "aten.round",
@@ -62,7 +63,8 @@ std::optional<std::string> LostGradientOf(const ExportedNode& node,
            "detach(), as in x + (x.round() - x).detach())";
   }
 
-  // Such a write should leave the gradient of what it overwrites. To one slice, it is a `where`.
+  // A write under no_grad should keep the gradient of the value that it overwrites. That value is
+  // the first operand, or the last of the `where` that a write to one slice decomposes into.
   if (source.was_under_no_grad && source.was_in_place &&
       carries_gradient(node.target == "aten.where" ? last : first)) {
     return "in place under no_grad, whose gradient run_decompositions() loses (save the program "

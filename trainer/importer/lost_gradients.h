@@ -1,5 +1,6 @@
-// torch.export records only forward passes, so a few things lose their gradient in it. Those whose
-// traces remain in the program are refused, since they would train, but wrongly.
+// torch.export records only the forward pass, so a few constructs, such as a custom backward, lose
+// their gradient. Where the program shows signs of one it is refused, since it would train, but
+// wrongly.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,8 @@
 
 namespace weft::trainer {
 
-// Why the node's gradient would not be the module's, and what to do. It follows the op's name.
+// Why the node's gradient would differ from PyTorch's, and what to do about it. The text follows
+// the op's name in the message. Absent if the gradient is right.
 std::optional<std::string> LostGradientOf(const ExportedNode& node,
                                           const AtenCall::Operands& operands,
                                           bool tracks_gradients);

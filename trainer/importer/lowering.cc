@@ -246,14 +246,15 @@ class GraphLowering {
     tensor.Write(tracks_gradients_ ? value : WithGradientOf(tensor.Read(value.builder()), value));
   }
 
-  // Gives the node's results from `first` on their stand-ins.
+  // Records that Weft cannot lower the node, and gives placeholders to its results from `first` on.
   void Refuse(const ExportedNode& node, std::string what, const AtenCall::Operands& operands,
               size_t first) {
     Refusals::Refusal refusal = {std::move(what), ModuleName(node)};
     for (const auto& [name, operand] : operands) {
       if (operand.value != nullptr) refusal.operands.push_back(operand.value);
     }
-    // Whatever is not ATen's, or gives nothing, or works in place, may change a tensor unseen.
+    // Some nodes may change a tensor as a side effect: those that are not ATen's, have no result,
+    // or work in place. They are reported even if nothing uses their results.
     refusal.always_counts =
         first == 0 &&
         (!node.target.starts_with("aten.") || DestinationOf(node) != nullptr ||

@@ -19,7 +19,8 @@ class Refusals {
     std::string what;  // The op, and why. Empty if it only follows from an earlier refusal.
     std::string module;
     std::vector<Value*> operands;
-    bool always_counts = false;  // It may have effects besides its results.
+    // It may have side effects, so it is reported even if its results are unused.
+    bool always_counts = false;
   };
 
   // Returns its number.

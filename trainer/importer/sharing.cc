@@ -11,8 +11,8 @@
 namespace weft::trainer {
 namespace {
 
-// For each tensor that is read, the modules in which it is. A region names its inputs as its caller
-// does.
+// For each tensor, the modules whose nodes read it. A nested region uses the same names for its
+// inputs as its caller.
 using Readers = absl::flat_hash_map<std::string_view, std::set<std::string_view>>;
 
 Readers ReadersIn(const ExportedGraph& graph, Readers readers = {}) {

@@ -1,6 +1,6 @@
-// When one tensor goes by several names, torch.export gives the graph an input for each, but has
-// all its nodes read the last. Where the archive does not say which inputs were one, these infer
-// it.
+// When one tensor has several names, torch.export gives the graph an input for each, but makes
+// every node read the last. Where the archive does not record which inputs were the same tensor,
+// these functions infer it.
 #pragma once
 
 #include <map>
@@ -11,8 +11,9 @@
 
 namespace weft::trainer {
 
-// Gives each tied parameter that was saved without values the name under which the graph reads it.
-// A tie shows where a module never reads its own `weight`, say, but reads another's of that type.
+// Maps each tied parameter that was saved without values to the name under which the graph reads
+// it. A tie is inferred where a module never reads its own parameter, such as `weight`, but reads
+// another module's of the same type.
 std::map<std::string, std::string> TiesWithoutValues(const ProgramArchive& archive);
 
 // An argument that may have been exported as the same tensor as a later one, as with labels=ids.

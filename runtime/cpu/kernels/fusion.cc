@@ -1,5 +1,6 @@
-// Fusions run as tapes. So do lone elementwise ops, activations, norms and rotation, which have no
-// code of their own here: their tapes come from their decompositions.
+// The kernel of a `fusion` is its tape (runtime/fusion/tape.h). Single elementwise ops,
+// activations, norms and rotary embeddings have no CPU code of their own either: they run as tapes
+// of their decompositions.
 #include "runtime/cpu/kernels/fusion.h"
 
 #include <algorithm>
@@ -34,7 +35,7 @@ Kernel PrepareTape(const KernelSetup& setup) {
       runner.WorkspaceBytes(setup.threads));
 }
 
-// A softmax over another axis is decomposed into ops that can take it.
+// A tape reduces only along rows, so a softmax over any other axis must be decomposed instead.
 bool SuitsTape(const Node& node) { return !node.HasAttribute("axis") || node.op().row_form(node); }
 
 bool RegisterTapes() {

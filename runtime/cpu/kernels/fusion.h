@@ -4,7 +4,8 @@
 
 namespace weft::runtime {
 
-// Every op that a tape can compute, unless a user has given it a kernel of a higher priority.
+// Tells the "fuse" pass what the CPU can fuse: every op that a tape can compute, except those for
+// which a user has registered a kernel of higher priority.
 autograd::FusionTarget CpuFusionTarget();
 
 }  // namespace weft::runtime

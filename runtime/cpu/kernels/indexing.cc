@@ -15,8 +15,9 @@
 namespace weft::runtime {
 namespace {
 
-// Pairs each element of the `listed` array, to which the indices are broadcast, with the element of
-// the `indexed` array that its index names.
+// Pairs each element of the `listed` array with the element of the `indexed` array that its index
+// selects. The listed array has one element for each index, after broadcasting: it is a gather's
+// result, or a scatter's updates.
 class IndexedLoops {
  public:
   static constexpr int64_t kNotHeld = -1;
@@ -108,7 +109,8 @@ Kernel ScatterRows(const KernelSetup& setup) {
   const int axis = IndexedAxis(setup.node);
   const IndexedLoops loops(setup.operand(0), setup.operand(1), out, axis);
   const int64_t rows = std::max<int64_t>(out.shape[0], 1);
-  // If so, a thread need look only at the updates of its own rows.
+  // In this case row i of the updates affects only row i of the result, so a thread reads only the
+  // updates of its own rows.
   const bool same_rows = axis > 0 && setup.operand(0).shape[0] == rows;
   const auto identity = static_cast<Number>(RoundTo(out.dtype, ReductionIdentity(kReduction)));
   const int64_t width = out.size() / rows;

@@ -10,7 +10,8 @@ namespace {
 
 Kernel PrepareMatMul(const KernelSetup& setup) {
   const GemmShape shape = GemmShapeOf(setup.node, setup.operand(0), setup.operand(1));
-  // With a single row, a bias counts as a matrix, since the result may then overwrite it.
+  // With a single row, a bias has the result's size. It is then treated as a matrix addend, since
+  // the result may overwrite it.
   const bool bias = setup.operands.size() > 2 && setup.operand(2).size() != setup.result().size();
   const DType addend_dtype = setup.operands.back().dtype;
   const Gemm gemm(MicrokernelFor(setup.operand(0).dtype), {shape}, setup.result().dtype,

@@ -20,7 +20,7 @@ inline float NumberOf(float element) { return element; }
 inline float NumberOf(BF16 element) { return BF16ToFloat(static_cast<uint16_t>(element)); }
 inline int32_t NumberOf(int32_t element) { return element; }
 
-// The other way. An integer wraps.
+// Converts a number back to an element. An integer wraps.
 template <typename T, typename Number>
 T ElementFrom(Number number) {
   if constexpr (std::is_same_v<T, BF16>) {

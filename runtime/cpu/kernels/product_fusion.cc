@@ -15,7 +15,7 @@
 namespace weft::runtime {
 namespace {
 
-// The number among the fusion's operands of a product's operand.
+// Which of the fusion's operands is operand `index` of `product`.
 int OperandOf(const Node* product, int index) { return product->operand(index)->index(); }
 
 std::vector<GemmShape> ShapesOf(const KernelSetup& setup, absl::Span<const Node* const> products) {
@@ -26,7 +26,8 @@ std::vector<GemmShape> ShapesOf(const KernelSetup& setup, absl::Span<const Node*
   return shapes;
 }
 
-// Whether the region is only products of one first operand, each of which is a result.
+// Whether the region's results are just its products, and those share their first operand, as the
+// projections to q, k and v do.
 bool AreSiblings(const Graph& region, absl::Span<const Node* const> products) {
   const auto is_input = [](const Value* x) { return x->producer() == nullptr; };
   return std::ranges::equal(products, region.outputs(), {}, {}, &Value::producer) &&

@@ -17,7 +17,8 @@
 namespace weft::runtime {
 namespace {
 
-// A monoid has an Element type, a State that an element converts to, and these three members.
+// Each of these monoids is one way to reduce. It has an Element type, a State that an element
+// converts to, and the three members below.
 template <typename T, typename Accumulator>
 struct SumOf {
   using Element = T;
@@ -43,7 +44,7 @@ struct ExtremeOf {
 
 struct LogSumExpOf {
   using Element = float;
-  // Stands for high + log(sum).
+  // Represents high + log(sum), which keeps the exponentials from overflowing.
   struct State {
     double high;
     double sum = 1;
@@ -148,7 +149,7 @@ class Reducer {
     int64_t begin;
     int64_t end;
     Result* results;
-    State* states;  // Null if the range is the whole loop.
+    State* states;  // Gets the partial results. Null if the range is the whole loop.
 
     void Store(int64_t index, State state) const {
       if (states != nullptr) states[index] = state;
@@ -220,7 +221,7 @@ Kernel PrepareExtreme(const KernelSetup& setup) {
 }
 
 Kernel PrepareSum(const KernelSetup& setup) {
-  // SumOfRows adds in float32, which is accurate enough for this many.
+  // SumOfRows adds in float32, which is accurate enough for up to this many rows.
   constexpr int64_t kMaxFastRows = 8192;
   ReductionLoops loops = LoopsOf(setup);
   if (setup.result().dtype == DType::kI32)

@@ -1,4 +1,5 @@
-// Running sums. Floats are summed in float64, so that a long line does not drift.
+// Cumulative sums. Floats are summed in float64, so that rounding errors do not build up along a
+// long axis.
 #include <algorithm>
 #include <array>
 #include <type_traits>

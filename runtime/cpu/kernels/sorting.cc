@@ -1,4 +1,4 @@
-// Sorting, and the choice of the first few.
+// Sorting, and top-k selection.
 #include <algorithm>
 #include <bit>
 #include <type_traits>
@@ -12,9 +12,9 @@
 namespace weft::runtime {
 namespace {
 
-// Puts the `count` least of the keys first, in order.
+// Moves the `count` smallest keys to the front, in order.
 void SortLeast(SortKey* keys, int64_t length, int64_t count) {
-  // A heap is fastest while few keys ever enter it.
+  // partial_sort uses a heap, which is fastest when `count` is a small part of `length`.
   if (count <= std::max<int64_t>(length / 32, 1))
     return std::partial_sort(keys, keys + count, keys + length);
   std::nth_element(keys, keys + count, keys + length);

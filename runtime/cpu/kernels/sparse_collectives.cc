@@ -115,7 +115,7 @@ class RowExchange {
     return AllToAll(call, marks, owned_rows_, Uses(call), own_rows_);
   }
 
-  // A rank's own rows are not staged, so its own counts stay 0.
+  // A rank does not send rows to itself, so its counts for itself stay 0.
   void CountBytes(const KernelCall& call, Range round) {
     for (int peer = 0; peer < members_; ++peer) {
       if (peer == self_) continue;
@@ -131,7 +131,7 @@ class RowExchange {
   std::byte* ResultRow(const KernelCall& call, int64_t row) const {
     return call.result<std::byte>() + (row * row_bytes_);
   }
-  // Returns the row at `cursor`, and moves that on.
+  // Returns the row at `cursor`, and advances the cursor by one row.
   std::byte* Take(std::byte*& cursor) const { return std::exchange(cursor, cursor + row_bytes_); }
 
   absl::Status Dispatch(const KernelCall& call, Range round) {
@@ -171,7 +171,8 @@ class RowExchange {
     return absl::OkStatus();
   }
 
-  // In the members' order, like every reduction.
+  // Sums the users' terms for one of this rank's rows. Like every reduction, it adds them in the
+  // members' order.
   void SumTerms(const KernelCall& call, int64_t row, int64_t place) {
     size_t count = 0;
     for (int user = 0; user < members_; ++user) {
@@ -193,18 +194,20 @@ class RowExchange {
   Window all_;  // The group's rows.
   int members_ = 0;
   int self_ = 0;
-  // By member: its rows, their number, and the number of this rank's.
+  // For each member: the rows that it owns, how many those are, and how many this rank owns.
   std::vector<Window> owned_;
   std::vector<int64_t> owned_rows_;
   std::vector<int64_t> own_rows_;
-  int64_t most_rows_ = 0;   // That a member owns.
-  int64_t round_rows_ = 0;  // Of each owner.
+  int64_t most_rows_ = 0;   // The most rows that any member owns.
+  int64_t round_rows_ = 0;  // How many of each owner's rows move in one round.
   int64_t staging_bytes_ = 0;
 
-  // By member, in this round: the bytes of its rows that this rank uses, and the other way.
+  // For each member, in this round: the bytes of its rows that this rank uses, and the bytes of
+  // this rank's rows that it uses.
   std::vector<int64_t> as_user_;
   std::vector<int64_t> as_owner_;
-  std::vector<int64_t> next_;  // Where its next term lies among the incoming ones.
+  // For each member, the offset of its next term in the incoming buffer.
+  std::vector<int64_t> next_;
   std::vector<const std::byte*> terms_;
   int64_t sent_ = 0;
   int64_t received_ = 0;

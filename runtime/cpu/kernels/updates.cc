@@ -15,7 +15,7 @@ namespace {
 struct UpdateSpan {
   static constexpr int kMaxLists = 5;
 
-  // For the paths that do not write the narrow copy as they go.
+  // Writes the bfloat16 copy of the new weights, for updates that have not done so themselves.
   void NarrowNewWeights() const {
     if (narrow == nullptr) return;
     std::transform(out[0], out[0] + length, narrow, [](float x) { return BF16{FloatToBF16(x)}; });

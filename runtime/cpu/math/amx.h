@@ -59,7 +59,7 @@ template <typename Amx>
 Microkernel WithAmx(Microkernel kernel) {
   kernel.tile_rows = kernel.row_grain = kernel.strip_rows = kAmxBlock;
   kernel.depth_grain = 2 * kAmxTile;
-  kernel.block_words = 192 << 10;  // Of an L2 cache of 2 MiB.
+  kernel.block_words = 192 << 10;  // Sized for an L2 cache of 2 MiB.
   kernel.multiply = MultiplyWithAmx<Amx>;
   kernel.acquire = Amx::Configure;
   kernel.release = Amx::Release;

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kUnlimited = std::numeric_limits<int>::max();
 
 int64_t GroupCores(const std::string& folder) {
-  int64_t quota = 0;  // No limit is written "max" or -1.
+  int64_t quota = 0;  // Without a limit, the file says "max" or -1.
   int64_t period = 0;
   if (std::ifstream version2(folder + "/cpu.max"); version2) {
     version2 >> quota >> period;

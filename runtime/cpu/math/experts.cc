@@ -11,8 +11,8 @@
 namespace weft::runtime::inline math {
 namespace {
 
-// Enough to keep many threads busy, and few enough that what one step writes is still in the
-// processor's caches when the next reads it.
+// The rows in one round. That is enough to keep many threads busy, and few enough that what one
+// step writes is still in the processor's caches when the next step reads it.
 constexpr int64_t kRoundRows = 1024;
 
 }  // namespace
@@ -65,7 +65,7 @@ class GatedExperts::Call {
     const ConstAnyMatrix addends = {arrays.addend, columns, arrays.result_dtype};
     const AnyMatrix results = {arrays.result, columns, arrays.result_dtype};
 
-    // The experts whose rows are all in the cache run together.
+    // The leading experts, whose rows are all in the op's cache of hidden units, run in one call.
     int64_t expert = 0;
     while (expert < experts && routing_.FirstRowOf(expert + 1) <= shape_.capacity) ++expert;
     const RowGroups cached = routing_.Groups({0, routing_.FirstRowOf(expert)}, {0, expert});
@@ -106,7 +106,8 @@ class GatedExperts::Call {
 
   AnyMatrix Products(int64_t columns) const { return {workspace_ + layer_.products_at_, columns}; }
 
-  // Where a result is summed in float32.
+  // Where a result is accumulated in float32: in the result itself, or in the workspace if the
+  // result is bfloat16.
   AnyMatrix TotalsFor(AnyMatrix result) const {
     if (result.dtype == DType::kF32) return result;
     return {workspace_ + layer_.totals_at_, result.stride};

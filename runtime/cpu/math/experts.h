@@ -1,7 +1,10 @@
 // A layer of gated experts and its gradients, as autograd/ops/experts.h defines them.
 //
-// The sorted rows are taken a *round* at a time, so the workspace does not depend on the routing.
-// A round lies either within the caches or past them, where it computes what they would have held.
+// The choices are sorted by expert, which makes each a row. The rows are processed in *rounds* of
+// bounded size, so the workspace does not depend on the routing. The *caches* are tensors that keep
+// the hidden units of the first `capacity` rows for the backward pass. A round lies either within
+// them or past their end, and in that case it recomputes its hidden units.
+//
 // A token's terms are summed in float32 and in order of expert, on any number of threads.
 #pragma once
 
@@ -20,7 +23,7 @@ struct ExpertsShape {
   int64_t width = 0;     // D.
   int64_t hidden = 0;    // F.
   int64_t capacity = 0;  // The rows of each cache. With 0, caches may be null.
-  // As in ExpertMatrices.
+  // Whether the weights are bfloat16 even under a float32 microkernel, as in ExpertMatrices.
   bool narrow_gate = false;
   bool narrow_up = false;
   bool narrow_down = false;

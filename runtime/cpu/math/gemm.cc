@@ -63,11 +63,12 @@ class TaskRunner {
   }
 
  private:
-  // A block, with what every strip needs to know of it.
+  // A block, with the values that all of its strips need, computed once.
   struct Step : Block {
     bool is_last_pass;
     std::array<Range, kMostProducts> depths;
-    std::array<int64_t, kMostProducts> first_words;  // Of each product in the packed operands.
+    // Where each product starts in the packed operands.
+    std::array<int64_t, kMostProducts> first_words;
   };
 
   Step StepOf(const Block& block) const {
@@ -120,7 +121,7 @@ class TaskRunner {
     return packed;
   }
 
-  // Asks for all that a strip will read and write, but for b.
+  // Prefetches all that a strip will read and write, except b.
   void PrefetchStrip(Prefetcher& prefetcher, const Step& step, Range rows) const {
     const auto add = [&](ConstAnyMatrix matrix) {
       prefetcher.Add(matrix.From(rows.begin, step.columns.begin), rows.size(), step.columns.size());
@@ -147,7 +148,8 @@ class TaskRunner {
     if (step.is_last_pass) std::ranges::for_each(touched_, add);
   }
 
-  // Asks for one of `shares` parts of a block of b, each a run of whole rows of the source.
+  // Prefetches one of `shares` parts of a block of b. Each part is a run of whole rows as b is
+  // stored.
   void PrefetchB(Prefetcher& prefetcher, const Step& step, int64_t shares, int64_t share) const {
     for (int64_t i = step.products.begin; i < step.products.end; ++i) {
       Range columns = step.columns;
@@ -195,7 +197,7 @@ class TaskRunner {
     if (step.is_last_pass) FinishStrip(step, rows);
   }
 
-  // Whole tiles go straight to c, and others by way of the scratch, which is `packed.c`.
+  // Whole tiles are written straight to c. Others go through the scratch at `packed.c`.
   void MultiplyIntoResult(PackedProduct packed, ConstAnyMatrix addend, AnyMatrix c,
                           Prefetcher& prefetcher) const {
     if (packed.rows % kernel_.row_grain == 0 && packed.columns % kernel_.panel == 0 &&

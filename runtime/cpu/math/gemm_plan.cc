@@ -10,15 +10,16 @@
 namespace weft::runtime::inline math {
 namespace {
 
-// Cuts fall on multiples of these, which suit every microkernel.
+// Products are divided at multiples of these, which suit every microkernel.
 constexpr int64_t kColumnGrain = 64;
 constexpr int64_t kDepthGrain = 32;
 
-// Each block reads all of `a` again, so a pass is kept short enough for blocks to be this wide.
+// `a` is read again for each block of columns, so narrow blocks are slow. A pass over the depth is
+// kept short enough that a block this wide fits in the cache.
 constexpr int64_t kLeastBlockColumns = 256;
 constexpr int64_t kMostBlockColumns = 512;
 
-// The most floats that a task keeps of packed `a`, and of sums.
+// The most floats of scratch that a task may use for packed `a`, and again for sums.
 constexpr int64_t kMostKept = 512 << 10;
 
 // The cost of a task per step along k. A transposed `a` is packed once. Any other is read again for
@@ -60,8 +61,8 @@ Grid GridFor(const GemmShape& shape, int64_t row_grain, int64_t threads) {
   const int64_t tasks = std::clamp<int64_t>(Work(shape) / kLeastWork, 1, balanced);
   const Grid grid = CheapestGrid(shape, row_grain, tasks);
   if (tasks == 1 || Work(shape) < tasks * 1024 * kLeastWork) return grid;
-  // Cores that share a host slow down at different times. In a long product, spare tasks let the
-  // faster ones take more, which is worth a little repeated packing.
+  // Cores on a shared host run at uneven speeds. Cutting a long product into more tasks than
+  // threads lets the faster ones take more, which is worth a little repeated packing.
   for (const int64_t factor : {8, 4}) {
     const Grid finer = CheapestGrid(shape, row_grain, factor * tasks);
     if (finer.cost * factor <= grid.cost + (grid.cost / 64)) return finer;
@@ -141,7 +142,8 @@ void GemmPlan::ChooseTasks() {
   const auto has_several_blocks = [&](int64_t columns) {
     return columns > block_columns_ || (side_by_side() && products() > 1);
   };
-  // First come the cuts that bound the scratch. Each cell that they leave is then shared out.
+  // First divide the result until a task's scratch is within its limits. Each of those cells is
+  // then divided further among the threads.
   int64_t most_rows = std::max<int64_t>(first.m, 1);
   if (transposes && has_several_blocks(width_)) {
     most_rows = std::min(most_rows, kMostKept / std::max<int64_t>(pass_words_, kLineFloats));
@@ -206,7 +208,7 @@ bool GemmPlan::IsLastPass(const Block& block) const {
 
 GemmPlan::Block GemmPlan::BlockAt(const Task& task, int64_t product, int64_t pass,
                                   int64_t offset) const {
-  int64_t start = 0;  // Of the product in the wide result.
+  int64_t start = 0;  // The product's first column, where the results lie side by side.
   const int64_t column = task.columns.begin + offset;
   if (column >= task.columns.end) return {};
   if (side_by_side()) {

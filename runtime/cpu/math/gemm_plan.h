@@ -43,8 +43,8 @@ struct GemmShape {
 
 class GemmPlan {
  public:
-  // Where the sums go. Results that are stored lie side by side, as the columns of one wide result.
-  // Those for an epilogue all have the same columns.
+  // Where the sums go. Stored results are treated as lying side by side, as the columns of one
+  // *wide result*. Products that go to an epilogue all cover the same columns instead.
   enum class Destination : uint8_t { kFloat32, kBfloat16, kEpilogue };
 
   struct Task {
@@ -66,7 +66,9 @@ class GemmPlan {
   struct Scratch {
     float* panels;
     Matrix a;
-    Matrix sums;  // Those of each product for an epilogue lie sums_rows() further on.
+    // For an epilogue, each product's sums start sums_rows() rows after those of the product
+    // before.
+    Matrix sums;
   };
 
   GemmPlan(const Microkernel& kernel, absl::Span<const GemmShape> shapes, Destination destination,
@@ -82,17 +84,18 @@ class GemmPlan {
   int64_t tasks() const;
   Task task(int64_t index) const;
 
-  // If this is over 1, so many tasks share the depth, and all but the first write partial results.
+  // How many tasks divide the depth (k) among them. All but the first write partial results.
   int64_t depth_shares() const { return depth_shares_; }
 
-  // A task's blocks in order. One without columns follows the last.
+  // These iterate over a task's blocks. A block with no columns marks the end.
   Block FirstBlock(const Task& task) const { return BlockAt(task, 0, 0, 0); }
   Block NextBlock(const Task& task, const Block& block) const;
   Range Depths(const Task& task, int64_t product, int64_t pass) const;
   bool IsLastPass(const Block& block) const;
 
-  // Whether scratch holds all of a task's packed `a` for a pass, or all its sums, and not just a
-  // strip's. Transposing `a` costs too much to repeat for each block, and sums outlast a pass.
+  // Whether the scratch holds the packed `a`, or the sums, of all the task's rows and not just of
+  // one strip. `a` is kept when it is transposed, which is too slow to repeat for each block. Sums
+  // are kept when they must last from one pass to the next.
   bool keeps_a() const { return keeps_a_; }
   bool keeps_sums() const { return !one_pass_ && destination_ != Destination::kFloat32; }
   int64_t sums_rows() const { return keeps_sums() ? task_rows_ : block_rows(); }

@@ -12,7 +12,7 @@
 namespace weft::runtime::inline math {
 namespace {
 
-// Cuts fall on multiples of this, which suits every microkernel.
+// Matrices are divided at multiples of this, which suits every microkernel.
 constexpr int64_t kGrain = 32;
 
 constexpr int64_t kBlockRows = 512;
@@ -60,7 +60,7 @@ struct Product {
   bool ends_sums = true;
 };
 
-// Cuts [0, count) into even parts of at most `most`. If it is empty, it is its own only part.
+// Cuts [0, count) into even parts of at most `most`. An empty range gives one empty part.
 template <typename Visit>
 void ForEachPart(int64_t count, int64_t most, Visit visit) {
   const int64_t parts = count == 0 ? 1 : CeilDiv(count, most);
@@ -142,12 +142,14 @@ class GroupedGemm::Worker {
     return {row, std::min(row + kernel_.strip_rows, block.rows)};
   }
 
-  // Only sums that outlast a pass need a place for every strip.
+  // If one pass finishes the sums, all strips can reuse the same scratch. Otherwise each needs its
+  // own.
   Matrix Sums(const Product& block, Range rows) const {
     return block.starts_sums && block.ends_sums ? sums_ : sums_.From(rows.begin, 0);
   }
 
-  // The factor itself if it has no index, and otherwise a copy of its first part.
+  // Returns the factor itself if it has no index. Otherwise gathers its first `count` by `depth`
+  // elements into scratch.
   Factor Gathered(IndexedFactor factor, int64_t count, int64_t depth) const {
     if (factor.rows.index == nullptr) return {factor.rows.matrix, factor.depth_first};
     const int64_t rows = factor.depth_first ? depth : count;
@@ -184,7 +186,7 @@ class GroupedGemm::Worker {
       prefetcher.Add(block.addend.From(rows.begin, 0), rows.size(), block.columns);
   }
 
-  // Asks for one of `shares` parts of b, each a run of whole rows as it is stored.
+  // Prefetches one of `shares` parts of b. Each part is a run of whole rows as b is stored.
   static void PrefetchB(Prefetcher& prefetcher, const Product& block, int64_t shares,
                         int64_t share) {
     Range columns = {0, block.columns};
@@ -242,7 +244,8 @@ GroupedGemm::GroupedGemm(const Microkernel& kernel, int64_t most_rows, int64_t m
   const int64_t longest = RoundUp(std::max(most_rows, most_columns), kGrain);
   block_rows_ = std::min(kBlockRows, longest);
   block_columns_ = std::min(kBlockColumns, RoundUp(most_columns, kGrain));
-  // A block may be a quarter too large, which spares many an expert a second, short pass.
+  // Let a block exceed its share of the cache by a quarter. Many experts then fit in one pass over
+  // the depth, where they would need a short second one.
   const int64_t words = kernel.block_words / kBlockColumns * 5 / 4;
   block_depth_ = std::min(RoundUp(kernel.pairs ? 2 * words : words, kGrain), longest);
 }

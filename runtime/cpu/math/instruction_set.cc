@@ -26,7 +26,7 @@ InstructionSet LimitFromEnvironment() {
 [[maybe_unused]] const bool kHighwayIsLimited = [] {
   const InstructionSet limit = LimitFromEnvironment();
   if (limit >= kAvx512) return false;
-  // The better a target is, the lower its bit.
+  // Highway gives better targets lower bits, so this disables all those above the limit.
   hwy::DisableTargets((limit == kAvx2 ? HWY_AVX2 : HWY_SSE2) - 1);
   return true;
 }();

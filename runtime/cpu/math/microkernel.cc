@@ -94,7 +94,7 @@ Microkernel VectorMicrokernel(DType dtype) {
           .panel = kPanel,
           .depth_grain = kPairs ? 2 : 1,
           .strip_rows = std::lcm<int64_t>(kTileRows, kPanel),
-          // Half of the smallest L2 cache that is usual beside this instruction set.
+          // Half of the smallest L2 cache that processors with this instruction set usually have.
           .block_words = (HWY_TARGET == HWY_AVX3 ? 128 : 64) << 10,
           .pack_rows = PackRows<T, kPairs>,
           .pack_panels = PackPanels<T, kPairs>,

@@ -54,9 +54,10 @@ struct Microkernel {
   DType dtype = DType::kF32;  // Of the operands.
   bool pairs = false;
   int64_t tile_rows = 0;
-  int64_t panel = 0;        // The columns of a tile.
-  int64_t row_grain = 1;    // `multiply` works on whole multiples of this many rows,
-  int64_t depth_grain = 1;  // and of this many elements along the depth.
+  int64_t panel = 0;      // The columns of a tile.
+  int64_t row_grain = 1;  // `multiply` works on whole multiples of this many rows.
+  // It also works on whole multiples of this many elements along the depth.
+  int64_t depth_grain = 1;
   int64_t strip_rows = 0;   // The rows to give it at once: a multiple of `panel` and `row_grain`.
   int64_t block_words = 0;  // How much of b stays in the L2 cache.
 

@@ -103,8 +103,8 @@ HWY_INLINE void PackPiece(MatrixView<const T> from, int64_t count, int64_t depth
   }
 }
 
-// Packs each piece to place(index, word). It goes along the rows of the source, which the
-// processor then fetches ahead.
+// Packs each piece to place(index, word). It follows the source's rows in memory order, which suits
+// the hardware prefetcher.
 template <typename T, bool kPairs, bool kToDepthFirst, typename Place>
 HWY_INLINE void PackPieces(Factor factor, int64_t count, int64_t depth, Place place) {
   const MatrixView<const T> from = factor.matrix.As<T>();

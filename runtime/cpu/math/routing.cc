@@ -25,7 +25,8 @@ Routing::Routing(const RoutingShape& shape, const int32_t* choices, void* worksp
       }
     }
   };
-  // A counting sort. Each expert's rows are filled from their end, which leaves their start.
+  // A counting sort. Each expert's rows are filled backwards from their end, so that its counter
+  // finishes at its first row.
   std::fill_n(starts_, experts_ + 1, 0);
   from_the_last([&](int64_t expert, int64_t, int64_t) { ++starts_[expert]; });
   std::partial_sum(starts_, starts_ + experts_ + 1, starts_);

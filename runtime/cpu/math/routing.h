@@ -25,9 +25,9 @@ struct RowGroups {
 
   int64_t rows;
   int64_t experts;
-  const int32_t* choices;  // Of each row: its place in [tokens, picks],
-  const int32_t* tokens;   // and its token.
-  const int32_t* starts;   // Each expert's first row, counted as `first` is.
+  const int32_t* choices;  // For each row, its index in [tokens, picks].
+  const int32_t* tokens;   // For each row, its token.
+  const int32_t* starts;   // Each expert's first row, before `first` is subtracted.
   int64_t first;
 };
 
@@ -40,7 +40,7 @@ class Routing {
   Routing(const RoutingShape& shape, const int32_t* choices, void* workspace);
 
   int64_t rows() const { return starts_[experts_]; }
-  // For the expert after the last, rows().
+  // `expert` may be one past the last, which gives rows().
   int64_t FirstRowOf(int64_t expert) const { return starts_[expert]; }
 
   RowGroups Groups(Range rows, Range experts) const {

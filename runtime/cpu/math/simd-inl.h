@@ -15,7 +15,8 @@
 #include "hwy/highway.h"
 #include "runtime/cpu/math/sizes.h"
 
-// Follows the parameters of a lambda that handles vectors.
+// Put this after the parameters of any lambda that handles vectors. It compiles the lambda for the
+// current instruction set, and inlines it.
 #undef WEFT_SIMD
 #define WEFT_SIMD HWY_ATTR __attribute__((always_inline))
 
@@ -113,8 +114,8 @@ HWY_INLINE void ForEachChunk(int64_t begin, int64_t end, Body body) {
   if (begin < end) body(PartialChunk{begin, static_cast<size_t>(end - begin)});
 }
 
-// Folds [begin, end) into one vector by total = step(total, chunk), along four chains that hide
-// the latency of a step and that `merge` joins.
+// Folds [begin, end) into one vector by total = step(total, chunk). It keeps four independent
+// totals to hide the latency of a step, and joins them with `merge`.
 template <typename Step, typename Merge>
 HWY_INLINE Floats Fold(int64_t begin, int64_t end, Floats identity, Step step, Merge merge) {
   Floats a = identity;
@@ -180,8 +181,8 @@ HWY_INLINE Floats Exp(Floats x) {
   return hn::IfThenElse(hn::Gt(x, Splat(88.3F)), Splat(kInfinity), ExpNoOverflow(x));
 }
 
-// What dropout multiplies the element that drew `bits` by. Loops of this vectorize by themselves,
-// which leaves random.h the only definition of the masks.
+// The factor that dropout applies to an element, given its random `bits`. It is scalar code that
+// the compiler vectorizes, so that random.h remains the only definition of the masks.
 class DropoutFactor {
  public:
   explicit DropoutFactor(float rate) : rate_(rate), kept_(rate < 1 ? 1 / (1 - rate) : 0) {}

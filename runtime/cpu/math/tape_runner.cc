@@ -38,7 +38,8 @@ class NextBlockFetcher {
     for (const BoundStep& step : steps) {
       const TapeAccess& access = step.instruction->access;
       if (!step.streams || count_ == runs_.size()) continue;
-      // Where steps share a tensor's rows, each takes a contiguous share of the block.
+      // Several steps may each access some columns of a tensor's rows. Between them they cover the
+      // block, so each prefetches one contiguous share of it.
       const int64_t first = ((block.rows.begin + rows) * access.pitch) + block.columns.begin +
                             columns + (access.first_column * block.rows.size());
       const std::byte* begin =
@@ -80,7 +81,8 @@ const int64_t* TapeBlock::MapRows(const Shape& strides) {
     return mapped_.data();
   mapped_strides_ = &strides;
   mapped_range_ = rows;
-  // Rows go in runs along the last axis, and the ones before it that continue its stride.
+  // Rows come in runs with a constant stride: along the last axis, and along any axes before it
+  // that continue that stride.
   size_t outer = strides.size() - 1;
   int64_t run = row_extents_[outer];
   for (; outer > 0 && strides[outer - 1] == run * strides.back(); --outer)
@@ -91,7 +93,8 @@ const int64_t* TapeBlock::MapRows(const Shape& strides) {
   const int64_t count = rows.size();
   int64_t within = rows.begin % run;
   for (int64_t row = 0; row < count;) {
-    // Divisions are slow, so the position is worked out anew only when the next axis wraps too.
+    // Division is slow, so the position is computed from scratch only when the axis before the run
+    // wraps around too.
     int64_t rest = (rows.begin + row) / run;
     int64_t runs_left = extent - (rest % extent);
     int64_t at = 0;
@@ -134,7 +137,8 @@ void TapeRunner::AllocateBuffers() {
   std::vector<int64_t> free;
   for (const int i : order_) {
     const TapeInstruction& instruction = instructions[i];
-    // A result may take the place of an operand of its own width. Others are freed after it.
+    // A result may reuse the buffer of an operand of the same width. Other operands' buffers are
+    // freed only once the result has its own.
     std::vector<int64_t> freed_later;
     for (const int operand : instruction.operands) {
       if (operand == kNone || instructions[operand].same_for_all_rows || last_reader[operand] != i)
@@ -189,7 +193,8 @@ void TapeRunner::PlaceInTensors(absl::Span<BoundStep> steps, Range rows, int64_t
     // Short rows with gaps between them are quicker to work on as one run in a buffer.
     if (access.pitch != step.width && step.width < 8 * kLineFloats) continue;
     BoundStep& value = instruction.stores() ? steps[positions_[instruction.operands[0]]] : step;
-    // A result may be an operand, so neither may be touched out of its turn.
+    // A result tensor may also be an operand tensor. Accessing such a tensor directly would move a
+    // read or a write out of order, so it keeps its copy.
     if (instruction.stores() ? !IsComputedRow(value, step.width) ||
                                    std::ranges::count(tensors.operands, step.tensor) > 0
                              : is_stored(i))
@@ -201,7 +206,8 @@ void TapeRunner::PlaceInTensors(absl::Span<BoundStep> steps, Range rows, int64_t
   }
 }
 
-// Works out all that is the same for every block of these rows that is as wide as `columns`.
+// Resolves each instruction's addresses and function, once for all the blocks of these rows that
+// are as wide as `columns`.
 absl::Span<BoundStep> TapeRunner::Bind(Range rows, Range columns, const TapeTensors& tensors,
                                        float* scratch) const {
   const auto in_block = [&](int64_t width) {
@@ -225,7 +231,7 @@ absl::Span<BoundStep> TapeRunner::Bind(Range rows, Range columns, const TapeTens
     }
     if (instruction.op == TapeOp::kLoad) step.tensor = tensors.operands[instruction.access.tensor];
     if (instruction.stores()) step.tensor = tensors.results[instruction.access.tensor];
-    // An epilogue's product does its own prefetching.
+    // In an epilogue, the product has prefetched the tensors already.
     step.streams = step.tensor != nullptr && step.width > 1 &&
                    instruction.access.mapping == RowMapping::kSame && tensors.products.empty();
     step.run = StepFunctionOf(instruction, step.repeated);

@@ -25,7 +25,8 @@ class TapeBlock {
 
  private:
   const Shape& row_extents_;
-  // The latest answer, which tables such as cos and sin share.
+  // The strides of the latest MapRows call, whose answer is reused. Tables such as cos and sin have
+  // the same strides.
   const Shape* mapped_strides_ = nullptr;
   Range mapped_range_;
   std::array<int64_t, kMaxRows> mapped_;
@@ -44,12 +45,13 @@ struct BoundStep {
   StepFunction run;  // Null if the value already lies where it is needed.
   Matrix result;     // For a sum of rows, its totals so far, as doubles.
   std::array<const Matrix*, 3> operands;
-  // Set if the result lies in a tensor and not in a buffer: where the first block's does.
+  // If the result lies in a tensor and not in a buffer, its address for the first block.
   float* origin;
   int64_t width;  // Within the block.
   // Bit i says that operand i is a single column, though the instruction is wider.
   unsigned repeated;
-  // All the block's rows can be taken as one, since each operand is laid out like the result.
+  // Whether the block's rows can be processed as one long row, because every operand is laid out
+  // like the result.
   bool runs_on;
   bool streams;  // Its part of the tensor is worth prefetching.
   void* tensor;  // Of a load or a store.

@@ -147,7 +147,7 @@ class ThreadPool::Team {
 
   int size() const { return static_cast<int>(threads_.size()); }
 
-  // A null job ends the threads.
+  // Wakes the workers to run `job`, or to exit if it is null.
   void Start(const absl::FunctionRef<void(int)>* job) {
     job_ = job;
     shares_started_ += threads_.size();

@@ -46,7 +46,7 @@ class Tile {
   HWY_INLINE void AddProduct(int64_t words, ConstMatrix a, const float* panel,
                              Prefetcher& prefetcher) {
     constexpr int64_t kStepsAtOnce = 4;
-    // An address can add a stride once or twice, so each three rows have a pointer.
+    // An x86 address can add a stride once or twice for free, so one pointer serves three rows.
     constexpr int kPointers = (kRows + 2) / 3;
     const float* rows[kPointers];
 #pragma GCC unroll 4
@@ -110,7 +110,8 @@ class Tile {
   Floats right_[kRows];
 };
 
-// Computes the rows of a product from `row` on: in tiles of kRows, and the rest in lower ones.
+// Computes the rows of a product from `row` on, in tiles of kRows rows. Those left over go in tiles
+// with fewer rows.
 template <bool kPairs, int kRows = kTileRows>
 HWY_NOINLINE void MultiplyTilesFrom(int64_t row, const PackedProduct& product,
                                     Prefetcher& prefetcher) {

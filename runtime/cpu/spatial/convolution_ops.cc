@@ -53,7 +53,8 @@ class ConvolutionSplit {
 
   int64_t parts() const { return image_parts_ * channel_parts_; }
 
-  // If more than one, each part of the batch gives a term of the weight's gradient.
+  // How many partial results must be summed. A weight's gradient has one for each part of the
+  // batch.
   int64_t terms() const {
     return whole_.tensors[2] == ConvolutionTensor::kWeight ? image_parts_ : 1;
   }
@@ -65,7 +66,8 @@ class ConvolutionSplit {
     return shape;
   }
 
-  // Where the part starts in a tensor. The terms of a weight's gradient follow each other.
+  // The offset at which a part starts in a tensor. The partial results of a weight's gradient lie
+  // one after another.
   int64_t FirstElement(int64_t part, ConvolutionTensor tensor) const {
     ConvolutionShape before = {};
     before.*channels_ = Channels(part).begin;
@@ -93,7 +95,7 @@ class ConvolutionSplit {
     return EvenPart(whole_.*channels_, grain_, channel_parts_, part % channel_parts_);
   }
 
-  // Of the first part, which is the largest, in copies of an element.
+  // The time of the first part, which is the largest. The unit is the time to copy one element.
   double Cost() const {
     using enum ConvolutionTensor;
     const ConvolutionShape part = ShapeOf(0);
@@ -123,7 +125,8 @@ absl::StatusOr<Kernel> SplitConvolution(const KernelSetup& setup, const Convolut
   const int64_t terms = split.terms();
   const int64_t size = setup.result().size();
   const DType dtype = setup.result().dtype;
-  // The workspace holds any terms, and then what the tasks need. Summing the terms reuses that.
+  // The workspace starts with the partial results, if any, followed by the tasks' scratch. The
+  // final sum reuses that scratch.
   const int64_t terms_bytes = terms > 1 ? AlignInArena(terms * size * kFloatBytes) : 0;
   int64_t bytes = terms_bytes;
   std::vector<ConvolutionTask> tasks(split.parts());

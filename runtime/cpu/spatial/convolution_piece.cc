@@ -133,7 +133,8 @@ class OneDnnPiece final : public ConvolutionPiece {
       const DType dtype = i < 2 ? spec.operand_dtype : spec.result_dtype;
       tensors_[i].given = PartOf(shape, spec.whole, tensor, dtype);
       const bool is_weight = tensor == ConvolutionTensor::kWeight;
-      // Some kernels would round a weight's gradient after each image.
+      // A weight's gradient is computed in float32, since in bfloat16 some of oneDNN's kernels
+      // would round it after each image.
       const bool wide = i == 2 && (is_weight || dtype == DType::kF32);
       const Description dense = PartOf(shape, shape, tensor, wide ? DType::kF32 : compute);
       wanted[static_cast<int>(tensor)] =
@@ -179,7 +180,7 @@ class OneDnnPiece final : public ConvolutionPiece {
     int role;  // One of oneDNN's DNNL_ARG_ numbers.
     Description given;
     Description used;
-    std::optional<int64_t> copy_at;  // In the workspace, if those two differ.
+    std::optional<int64_t> copy_at;  // The offset of a copy in the workspace, if those two differ.
   };
 
   struct Code {

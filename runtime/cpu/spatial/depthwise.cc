@@ -29,7 +29,7 @@ void AddLine(const autograd::ConvolutionShape& shape, int64_t pitch, const T* dy
         return hn::MulAdd(chunk.Load(dy + i * pitch), chunk.Load(x + (i * stride + shift) * pitch),
                           sum);
       };
-      // Two chains, to hide some of the latency of a sum.
+      // Two independent sums hide some of the latency of an addition.
       Floats even = Zeros();
       Floats odd = Zeros();
       int64_t i = begin;

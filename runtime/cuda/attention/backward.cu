@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kWarps = kThreads / kWarpSize;
 
-// Each Row's `mean`.
+// Computes Row::mean for each row, which is out · d_out.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     MeanGradients(int64_t rows, int64_t head_dim, AttentionTensors x, float* means) {

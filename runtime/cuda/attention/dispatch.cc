@@ -66,7 +66,8 @@ std::shared_ptr<const CudnnChoice> ChooseCudnn(cudaStream_t stream, const CheckK
   return choice;
 }
 
-// Each trial runs once in a process.
+// Checks the tensor-core kernels on a trial problem. The verdict is cached for the life of the
+// process.
 absl::Status VerdictOnTensorTiles(cudaStream_t stream, const CheckKey& trial) {
   struct Verdict {
     std::once_flag reached;
@@ -90,7 +91,8 @@ AttentionDispatch::AttentionDispatch(Direction direction, const AttentionProblem
     : direction_(direction),
       problem_(problem),
       traits_(traits),
-      // This rank's shard may be less suited than the largest, as when it is empty.
+      // The kernel was chosen for the largest shard. This rank's may not suit cuDNN, as when it is
+      // empty.
       tries_cudnn_(kernel == kCudnnKernel && WhyUnsuitedToCudnn(traits).empty()),
       on_tensor_tiles_(kernel != kFloatTilesKernel) {}
 

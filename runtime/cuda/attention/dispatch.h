@@ -24,7 +24,8 @@ class AttentionDispatch {
 
   // Enough for whichever kernel runs. Makes no CUDA call.
   int64_t workspace_bytes() const;
-  // As Kernel::load. A kernel that fails is a warning, given once for each cause.
+  // Does the work of Kernel::load. If a kernel fails its check, this falls back to the next and
+  // warns once for each cause.
   absl::Status Load(cudaStream_t stream);
   // `workspace` is aligned to kScratchAlignment.
   absl::Status Run(cudaStream_t stream, const AttentionTensors& x, std::byte* workspace) const;

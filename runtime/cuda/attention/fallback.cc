@@ -27,7 +27,8 @@ void ReportFallback(const absl::Status& cause) {
   Fallbacks& fallbacks = TheFallbacks();
   const std::scoped_lock lock(fallbacks.mutex);
   fallbacks.first_cause.Update(cause);
-  // The details after the first colon differ from node to node.
+  // Causes are compared only up to the first colon, since the details after it differ from node to
+  // node.
   if (fallbacks.warned_of.emplace(cause.message().substr(0, cause.message().find(':'))).second)
     LOG(WARNING) << "attention falls back to slower kernels: " << cause.message();
 }

@@ -27,7 +27,8 @@ int64_t StatisticsBytes(const AttentionProblem& part) { return ScratchBytes(part
 
 int64_t PlanBytes(Direction direction, const AttentionProblem& part) {
   if (direction == Direction::kForward) return kSlackBytes;
-  // Float32 sums for dq, and for dk and dv of every query head, and two numbers a row.
+  // Allow for float32 sums of dq, float32 sums of dk and dv for every query head, and two floats
+  // for each row.
   const int64_t lanes = (part.head_dim + 63) / 64 * 64;
   const int64_t sums = PaddedRows(part) * (lanes * (part.group > 1 ? 3 : 1) + 2) * 4;
   return kSlackBytes + sums + ScoreBytes(part);

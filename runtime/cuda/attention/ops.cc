@@ -48,10 +48,11 @@ AttentionProblem ProblemOf(const BoundNode& bound) {
   return problem;
 }
 
-// All but the gradients.
+// Finds a call's tensors among its operands and results. The caller sets the gradients.
 AttentionTensors TensorsOf(Direction direction, const AttentionMask& mask, const KernelCall& call) {
   const bool forward = direction == Direction::kForward;
-  const int out = mask.positions - 3;  // Backward, it comes before lse, d_out and the positions.
+  // In a backward op, the operands out, lse and d_out come just before the positions.
+  const int out = mask.positions - 3;
   return {.q = call.operand(0),
           .k = call.operand(1),
           .v = call.operand(2),
@@ -66,8 +67,9 @@ AttentionTensors TensorsOf(Direction direction, const AttentionMask& mask, const
           .d_out = forward ? nullptr : call.operand(out + 2)};
 }
 
-// What an op does around its pass: `body(call, tensors, scratch, pass)` has `scratch_bytes` of its
-// own, completes the tensors, and calls `pass` with them.
+// Makes the kernel of an op that runs one forward or backward pass of attention. `body(call,
+// tensors, scratch, pass)` fills in the remaining tensors and calls `pass` with them. It may use
+// `scratch_bytes` at `scratch`.
 template <typename Body>
 Kernel AroundPass(const BoundNode& bound, Direction direction, std::string_view name,
                   int64_t scratch_bytes, Body body) {
@@ -152,7 +154,7 @@ Kernel PrepareBiasGrad(const BoundNode& bound, std::string_view name) {
   const Reduce sum = {Combiner::kSum, Element::kF32, Element::kF32, Walk<1>(kept, {strides}),
                       Walk<1>(reduced, {strides})};
   const bool sums = NumElements(reduced) > 1 && NumElements(kept) > 0;
-  // The result's size, unless the scores pass through scratch.
+  // The size of the scores' gradients. They go straight to the result unless they must be summed.
   const int64_t bytes = NumElements(sums ? scores : kept) * 4;
   const auto body = [=](const KernelCall& call, AttentionTensors x, std::byte* scratch,
                         const auto& pass) -> absl::Status {

@@ -10,9 +10,10 @@ namespace weft::runtime::cuda {
 
 enum class Direction : uint8_t { kForward, kBackward };
 
-// Where a tensor's vectors lie, in elements, so that q, k and v can be views of one tensor. A
-// vector's lanes are contiguous, and so are the vectors of one group of queries. All of a token's
-// vectors lie within its stride.
+// The strides of a tensor's vectors, in elements. They let q, k and v be views of one tensor. A
+// *vector* is one head of one token, and its head_dim elements are its *lanes*. Lanes are
+// contiguous, and so are the vectors of one group of queries. All of a token's vectors lie within
+// the token's stride.
 struct VectorStrides {
   auto operator<=>(const VectorStrides&) const = default;
 
@@ -33,7 +34,7 @@ struct AttentionProblem {
   auto operator<=>(const AttentionProblem&) const = default;
 
   int64_t rows() const { return batch * queries * key_heads * group; }
-  // With the strides of tensors that have no gaps, for all but the bias.
+  // This problem with the strides of dense tensors. Those of the bias are unchanged.
   AttentionProblem Dense() const {
     AttentionProblem p = *this;
     const int64_t lanes = group * head_dim;

@@ -1,7 +1,8 @@
-// What Weft's attention kernels share: where a block's vectors lie, and what becomes of one score.
+// What Weft's attention kernels share: where a block's vectors lie, and the arithmetic of one
+// score.
 //
-// A block works on one key head of one sequence. Its rows of scores are the queries with their
-// groups, so the query heads of a group share each tile of keys that is loaded.
+// A block works on one key head of one sequence. It has a *row* of scores for each query and each
+// query head in that key head's group, so the whole group shares each tile of keys that is loaded.
 #pragma once
 
 #include <limits>
@@ -36,9 +37,10 @@ struct Head {
   int count;
 };
 
-// Block x does one tile of one head. Blocks start roughly in order, so they take a few heads at a
-// time, whose vectors stay in the L2 cache. Among those, tile 0 of each comes first, and kernels
-// make that the tile with the most work under a causal mask.
+// The tile, head and sequence that this block works on. Blocks start roughly in the order of
+// blockIdx.x, so consecutive ones share a few heads, whose vectors then stay in the L2 cache. Tile
+// 0 of each of those heads comes first. Kernels make that the tile with the most work under a
+// causal mask, so that the longest blocks start earliest.
 struct Place {
   __device__ explicit Place(const AttentionProblem& p) {
     constexpr unsigned kHeadsAtATime = 8;
@@ -61,7 +63,7 @@ struct Place {
     return {sequence * strides.batch + head * strides.key_head, strides.token, 1,
             static_cast<int>(p.head_dim), static_cast<int>(p.keys)};
   }
-  // In lse or row_bits.
+  // Where this head's rows lie in `lse` or `row_bits`.
   __device__ Head Statistics(const AttentionProblem& p) const {
     Head rows = Rows(p, {p.queries * p.key_heads * p.group, p.key_heads * p.group, p.group});
     rows.width = 1;
@@ -89,7 +91,7 @@ __device__ __forceinline__ int PositionOfKey(const AttentionProblem& p, const At
   return x.key_positions == nullptr ? key : x.key_positions[key];
 }
 
-// Of key positions, with both ends.
+// A range of key positions, including both ends.
 struct Interval {
   __device__ static Interval None() { return {INT32_MAX, INT32_MIN}; }
   __device__ static Interval All() { return {INT32_MIN, INT32_MAX}; }
@@ -99,7 +101,7 @@ struct Interval {
   __device__ Interval Intersection(Interval other) const {
     return {Max(first, other.first), Min(last, other.last)};
   }
-  // An empty operand must be None.
+  // The smallest interval that contains both. An empty interval must be None().
   __device__ Interval Hull(Interval other) const {
     return {Min(first, other.first), Max(last, other.last)};
   }
@@ -151,7 +153,8 @@ __device__ __forceinline__ float FiniteOrZero(float logarithm) {
 // One score of a block's head.
 struct Cell {
   __device__ bool visible() const { return row.visible.Holds(position); }
-  // With `visible()` nvcc takes seven instructions, not three.
+  // Gives -inf for a hidden key. Written with `visible()`, it compiles to seven instructions and
+  // not three.
   __device__ float Masked(float score) const {
     const float from_first = position < row.visible.first ? -kInfinity : score;
     return position > row.visible.last ? -kInfinity : from_first;
@@ -197,7 +200,8 @@ class Scoring {
   // Whether a score is only q · k times a positive scale, so that -inf for q · k hides it.
   __device__ bool plain() const { return !p_.biased && p_.soft_cap == 0 && p_.scale > 0; }
 
-  // Gives -inf if the key is hidden. `slope` is the derivative by q · k, over the scale.
+  // The score for `dot` = q · k, or -inf if the key is hidden. Sets `slope` to the score's
+  // derivative with respect to q · k, divided by the scale.
   __device__ __forceinline__ float Score(const Cell& cell, float dot, float& slope) const {
     float score = dot * scale_;
     slope = 1;
@@ -214,8 +218,9 @@ class Scoring {
     return Score(cell, dot, slope);
   }
 
-  // Turns q · k into the weight that v had, and d_out · v into the gradient of q · k, over the
-  // scale. One of a pass's kernels `reports` the gradient of the score.
+  // The backward pass for one score. `dot` goes in as q · k and comes out as the weight that v had.
+  // `gradient` goes in as d_out · v and comes out as the gradient of q · k, divided by the scale.
+  // Two kernels call this for each score, and only the one with `reports` set writes `d_scores`.
   __device__ __forceinline__ void Differentiate(const Cell& cell, bool reports, float& dot,
                                                 float& gradient) const {
     float slope;

@@ -123,7 +123,7 @@ class Comparison {
     fast.lse = buffers_.Blank<float>(p_.rows());
     WEFT_RETURN_IF_ERROR(buffers_.status());
     WEFT_RETURN_IF_ERROR(run(fast, workspace));
-    // lse is a logarithm, so its error does not grow with it.
+    // lse is a logarithm, so its error is absolute and not relative.
     WEFT_RETURN_IF_ERROR(
         Compare<float>("lse", plain_.lse, fast.lse, p_.rows(), /*relative=*/false));
     return Compare<uint16_t>("out", plain_.out, fast.out, SizeOf(p_.out));
@@ -149,7 +149,8 @@ class Comparison {
       WEFT_RETURN_IF_ERROR(Compare<float>("d_scores", plain_.d_scores, fast.d_scores, scores()));
     }
 
-    // dq is the sum that cuDNN's fastest kernels make with atomics.
+    // Check that a second run gives the same bits. dq is the one to compare, since cuDNN's fastest
+    // kernels sum it with atomics.
     const std::vector<uint16_t> first = buffers_.Download<uint16_t>(fast.dq, SizeOf(p_.dq));
     WEFT_RETURN_IF_ERROR(run(fast, workspace));
     const bool repeats = first == buffers_.Download<uint16_t>(fast.dq, SizeOf(p_.dq));
@@ -215,7 +216,8 @@ absl::Status CheckCudnn(cudaStream_t stream, Direction direction, const Attentio
 
 AttentionProblem TensorTilesTrial(const AttentionProblem& like) {
   const int64_t head_dim = std::max<int64_t>(like.head_dim, 1);
-  // Causal, over tiles that are whole, masked, empty and ragged.
+  // The trial is causal, and sized so that its tiles include fully visible, partly masked, fully
+  // hidden and incomplete ones.
   AttentionProblem trial =
       AttentionProblem{
           .element = Element::kBF16,

@@ -14,7 +14,8 @@ namespace weft::runtime::cuda {
 // On a small problem with the head size, group, scale and strides of `like`.
 absl::Status CheckCudnn(cudaStream_t stream, Direction direction, const AttentionProblem& like);
 
-// A small problem that takes the same kernels as `like`, and the same way through each score.
+// A small problem that runs the same kernels as `like`, and the same branches of the score's
+// arithmetic.
 AttentionProblem TensorTilesTrial(const AttentionProblem& like);
 absl::Status CheckTensorTiles(cudaStream_t stream, Direction direction,
                               const AttentionProblem& trial);

@@ -15,7 +15,7 @@ bool BackwardTakesHeadSize(int64_t head_dim, const GpuTraits& gpu) {
 
 }  // namespace
 
-// Otherwise its second operand is k, which alone has four axes.
+// An op with separate q, k and v has k as its second operand, and only k has four axes there.
 bool TakesOneQkv(const Node& node) { return node.operand(1)->rank() != 4; }
 
 std::array<Shape, 2> QueryAndKeyShapes(const Node& node, const Shape& first, const Shape& second) {
@@ -28,7 +28,8 @@ AttentionTraits AttentionTraitsOf(const Node& node, const Shape& first, const Sh
   const auto [q, k] = QueryAndKeyShapes(node, first, second);
   const auto mask = autograd::AttentionMask::Of(node);
   const Value& positions = *node.operand(mask.positions);
-  return {.backward = mask.positions > 3,  // It has out, lse and d_out before them.
+  // Only a backward op has out, lse and d_out before the positions.
+  return {.backward = mask.positions > 3,
           .bfloat16 = node.operand(0)->dtype() == DType::kBF16,
           .dropout = node.attr<double>(kDropoutRate) > 0,
           .packed = mask.kind() == autograd::MaskKind::kPacked,

@@ -32,10 +32,10 @@ bool TakesOneQkv(const Node& node);
 // The shapes of q and k, from those of a rank's shards of the node's first two operands.
 std::array<Shape, 2> QueryAndKeyShapes(const Node& node, const Shape& first, const Shape& second);
 
-// From the same two shapes.
+// `first` and `second` are as for QueryAndKeyShapes.
 AttentionTraits AttentionTraitsOf(const Node& node, const Shape& first, const Shape& second);
 
-// Empty if they take the node.
+// Why the tensor-core tiles cannot run the node, or "" if they can.
 std::string_view WhyNotOnTensorCores(const AttentionTraits& attention);
 
 // Why cuDNN does not take the node; both are empty if it does. The first covers kinds of attention

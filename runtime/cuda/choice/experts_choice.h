@@ -15,13 +15,14 @@ inline constexpr std::string_view kGroupedTilesKernel = "grouped_tiles";
 // Why products with matrices of this size take the plain tiles, or "" if they do not.
 std::string_view WhyNotOnTensorCores(DType dtype, int64_t height, int64_t width);
 
-// The tiles' speed as a share of cuBLASLt's, estimated: they use none of Hopper's own instructions.
+// The speed of Weft's tensor-core tiles as a fraction of cuBLASLt's. It is an estimate, which
+// allows for the tiles using none of Hopper's new instructions.
 inline double GroupedTilesSpeed(double compute_capability) {
   return compute_capability >= 9 ? 0.5 : 0.8;
 }
 
-// An `experts` op works through its sorted choices in rounds, of which there are enough for the
-// worst routing.
+// An `experts` op processes its sorted choices in rounds. Their number is fixed before launch, and
+// is enough for the most uneven routing.
 struct ExpertRounds {
   ExpertRounds(const Node& node, const autograd::ExpertSizes& sizes);
 

@@ -36,7 +36,8 @@ bool AppendSum(const Node& add, Epilogue& epilogue) {
   return term != epilogue.result && AddTerm(*term, epilogue);
 }
 
-// A second cast would be a rounding that the graph asks for.
+// An epilogue takes only one cast. With a second, the graph asks for a rounding in between, which
+// cuBLASLt would skip.
 bool AppendCast(const Node& cast, Epilogue& epilogue) {
   return IsFloat(cast.result()->dtype()) &&
          epilogue.result->dtype() == epilogue.product->result()->dtype();
@@ -65,8 +66,8 @@ bool Append(const Node& node, Epilogue& epilogue) {
          std::ranges::count(node.operands(), epilogue.result) > 0 && rule(node, epilogue);
 }
 
-// cuBLASLt gives a narrow result only from narrow factors, and reads its terms in the result's
-// type.
+// cuBLASLt gives a bfloat16 result only from bfloat16 factors, and reads the bias and the addend in
+// the result's type.
 bool HasSupportedTypes(const Epilogue& epilogue) {
   const DType dtype = epilogue.result->dtype();
   const auto is_as_narrow = [&](const Value* x) {
@@ -93,8 +94,9 @@ std::optional<Epilogue> MatchEpilogue(Nodes nodes) {
   return HasSupportedTypes(epilogue) ? std::optional(epilogue) : std::nullopt;
 }
 
-// Products that share an operand stay apart. Their weights and results lie at no common stride, and
-// cuBLASLt does not document a batch stride of 0 for the shared one.
+// Products that share an operand are not fused with each other. That would need one batched call,
+// but their weights and results have no common stride, and cuBLASLt does not document a batch
+// stride of 0 for the shared operand.
 bool FusesProducts(Nodes nodes) {
   const std::optional<Epilogue> epilogue = MatchEpilogue(nodes);
   if (!epilogue) return false;

@@ -11,14 +11,15 @@
 
 namespace weft::runtime::cuda {
 
-// These ops are so little arithmetic that they run as tapes of their decompositions.
+// These ops do so little arithmetic that they need no kernels of their own. They run as tapes of
+// their decompositions.
 inline constexpr auto kGpuTapeOps =
     std::to_array<std::string_view>({"batch_norm_squares", "batch_norm_apply",
                                      "batch_norm_products", "batch_norm_grad", "merge_attention"});
 
-// A `fusion` holds only those and primitive ops. An interpreted GELU or norm would be limited by
-// arithmetic, while their own kernels are limited by memory. A `product_fusion` holds only an
-// Epilogue.
+// On a GPU, a `fusion` holds only kGpuTapeOps and primitive ops. GELU and the norms stay out: on a
+// tape they would be limited by arithmetic, while their own kernels are limited only by memory. A
+// `product_fusion` holds only an Epilogue.
 autograd::FusionTarget GpuFusionTarget();
 
 // A product and what follows it, as one call of cuBLASLt:
@@ -40,7 +41,7 @@ struct Epilogue {
 // For a `product_fusion`, in terms of its region's values. Nothing if the region is anything else.
 std::optional<Epilogue> EpilogueOfRegion(const Node& fusion);
 
-// Whether shards of these sizes allow the one call.
+// Whether one call of cuBLASLt can run the epilogue on shards of these sizes.
 bool RunsInOneCall(const Epilogue& epilogue, const ProductProblem& problem);
 
 // Whether a `product_fusion`'s results are just its products, none of which reads another.

@@ -48,7 +48,8 @@ std::string_view WhyNotAllOnTensorCores(const Node& fusion, const GpuTraits& /*g
   return "";
 }
 
-// What cuBLASLt cannot do in one call passes through the workspace, as sums in float32.
+// The workspace of a `product_fusion` that cuBLASLt cannot run in one call. It holds the products'
+// float32 sums.
 int64_t StagedBytes(const Node& fusion) {
   const std::vector<const Node*> products = autograd::ProductsIn(fusion);
   const std::optional<Epilogue> epilogue = EpilogueOfRegion(fusion);

@@ -9,7 +9,7 @@
 
 namespace weft::runtime::cuda {
 
-// The defaults describe the GPU on which cuDNN takes the most.
+// The defaults describe the GPU on which cuDNN supports the most kinds of attention.
 struct GpuTraits {
   int compute_capability_major = 9;
   bool has_cudnn = true;

@@ -72,7 +72,8 @@ void AddPieces(const Node& node, LaunchList& launches) {
   launches[0].count = std::max(node.num_operands(), node.num_results());
 }
 
-// A row that shared memory cannot hold is read again, if with luck from the cache.
+// A row that does not fit in shared memory is read a second time. That counts in full, though the
+// cache may serve it.
 void AddLoss(const Node& node, LaunchList& launches) {
   const Value& logits = *node.operand(0);
   if (!HoldsRowOfLogits(logits.LargestShard().back() * SizeOf(logits.dtype())))
@@ -83,8 +84,8 @@ void AddSecondRead(const Node& node, LaunchList& launches) {
   launches[0].bytes += node.operand(0)->LargestShardBytes();
 }
 
-// The tokens are sorted by row, in merges of eight runs, and a row with many is summed in chunks.
-// How many are depends on the data, so this counts all.
+// The kernel sorts the tokens by id, merging eight runs in each pass. It then sums the tokens of
+// frequent ids in chunks. How many chunks that is depends on the data, so this assumes the most.
 void AddEmbeddingGrad(const Node& node, LaunchList& launches) {
   constexpr int64_t kKeyBytes = 8;
   const int64_t tokens = ShardSize(node.operand(1));
@@ -95,7 +96,8 @@ void AddEmbeddingGrad(const Node& node, LaunchList& launches) {
       {"sum chunks of tokens", 1, 2 * ShardSize(node.operand(0)) / 128 * kFloatBytes});
 }
 
-// Gradients that take the memory of q, k and v, which are read until the end, are made elsewhere.
+// An in-place op reads q, k and v until its end. So it computes their gradients in the workspace,
+// and then copies them over.
 void AddGradientCopies(const Node& node, LaunchList& launches) {
   if (!node.attr<bool>("in_place")) return;
   int64_t bytes = 0;
@@ -129,7 +131,8 @@ void AddPadding(const ProductProblem& problem, LaunchList& launches) {
   const ProductPadding padding = PaddingOf(problem);
   if (padding.copies > 0)
     launches.push_back({"copy to pad rows", padding.copies, 2 * BytesCopiedForPadding(problem)});
-  // A remainder's call reads or writes the one matrix that lacks its axis once more.
+  // The unaligned remainder of an axis gets a call of its own, which passes once more over the
+  // matrix that does not have that axis.
   const auto& p = problem;
   const int64_t bytes = (padding.cuts_m ? p.k * p.n * p.operand_bytes : 0) +
                         (padding.cuts_n ? p.m * p.k * p.operand_bytes : 0) +
@@ -201,7 +204,7 @@ ExpertRound WeightGradRound(const Node& node, bool cached) {
              : ExpertRound{3, 3, 4, 6, false};
 }
 
-// With an even router, which leaves every round but the first empty.
+// Assumes that the router spreads tokens evenly, so that every round but the first is empty.
 template <ExpertRound (*kRoundOf)(const Node&, bool)>
 void AddExperts(const Node& node, LaunchList& launches) {
   using Of = autograd::ExpertOperands;

@@ -11,16 +11,17 @@
 
 namespace weft::runtime::cuda {
 
-// Of one kernel, by one node. Copies and second passes that an op needs are kernels of their own.
+// The launches of one kernel by one node. Any copies or second passes that the op needs are listed
+// as separate kernels.
 struct Launches {
   std::string_view name;  // Empty for the op's main kernel.
   int64_t count = 1;
-  int64_t bytes = 0;  // Of all of them.
+  int64_t bytes = 0;  // Summed over all the launches.
   // It does the arithmetic of a product or of attention, or a part of that.
   bool multiplies = false;
 };
 
-// The main kernel comes first. They are those of the largest shard.
+// The launches for the node's largest shard, with the main kernel first.
 std::vector<Launches> LaunchesOf(const Node& node, const KernelChoice& kernel);
 
 }  // namespace weft::runtime::cuda

@@ -25,8 +25,11 @@ struct Merge {
   std::string op;
   std::vector<Value*> operands;
   Attributes attributes;
-  std::vector<Node*> members;  // It takes the place of the first of these where it can run.
-  // What each new result stands for. A null one is unused, and is laid out like the one before.
+  // The nodes to replace. The new one goes at the position of the first of them at which it can
+  // run.
+  std::vector<Node*> members;
+  // The old value that each new result replaces. A null entry is an unused result, which is laid
+  // out like the one before it.
   std::vector<Value*> results;
 };
 
@@ -130,8 +133,8 @@ std::optional<Merge> DropoutWithReader(Node& dropout) {
   return merge ? merge : WithSumOfRows(dropout);
 }
 
-// Over a split vocabulary the gradient reads statistics that ranks have combined, so it stays
-// apart.
+// Merges the loss's statistics with their gradient. That is not possible over a split vocabulary,
+// where the ranks must combine their statistics in between.
 std::optional<Merge> LossWithGradient(Node& grad) {
   Node* stats = grad.operand(2)->producer();
   const Value& logits = *grad.operand(0);
@@ -162,7 +165,7 @@ bool AreResultsOf(const Node& node, absl::Span<Value* const> values) {
          std::ranges::equal(values.first(3), node.results(), {}, autograd::BehindViews);
 }
 
-// For a reader of q, k and v, which `split` takes from one tensor.
+// Rewrites `attention` to read q, k and v from the one tensor that `split` divides into them.
 std::optional<Merge> OnWholeQkv(const Node& split, Node* attention) {
   Value* qkv = split.operand(0);
   const Shape& s = qkv->shape();
@@ -189,7 +192,8 @@ std::optional<Merge> OnWholeQkv(const Node& split, Node* attention) {
   return merge;
 }
 
-// All of the split's readers must do without it, or else q, k and v would be held twice.
+// Rewrites either all of the split's readers or none. If the split had to stay, q, k and v would be
+// in memory twice.
 std::vector<Merge> ReadersOfQkv(const Node& split) {
   const Value& qkv = *split.operand(0);
   if (qkv.rank() != 5 || qkv.shape()[2] != 3 || qkv.LargestShard()[2] != 3 ||
@@ -206,7 +210,7 @@ std::vector<Merge> ReadersOfQkv(const Node& split) {
   return merges;
 }
 
-// By the op at which a pattern is looked for.
+// Finds the merge, if any, whose pattern is anchored at `node`.
 std::optional<Merge> MatchAt(Node& node) {
   using Pattern = std::optional<Merge> (*)(Node&);
   static const auto* const kPatterns =
@@ -221,7 +225,8 @@ std::optional<Merge> MatchAt(Node& node) {
   return pattern != kPatterns->end() && IsFree(node) ? pattern->second(node) : std::nullopt;
 }
 
-// The `sum_squares` that a value is a local copy of, if nothing else reads it on the way.
+// Follows `value` back through local copies to the `sum_squares` that makes it. Null if there is
+// none, or if a value on the way has another reader.
 Node* SquaresBehind(const Node& anchor, const Value& value) {
   Node* node = value.producer();
   if (value.uses().size() != 1 || !MayJoin(anchor, node)) return nullptr;
@@ -296,7 +301,8 @@ class KernelMerger {
   }
 
   absl::Status MergeQkv(const Node& split) {
-    // A gradient's merge lists the forward's results as operands, so those are replaced last.
+    // Merge the later nodes first. A gradient's merge has the forward node's results as operands,
+    // so those must not have been replaced yet.
     std::vector<Merge> merges = ReadersOfQkv(split);
     std::ranges::sort(merges, std::greater(),
                       [&](const Merge& merge) { return PositionOf(merge.members[0]); });
@@ -306,8 +312,9 @@ class KernelMerger {
     return absl::OkStatus();
   }
 
-  // `sum` adds up a stack of scalars. The sums of squares among them that are laid out alike become
-  // one, which takes the last one's way into a shorter stack.
+  // `sum` adds up a stack of scalars, as the gradient norm does. Each group of `sum_squares` in the
+  // stack that have the same layout becomes one `total_squares`. That feeds the entry of the
+  // group's last member, and the other entries are dropped.
   absl::Status MergeSquares(Node& sum) {
     Node* stack = sum.operand(0)->producer();
     if (!IsFree(sum) || !MayJoin(sum, stack) || !stack->Is("concat") ||
@@ -372,7 +379,8 @@ class KernelMerger {
 
 Pass MergeKernelsPass() {
   return {"merge-kernels", [](Graph& graph) -> absl::StatusOr<bool> {
-            // So that a norm's gradient has its addend.
+            // Fold additions first, so that a norm's gradient includes its addend when it is
+            // merged.
             const bool folded = autograd::FoldAddends(graph);
             WEFT_ASSIGN_OR_RETURN(const bool merged, KernelMerger(graph).Run());
             return folded || merged;

@@ -22,7 +22,8 @@ ProductShape GroupsOf(const Node& product) {
   return ProductShapeOf(product, product.operand(0)->shape(), product.operand(1)->shape());
 }
 
-// A product sees a tensor as a matrix, whose rows must be the tensor's.
+// Whether the product can write padded rows. It sees its result as a matrix, whose rows must then
+// be the tensor's last axis.
 bool CanWritePitch(const Node& node) {
   return node.op().product && node.num_operands() == 2 && GroupsOf(node).n.size() == 1;
 }
@@ -41,7 +42,8 @@ bool InheritsPitch(const Node* node) {
   return node != nullptr && node->op().reads_logits && node->HasAttribute(kRowMultiple);
 }
 
-// The product, and the nodes that give gradients of its result.
+// The nodes whose results must have the same pitch: the product, and those that compute gradients
+// of its result.
 std::vector<Node*> WritersOfOnePitch(Node& product) {
   std::vector<Node*> writers = {&product};
   for (size_t i = 0; i < writers.size(); ++i) {
@@ -52,7 +54,8 @@ std::vector<Node*> WritersOfOnePitch(Node& product) {
   return writers;
 }
 
-// Whether some rank would copy the result. With uneven shards, either size may be the odd one.
+// Whether some rank would have to copy the result to pad it. Uneven shards come in two sizes, and
+// either may be the unaligned one.
 bool WouldCopyResult(const Node& product) {
   ProductProblem problem = ProductProblemOf(product, product.operand(0)->LargestShard(),
                                             product.operand(1)->LargestShard(), 0);

@@ -23,7 +23,8 @@ namespace weft::runtime::cuda {
 Pass PadLogitsPass();
 
 bool HasPaddedRows(const Value& value);
-// In elements, for a shard with `columns` in its last axis.
+// The distance between the rows of `value` in elements, for a shard with `columns` in its last
+// axis.
 int64_t RowPitch(const Value& value, int64_t columns);
 
 // Refuses a node whose padding the pass would not have given it, as in a graph written by hand.

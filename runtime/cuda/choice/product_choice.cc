@@ -79,7 +79,8 @@ ProductProblem ProductProblemOf(const Node& node, const Shape& a, const Shape& b
       .padded_b = HasPaddedRows(*node.operand(1)),
       .padded_result = HasPaddedRows(*node.result())};
   if (node.num_operands() < 3) return problem;
-  // With a single row, a bias counts as a matrix, since the result may then overwrite it.
+  // With a single row, a bias has the result's size. It is then treated as a matrix addend, since
+  // the result may overwrite it.
   const bool whole = addend_elements == problem.batch * problem.m * problem.n;
   problem.addend = whole ? Addend::kMatrix : Addend::kRow;
   return problem;

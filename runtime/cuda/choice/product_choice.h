@@ -43,7 +43,8 @@ struct ProductPadding {
 ProductProblem ProductProblemOf(const Node& node, const Shape& a, const Shape& b,
                                 int64_t addend_elements);
 
-// Of the largest shards: of a product, or of one in a `product_fusion`, without its addend.
+// The problem for the largest shards of a product, leaving out its addend. The product may be
+// inside a `product_fusion`.
 ProductProblem LargestProduct(const Node& node);
 ProductProblem LargestProduct(const Node& fusion, const Node& product);
 
@@ -55,7 +56,7 @@ int64_t PaddedPitch(int64_t columns, int64_t element_bytes);
 // padding, or if that would cost more than it gains.
 int64_t BytesCopiedForPadding(const ProductProblem& problem);
 ProductPadding PaddingOf(const ProductProblem& problem);
-// Why the product misses the fast kernels even so, or "" if it does not.
+// Why the product cannot use the fast kernels even with padding, or "" if it can.
 std::string_view WhyProductIsSlow(const ProductProblem& problem);
 
 // "allow-tf32": lets every float32 product use the tensor cores.

@@ -106,7 +106,8 @@ class ConvolutionPlan final : public CudnnConvolution {
 
 }  // namespace
 
-// Layers and microbatches repeat their shapes, and each plan has a handle. So they share plans.
+// Plans are cached by problem, since layers and microbatches repeat their shapes and each plan
+// holds a cuDNN handle.
 absl::StatusOr<std::shared_ptr<const CudnnConvolution>> PlanWithCudnn(
     const ConvolutionProblem& problem, int64_t workspace_limit) {
   WEFT_RETURN_IF_ERROR(LoadCudnn());

@@ -26,8 +26,8 @@ struct LaunchShape {
   size_t shared_bytes = 0;
 };
 
-// For a grid-stride loop: at least one block, and no more than fill any GPU several times. It does
-// not depend on the device, so neither does the order of a sum.
+// The number of blocks for a grid-stride loop: at least one, and at most enough to fill any GPU
+// several times. It does not depend on the device, so the order of a sum does not either.
 inline int BlocksFor(int64_t items, int items_per_block) {
   constexpr int64_t kMostBlocks = 4096;
   const int64_t blocks = (items + items_per_block - 1) / items_per_block;

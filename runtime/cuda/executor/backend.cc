@@ -67,7 +67,7 @@ class GpuPlan final : public LoadedPlan {
     return Barrier();
   }
 
-  // Releases every peer, and then this rank's own streams.
+  // Aborts the job, so that neither the peers nor this rank's own streams keep waiting.
   absl::Status Fail(const absl::Status& status) {
     failure_.Update(status);
     communicator_.Abort(failure_);
@@ -106,7 +106,8 @@ class GpuPlan final : public LoadedPlan {
     return ToStatus(cudaSetDevice(device_));
   }
 
-  // Without peers there is no time-out.
+  // Runs a call that may block on a peer, under the communicator's timeout. A plan with no channels
+  // has no peers, and so no timeout.
   absl::Status Watched(std::string_view activity, absl::FunctionRef<absl::Status()> call) {
     return plan_.channels.empty() ? call() : guard_.Watch(activity, call);
   }

@@ -27,8 +27,9 @@ absl::StatusOr<std::vector<Enqueued>> LaunchOrder(const ProgramPlan& program) {
     ++next[stream];
     return true;
   };
-  // The compute stream records the event that starts each transfer at its place in the graph. So
-  // the other streams can always be advanced as far as they will go.
+  // Each transfer waits for an event that the compute stream records at the transfer's place in the
+  // graph. So enqueueing as much as possible on the other streams, after each step of compute,
+  // keeps the graph's order.
   for (bool more = true; more; more = advance(kComputeStream)) {
     for (Stream stream = kComputeStream + 1; stream < streams; ++stream) {
       while (advance(stream)) {
@@ -161,7 +162,7 @@ absl::Status Program::EnqueueTimed() {
     }
     WEFT_ASSIGN_OR_RETURN(origin_, CreateEvent(cudaEventDefault));
   }
-  // The device has at most the inputs' copies left to do, so the two clocks nearly agree.
+  // The device is idle but for copying inputs, so it records this event at nearly the host's time.
   origin_time_ = Clock::now();
   WEFT_RETURN_IF_ERROR(ToStatus(cudaEventRecord(origin_.get(), resources_->compute())));
   return Enqueue(/*timed=*/true);

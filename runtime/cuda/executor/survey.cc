@@ -75,7 +75,8 @@ int DeviceOf(int local_rank) {
 
 absl::StatusOr<GpuOffer> SurveyGpus(const GpuRequest& request) {
   WEFT_ASSIGN_OR_RETURN(const int count, CountGpus());
-  // As under `srun --gpus-per-task=1`. If processes share that GPU after all, NCCL says so.
+  // The launcher may give each process a single visible GPU, as `srun --gpus-per-task=1` does. If
+  // it is in fact the same GPU for several, NCCL reports that.
   const bool bound =
       count == 1 && request.only_local_rank >= 0 && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr;
   if (count < request.ranks_on_host && !bound) {

@@ -63,7 +63,7 @@ Kernel PrepareGroupedMatMul(const BoundNode& op) {
         RowProduct product = form;
         product.first = {x.In(call, round), call.operand(1), call.result()};
         product.result_index = round.choices;
-        // For the choices that this rank does not hold.
+        // Zero the result first, since no row is written for a choice of another rank's expert.
         const cudaError_t error = cudaMemsetAsync(call.result(), 0, bytes, call.stream);
         return error != cudaSuccess ? error : LaunchRowProduct(call.stream, round, product);
       });

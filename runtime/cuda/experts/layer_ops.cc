@@ -23,7 +23,7 @@ struct Layer {
         dtype(op.operand(Of::kTokens).dtype),
         routing{sizes.tokens, sizes.picks, op.operand(Of::kGate).offset[0], sizes.experts} {}
 
-  // Of a vector for each row of a round, rounded up so that what follows is aligned.
+  // The bytes of one vector of `width` for each row of a round, rounded up for alignment.
   int64_t BytesOfRows(int64_t width) const {
     return CeilDiv(rounds.rows * width * SizeOf(dtype), 128) * 128;
   }
@@ -37,7 +37,7 @@ struct Layer {
 // The workspace holds these, in this order, and then the routing.
 struct Scratch {
   bool outputs;  // A vector of D for each row, to be summed by token.
-  int hidden;    // So many vectors of F for each row.
+  int hidden;    // How many vectors of F there are for each row.
 };
 
 // The launches that the three ops are made of.
@@ -171,7 +171,7 @@ Kernel PrepareExpertsInputGrad(const BoundNode& op) {
   return InRounds(layer, scratch, [=](const RoundSteps& round) -> absl::Status {
     const KernelCall& call = round.call();
     auto* const dweights = call.result<float>(1);
-    // For the choices that this rank does not hold.
+    // Zero `dweights` first, since nothing is written for a choice of another rank's expert.
     if (round.first() && dweights_bytes > 0)
       WEFT_RETURN_IF_ERROR(ToStatus(cudaMemsetAsync(dweights, 0, dweights_bytes, call.stream)));
     if (round.cached()) {

@@ -29,7 +29,8 @@ struct Panel {
   int first_lane = 0;
 };
 
-// Where a tile's sums go: to the elements of `result` that `addend` has in its own matrix.
+// Where a tile's sums are stored. `addend` also describes the layout of `result`, and which of its
+// elements the tile covers.
 struct Destination {
   Panel addend;  // Its data is null if there is nothing to add.
   void* result;

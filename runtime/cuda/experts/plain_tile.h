@@ -7,9 +7,9 @@
 namespace weft::runtime::cuda::experts {
 
 class PlainTile {
-  static constexpr int kStep = 16;   // Of the sum, between barriers.
-  static constexpr int kOwn = 4;     // A thread has this many rows and columns,
-  static constexpr int kApart = 16;  // which lie this far apart.
+  static constexpr int kStep = 16;   // How many terms of the sum are taken between two barriers.
+  static constexpr int kOwn = 4;     // A thread has this many rows and columns.
+  static constexpr int kApart = 16;  // They lie this far apart.
 
  public:
   static constexpr int kSize = kOwn * kApart;

@@ -26,8 +26,8 @@ __device__ __forceinline__ TilePlace PlaceInBands(int tile, int rows, int column
   return {first_row + in_band % height, in_band / height};
 }
 
-// Rows of tiles are dealt out with a spare for each expert, which is room for its last, short tile.
-// So an expert's first row of tiles follows from its own start alone.
+// An expert's first row of tiles. Each expert gets one spare row for its last, incomplete tile, so
+// this depends only on where the expert's own rows start.
 template <typename Tile>
 __device__ __forceinline__ int FirstTileRow(const Round& round, int expert) {
   return round.StartOf(expert) / Tile::kSize + expert;

@@ -5,7 +5,8 @@
 namespace weft::runtime::cuda::experts {
 namespace {
 
-// Gives each warp some of `first_rows`, with that one's expert and the choices of its chunk.
+// Shares the (expert, chunk) pairs among the warps. `visit` gets a pair's entry of `first_rows`,
+// its expert, and its chunk's range of choices.
 template <typename Visit>
 __device__ __forceinline__ void ForEachExpertAndChunk(const Routing& routing, Visit visit) {
   const RoutingShape& shape = routing.shape;
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kBlockThreads) CountChoices(Routing routing) {
   });
 }
 
-// One block replaces each count by the sum of those before it, and puts the total after them.
+// An exclusive prefix sum, by one block. The total goes after the last count.
 __global__ void __launch_bounds__(kBlockThreads) AddUpCounts(int32_t* counts, int64_t size) {
   __shared__ int32_t totals[kBlockThreads];
   const int64_t share = size / kBlockThreads + 1;

@@ -47,7 +47,8 @@ struct Routing {
 // Fills in the lists.
 cudaError_t LaunchSortChoices(cudaStream_t stream, const Routing& routing);
 
-// The rows from `first` on that one pass over the workspace takes. It numbers them from 0.
+// A range of the sorted rows that fits in the workspace at once. It starts at row `first`, and
+// numbers its own rows from 0.
 struct Round {
   Round(const Routing& routing, int64_t first_row, int64_t most_rows)
       : first_rows(routing.first_rows),
@@ -65,8 +66,8 @@ struct Round {
   }
   constexpr int rows() const { return StartOf(experts); }
 
-  // For a kernel whose blocks loop over so many items at most. A later round is nearly always
-  // empty, so it gets only as many blocks as an H100 starts at once.
+  // The grid for a kernel whose blocks loop over at most `items`. Rounds after the first are nearly
+  // always empty, so they get only as many blocks as an H100 starts at once.
   dim3 GridFor(int64_t items) const {
     const int64_t most = first == 0 ? 1 << 20 : 2 * 132;
     return dim3(items < 1 ? 1 : items < most ? items : most);

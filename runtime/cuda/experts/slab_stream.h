@@ -16,7 +16,7 @@ __device__ __forceinline__ void CommitCopies() {
 #endif
 }
 
-// For all of this thread's groups but the newest few.
+// Waits for all of this thread's groups of copies but the newest few.
 template <int kUnfinished>
 __device__ __forceinline__ void WaitForGroups() {
 #ifdef __CUDACC__
@@ -26,11 +26,11 @@ __device__ __forceinline__ void WaitForGroups() {
 #endif
 }
 
-// One step's share of a panel.
+// The part of a panel that one step of the sum multiplies, in shared memory.
 struct alignas(128) Slab {
   static constexpr int kBreadth = 128;
   static constexpr int kDepth = 32;
-  static constexpr int kThreads = 128;  // That fill it.
+  static constexpr int kThreads = 128;  // The threads that fill it.
 
   BFloat16 elements[kBreadth * kDepth];
 };
@@ -60,8 +60,9 @@ class SlabStream {
     FindVectors();
   }
 
-  // Starts to fetch the next slab. Past the end of the sum it holds zeros. Past the other edge it
-  // repeats other elements, whose products are never stored.
+  // Starts to fetch the next slab. Past the end of the summed axis it is filled with zeros. Past
+  // the end of the other axis it repeats other elements, which is harmless since their products are
+  // never stored.
   __device__ __forceinline__ void FetchNext(Slab& slab) {
     const bool inside = lane_ < panel_.width;
     const auto* packs = static_cast<const uint4*>(panel_.rows.data);

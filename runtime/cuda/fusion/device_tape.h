@@ -29,7 +29,8 @@ class DeviceTape {
   absl::Status Run(const KernelCall& call, absl::Span<void* const> products = {}) const;
 
  private:
-  // The tape leaves each group's part in the workspace, and a second kernel adds them in order.
+  // A sum over rows takes two steps. The tape writes a partial sum for each group of threads to the
+  // workspace, and a second kernel adds those in order.
   struct SumOfRows {
     int result;
     Reduce reduce;

@@ -33,8 +33,8 @@ __device__ __forceinline__ void Map(Lanes& a, const Lanes& b, Function function)
   for (int i = 0; i < kLanes; ++i) a[i] = BitsOf(function(As<T>(a[i]), As<T>(b[i])));
 }
 
-// The same for a long function, of which eight copies would need too many registers. The lanes
-// rotate past one copy.
+// The same for a function so long that eight inlined copies would need too many registers. This
+// loops over one copy, rotating the lanes through it.
 template <typename T = float, typename Function>
 __device__ __forceinline__ void MapInTurn(Lanes& a, Lanes& b, Function function) {
 #pragma unroll 1
@@ -140,8 +140,9 @@ class TapeThread {
         place_(threadIdx.x % group_threads_),
         group_(((blockIdx.y * blockDim.x) + threadIdx.x) / group_threads_) {}
 
-  // This is one loop so that the code for a sweep is there only once. A block's threads all go
-  // round it equally often, since they meet at barriers.
+  // Runs all the sweeps, repeating `row_sweeps` for each row. It is a single loop so that RunSweep
+  // is inlined only once. All of a block's threads make the same number of iterations, since they
+  // meet at barriers.
   __device__ __forceinline__ void Run() {
     const int groups_of_block = blockDim.x / group_threads_;
     const int groups = gridDim.y * groups_of_block;
@@ -224,7 +225,8 @@ class TapeThread {
     }
   }
 
-  // For kNone it also gives `previous`, which nothing then reads.
+  // Loads an operand into `x`. Source::kNone gives `previous`, which saves a branch and is never
+  // read.
   __device__ __forceinline__ void Fetch(Source source, uint32_t value, const Lanes& previous,
                                         Lanes& x) const {
     if (source == Source::kSlot) return slots_.Read(static_cast<int>(value), x);
@@ -242,8 +244,8 @@ class TapeThread {
   const TapeTensors& tensors_;
   Slots slots_;
   int group_threads_;
-  int place_;  // In the group.
-  int group_;  // Among those that take the rows in turn.
+  int place_;  // This thread's index in its group.
+  int group_;  // Its group's index in the grid. The groups take the rows in turn.
   int64_t row_ = 0;
 };
 

@@ -49,7 +49,8 @@ struct alignas(16) TapeStep {
   std::array<Source, 3> sources = {};
   std::array<uint32_t, 3> values = {};  // A constant's bits, or a slot.
   bool rounds = false;                  // To bf16.
-  // Lanes past the end of the row give their second operand, and so leave a total as it was.
+  // In lanes past the end of the row, the result is the second operand. That keeps them from
+  // changing a running total.
   bool masked = false;
   int16_t slot = kNone;   // For the result.
   int32_t store = kNone;  // The access that writes the result to a tensor.
@@ -82,7 +83,8 @@ struct Sweep {
   IndexRange loads;
   IndexRange steps;
   LaneOrder order;
-  // The group meets first, so that no store overwrites what another thread has yet to load.
+  // The group waits at a barrier before this sweep, so that no store overwrites what another thread
+  // has yet to load.
   bool after_barrier = false;
 };
 
@@ -100,7 +102,7 @@ struct TapeLaunch {
   TapeGrid grid;
   int slots;
   int64_t rows;
-  // Each group runs the sweeps before these once, these for each of its rows, and the rest once.
+  // The sweeps that each group repeats for each of its rows. Those before and after run only once.
   IndexRange row_sweeps;
   int32_t num_sweeps;
   const Sweep* sweeps;

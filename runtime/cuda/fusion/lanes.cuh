@@ -41,7 +41,7 @@ __device__ __forceinline__ uint4 PackOf(const Lanes& x, int first) {
   return {x[first], x[first + 1], x[first + 2], x[first + 3]};
 }
 
-// From lanes of 16 bits.
+// Packs eight lanes that each hold 16 bits.
 __device__ __forceinline__ uint4 NarrowPackOf(const Lanes& x) {
   return {x[0] | x[1] << 16, x[2] | x[3] << 16, x[4] | x[5] << 16, x[6] | x[7] << 16};
 }

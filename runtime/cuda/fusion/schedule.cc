@@ -1,6 +1,6 @@
-// An instruction's level is the most reductions that lie on one path to it. Each level has a scalar
-// sweep for its values of one column, and then a sweep for each width that the next level reduces.
-// The stores come last, also in a sweep for each width.
+// An instruction's *level* is the largest number of reductions on any path that leads to it. Each
+// level gets a scalar sweep, for its values that are one column wide. It then gets a sweep for each
+// width that the next level reduces. The stores come last, also with a sweep for each width.
 #include "runtime/cuda/fusion/schedule.h"
 
 #include <algorithm>
@@ -16,15 +16,16 @@ namespace weft::runtime::cuda {
 namespace {
 
 constexpr int kWarpThreads = 32;
-// What any block may have, less the little that reductions take.
+// The shared memory that every GPU gives a block, less a little for reductions.
 constexpr int64_t kMaxSlotBytesOfBlock = 47 << 10;
 constexpr int64_t kMaxGridHeight = 65535;
-// Enough to fill an H100 ten times. Beyond that each thread does more, which spreads its start-up.
+// Enough threads to fill an H100 ten times. Larger tensors give each thread more work instead,
+// which amortizes its start-up.
 constexpr int64_t kMaxGridThreads = 1 << 20;
 // Up to this width one warp reduces a row. It then needs no barriers, and repeats scalar work less.
 constexpr int64_t kMaxWidthForOneWarp = 2048;
-// Every group adds a row to the parts of a sum over rows. So there are only enough to fill an H100,
-// and each takes several rows.
+// In a sum over rows, every group writes a row of partial sums. To keep those few, such a tape gets
+// only enough threads to fill an H100, and each group takes several rows.
 constexpr int64_t kThreadsForSums = 1 << 17;
 constexpr int64_t kMinRowsOfGroupForSums = 4;
 
@@ -147,8 +148,8 @@ class Scheduler {
     return roots;
   }
 
-  // A sum over rows grows in a slot if each thread has only one set of columns. Otherwise it grows
-  // in the group's row of the parts.
+  // A sum over rows accumulates in a slot if each thread handles only one set of columns. Otherwise
+  // it accumulates in the group's row of partial sums, in the workspace.
   bool SumsInSlots(int64_t width) const { return width <= span() * schedule_.grid.column_blocks; }
 
   void ClearSums(int64_t width, const Roots& stores) {
@@ -267,7 +268,8 @@ class Scheduler {
             parts ? Element::kF32 : static_cast<Element>(access.dtype), parts};
   }
 
-  // A load is sure to come first if it is the storing thread's own, or if a barrier parts the two.
+  // Finds the results that cannot overwrite an operand. A load is certain to precede a store of the
+  // same element only if one thread does both, or if a barrier lies between them.
   void FindUnsafeOverwrites() {
     for (const Visit& store : stores_) {
       for (const Visit& load : loads_) {

@@ -11,8 +11,9 @@
 
 namespace weft::runtime::cuda {
 
-// Tensors are numbered in this order: operands, results, and the sums of products. In the place of
-// a result that is a sum over rows comes an f32 matrix, with a row for each group's part of it.
+// Tensors are numbered in this order: operands, results, and the sums of products. For a result
+// that is a sum over rows, the tensor is instead an f32 matrix with a row of partial sums for each
+// group.
 struct TapeSchedule {
   TapeGrid grid;
   SweepList list;

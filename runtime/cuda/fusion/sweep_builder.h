@@ -30,7 +30,7 @@ class SweepBuilder {
  public:
   SweepValue Load(const TensorAccess& access);
   SweepValue Map(TapeOp op, SweepValue a, SweepValue b = {}, SweepValue c = {});
-  // For a value that nothing else reads.
+  // Rounds `value` to bf16. Nothing else may read the unrounded value.
   SweepValue Round(SweepValue value);
   void Store(const TensorAccess& access, SweepValue value);
   // kept = value.

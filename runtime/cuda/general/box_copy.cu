@@ -5,7 +5,7 @@
 namespace weft::runtime::cuda {
 namespace {
 
-// The offsets of `words` count elements.
+// `words` visits each word of the box, but gives its offsets in elements.
 template <typename Word>
 __global__ void __launch_bounds__(kBlockThreads)
     CopyWords(Walk<2> words, int64_t element_bytes, const char* __restrict__ from,

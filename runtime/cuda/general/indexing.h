@@ -32,18 +32,19 @@ struct GatherWork {
 cudaError_t LaunchGather(cudaStream_t stream, const GatherWork& work, const void* operand,
                          const int32_t* indices, void* result);
 
-// A list is the indices that may name the same result. Each list is sorted, and each result then
-// looks up its own updates in it. Results along which the indices are broadcast share a list.
+// A scatter without atomics. The indices that could select the same result element form a *list*.
+// Each list is sorted, and each result element then searches its list for its own updates. Elements
+// along an axis over which the indices are broadcast share a list.
 struct ScatterWork {
   int64_t WorkspaceBytes() const { return 2 * lists.size() * sources.size() * sizeof(uint64_t); }
 
   Combiner combiner;
   Element element;
   HeldRange held;
-  Walk<1> lists;    // To the first index of each.
-  Walk<2> sources;  // Along a list, in the indices and in the updates. It is not empty.
-  Walk<3>
-      results;  // To the number of each one's list, its first update, and its place on the axis.
+  Walk<1> lists;    // Gives the offset of each list's first index.
+  Walk<2> sources;  // Walks along one list, in the indices and in the updates. It is not empty.
+  // Gives each result element's list, its first update, and its position along the axis.
+  Walk<3> results;
 };
 
 cudaError_t LaunchScatter(cudaStream_t stream, const ScatterWork& work, const void* updates,
@@ -51,7 +52,8 @@ cudaError_t LaunchScatter(cudaStream_t stream, const ScatterWork& work, const vo
 
 // An array's lines along one axis.
 struct Lines {
-  // The row-major index of an element, if the lines had `extent` elements.
+  // The row-major index of element `position` of a line, in an array whose lines have `extent`
+  // elements.
   constexpr int64_t At(int64_t line, int64_t position, int64_t extent) const {
     const int64_t outer = inner.Divide(line);
     return ((outer * (extent - 1) + position) * inner.value()) + line;
@@ -68,7 +70,7 @@ cudaError_t LaunchCumSum(cudaStream_t stream, const Lines& lines, bool reverse, 
                          void* result);
 
 struct SortWork {
-  // Few picks are searched for one by one, with no sort.
+  // A small top-k finds its picks one by one, without sorting.
   bool searches() const { return picks <= 8; }
   int64_t WorkspaceBytes() const {
     return searches() ? 0 : 2 * lines.count * lines.length * sizeof(uint64_t);

@@ -35,7 +35,7 @@ struct Tiling {
   int blocks() const { return BlocksFor(kept.size(), slots()); }
 };
 
-// Part p of the results goes to row p of `out`.
+// Where several blocks share a result, the partial results of part p go to row p of `out`.
 template <typename Monoid>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
     ReduceTiles(Monoid monoid, Tiling tiling, const void* in, void* out, Element out_element) {

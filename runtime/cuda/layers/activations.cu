@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   });
 }
 
-// Writes dx as it gives it to a column sum.
+// The terms of a column sum of dx. Computing them also stores dx.
 template <typename T, typename Form, int N>
 struct GeluGradTerms {
   static constexpr int kUnroll = 1;

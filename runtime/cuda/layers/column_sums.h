@@ -10,7 +10,7 @@ namespace weft::runtime::cuda {
 struct ColumnSums {
   static constexpr int kMaxMatrices = 3;
 
-  // With one part there is nothing to merge.
+  // Where the first kernel writes. With only one part, that is the totals themselves.
   float* FirstPassTarget(int matrix) const {
     return parts == 1 ? totals[matrix] : partial_sums + (matrix * parts * width);
   }

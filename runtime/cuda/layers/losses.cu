@@ -124,7 +124,8 @@ __global__ void __launch_bounds__(kMaxHoldingThreads, 2)
   for (int64_t row = blockIdx.x; row < shape.rows; row += gridDim.x) {
     const T* in = logits + (row * shape.pitch);
     const int64_t column = ColumnOf(targets[row], shape);
-    // Before the barriers of the sum, after which the row may be overwritten.
+    // Read the target's logit before the sum's barriers. After them, the gradient may overwrite the
+    // row.
     if (threadIdx.x == 0) picked[row] = column < 0 ? 0 : ToFloat(in[column]);
     T* held = nullptr;
     if constexpr (kHoldsRow)

@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   }
 }
 
-// Writes y as it gives it to a column sum.
+// The terms of a column sum of y. Computing them also stores y.
 template <typename T, int N>
 struct DropoutTerms {
   static constexpr int kUnroll = 1;

@@ -10,8 +10,9 @@ namespace weft::runtime::cuda {
 __host__ __device__ constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 __host__ __device__ constexpr int64_t Smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-// For __launch_bounds__ with 256 threads. Left to itself, ptxas saves registers for twice as many
-// blocks by putting each of a tile's loads off until its use, and then memory idles.
+// The second argument of __launch_bounds__, for blocks of 256 threads. Without it, ptxas aims at
+// twice as many blocks. It saves the registers by delaying each of a tile's loads until its use,
+// which leaves memory idle.
 inline constexpr int kResidentBlocks = 4;
 
 // For a loop over rows. Blocks of a warp or two need a far larger grid than BlocksFor allows, or

@@ -105,7 +105,7 @@ __device__ __forceinline__ void StoreWeight(const Tile<N, Depth>& weight,
 }
 
 struct Sgd {
-  // Returns what updates one tile.
+  // Returns a function that updates one tile of `tensor`.
   __device__ __forceinline__ auto For(const UpdatedTensor& tensor, UpdateScalars scalars) const {
     const float rate = *scalars.learning_rate;
     const float scale = *scalars.gradient_scale;

@@ -32,8 +32,8 @@ Kernel WithStaging(const CollectiveParts& parts, Transfer transfer) {
           .workspace_bytes = parts.workspace_bytes};
 }
 
-// A reduction that NCCL lacks: every member's share of this rank's result comes to the workspace,
-// and is folded there.
+// For a reduction that NCCL cannot do. Every member's term of this rank's result is received into
+// the workspace, and a kernel reduces them there.
 Kernel PrepareFold(const BoundNode& bound, const CollectiveParts& parts, Reduction reduction) {
   const DType dtype = bound.result().dtype;
   const int64_t members = std::ssize(GroupOf(bound.node, bound.rank));

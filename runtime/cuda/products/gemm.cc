@@ -60,10 +60,11 @@ absl::StatusOr<Gemm> Gemm::Create(const GemmArguments& arguments) {
   WEFT_RETURN_IF_ERROR(gemm.Describe(arguments.a, gemm.a_));
   WEFT_RETURN_IF_ERROR(gemm.Describe(arguments.b, gemm.b_));
   WEFT_RETURN_IF_ERROR(gemm.Describe(arguments.d, gemm.d_));
-  // By preference a split sum is finished by a second kernel, in float32. The other schemes may
-  // round partial sums to the result's type, so they serve only where there is nothing else.
+  // If cuBLASLt splits the sum along k, prefer that it adds the parts in float32. Its other schemes
+  // may round them to the result's type, so they are the last resort.
   absl::Status chosen = gemm.ChooseAlgorithm(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-  // An epilogue can be run apart, which costs no precision, so the caller tries that first.
+  // With an epilogue, fail instead. The caller then runs the epilogue separately, which loses no
+  // precision.
   if (absl::IsUnimplemented(chosen) && EpilogueOf(arguments) == CUBLASLT_EPILOGUE_DEFAULT)
     chosen = gemm.ChooseAlgorithm(CUBLASLT_REDUCTION_SCHEME_MASK);
   WEFT_RETURN_IF_ERROR(chosen);

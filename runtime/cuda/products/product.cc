@@ -25,7 +25,8 @@ struct Range {
   int64_t size;
 };
 
-// The remainder comes first, so that in a split along k the full-size sum is rounded only once.
+// Splits an axis into its unaligned remainder and the rest. The remainder comes first, so that in a
+// split along k the full-size sum is rounded only once.
 std::vector<Range> Pieces(int64_t size, bool cut) {
   const int64_t remainder = size % (kFastRowBytes / 2);
   if (!cut) return {{0, size}};

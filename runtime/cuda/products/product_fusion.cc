@@ -21,7 +21,7 @@ int64_t FloatArrayBytes(int64_t count) {
   return CeilDiv(count * SizeOf(DType::kF32), kGemmAlignment) * kGemmAlignment;
 }
 
-// The number of the node's result that a value of its region is.
+// Which of the node's results a value of its region is.
 int ResultNumber(const Value& value) {
   return std::ranges::find(value.uses(), nullptr, &Use::user)->index;
 }

@@ -36,13 +36,14 @@ class ConvolutionKernel {
                 shape.dilation};
     const bool is_empty =
         bound.operand(0).size() == 0 || bound.operand(1).size() == 0 || bound.result().size() == 0;
-    // Only a weight's gradient is copied from cuDNN's result, and so can be widened.
+    // cuDNN's result has the type of its operands. Only a weight's gradient may have another, since
+    // it is copied afterwards anyway.
     suits_cudnn_ = !is_empty && (MakesWeight() || result_element_ == problem_.element);
     if (!suits_cudnn_) return;
     const int64_t element_bytes = bound.operand(0).element_bytes();
     weight_bytes_ = AlignInArena(problem_.Elements(ConvolutionPart::kWeight) * element_bytes);
-    // The plan is made before cuDNN can be asked. This lets it pad or reorder every tensor, or keep
-    // partial sums of a weight's gradient.
+    // Memory is planned before cuDNN can be asked what it needs. This is enough for it to pad or
+    // reorder every tensor, or to keep partial sums of a weight's gradient.
     const int64_t elements =
         bound.operand(0).size() + bound.operand(1).size() + bound.result().size();
     cudnn_bytes_ = std::min(kSlackBytes + 2 * elements * element_bytes, kMostCudnnBytes);

@@ -72,7 +72,8 @@ absl::StatusOr<std::vector<Literal>> ComputeReference(const BoundNode& bound,
   return results;
 }
 
-// Gives each result the operand that is its `choice`th best, where it has one that fits.
+// Pairs each result with the operand at position `choice` among those that it may overwrite, if
+// there is one and it fits.
 Overwritten ChooseOverwritten(const BoundNode& bound, size_t choice) {
   Overwritten chosen;
   const auto bytes = [](const ShardType& type) { return type.size() * type.element_bytes(); };

@@ -31,7 +31,8 @@ struct Operation {
   bool tf32 = false;
 };
 
-// Also serves as the algorithm, which relies on all that the preference promised.
+// The stand-in's algorithm is a copy of this, so a call can be checked against all that the
+// preference promised.
 struct Preference {
   uint64_t workspace_bytes = 0;
   uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
@@ -297,7 +298,8 @@ cublasStatus_t Run(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaque, const v
         result.batch * result.rows * result.columns * matmul.depth();
   }
   const cudaError_t error = emulator::Enqueue(stream, [=] {
-    // The library may leave anything there. Both ends are enough to catch most who rely on it.
+    // The real library may leave anything in the workspace. Spoiling both ends catches most callers
+    // that rely on its contents.
     const size_t spoiled = std::min<size_t>(workspace_bytes, 4096);
     std::fill_n(static_cast<char*>(workspace), spoiled, -1);
     std::fill_n(static_cast<char*>(workspace) + workspace_bytes - spoiled, spoiled, -1);

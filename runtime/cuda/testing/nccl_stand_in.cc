@@ -68,7 +68,8 @@ struct World {
   int64_t ids = 0;
   int64_t members = 0;
   std::map<int64_t, std::shared_ptr<Clique>> cliques;
-  // For a pair of devices: where the first has launched work that the second has not yet.
+  // For each pair of devices, the cliques in which the first has launched work and the second has
+  // not yet.
   std::map<std::pair<int, int>, std::deque<const Clique*>> ahead;
 };
 

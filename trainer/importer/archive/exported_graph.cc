@@ -47,8 +47,9 @@ std::string InnermostModule(std::string_view stack) {
   return parts.size() < 3 ? "" : std::string(parts[parts.size() - 2]);
 }
 
-// A stack trace keeps the functions named `forward`. There is one for each module, and so one more
-// in a Function, unless some forward is called by name.
+// Guesses whether a node came from a torch.autograd.Function. Its stack trace has a frame named
+// `forward` for each enclosing module, so one more suggests a Function. A direct call of
+// `.forward(` would add one too, and rules the guess out.
 bool IsInFunction(std::string_view trace, std::string_view modules) {
   const std::vector<std::string_view> frames = absl::StrSplit(trace, ", in forward\n");
   return !modules.empty() && std::ssize(frames) - 1 > std::ranges::count(modules, ';') + 1 &&

@@ -56,10 +56,12 @@ struct ExportedArgument {
 
 // What a node's stack trace and other notes tell of the Python that it came from.
 struct NodeSource {
-  bool in_function = false;         // In the forward of a torch.autograd.Function, it seems.
-  bool in_strict_function = false;  // The same for strict=True, which puts it under no_grad.
+  bool in_function = false;  // Probably in the forward of a torch.autograd.Function.
+  // The same in an export with strict=True, which records that forward under no_grad.
+  bool in_strict_function = false;
   bool in_reentrant_checkpoint = false;
-  // Before run_decompositions(), which leaves only these notes of either.
+  // What the op was before run_decompositions(), which removes no_grad regions and in-place ops but
+  // leaves these traces of them.
   bool was_under_no_grad = false;
   bool was_in_place = false;
 };

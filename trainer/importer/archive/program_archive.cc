@@ -16,7 +16,8 @@ constexpr int64_t kSchemaMajor = 8;
 constexpr int64_t kMostJsonBytes = int64_t{1} << 30;
 constexpr int64_t kMostJsonValues = 100'000'000;
 
-// The bytes of its entry that a tensor reaches into. A double cannot overflow.
+// How many bytes its entry needs in order to hold the tensor. It is a double so that a damaged file
+// cannot overflow it.
 double BytesNeeded(const TensorMeta& meta) {
   if (NumElements(meta.sizes) == 0) return 0;
   auto last = static_cast<double>(meta.offset);
@@ -105,7 +106,7 @@ absl::StatusOr<Json> ProgramArchive::ReadExtraJson(const std::string& name) cons
 }
 
 int64_t ProgramArchive::CountExampleStorages() const {
-  // They are a zip archive too, with a pickle and an entry for each storage.
+  // The example inputs are a nested zip archive, with a pickle and one entry for each storage.
   int64_t count = 0;
   zip_.Read(absl::StrCat(root_, "data/sample_inputs/", model_, ".pt"), ZipArchive::Checksum::kSkip,
             [&](std::string_view bytes) {
@@ -213,7 +214,7 @@ absl::Status ProgramArchive::Read(const ExportedInput& input, ShapeView view, co
     });
     return absl::OkStatus();
   };
-  // The checksum covers the whole entry, which a rank that holds only a shard should not read.
+  // Verifying the checksum reads the whole entry, so a rank that needs only a shard skips it.
   const bool reads_all = window.size() == NumElements(view);
   return zip_.Read(input.entry,
                    reads_all ? ZipArchive::Checksum::kCheck : ZipArchive::Checksum::kSkip, copy);

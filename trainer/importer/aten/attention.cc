@@ -20,7 +20,8 @@ Tensor AsFourAxes(Tensor x, ShapeView batch) {
   return Reshape(BroadcastTo(x, Join(batch, last)), Join({NumElements(batch)}, last));
 }
 
-// With one batch axis, which has extent 1 if the mask is the same for all of `batch`.
+// Converts a mask to an additive bias with one batch axis. That has extent 1 if the mask is the
+// same for all of `batch`.
 Tensor BiasOf(Tensor mask, ShapeView batch) {
   if (!mask) return mask;
   if (mask.dtype() == DType::kBool) {

@@ -25,7 +25,8 @@ std::vector<Tensor> BatchNormed(AtenCall& c, bool training, bool updates_in_plac
   }
   std::vector<Tensor> all = {ChannelsFirst(results.y), StopGradient(results.mean),
                              StopGradient(results.rstd)};
-  // What PyTorch would keep for its own backward pass may be empty, or scratch.
+  // The middle results are what PyTorch saves for its own backward pass. They may be empty or
+  // scratch, so zeros stand in wherever the recorded type differs from Weft's.
   all.resize(c.num_results() - (updates_in_place ? 0 : std::min<size_t>(c.num_results(), 2)));
   for (size_t i = 1; i < all.size(); ++i) {
     if (!all[i] || all[i].type() != c.ResultType(i))

@@ -18,7 +18,8 @@ namespace {
 
 using ArgumentKind = ExportedArgument::Kind;
 
-// The results' recorded types imply these, or they only say where PyTorch keeps a tensor.
+// Arguments that a lowering need not read. The results' recorded types imply them, or they only say
+// where PyTorch keeps a tensor.
 constexpr auto kImpliedArguments =
     std::to_array<std::string_view>({"dtype", "size", "shape", "device", "layout", "memory_format",
                                      "pin_memory", "non_blocking", "implicit", "out"});
@@ -93,7 +94,8 @@ Tensor AtenCall::Get(std::string_view name) {
 Tensor AtenCall::As(DType dtype, std::string_view name) {
   if (IsTensor(name)) return Converted(Get(name), dtype);
   const double number = Number(name);
-  // The extremes of int64 stand for "larger than any other", which those of int32 do as well.
+  // Programs use the extremes of int64 to mean "beyond any other value". The extremes of int32
+  // serve as well.
   const bool is_too_wide = std::abs(number) > 0x1p31 && std::abs(number) < 0x1p62;
   if (dtype == DType::kI32 && is_too_wide) return Refuse("with an integer of over 32 bits");
   return Filled(builder_, {dtype, {}}, number);
@@ -171,7 +173,8 @@ Tensor AtenCall::InRange(Tensor integers, IntegerRange range) {
       NumElements(integers.shape()) == 0) {
     return integers;
   }
-  // Through a node of its own, so that it follows a buffer which later becomes a constant.
+  // Refer to the integers through a new node. If they are a buffer that is later replaced by a
+  // constant, that node then reads the constant.
   range.integers = Unsqueeze(integers, 0).value();
   ranges_.push_back(std::move(range));
   return integers;
@@ -195,7 +198,7 @@ Tensor AtenCall::Within32Bits(Tensor result) {
 }
 
 void AtenCall::RefuseUnreadArguments() const {
-  // The first argument may give only a shape, as that of `zeros_like` does.
+  // Skip the first argument, which may rightly go unread: `zeros_like` needs only its shape.
   for (size_t i = 1; i < node_.arguments.size(); ++i) {
     const ExportedArgument& argument = node_.arguments[i];
     if (!is_read_[i] && argument.kind != ArgumentKind::kNone &&

@@ -35,7 +35,8 @@
 
 namespace weft::trainer {
 
-// Integers for which PyTorch would raise an error, or Weft overflow, if one were out of range.
+// Integers that must lie in a range. Outside it PyTorch would raise an error, or Weft's 32 bits
+// would overflow.
 struct IntegerRange {
   const Value* integers;
   std::string_view noun;  // For the message, such as "index".
@@ -96,12 +97,14 @@ class AtenCall {
 
   // For arguments that make no difference to the results.
   void Ignore(std::initializer_list<std::string_view> names);
-  // `why` follows the op's name in the message, as in "with sparse gradients".
+  // Reports that Weft cannot lower this node. `why` follows the op's name in the message, as in
+  // "with sparse gradients".
   Tensor Refuse(std::string_view why) const;
 
   // Overwrites a tensor argument, as batch norm does its running statistics.
   void Write(std::string_view name, Tensor value);
-  // These return their first argument, and have the run refuse data that puts it out of range.
+  // These return their first argument. They also record its valid range, so that the run refuses
+  // any batch that leaves it.
   Tensor Indices(Tensor indices, int64_t extent, std::vector<double> also_allowed = {});
   Tensor IndicesFromEitherEnd(Tensor indices, int64_t extent);
   // For a product of integers, which may need all the 64 bits that PyTorch gives it.

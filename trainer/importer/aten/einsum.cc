@@ -13,8 +13,8 @@
 namespace weft::trainer {
 namespace {
 
-// A tensor with a letter for each axis. The axes of "..." get the characters from 1 up, counted
-// from its last, so that they line up as in broadcasting.
+// A tensor with a letter for each axis. The axes under "..." get the character codes 1, 2 and so
+// on, counting from the last of them, so that they line up as in broadcasting.
 struct Lettered {
   Tensor tensor;
   std::string letters;
@@ -77,7 +77,7 @@ Lettered Contracted(Lettered a, Lettered b, const std::string& needed) {
   const std::string inner = LettersIn(shared, kept, /*are_in=*/false);
   const std::string rows = LettersIn(a.letters, shared, /*are_in=*/false);
   const std::string columns = LettersIn(b.letters, shared, /*are_in=*/false);
-  // A weight is read as it lies, if it can be.
+  // Use transpose_b unless b is already in order, so that a weight seldom needs a transposed copy.
   const bool transpose_b = b.letters != batch + inner + columns;
   const Tensor left = InOrder(a, batch + rows + inner);
   const Tensor right = InOrder(b, batch + (transpose_b ? columns + inner : inner + columns));

@@ -60,7 +60,8 @@ Tensor Power(AtenCall& c) {
   if (!c.IsTensor("exponent")) return c.Within32Bits(Raised(c.As(dtype), c.Number("exponent")));
   const Tensor base = c.Float();
   const Tensor power = Pow(base, c.Float("exponent"));
-  // A cast truncates, so this rounds a whole power that came out a little short.
+  // An integer power is computed in floats, and the cast back truncates. Moving it away from 0
+  // first keeps 7.9999 from becoming 7.
   return IsFloat(dtype)
              ? power
              : power + Where(IsBelow(power, 0), ScalarLike(power, -0.25), ScalarLike(power, 0.25));

@@ -14,7 +14,7 @@
 namespace weft::trainer {
 namespace {
 
-// These two compute in the result's type.
+// An op with one operand, or with two. The operands are first converted to the result's type.
 AtenOp OfOne(std::string names, Tensor (*apply)(Tensor)) {
   return {std::move(names), [=](AtenCall& c) { return apply(c.As(c.ResultType().dtype)); }};
 }
@@ -57,13 +57,14 @@ Tensor OtherLeg(Tensor x) {
   return Sqrt(below * (x + 1));
 }
 
-// `positive` is an odd function, but is accurate only from 0 up.
+// Extends `positive`, which is accurate only for x >= 0, to an odd function.
 Tensor Mirrored(Tensor x, Tensor (*positive)(Tensor)) {
   const Tensor sign = Where(IsBelow(x, 0), ScalarLike(x, -1), ScalarLike(x, 1));
   return sign * positive(sign * x);
 }
 
-// Squares would overflow from here up, and log(2x) is as exact as an inverse hyperbolic function.
+// Uses `moderate` up to 2^28. Beyond that its squares could overflow, and log(2x) equals both asinh
+// and acosh to within rounding.
 Tensor InverseHyperbolic(Tensor x, Tensor (*moderate)(Tensor)) {
   const Tensor is_huge = IsAbove(x, 0x1p28);
   const Tensor two = ScalarLike(x, 2);
@@ -119,7 +120,7 @@ Tensor HasSignBit(Tensor x) {
   return Either(is_negative, IsBelow(Reciprocal(x), 0));
 }
 
-// The larger of two, or with `sign` -1 the smaller, passing over a NaN.
+// The larger of two, or with `sign` -1 the smaller. If one is NaN it gives the other.
 Tensor ExtremeNumber(Tensor a, Tensor b, double sign) {
   a = Converted(a, ForArithmetic(a.dtype()));
   b = Converted(b, a.dtype());

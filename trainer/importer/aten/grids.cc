@@ -14,7 +14,8 @@
 namespace weft::trainer {
 namespace {
 
-// The listed tensors, in the result's type. There is always one, if only an error's placeholder.
+// The listed tensors, converted to the result's type. The list is never empty: after an error it
+// holds a placeholder.
 std::vector<Tensor> Blocks(AtenCall& c) {
   std::vector<Tensor> blocks = c.List();
   std::erase_if(blocks, [](Tensor x) { return !x; });

@@ -101,8 +101,9 @@ Tensor EmbeddingBag(AtenCall& c) {
   const Shape result = c.ResultType().shape;
   if (c.Flag("scale_grad_by_freq") || result.size() != 2)
     return c.Refuse("with scale_grad_by_freq");
-  // The ids are [groups, length], and `bag` numbers each one's bag within its group. Bags of one
-  // length are a group each, so that they can stay split.
+  // The ids are reshaped to [groups, length], and `bag` says which bag of its group each belongs
+  // to. Bags of equal length are one group each, so that the batch can stay sharded. Otherwise
+  // there is a single group.
   const Tensor offsets = c.Get("offsets");
   const int64_t count = NumElements(c.Get("indices").shape());
   const std::optional<int64_t> length = EvenBagLength(offsets, result[0], count);

@@ -45,8 +45,8 @@ std::vector<Tensor> ClassLoss(AtenCall& c, bool takes_logits) {
   const double smoothing = c.Number("label_smoothing", 0);
   if (IsFloat(c.TypeOf("target"))) return {CrossEntropyOfProbabilities(c, scores, smoothing)};
 
-  // Weft leaves every negative target unscored. Its own text data marks those with -100, whatever
-  // the loss ignores.
+  // Weft's loss ignores every negative target. -100 is allowed whatever `ignore_index` is, because
+  // Weft's own text data uses it for tokens that are not scored.
   const double ignored = c.Number("ignore_index", -100);
   Tensor targets = c.Indices(c.As(DType::kI32, "target"), scores.dim(-1), {ignored, -100});
   if (ignored >= 0) targets = Where(IsEqualTo(targets, ignored), ScalarLike(targets, -1), targets);

@@ -23,7 +23,7 @@ Tensor PaddedBy(AtenCall& c, std::string_view name, PadMode mode) {
     const int64_t axis = -1 - (i / 2);
     auto [before, after] = std::pair(amounts[i], amounts[i + 1]);
     if (mode == PadMode::kCircular) {
-      // It wraps around what is left after cutting.
+      // Negative amounts crop the tensor first, and the padding then wraps around what is left.
       x = Pad(x, axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
       before = std::max<int64_t>(before, 0);
       after = std::max<int64_t>(after, 0);

@@ -14,7 +14,8 @@ Pooling PoolingArguments(AtenCall& c) {
   return {window, SlidingArguments(c, window), c.Flag("ceil_mode")};
 }
 
-// The recorded result has it with no None, and with a number for each axis.
+// The output size of an adaptive pool. It comes from the recorded result, since the argument may
+// hold None, or one number for all axes.
 Shape OutputSize(AtenCall& c, int axes) {
   c.Ignore({"output_size"});
   const Shape shape = c.ResultType().shape;

@@ -41,8 +41,8 @@ class ConstantCopier {
   int nodes_ = 0;
 };
 
-// The IR has no scatter of products, so this sums logarithms. A lone zero stays a factor, since it
-// has a gradient.
+// The IR has no scatter that multiplies, so this sums logarithms. Where exactly one factor is zero
+// it is multiplied in directly, since its gradient is not zero.
 Tensor ScatteredProduct(Tensor updates, Tensor indices, int axis, ShapeView shape) {
   const auto total = [&](Tensor terms) {
     return Scatter(Cast(terms, DType::kF32), indices, axis, shape);

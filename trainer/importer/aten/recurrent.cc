@@ -60,7 +60,8 @@ struct CellWeights {
 // Gives the hidden state at each position along `axis`, and leaves the last in `state`.
 Tensor Unrolled(Cell cell, const CellWeights& weights, Tensor x, int axis, bool is_reversed,
                 CellState& state) {
-  // One product takes all positions, and one split keeps its gradient linear in their number.
+  // One product covers all positions. They are then separated by one split and not by a slice each,
+  // whose gradients would take quadratic time.
   const int64_t length = x.dim(axis);
   std::vector<Tensor> steps =
       Split(Affine(x, weights.input, weights.input_bias), axis, Shape(length, 1));

@@ -30,7 +30,7 @@ bool CanView(const TensorMeta& from, ShapeView to) {
   return true;
 }
 
-// The recorded shape of the result says all that the arguments do.
+// The recorded shape of the result makes the arguments unnecessary.
 AtenResults Reshaped(AtenCall& c) {
   c.Ignore({"dim", "sizes", "start_dim", "end_dim", "other"});
   const Shape shape = c.ResultType().shape;

@@ -111,7 +111,8 @@ View StridedView(AtenCall& c) {
   const bool is_empty = std::ranges::count(shape, 0) > 0;
   if (!is_empty && (offset < 0 || reach(0) >= static_cast<double>(elements)))
     c.Refuse("that reaches outside its operand");
-  // If each slice along the first axis reads a row of its own, that axis can stay split.
+  // If each slice along the first axis reads only its own row of the storage, that axis can stay
+  // sharded.
   const bool by_rows = !shape.empty() && !is_empty && shape[0] * strides[0] == elements &&
                        reach(1) < static_cast<double>(strides[0]);
   const Shape rows = by_rows ? Shape{shape[0], strides[0]} : Shape{1, elements};

@@ -1,9 +1,9 @@
 // x[i, :, j] with tensors as subscripts, which NumPy calls advanced indexing.
 //
-// The subscripts are broadcast to one shape, and the axes that they index merge into one, so that
-// one gather or scatter does the work. A subscript that only counts along a leading axis of that
-// shape, as arange(batch) does in x[arange(batch), j], leaves its axis out of the merge. That axis
-// can then stay split.
+// The subscripts are broadcast to one shape, and the axes that they index are merged into one, so
+// that a single gather or scatter does the work. A subscript may only count 0, 1, 2, ... along a
+// leading axis of that shape, as arange(batch) does in x[arange(batch), j]. Its axis is then left
+// out of the merge, and so can stay sharded.
 #include <algorithm>
 #include <limits>
 #include <optional>
@@ -163,9 +163,9 @@ Subscripts GivenSubscripts(AtenCall& c) {
   return subscripts;
 }
 
-// Replaces each mask by the coordinates of its true elements. Their number is not in the program,
-// but the other subscripts or the values give it. Failing that it is the most there can be, since a
-// coordinate that is out of range writes nothing.
+// Replaces each mask by the coordinates of its true elements. The program does not record how many
+// those are, but the other subscripts or the values usually imply it. If not, this takes the most
+// that there can be. The spare coordinates are out of range, and so write nothing.
 Subscripts WithoutMasks(const Subscripts& given, std::optional<int64_t> count) {
   int64_t most = std::numeric_limits<int64_t>::max();
   for (const Tensor subscript : given) {

@@ -50,7 +50,8 @@ View DetachedView() {
 
 Tensor WithGradientOf(Tensor old, Tensor written) {
   if (!IsFloat(old.dtype())) return written;
-  // The difference is 0, unless `old` is infinite.
+  // This is 0, but carries the gradient of `old`. It is NaN where `old` is infinite, and is then
+  // left out.
   const Tensor zero = old - StopGradient(old);
   return StopGradient(written) + WhereOrZero(Equal(zero, zero), zero);
 }

@@ -15,14 +15,14 @@ struct View {
   std::function<Tensor(Tensor base)> read;
   // Unset if the view cannot be written, as when it repeats elements.
   std::function<Tensor(Tensor base, Tensor written)> write;
-  // The op returns its very operand, which then keeps its gradient even under no_grad.
+  // Whether the op returns its operand itself. That keeps its gradient even under no_grad.
   bool is_base = false;
 };
 
 View WholeView();
 View BaseItself();
 View ReshapedView(Shape shape);
-// `permutation` must be one.
+// `permutation` must be valid: it is not checked.
 View PermutedView(Shape permutation);
 View SlicedView(int axis, int64_t begin, int64_t end, int64_t step = 1);
 View SelectedView(int axis, int64_t index);

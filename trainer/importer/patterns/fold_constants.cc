@@ -71,7 +71,7 @@ bool IsWorthFolding(const Node& node) {
     if (NumElements(result->shape()) > kMostFoldedElements) return false;
     results.push_back(result->shape());
   }
-  // The last two change for evaluation.
+  // A node with a dropout rate or a training flag is not folded, since evaluation changes those.
   return !IsKnown(*node.result()) && node.regions().empty() &&
          (!node.op().flops || node.op().flops(node, operands, results) <= kMostFoldedFlops) &&
          !node.HasAttribute(kDropoutRate) && !node.HasAttribute(kTraining);

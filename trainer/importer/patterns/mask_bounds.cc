@@ -89,7 +89,8 @@ class MaskReader {
  private:
   Tensor WithoutMasks(Tensor term, bool is_alone) {
     if (const Matrix bias = MatrixOf(term)) {
-      // Another term may hide all the keys that a finite mask leaves, and the two then compete.
+      // A finite mask hides a key only if it is the bias's only term. Another term could mask all
+      // the remaining keys, and the finitely masked ones would then get weight after all.
       const double hiding = is_alone ? kHidingBias : -kInfinity;
       const auto sees = [&](int64_t query, int64_t key) -> std::optional<bool> {
         const double value = bias(query, key);

@@ -22,7 +22,8 @@ absl::Status RewritePatterns(Graph& graph) {
                                       {"sink-flattening", sweep(SinkFlattening)},
                                       DeadCodePass()};
   WEFT_RETURN_IF_ERROR(RewriteNodes(graph, GuardHiddenRows).status());
-  // Spelled-out attention comes first, since sinking transposes would scatter its parts.
+  // Recognize attention that is written as products and a softmax first. Sinking transposes would
+  // break up that pattern.
   WEFT_RETURN_IF_ERROR(RewriteNodes(graph, RecognizeAttention).status());
   const std::vector<Pass> recognize = {{"recognize-layers", RecognizeLayers},
                                        {"simplify-attention", SimplifyAttention}};
@@ -32,8 +33,8 @@ absl::Status RewritePatterns(Graph& graph) {
     if (changed) continue;
     WEFT_ASSIGN_OR_RETURN(changed, RunPasses(recognize, graph));
   }
-  // Last, since SimplifyAttention cannot read a guarded mask. Layers that share a bias share its
-  // guard.
+  // Last, since SimplifyAttention cannot read a guarded mask. Layers that share a bias get
+  // identical guards, which are then merged.
   const std::vector<Pass> guard = {{"guard-huge-biases", sweep(autograd::GuardHugeBias)},
                                    CommonSubexpressionPass(),
                                    DeadCodePass()};

@@ -18,7 +18,8 @@ const Node* SoleUseOf(Tensor x, std::string_view op) {
   return x.value()->uses().size() == 1 ? MadeBy(x, op) : nullptr;
 }
 
-// One of matrices [batch, head, rows, columns], whose first factor is not transposed.
+// Whether the node is a product of [batch, head, rows, columns] tensors, with its first factor not
+// transposed.
 bool IsProductByHead(const Node* node) {
   return node != nullptr && node->attr<int64_t>("batch") == 2 &&
          node->attr<int64_t>("contract") == 1 && !node->attr<bool>("transpose_a") &&
@@ -52,7 +53,8 @@ bool IsFreeOfData(Tensor x) {
 // Reads the ops between the first product and the softmax, from the last to the first.
 class Scores {
  public:
-  // Of the two terms of a sum, the bias is known by being free of data.
+  // Follows `scores` back to the product of q and k. At an addition, the bias is the term that
+  // depends only on constants and parameters.
   const Node* FindProduct(Tensor scores) {
     if (const Node* product = SoleUseOf(scores, "matmul")) return product;
     if (scores.value()->uses().size() > 1 || scores.rank() != 4 || ++steps_ > 8) return nullptr;

@@ -55,7 +55,8 @@ Tensor WithOperand(Tensor y, int index, double neutral, Tensor vector) {
     return {};
   }
   std::vector<Tensor> operands = y.builder().Wrap(norm->operands());
-  // A weight would multiply a bias that is there already.
+  // A weight cannot be folded into a norm that has a bias already, since it would have to scale
+  // that too.
   const bool is_free = SplatOf(operands[index]) == neutral &&
                        (index + 1 == norm->num_operands() || SplatOf(operands.back()) == 0);
   const Shape& shape = operands[index].shape();
@@ -136,7 +137,8 @@ class LayerFinder {
     return {};
   }
 
-  // Whether it has a row for each position of `x`, whose two halves are equal.
+  // Whether `table` can be a rotary table for `x`: a constant with a row for each position, in
+  // which each row's two halves are equal.
   bool IsTable(Tensor table, Tensor x) {
     const int64_t lanes = x.dim(-1);
     const Shape wanted = Join({1, x.dim(1)}, Shape(x.rank() - 3, 1), {lanes});

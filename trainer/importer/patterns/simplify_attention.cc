@@ -85,13 +85,14 @@ class AttentionSimplifier {
     const bool grouped = Group(q, k, v, options.bias);
     if (!bounded && !grouped) return {};
     const Tensor out = autograd::UnguardedAttention(q, k, v, optional(mask.positions), options);
-    // Nothing reads the second result.
+    // Nothing reads the second result, so zeros stand in for it.
     return {Reshape(out, node.result()->shape()), ZerosLike(builder.Wrap(node.result(1)))};
   }
 
  private:
   bool TakeBounds(int64_t queries, int64_t keys, AttentionOptions& options) {
-    // With a causal flag too, a finite mask might leave a query no key.
+    // Leave the bias alone if the op is causal too. Together the two could hide all of a query's
+    // keys, and a finite mask then acts differently from bounds.
     if (!options.bias || options.causal) return false;
     const auto [known, is_new] = bounds_.try_emplace({options.bias.value()->id(), queries, keys});
     if (is_new) known->second = BoundsOfMasks(options.bias, queries, keys);

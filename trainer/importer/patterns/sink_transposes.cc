@@ -75,7 +75,8 @@ std::vector<Tensor> SimplifyTranspose(const Transposed& outer, ShapeView shape) 
   return {};
 }
 
-// A reshape takes runs of axes to runs of axes. Each run must be one in the source too.
+// Moves a transpose past a reshape. A reshape merges or splits runs of adjacent axes, so this works
+// only if each run is also adjacent and in order in the transpose's source.
 std::vector<Tensor> ThroughReshape(const Transposed& x, const Shape& to) {
   if (NumElements(to) <= 1) return {};
   Shape long_axes;  // Of the source, in the transposed order.
@@ -141,7 +142,8 @@ std::vector<Tensor> ThroughAllOperands(Builder& builder, const Node& node) {
   std::vector<Tensor> operands = builder.Wrap(node.operands());
   for (const Tensor candidate : operands) {
     const std::optional<Transposed> x = Transposed::Of(candidate);
-    // The transpose of a smaller operand is cheaper where it is.
+    // Do not move the transpose of an operand that is broadcast, since it would then apply to a
+    // larger tensor.
     if (!x || (!node.Is("concat") && candidate.shape() != node.result()->shape()) ||
         !std::ranges::all_of(operands, [&](Tensor other) { return x->UndoesCheaply(other); })) {
       continue;
@@ -178,7 +180,7 @@ std::vector<Tensor> SinkTransposes(Builder& builder, const Node& node) {
         Rebuilt(builder, node, operands, {{"axis", x->SourceAxis(node.attr<int64_t>("axis"))}}));
   }
   if (node.HasAttribute("keep_dims")) return ThroughReduction(builder, node, *x);
-  // Dropout draws another mask, which is as good.
+  // Dropout then draws a different mask, which is equally random.
   if (node.Is("stop_gradient") || node.Is("dropout"))
     return x->Redo(Rebuilt(builder, node, operands));
   const bool is_norm = node.Is("rms_norm") || node.Is("layer_norm");

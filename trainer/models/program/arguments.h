@@ -26,7 +26,8 @@ struct ProgramArgument {
 // Fails if the program cannot take a batch, as when a label is out of range.
 using BatchCheck = std::function<absl::Status(const Batch&)>;
 
-// Fails unless there is one, and all have the same number of examples.
+// Fails unless `forward` has at least one tensor argument, and all have the same number of
+// examples.
 absl::StatusOr<std::vector<ProgramArgument>> ArgumentsOf(const Graph& graph);
 
 }  // namespace weft::trainer

@@ -24,7 +24,7 @@ void AddNumbersOf(const ExportedGraph& graph, Digest& digest) {
 
 }  // namespace
 
-// Checkpoints store this, so it must not change.
+// Checkpoints store the result, so the way it is computed must not change.
 absl::StatusOr<Json> FingerprintProgram(const TorchProgram& program, const std::string& path) {
   WEFT_ASSIGN_OR_RETURN(const ProgramArchive archive, ProgramArchive::Open(path));
   Digest digest;

@@ -9,11 +9,11 @@
 
 namespace weft::trainer {
 
-// Settings for TrainingTask::ConfigFingerprint, of the program that was opened from `path`.
+// Settings for TrainingTask::ConfigFingerprint, for the program that was opened from `path`.
 //
-// A module that is exported again at another batch is the same model, though its sizes and masks
-// differ. So its whole numbers and constants are a setting that is named after the arguments'
-// shapes, and is compared only where those are the same.
+// A module that is exported again with another batch size is still the same model, though its sizes
+// and masks differ. So the hash of its integers and constants goes under a name that includes the
+// arguments' shapes, and is compared only between programs with the same shapes.
 absl::StatusOr<Json> FingerprintProgram(const TorchProgram& program, const std::string& path);
 
 }  // namespace weft::trainer

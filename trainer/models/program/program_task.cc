@@ -148,7 +148,7 @@ class ProgramTask : public TrainingTask {
     return settings;
   }
 
-  // Of the first few values of each tensor, and of which are frozen.
+  // A hash of the first few values of each tensor, and of which tensors are frozen.
   absl::StatusOr<std::string> WeightsFingerprint(const Model& /*model*/) const override {
     if (!source_) return "random";
     Digest digest;

@@ -189,7 +189,8 @@ class TensorFeed : public Feed {
     return absl::OkStatus();
   }
 
-  // Of a large set it reads only the starts of some examples. Checkpoints store the result.
+  // Hashes the data, reading only the starts of some examples if the set is large. Checkpoints
+  // store the result.
   absl::Status TakeFingerprint() {
     constexpr int64_t kSampledExamples = 2048;
     constexpr int64_t kSampledElements = 4096;

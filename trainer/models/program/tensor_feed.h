@@ -11,8 +11,9 @@
 
 namespace weft::trainer {
 
-// The files, their weights, the order and what is held out are as `options` says for tokens. A
-// short batch repeats its examples, which only the labels of tokens can leave unscored.
+// `options` selects the files, their weights, the order and what is held out, as it does for token
+// data. A batch that runs short is filled by repeating its examples. The repeats count toward the
+// loss, unless the program has token labels with which to ignore them.
 absl::StatusOr<std::unique_ptr<Feed>> OpenTensorFeed(std::vector<ProgramArgument> arguments,
                                                      DatasetOptions options, BatchCheck check);
 

@@ -78,8 +78,8 @@ std::optional<std::string> ProgramWeightSource::FindInFiles(const ProgramWeight&
   return is_renamed ? std::optional(weight.stored_name) : std::nullopt;
 }
 
-// A module that computes a loss wraps the model, so its names have a start, such as "model.", that
-// those in the files lack. This finds the one that matches the most weights.
+// A module that computes a loss wraps the model, so its weights' names have a prefix, such as
+// "model.", that those in the files lack. This finds the prefix under which the most weights match.
 std::string ProgramWeightSource::FindWrapper(std::span<const ProgramWeight> weights) const {
   std::set<std::string_view> starts = {""};
   for (const ProgramWeight& weight : weights) {

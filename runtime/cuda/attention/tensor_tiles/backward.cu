@@ -3,7 +3,7 @@
 namespace weft::runtime::cuda::tensor_tiles {
 namespace {
 
-// Of dk and dv, that one block sums. A wider head takes more blocks along y.
+// The most lanes of dk and dv that one block sums. A wider head takes more blocks along y.
 constexpr int kMostKeyLanes = 128;
 
 template <int kVectors, int kLanes>
@@ -63,7 +63,8 @@ __device__ __forceinline__ Row BackwardRow(const AttentionProblem& p, const Atte
   return row;
 }
 
-// Scoring::Differentiate on a whole tile. Plain scores take a shorter way.
+// Applies Scoring::Differentiate to a whole tile, with a faster path for scores that have no bias
+// or soft cap.
 template <Owns kOwns, typename Scores, typename CellAt>
 __device__ __forceinline__ void Differentiate(const Scoring& scoring, float scale, bool masked,
                                               CellAt cell, Scores& dots, Scores& gradients) {
@@ -119,7 +120,7 @@ __global__ void __launch_bounds__(kThreads)
   own.q.Store(dq, p.scale, x.dq, place.Rows(p, p.dq), first_row, 0, w.packs_aligned);
 }
 
-// Its scores are transposed: the keys are their rows.
+// Computes dk and dv. Its tiles of scores are transposed, with a row for each key.
 template <int kLanes, int kKeys, int kRows>
 __global__ void __launch_bounds__(kThreads)
     KeyGradients(AttentionProblem p, AttentionTensors x, Workspace w) {
@@ -153,7 +154,8 @@ __global__ void __launch_bounds__(kThreads)
   own.v.Store(dv, 1, x.dv, place.Keys(p, p.dv), first_key, first_lane, w.packs_aligned);
 }
 
-// QueryGradients owns kRows and walks kKeysOfStep at a time, and KeyGradients the other way round.
+// A block of QueryGradients owns kRows rows, and takes kKeysOfStep keys at a time. A block of
+// KeyGradients owns kKeys keys, and takes kRowsOfStep rows at a time.
 template <int kLanes, int kRows, int kKeysOfStep, int kKeys, int kRowsOfStep>
 cudaError_t LaunchGradients(cudaStream_t stream, const AttentionProblem& p,
                             const AttentionTensors& x, const Workspace& w) {

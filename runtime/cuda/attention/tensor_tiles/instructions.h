@@ -1,5 +1,5 @@
-// The tensor cores' instructions: CuTe's atoms on a GPU, and on the emulator doubles of them that
-// take their layouts from CuTe's traits.
+// The tensor cores' instructions. On a GPU they are CuTe's atoms. On the emulator they are
+// imitations that take their layouts from CuTe's traits.
 #pragma once
 
 #include "runtime/cuda/device/device.cuh"
@@ -46,7 +46,7 @@ __device__ __forceinline__ void StartCopy(const void* from, void* to, bool prese
 #endif
 }
 
-// For this thread's copies. Other threads may read them only after a barrier.
+// Waits for this thread's copies. Other threads may read them only after a barrier.
 __device__ __forceinline__ void WaitForCopies() {
 #ifdef __CUDACC__
   cute::cp_async_wait<0>();

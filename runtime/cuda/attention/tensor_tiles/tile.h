@@ -12,7 +12,7 @@ namespace weft::runtime::cuda::tensor_tiles {
 inline constexpr int kWarps = 4;
 inline constexpr int kThreads = kWarps * kWarpSize;
 inline constexpr int kPack = kPackSize<BFloat16>;
-// The lanes that span shared memory's 32 banks once.
+// This many bfloat16 lanes cover shared memory's 32 banks exactly once.
 inline constexpr int kLine = 64;
 
 __device__ __forceinline__ int Warp() { return threadIdx.x / kWarpSize; }
@@ -22,8 +22,8 @@ __device__ __forceinline__ int InWarp() { return threadIdx.x % kWarpSize; }
 // the threads: of each 16 × 8 piece, a thread has two adjacent columns in each of two rows.
 template <int kOwn, int kColumns>
 struct Fragment {
-  static constexpr int kRows = kOwn / kWarps / 8;  // That a thread has a part of.
-  static constexpr int kWidth = kColumns / 4;      // Of that part.
+  static constexpr int kRows = kOwn / kWarps / 8;  // The rows in which a thread has elements.
+  static constexpr int kWidth = kColumns / 4;      // Its elements in each of those rows.
 
   // Where this thread's element (i, j) lies in the block's result.
   __device__ static int RowOf(int i) { return Warp() * (kOwn / kWarps) + i * 8 + InWarp() / 4; }
@@ -96,8 +96,8 @@ class alignas(16) Tile {
     }
   }
 
-  // Writes `sums` to the lanes from `first_lane` on. They pass through this warp's own vectors of
-  // the tile, which are lost, so that they leave in packs.
+  // Writes `sums` to the tensor's lanes from `first_lane` on. They are staged in this warp's own
+  // vectors of the tile, overwriting them, so that they can be stored in whole packs.
   template <int kColumns>
   __device__ __forceinline__ void Store(const Fragment<kVectors, kColumns>& sums, float factor,
                                         void* tensor, const Head& head, int first, int first_lane,
@@ -161,7 +161,7 @@ struct KeyTiles {
   int positions[kVectors];
 };
 
-// Each of `own` times each of `other`.
+// The dot product of each vector of `own` with each vector of `other`.
 template <int kOwn, int kOther, int kLanes>
 __device__ __forceinline__ Fragment<kOwn, kOther> Dots(Tile<kOwn, kLanes>& own,
                                                        Tile<kOther, kLanes>& other) {
@@ -221,7 +221,8 @@ __device__ __forceinline__ void AddWeighted(const Fragment<kOwn, kOther>& weight
   }
 }
 
-// A block for every kOwn of each head's `vectors`, `across` times over, with a Shared each.
+// Launches `across` blocks for every kOwn of each head's `vectors`. Each block gets shared memory
+// for one `Shared`.
 template <typename Shared, int kOwn>
 cudaError_t LaunchOnTiles(void (*kernel)(AttentionProblem, AttentionTensors, Workspace),
                           int64_t vectors, int across, cudaStream_t stream,

@@ -8,23 +8,25 @@ namespace weft::runtime::cuda::tensor_tiles {
 // Which kind of vector a block owns.
 enum class Owns : uint8_t { kRows, kKeys };
 
-// A tile of the other kind.
+// One tile of the walk: of keys if the block owns rows, and otherwise of rows.
 struct Step {
   int first;    // Its first vector, or -1 when there are no more.
   bool seen;    // False if the mask hides all of it from this warp.
   bool masked;  // False if the mask hides none of it from this warp.
 };
 
-// It surveys 32 tiles at a time, one for each thread of a warp. All warps take the same steps.
+// It tests 32 tiles at a time against the mask, one for each thread of a warp. All the warps of a
+// block visit the same tiles.
 template <Owns kOwns, int kOwn, int kOther>
 class TileWalk {
  public:
   __device__ TileWalk(const Workspace& w, const Place& place, int first_own)
       : w_(w), place_(place), first_own_(first_own) {}
 
-  // Calls `fetch(first, stage)` for each tile, and `visit(step, stage)` once it has arrived and the
-  // next is being fetched into the other of the two `stages`. What the block fetched or wrote to
-  // shared memory before has arrived by then too, and when this returns.
+  // A double-buffered loop. For each tile it calls `fetch(first, stage)`, and then `visit(step,
+  // stage)` once the tile has arrived and the next is being fetched into the other stage. Anything
+  // that the block fetched or wrote to shared memory earlier is also visible by the first `visit`,
+  // and when this returns.
   template <typename Stage, typename Fetch, typename Visit>
   __device__ __forceinline__ void Run(Stage (&stages)[2], Fetch fetch, Visit visit) {
     Step step = {.seen = false};
@@ -93,7 +95,8 @@ class TileWalk {
   const Workspace& w_;
   const Place& place_;
   int first_own_;
-  int surveyed_ = -kWarpSize * kOther;  // The first vector of the tiles that these bits are about.
+  // The first vector of the 32 tiles that the bit masks below describe.
+  int surveyed_ = -kWarpSize * kOther;
   unsigned ahead_ = 0;
   unsigned seen_ = 0;
   unsigned masked_ = 0;

@@ -27,7 +27,7 @@ struct KeySpan {
   }
 
   Interval real;
-  Interval padded;  // With the keys past the end.
+  Interval padded;  // Also covers the padding past the last key.
 };
 
 struct Workspace {
@@ -40,7 +40,7 @@ struct Workspace {
   Row* rows;           // [batch, key_heads, padded_rows]. QueryGradients writes them.
 };
 
-// These follow the kernel that fills in all but the rows.
+// Launch these after SummarizeMask, which fills in all of the workspace but `rows`.
 cudaError_t LaunchForward(cudaStream_t stream, const AttentionProblem& p, const AttentionTensors& x,
                           const Workspace& w);
 cudaError_t LaunchBackward(cudaStream_t stream, const AttentionProblem& p,

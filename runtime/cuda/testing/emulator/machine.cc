@@ -126,7 +126,7 @@ cudaError_t Machine::Poll(TaskPtr task, int device) {
 }
 
 cudaError_t Machine::Wait(const TaskPtr& task, int device) {
-  // Another thread may point `task` elsewhere while this one sleeps.
+  // Keep a copy, since another thread may reassign `task` while this one sleeps.
   for (const TaskPtr awaited = task;;) {  // NOLINT(performance-unnecessary-copy-initialization)
     const cudaError_t state = Poll(awaited, device);
     if (state != cudaErrorNotReady) return state;

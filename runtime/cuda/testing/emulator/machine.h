@@ -96,7 +96,8 @@ struct Site {
 };
 
 struct Hooks {
-  // Each notes the occasion, and returns whether to leave the synchronisation out.
+  // Each records that the barrier or wait was reached, and returns whether a test has asked to skip
+  // it.
   bool ReachBarrier(Site site);
   bool ReachEventWait(int device);
 

@@ -30,7 +30,8 @@ TaskPtr Scheduler::Add(Work work, int64_t lane, const std::vector<TaskPtr>& befo
 bool Scheduler::RunUntil(const Task& goal) {
   rank_of_lane_.clear();
   while (!goal.done) {
-    // A task that stays blocked may still have announced itself to one that was tried before it.
+    // Try twice before giving up. A task that stays blocked may still have unblocked one that was
+    // tried before it.
     const bool ran = RunOne();
     if (!ran && !RunOne()) return false;
     if (random_() % kMeanTasksPerRanking == 0) rank_of_lane_.clear();
