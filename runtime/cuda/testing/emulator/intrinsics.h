@@ -5,7 +5,6 @@
 #include <math.h>
 
 #include <bit>
-#include <concepts>
 #include <cstdint>
 #include <cstring>
 
@@ -61,14 +60,6 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = 32) {
 template <typename T>
 T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
   return emulator::Shuffle(emulator::WarpOp::kShuffleDown, mask, value, delta, width);
-}
-
-// Threads switch only at barriers. Floats are left out because their sums depend on the order.
-template <std::integral T>
-T atomicAdd(T* address, std::type_identity_t<T> value) {
-  const T old = *address;
-  *address = old + value;
-  return old;
 }
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
