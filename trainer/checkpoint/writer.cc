@@ -14,7 +14,7 @@
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
 #include "trainer/io/path.h"
-#include "trainer/io/safetensors.h"
+#include "trainer/io/safetensors_header.h"
 
 namespace weft::trainer {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "trainer/io/safetensors.h"
+#include "trainer/io/safetensors_header.h"
 #include "trainer/testing/tiny_run.h"
 
 namespace weft::trainer {

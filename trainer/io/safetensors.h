@@ -1,4 +1,4 @@
-// The safetensors format: a JSON header, then the tensors' bytes.
+// Reads and writes safetensors files, which hold a JSON header and then the tensors' bytes.
 #pragma once
 
 #include <cstdint>
@@ -18,16 +18,9 @@
 #include "autograd/base/window.h"
 #include "trainer/io/file.h"
 #include "trainer/io/json.h"
+#include "trainer/io/stored_type.h"
 
 namespace weft::trainer {
-
-// The types that weights are read from and written as. The last two are only written, for a
-// program's buffers.
-enum class StoredType : uint8_t { kFloat32, kBfloat16, kFloat16, kInt64, kBool };
-
-// As config.json spells them: "bfloat16".
-std::string_view NameOf(StoredType type);
-std::optional<StoredType> StoredTypeNamed(std::string_view name);
 
 struct NamedShape {
   std::string name;
@@ -87,12 +80,6 @@ class SafetensorsReader {
   std::vector<File> files_;
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
-
-// Describes a tensor that takes bytes [begin, end) of the data.
-Json SafetensorsEntry(std::string_view dtype, ShapeView shape, int64_t begin, int64_t end);
-
-// All that comes before the data, given each tensor's entry by name.
-std::string SafetensorsHeader(Json::Object entries);
 
 // Writes tensors without holding them: the header first, then their values in order.
 class SafetensorsWriter {
