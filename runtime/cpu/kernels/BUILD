@@ -30,6 +30,7 @@ weft_test(
     name = "kernels_test",
     deps = [
         ":kernels",
+        "//autograd/ops",
         "//autograd/passes",
         "//autograd/testing:op_cases",
         "//runtime:executor",

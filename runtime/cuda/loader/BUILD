@@ -19,6 +19,8 @@ STUBS = [
         name = stub,
         testonly = True,
         srcs = ["//runtime/cuda/testing:stub_library.cc"],
+        # The stubs spell NVIDIA's enums as int, which UBSan would take for a wrong call.
+        copts = ["-fno-sanitize=function"],
         linkopts = ["-Wl,-soname," + stub],
         linkshared = True,
     )
