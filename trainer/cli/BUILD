@@ -114,6 +114,7 @@ weft_test(
     name = "gpu_test",
     srcs = GPU_TESTS,
     data = ["//trainer:weft_emulated"],
+    shard_count = 3,
     tags = ["block-network"],
     deps = [
         "//trainer/io",
