@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "autograd/ir/collectives.h"
+#include "autograd/ops/attention_bounds.h"
 #include "autograd/ops/huge_masks.h"
 #include "autograd/ops/support.h"
 
@@ -126,7 +127,7 @@ class Scores {
     Builder& builder = in[0].builder();
     const Tensor keys = AttentionMask::Has(mask_.key_positions) ? in[mask_.key_positions]
                                                                 : Iota(builder, in[1].dim(1));
-    ApplyBounds(in, keys);
+    for (const Tensor holds : BoundConditions(mask_, in, keys, /*query_axis=*/2)) Require(holds);
     if (rate_ > 0) {
       kept_ = builder.Op("dropout_keeps", {Unsqueeze(HeadsFirst(in[mask_.row_bits]), -1), keys},
                          {{std::string(kDropoutRate), rate_}});
@@ -170,17 +171,6 @@ class Scores {
   }
 
  private:
-  void ApplyBounds(Operands in, Tensor keys) {
-    const int64_t queries = in[0].dim(1);
-    const Tensor positions = Reshape(in[mask_.positions], {queries, 1, 1});
-    const auto bound = [&](int i) { return Reshape(in[i], {in[0].dim(0), 1, queries, 1, 1}); };
-    const auto window = static_cast<double>(mask_.window);
-    if (mask_.causal) Require(LessEqual(keys, positions));
-    if (window > 0) Require(Less(positions - window, keys));
-    if (window > 0 && !mask_.causal) Require(Less(keys, positions + window));
-    if (AttentionMask::Has(mask_.first_keys)) Require(LessEqual(bound(mask_.first_keys), keys));
-    if (AttentionMask::Has(mask_.last_keys)) Require(LessEqual(keys, bound(mask_.last_keys)));
-  }
   void Require(Tensor condition) { visible_ = visible_ ? And(visible_, condition) : condition; }
 
   Tensor MinusInfinity() const {

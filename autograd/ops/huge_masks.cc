@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "autograd/ops/attention.h"
+#include "autograd/ops/attention_bounds.h"
 #include "autograd/ops/support.h"
 
 namespace weft::autograd {
@@ -40,16 +41,8 @@ Tensor BiasWithinBounds(const AttentionMask& mask, Operands operands) {
   Tensor bias = operands[mask.bias];
   const Tensor keys = AttentionMask::Has(mask.key_positions) ? operands[mask.key_positions]
                                                              : Iota(bias.builder(), bias.dim(-1));
-  const Tensor queries = Unsqueeze(operands[mask.positions], -1);
-  const auto bound = [&](int i) { return Reshape(operands[i], {-1, 1, 1, queries.dim(0), 1}); };
-  const auto require = [&](Tensor holds) {
+  for (const Tensor holds : BoundConditions(mask, operands, keys, /*query_axis=*/3))
     bias = Where(holds, bias, ScalarLike(bias, kHidingBias));
-  };
-  if (mask.causal) require(LessEqual(keys, queries));
-  if (mask.window > 0)
-    require(Less(Abs(queries - keys), ScalarLike(keys, static_cast<double>(mask.window))));
-  if (AttentionMask::Has(mask.first_keys)) require(LessEqual(bound(mask.first_keys), keys));
-  if (AttentionMask::Has(mask.last_keys)) require(LessEqual(keys, bound(mask.last_keys)));
   return bias;
 }
 
