@@ -1,5 +1,9 @@
 #include "sharding/params/offload.h"
 
+#include <algorithm>
+#include <array>
+#include <string_view>
+
 #include "absl/container/flat_hash_map.h"
 #include "autograd/analysis/roles.h"
 #include "autograd/base/status.h"
@@ -8,6 +12,15 @@
 
 namespace weft {
 namespace {
+
+struct Kind {
+  std::string_view name;
+  bool Offload::* field;
+};
+
+constexpr std::array<Kind, 3> kKinds = {{{"optimizer", &Offload::optimizer},
+                                         {"parameters", &Offload::parameters},
+                                         {"activations", &Offload::activations}}};
 
 absl::StatusOr<bool> DivideUpdates(Graph& graph, int64_t bytes) {
   bool changed = false;
@@ -90,26 +103,22 @@ absl::StatusOr<bool> OffloadState(Graph& graph, const Offload& offload) {
 
 absl::StatusOr<Offload> OffloadOf(const std::vector<std::string>& kinds) {
   Offload offload;
-  for (const std::string& kind : kinds) {
-    if (kind == "optimizer") {
-      offload.optimizer = true;
-    } else if (kind == "parameters") {
-      offload.parameters = true;
-    } else if (kind == "activations") {
-      offload.activations = true;
-    } else {
-      return InvalidArgument("cannot offload \"", kind,
+  for (const std::string& name : kinds) {
+    const auto kind = std::ranges::find(kKinds, name, &Kind::name);
+    if (kind == kKinds.end()) {
+      return InvalidArgument("cannot offload \"", name,
                              "\": there are optimizer, parameters and activations");
     }
+    offload.*kind->field = true;
   }
   return offload;
 }
 
 std::vector<std::string> KindsOf(const Offload& offload) {
   std::vector<std::string> kinds;
-  if (offload.optimizer) kinds.emplace_back("optimizer");
-  if (offload.parameters) kinds.emplace_back("parameters");
-  if (offload.activations) kinds.emplace_back("activations");
+  for (const auto& [name, field] : kKinds) {
+    if (offload.*field) kinds.emplace_back(name);
+  }
   return kinds;
 }
 
