@@ -36,16 +36,18 @@ LAYOUTS = {
     "ep": ["--parallel.dp=2", "--parallel.ep=2"],
     "auto": ["--parallel.auto_ranks=2"],
 }
+# With overlap, the first update runs in the second step, which page faults make slower.
+WARMUP_STEPS = 2
 LEAST_STEPS = 2
 LEAST_MS = 1000
 
 
 def steady_steps(metrics: Path, training: Popen[bytes]) -> list[float]:
-    """Waits for enough steps after the first, and returns their times."""
+    """Waits for enough steps after the warm-up, and returns their times."""
     while training.poll() is None:
         time.sleep(0.25)
         whole_lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
-        steps = [float(json.loads(line)["step_ms"]) for line in whole_lines[1:]]
+        steps = [float(json.loads(line)["step_ms"]) for line in whole_lines[WARMUP_STEPS:]]
         if len(steps) >= LEAST_STEPS and sum(steps) >= LEAST_MS:
             return steps
     sys.exit(f"{training.args!r} ended early, with exit status {training.returncode}")
