@@ -36,18 +36,16 @@ LAYOUTS = {
     "ep": ["--parallel.dp=2", "--parallel.ep=2"],
     "auto": ["--parallel.auto_ranks=2"],
 }
-# With overlap, the first update runs in the second step, which page faults make slower.
-WARMUP_STEPS = 2
 LEAST_STEPS = 2
 LEAST_MS = 1000
 
 
-def steady_steps(metrics: Path, training: Popen[bytes]) -> list[float]:
+def steady_steps(metrics: Path, training: Popen[bytes], warmup: int) -> list[float]:
     """Waits for enough steps after the warm-up, and returns their times."""
     while training.poll() is None:
         time.sleep(0.25)
         whole_lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
-        steps = [float(json.loads(line)["step_ms"]) for line in whole_lines[WARMUP_STEPS:]]
+        steps = [float(json.loads(line)["step_ms"]) for line in whole_lines[warmup:]]
         if len(steps) >= LEAST_STEPS and sum(steps) >= LEAST_MS:
             return steps
     sys.exit(f"{training.args!r} ended early, with exit status {training.returncode}")
@@ -56,6 +54,7 @@ def steady_steps(metrics: Path, training: Popen[bytes]) -> list[float]:
 class Bench:
     def __init__(self, weft: Path, machine: Path, workload: str, dtype: str) -> None:
         self.weft = weft
+        self.warmup = WORKLOADS[workload].warmup
         self.flags = [f"--train.machine={machine}", f"--train.dtype={dtype}"]
         self.has_experts = "num_experts" in WORKLOADS[workload].config
         self.folder = machine.parent / f"{workload}-{dtype}"
@@ -75,7 +74,7 @@ class Bench:
         with tempfile.TemporaryDirectory(dir=self.folder) as out:
             command = self.command("train", f"--output.dir={out}", "--train.steps=9999", *flags)
             with Popen(command, stdout=DEVNULL, stderr=DEVNULL) as training:
-                steps = steady_steps(Path(out, "metrics.jsonl"), training)
+                steps = steady_steps(Path(out, "metrics.jsonl"), training, self.warmup)
                 training.kill()
         return steps
 
