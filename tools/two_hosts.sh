@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Trains across two hosts, made of network namespaces joined by a veth pair. Checks that the losses
-# equal one host's. Then stops a rank, kills one, and cuts the link: each must end the run, name the
-# rank and leave no process behind. Nothing here can reach, or be reached from, a real network.
+# equal one host's, and that `weft calibrate` measures the link. Then stops a rank, kills one, and
+# cuts the link: each must end the run, name the rank and leave no process behind. Nothing here can
+# reach, or be reached from, a real network.
 #
 #   ./bazelw build //trainer:weft && tools/two_hosts.sh [WEFT]
 #
@@ -57,13 +58,18 @@ connect_hosts() {
   chmod +x agent
 }
 
-# Ranks 0 and 1 run on host a, and 2 and 3 on b. Takes the output's folder, then flags.
-train_on_both() {
+# Ranks 0 and 1 run on host a, and 2 and 3 on b.
+weft_on_both() {
   "$toolchain/bin/mpirun" --allow-run-as-root --bind-to none --host 10.0.0.1:2,10.0.0.2:2 \
     --prtemca plm_ssh_agent "$work/agent" --mca pml ob1 --mca btl self,sm,tcp \
     --prtemca oob_tcp_keepalive_time "$timeout_s" --prtemca oob_tcp_keepalive_intvl 1 --prtemca oob_tcp_keepalive_probes 5 \
-    "$weft" train run.toml --output.dir="$1" "${@:2}" </dev/null >log 2>&1
+    -x WEFT_CACHE="$work/cache" "$weft" "$@" </dev/null
 }
+
+# Takes the output's folder, then flags.
+train_on_both() { weft_on_both train run.toml --output.dir="$1" "${@:2}" >log 2>&1; }
+
+link_between_hosts() { sed -n '/^\[between_hosts\]/,/^$/p' "$@"; }
 
 losses() { grep -o '"loss": [^,]*' "$1/metrics.jsonl"; }
 none_runs() { ! grep -qsxE "$1" /proc/[0-9]*/comm; }
@@ -106,6 +112,13 @@ train_on_both two || fail "the run on two hosts"
 [[ $(losses one | wc -l) == 10 && $(losses one) == "$(losses two)" ]] || fail "the losses differ"
 cmp {one,two}/model/model.safetensors
 echo "two hosts give one host's losses and weights, bit for bit"
+
+weft_on_both calibrate --device=cpu >cluster.toml 2>log || fail "the calibration"
+"$weft" plan run.toml --machine=cluster.toml >log 2>&1 || fail "the plan for the measured machine"
+measured=$(link_between_hosts cluster.toml)
+[[ $measured != "$("$weft" calibrate --show=cpu | link_between_hosts)" ]] || fail "no link was measured"
+[[ $measured == "$(link_between_hosts cache/machines/*)" ]] || fail "the kept copy has another link"
+echo "$measured"
 
 expect_to_end stop_rank 'timed out after .*\(op: .*no answer from rank 3$'
 expect_to_end kill_rank 'rank 3 .* died; rank 2 had reached .*\(op: '

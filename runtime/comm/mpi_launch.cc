@@ -23,12 +23,13 @@
 namespace weft {
 namespace {
 
-// Open MPI 5 supports only PMIx, not the older PMI.
 #if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION >= 5
-constexpr bool kSpeaksPmi = false;
+constexpr bool kOpenMpi5 = true;
 #else
-constexpr bool kSpeaksPmi = true;
+constexpr bool kOpenMpi5 = false;
 #endif
+// Open MPI 5 supports only PMIx, not the older PMI.
+constexpr bool kSpeaksPmi = !kOpenMpi5;
 
 constexpr auto kLocalSettings = std::to_array<std::pair<std::string_view, std::string_view>>({
     // Shared memory between ranks, and loopback to the launcher. Do not add prte_if_include = lo:
@@ -148,6 +149,8 @@ absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> ar
 
   std::vector<std::string> command = {FindMpiexec(), "--allow-run-as-root", "--oversubscribe"};
   command.insert(command.end(), {"--bind-to", "none", "--stdin", "none"});
+  // By default it holds back unfinished lines, such as a progress line that is being redrawn.
+  if (kOpenMpi5) command.insert(command.end(), {"--output", ":raw"});
   // Declare a slot for each rank. If Open MPI thinks that there are too few, it yields in every
   // poll.
   command.insert(command.end(), {"--host", absl::StrCat("localhost:", ranks)});

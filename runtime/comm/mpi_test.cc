@@ -8,6 +8,7 @@
 #include <fstream>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -91,6 +92,20 @@ TEST(MpiJobTest, ArgumentsReachTheRanksUnchanged) {
   const JobResult job = RelaunchThisTest({}, arguments);
   EXPECT_EQ(job.exit_status, 0) << job.output << job.errors;
   EXPECT_THAT(job.output, testing::HasSubstr("Running 1 test"));
+}
+
+TEST(MpiJobTest, AnUnfinishedLineStaysOnItsStream) {
+  OnMpiRanks(
+      [](MpiCommunicator& job) {
+        if (job.rank() != 0) return;
+        for (const auto& [text, stream] :
+             {std::pair("half ", stderr), {"data\n", stdout}, {"a line\n", stderr}}) {
+          std::fputs(text, stream);
+          std::fflush(stream);
+          absl::SleepFor(absl::Milliseconds(100));  // So that the launcher reads each alone.
+        }
+      },
+      0, "half a line\n");
 }
 
 TEST(MpiJobTest, RelaunchesInsideASlurmAllocation) {

@@ -124,6 +124,7 @@ void Relay(pid_t mpiexec, int errors, int signals) {
     if (length > 0) held.append(chunk.data(), length);
     const size_t settled = length > 0 ? EraseExitBanners(held) : held.size();
     std::fwrite(held.data(), 1, settled, stderr);
+    std::fflush(stderr);
     held.erase(0, settled);
   }
 }

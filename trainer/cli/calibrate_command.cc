@@ -25,20 +25,42 @@ std::string FileOf(const Machine& machine) {
          MachineToText(machine);
 }
 
-void KeepCopy(const Calibration& calibration) {
+// Call this after the last note. A launcher may read the file in pieces that end within a line, and
+// would move such a piece to a note that followed it.
+void PrintFile(const Machine& machine) { std::cout << FileOf(machine) << std::flush; }
+
+absl::Status KeepCopy(const Calibration& calibration) {
   const std::string path = CalibrationPath(calibration.gpu_name);
-  absl::Status kept = CreateFolder(std::string(FolderOf(path)));
-  if (kept.ok()) kept = WriteFile(path, FileOf(calibration.machine));
-  std::cerr << (kept.ok() ? "weft plan and weft train will find it in " + path
-                          : absl::StrCat("warning: ", kept.message(), "; pass it with --machine"))
-            << '\n';
+  WEFT_RETURN_IF_ERROR(CreateFolder(std::string(FolderOf(path))));
+  WEFT_RETURN_IF_ERROR(WriteFile(path, FileOf(calibration.machine)));
+  std::cerr << "weft plan and weft train will find a copy in " << path << '\n';
+  return absl::OkStatus();
+}
+
+void WarnUnlessKept(const absl::Status& kept) {
+  if (!kept.ok())
+    std::cerr << "warning: " << kept.message()
+              << "; no copy is kept, so save the output and pass it with --machine\n";
+}
+
+// The kept copy takes only the network. It also serves runs whose ranks are threads, which have
+// other links and all share a host.
+absl::Status KeepNetwork(const Machine& measured, const EngineOptions& options, const Mesh& mesh) {
+  Calibration kept;
+  if (measured.gpu) {
+    WEFT_ASSIGN_OR_RETURN(const GpuOffer gpu, FindGpus(options, mesh));
+    kept.gpu_name = gpu.name;
+  }
+  WEFT_ASSIGN_OR_RETURN(kept.machine, CalibratedOrNearest(kept.gpu_name));
+  kept.machine.between_hosts = measured.between_hosts;
+  return KeepCopy(kept);
 }
 
 absl::Status CalibrateHost(DeviceKind device, bool quick) {
   std::cerr << "timing some small training runs; keep the host otherwise idle\n";
   WEFT_ASSIGN_OR_RETURN(const Calibration calibration, Calibrate(device, quick));
-  std::cout << FileOf(calibration.machine);
-  if (!quick) KeepCopy(calibration);
+  if (!quick) WarnUnlessKept(KeepCopy(calibration));
+  PrintFile(calibration.machine);
   return absl::OkStatus();
 }
 
@@ -53,22 +75,11 @@ absl::Status CalibrateLinks(DeviceKind device, bool quick, MpiCommunicator& comm
   if (communicator.rank() != 0) return absl::OkStatus();
 
   const int hosts = communicator.size() / communicator.local_size();
-  std::cout << FileOf(machine) << std::flush;
   std::cerr << "measured the links of " << hosts << " x " << communicator.local_size()
             << " ranks; weft calibrate without a launcher measures the ops\n";
   if (hosts == 1) std::cerr << "note: all ranks are on one host, so the network is not measured\n";
-  if (hosts == 1 || quick) return absl::OkStatus();
-
-  // The kept copy takes only the network. It also serves runs whose ranks are threads, which have
-  // other links and all share a host.
-  Calibration kept;
-  if (machine.gpu) {
-    WEFT_ASSIGN_OR_RETURN(const GpuOffer gpu, FindGpus(options, mesh));
-    kept.gpu_name = gpu.name;
-  }
-  WEFT_ASSIGN_OR_RETURN(kept.machine, CalibratedOrNearest(kept.gpu_name));
-  kept.machine.between_hosts = machine.between_hosts;
-  KeepCopy(kept);
+  if (hosts > 1 && !quick) WarnUnlessKept(KeepNetwork(machine, options, mesh));
+  PrintFile(machine);
   return absl::OkStatus();
 }
 

@@ -1,5 +1,10 @@
 // Starting ranks, with awkward arguments and under the system's limits.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
@@ -21,6 +26,20 @@ class Launching : public TinyRun {
 TEST_F(Launching, TheLauncherDoesNotReadTheUsersArguments) {
   EXPECT_THAT(Train({"--parallel.dp=2", "--parallel.processes=true", Into("ymca")}), Succeeds());
   EXPECT_EQ(Column("ymca", "loss").size(), 12);
+}
+
+// A user's mpirun would move part of a line to standard output.
+TEST_F(Launching, StandardErrorIsWrittenInWholeLines) {
+  std::array<int, 2> ends;
+  ASSERT_EQ(pipe2(ends.data(), O_DIRECT), 0);  // Each read gets what one write gave.
+  RunWeft({"-c", absl::StrCat("exec trainer/weft nonsense 2>&", ends[1])}, "/bin/bash");
+  close(ends[1]);
+  std::vector<std::string> writes;
+  std::array<char, 4096> bytes;
+  for (ssize_t size = 0; (size = read(ends[0], bytes.data(), bytes.size())) > 0;)
+    writes.emplace_back(bytes.data(), size);
+  close(ends[0]);
+  EXPECT_THAT(writes, testing::ElementsAre("weft: nonsense: unknown command (see weft --help)\n"));
 }
 
 // Tests otherwise see loopback alone, unlike any real host. This interface leads nowhere.

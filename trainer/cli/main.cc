@@ -178,6 +178,10 @@ std::string ErrorLine(const absl::Status& status) {
 }  // namespace weft::trainer
 
 int main(int argc, char** argv) {
+  // Write standard error in whole lines. Open MPI's launcher holds an unfinished line back and
+  // joins it to the next output, even if that is on standard output, which may be going to a file.
+  std::setvbuf(stderr, nullptr, _IOLBF, BUFSIZ);
+  std::cerr << std::nounitbuf;
   std::set_new_handler([] {
     std::fputs(
         "weft: out of memory; try a smaller model or batch, fewer microbatches or ranks, or a "
