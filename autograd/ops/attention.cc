@@ -125,8 +125,7 @@ class Scores {
         scale_(node.attr<double>("scale")),
         rate_(node.attr<double>(kDropoutRate)) {
     Builder& builder = in[0].builder();
-    const Tensor keys = AttentionMask::Has(mask_.key_positions) ? in[mask_.key_positions]
-                                                                : Iota(builder, in[1].dim(1));
+    const Tensor keys = KeyPositions(mask_, in);
     for (const Tensor holds : BoundConditions(mask_, in, keys, /*query_axis=*/2)) Require(holds);
     if (rate_ > 0) {
       kept_ = builder.Op("dropout_keeps", {Unsqueeze(HeadsFirst(in[mask_.row_bits]), -1), keys},

@@ -2,6 +2,11 @@
 
 namespace weft::autograd {
 
+Tensor KeyPositions(const AttentionMask& mask, Operands operands) {
+  return AttentionMask::Has(mask.key_positions) ? operands[mask.key_positions]
+                                                : Iota(operands[1].builder(), operands[1].dim(1));
+}
+
 Tensors BoundConditions(const AttentionMask& mask, Operands operands, Tensor keys, int query_axis) {
   Shape shape(5, 1);
   shape[query_axis] = operands[0].dim(1);

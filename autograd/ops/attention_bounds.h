@@ -7,6 +7,9 @@
 
 namespace weft::autograd {
 
+// The positions that the operands state for the keys, or else the keys' indices.
+Tensor KeyPositions(const AttentionMask& mask, Operands operands);
+
 // One condition for each bound that the mask has. A query sees a key if all of them hold.
 //
 // `keys` holds the keys' positions. The conditions broadcast to scores of five axes, with the batch

@@ -39,8 +39,7 @@ bool MayBeHuge(const Value& value, int depth = 0) {
 // The bias, with -inf for the keys that the bounds hide.
 Tensor BiasWithinBounds(const AttentionMask& mask, Operands operands) {
   Tensor bias = operands[mask.bias];
-  const Tensor keys = AttentionMask::Has(mask.key_positions) ? operands[mask.key_positions]
-                                                             : Iota(bias.builder(), bias.dim(-1));
+  const Tensor keys = KeyPositions(mask, operands);
   for (const Tensor holds : BoundConditions(mask, operands, keys, /*query_axis=*/3))
     bias = Where(holds, bias, ScalarLike(bias, kHidingBias));
   return bias;
