@@ -241,6 +241,9 @@ absl::StatusOr<std::unique_ptr<MpiCommunicator>> CreateMpiCommunicator(absl::Dur
   // Weft sleeps between polls. If Open MPI yielded inside a poll too, each one would lose a whole
   // time slice to the compute thread.
   setenv("OMPI_MCA_mpi_yield_when_idle", "0", /*replace=*/0);
+  // Open MPI names its files in /dev/shm after the launcher's process id, so jobs in containers
+  // that share that folder would corrupt each other's messages. System V's segments need no name.
+  setenv("OMPI_MCA_shmem_sysv_priority", "100", /*replace=*/0);
   const char* own_rank = std::getenv("PMIX_RANK");
   guard->SetDeadline(
       runtime::comm::TimeToMeet(timeout),

@@ -159,16 +159,8 @@ absl::StatusOr<int> RelaunchUnderMpi(int ranks, absl::Span<const std::string> ar
   if (!argv.empty()) rank_command.insert(rank_command.end(), argv.begin() + 1, argv.end());
   command.insert(command.end(), {"/bin/sh", "-c", PassThroughEnvironment(rank_command)});
 
-  // Open MPI names its shared memory after the launcher's process id, so jobs in containers that
-  // share /dev/shm would corrupt each other's messages.
-  std::string folder = "/dev/shm/weft-XXXXXX";
-  const bool own_folder = mkdtemp(folder.data()) != nullptr;
-  if (own_folder) setenv("OMPI_MCA_btl_sm_backing_directory", folder.c_str(), /*replace=*/0);
   setenv(runtime::comm::kRelauncherVariable, absl::StrCat(getpid()).c_str(), /*replace=*/1);
-  absl::StatusOr<int> exit_status =
-      runtime::comm::RunMpiexec(std::move(command), LaunchEnvironment());
-  if (own_folder) std::filesystem::remove_all(folder, error);
-  return exit_status;
+  return runtime::comm::RunMpiexec(std::move(command), LaunchEnvironment());
 }
 
 }  // namespace weft

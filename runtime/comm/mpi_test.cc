@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <functional>
+#include <iterator>
 #include <string>
 #include <utility>
 #include <vector>
@@ -108,6 +109,15 @@ TEST(MpiJobTest, AnUnfinishedLineStaysOnItsStream) {
       0, "half a line\n");
 }
 
+TEST(MpiJobTest, SharedMemoryHasNoNameThatAnotherJobCouldOpen) {
+  OnMpiRanks([](MpiCommunicator&) {
+    std::ifstream file("/proc/self/maps");
+    const std::string mappings(std::istreambuf_iterator<char>(file), {});
+    EXPECT_THAT(mappings, AllOf(testing::HasSubstr("/SYSV00000000 (deleted)"),
+                                testing::Not(testing::HasSubstr("sm_segment"))));
+  });
+}
+
 TEST(MpiJobTest, RelaunchesInsideASlurmAllocation) {
   OnMpiRanks(
       [](MpiCommunicator& job) {
@@ -138,6 +148,8 @@ TEST(MpiFailureTest, ADeathIsReportedWithTheCollectiveAndTheOp) {
   const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
     const OpLabel label("the test's sum");
     std::vector<float> data(6);
+    // A watchdog starts to wait on its neighbour's death only after its current sleep.
+    absl::SleepFor(absl::Milliseconds(100));
     WEFT_RETURN_IF_ERROR(Sum(Open(communicator), data));
     if (communicator.rank() == 1) std::raise(SIGKILL);
     return Sum(Open(communicator), data);
