@@ -1,5 +1,6 @@
 #include <iostream>
 #include <optional>
+#include <sstream>
 #include <string>
 
 #include "autograd/base/status.h"
@@ -25,9 +26,12 @@ std::string FileOf(const Machine& machine) {
          MachineToText(machine);
 }
 
-// Call this after the last note. A launcher may read the file in pieces that end within a line, and
-// would move such a piece to a note that followed it.
-void PrintFile(const Machine& machine) { std::cout << FileOf(machine) << std::flush; }
+// A launcher may join an unfinished line to a note on standard error. So this writes whole lines,
+// and is called after the last note.
+void PrintFile(const Machine& machine) {
+  std::istringstream file(FileOf(machine));
+  for (std::string line; std::getline(file, line);) std::cout << line << '\n' << std::flush;
+}
 
 absl::Status KeepCopy(const Calibration& calibration) {
   const std::string path = CalibrationPath(calibration.gpu_name);
