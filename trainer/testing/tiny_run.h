@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <fstream>
+#include <iterator>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -110,8 +112,9 @@ class TinyRun : public ::testing::Test {
   }
 
   int64_t StepsLogged() const {
-    const std::string path = Path("out/metrics.jsonl");
-    return PathExists(path) ? std::ranges::count(ContentsOf(path), '\n') : 0;
+    // ContentsOf would fail if a resuming run shortened the file during the read.
+    std::ifstream file(Path("out/metrics.jsonl"));
+    return std::count(std::istreambuf_iterator<char>(file), {}, '\n');
   }
 
   void AwaitStep(const WeftProcess& run, int64_t step) const {
