@@ -12,10 +12,12 @@
 #include <cstring>
 #include <type_traits>
 
+#include "absl/container/inlined_vector.h"
 #include "autograd/base/random.h"
 #include "hwy/highway.h"
 #include "runtime/cpu/math/attention.h"
 #include "runtime/cpu/math/attention_mask-inl.h"
+#include "runtime/cpu/math/attention_plan.h"
 #include "runtime/cpu/math/matrix.h"
 #include "runtime/cpu/math/microkernel.h"
 #include "runtime/cpu/math/prefetcher.h"
@@ -148,6 +150,36 @@ HWY_INLINE void ForEachPanel(const AttentionShape& shape, const AttentionInputs&
     body(panel, next);
     panel = next;
   }
+}
+
+// Works through the same panels a band at a time. For each it calls these on `worker`, where `slot`
+// is the panel's place in its band:
+//
+//   Start(slot, panel, next, prefetcher)
+//   Add(slot, panel, stripe, prefetcher), for each stripe of keys in order
+//   Finish(slot, panel)
+template <typename Worker>
+HWY_INLINE void WorkInBands(const AttentionShape& shape, const AttentionInputs& inputs,
+                            const float* lse, DType dtype, int64_t head, int64_t share,
+                            int64_t shares, const Blocking& blocking, Worker& worker) {
+  const int64_t stripe = blocking.stripe_keys;
+  absl::InlinedVector<QueryPanel, Blocking::kMostPanels> band;
+  const auto add_to_band = [&](const QueryPanel& panel, const QueryPanel& next) WEFT_SIMD {
+    // The first stripe is done now, since its products hide the fetching of the next panel's rows.
+    Prefetcher prefetcher;
+    worker.Start(std::ssize(band), panel, next, prefetcher);
+    worker.Add(std::ssize(band), panel, {0, stripe}, prefetcher);
+    band.push_back(panel);
+    if (std::ssize(band) < blocking.band_panels && next.size() > 0) return;
+
+    for (int64_t first = stripe; first < shape.keys; first += stripe) {
+      for (int64_t slot = 0; slot < std::ssize(band); ++slot)
+        worker.Add(slot, band[slot], {first, first + stripe}, prefetcher);
+    }
+    for (int64_t slot = 0; slot < std::ssize(band); ++slot) worker.Finish(slot, band[slot]);
+    band.clear();
+  };
+  ForEachPanel(shape, inputs, lse, dtype, head, share, shares, add_to_band);
 }
 
 }  // namespace weft::runtime::HWY_NAMESPACE

@@ -25,33 +25,47 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
+// What a panel of rows keeps from one stripe of keys to the next.
+struct PanelScratch {
+  PanelScratch(const Microkernel& kernel, int64_t head_dim, float* start)
+      : cutter(kernel, start),
+        q_transposed(cutter.TakePanels(kPanel, head_dim)),
+        out_transposed(cutter.TakeSums(head_dim, kPanel)) {}
+
+  ScratchCutter cutter;
+  float* q_transposed;
+  Matrix out_transposed;
+};
+
 struct Scratch {
   Scratch(const Microkernel& kernel, const AttentionShape& shape, float* start)
-      : cutter(kernel, start),
+      : blocking(kernel, shape, /*arrays=*/2),
+        cutter(kernel, start),
         k(cutter.TakeRows(shape.keys, shape.head_dim)),
         v_transposed(cutter.TakeRows(shape.head_dim, shape.keys)),
         rows(cutter.TakeSums(kPanel, shape.head_dim)),
-        q_transposed(cutter.TakePanels(kPanel, shape.head_dim)),
-        scores(cutter.TakeSums(shape.keys, kPanel)),
+        scores(cutter.TakeSums(std::min(shape.keys, blocking.stripe_keys), kPanel)),
         dropout(cutter.TakeSums(kKeyChunk, kPanel)),
         weights(cutter.TakePanels(kPanel, kKeyChunk)),
-        out_transposed(cutter.TakeSums(shape.head_dim, kPanel)) {}
+        panels(cutter.Take(blocking.band_panels,
+                           PanelScratch(kernel, shape.head_dim, nullptr).cutter.floats())) {}
 
+  Blocking blocking;
   ScratchCutter cutter;
   Matrix k;
   Matrix v_transposed;
   Matrix rows;  // Of q, and later of out.
-  float* q_transposed;
   Matrix scores;
   Matrix dropout;
   float* weights;
-  Matrix out_transposed;
+  Matrix panels;  // Each row is a PanelScratch.
 };
 
-// Each row's largest score, and its sum of exp(score - max).
+// Each row's largest score so far, and its sum of exp(score - max).
 struct RowStatistics {
   float maxima[kPanel];
   float sums[kPanel];
+  bool has_keys;  // Until it has, the panel's out_transposed is not set.
 };
 
 // Turns the dot products [keys.size(), kPanel] into scores, and raises the maxima to theirs.
@@ -99,59 +113,114 @@ HWY_INLINE void Exponentiate(int64_t keys, ConstMatrix scores, ConstMatrix dropo
   Store(sums[1], statistics.sums + kLanes);
 }
 
-void AttendPanel(const Microkernel& kernel, const QueryPanel& queries, int64_t head_dim,
-                 const void* q, ConstMatrix k, const Scratch& scratch, Prefetcher& prefetcher,
-                 void* out, float* lse) {
-  kernel.pack_panels({queries.Gather(q, scratch.rows)}, kPanel, head_dim, scratch.q_transposed);
-  RowStatistics statistics = {};
-  // Not -inf, so that a row that sees no key has a sum of 0.
-  std::ranges::fill(statistics.maxima, std::numeric_limits<float>::lowest());
-  int64_t scored = 0;
-  queries.mask().ForEachRun(kernel.depth_grain, [&](Range keys) WEFT_SIMD {
-    const Matrix scores = scratch.scores.From(scored, 0);
-    kernel.multiply({.rows = keys.size(),
-                     .columns = kPanel,
-                     .depth = head_dim,
-                     .a = k.From(keys.begin, 0),
-                     .panels = scratch.q_transposed,
-                     .c = scores},
-                    prefetcher);
-    Score(queries.mask(), keys, scores, statistics.maxima);
-    scored += keys.size();
-  });
-
-  int64_t summed = 0;
-  queries.mask().ForEachKeyChunk(kernel.depth_grain, [&](Range keys) WEFT_SIMD {
-    if (queries.drops()) queries.DrawDropout(keys, scratch.dropout);
-    WithPairs(kernel, [&](auto pairs) WEFT_SIMD {
-      Exponentiate<pairs()>(keys.size(), scratch.scores.From(summed, 0),
-                            queries.drops() ? scratch.dropout : Matrix(), statistics,
-                            {scratch.weights, kPanel});
-    });
-    kernel.multiply({.rows = head_dim,
-                     .columns = kPanel,
-                     .depth = keys.size(),
-                     .a = scratch.v_transposed.From(0, kernel.Words(keys.begin)),
-                     .panels = scratch.weights,
-                     .addend = summed > 0 ? scratch.out_transposed : Matrix(),
-                     .c = scratch.out_transposed},
-                    prefetcher);
-    summed += keys.size();
-  });
-  float log_sums[kPanel];
+// Makes the sums over earlier stripes, which were relative to `old_maxima`, relative to the new
+// ones.
+HWY_INLINE void Rescale(const float* old_maxima, RowStatistics& statistics, int64_t head_dim,
+                        Matrix out_transposed) {
   for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
-    const Floats sums = Load(statistics.sums + lane);
-    Store(hn::Add(Load(statistics.maxima + lane), Log(sums)), log_sums + lane);
-    const auto sees_nothing = hn::Eq(sums, Zeros());
-    const Floats reciprocal = hn::Div(Splat(1), sums);
-    for (int64_t i = 0; i < head_dim; ++i) {
-      float* sum = scratch.out_transposed[i] + lane;
-      Store(hn::IfThenZeroElse(sees_nothing, hn::Mul(Load(sum), reciprocal)), sum);
-    }
+    const Floats factor =
+        ExpNoOverflow(hn::Sub(Load(old_maxima + lane), Load(statistics.maxima + lane)));
+    const auto scale = [&](float* sums) WEFT_SIMD { Store(hn::Mul(Load(sums), factor), sums); };
+    scale(statistics.sums + lane);
+    for (int64_t i = 0; i < head_dim; ++i) scale(out_transposed[i] + lane);
   }
-  queries.Scatter(kernel, scratch.out_transposed, scratch.rows, out);
-  for (int64_t i = 0; i < queries.size(); ++i) lse[queries.row(i)] = log_sums[i];
 }
+
+// Attention of one head's panels over its packed keys, as a worker for WorkInBands.
+class Attender {
+ public:
+  Attender(const Microkernel& kernel, int64_t head_dim, const void* q, ConstMatrix k,
+           const Scratch& scratch, void* out, float* lse)
+      : kernel_(kernel),
+        head_dim_(head_dim),
+        q_(q),
+        k_(k),
+        scratch_(scratch),
+        out_(out),
+        lse_(lse) {}
+
+  void Start(int64_t slot, const QueryPanel& queries, const QueryPanel& next,
+             Prefetcher& prefetcher) {
+    queries.Prefetch(out_, prefetcher);
+    next.Prefetch(q_, prefetcher);
+    kernel_.pack_panels({queries.Gather(q_, scratch_.rows)}, kPanel, head_dim_,
+                        ScratchOf(slot).q_transposed);
+    statistics_[slot] = {};
+    // Not -inf, so that a row that sees no key has a sum of 0.
+    std::ranges::fill(statistics_[slot].maxima, std::numeric_limits<float>::lowest());
+  }
+
+  void Add(int64_t slot, const QueryPanel& queries, Range stripe, Prefetcher& prefetcher) {
+    const PanelScratch panel = ScratchOf(slot);
+    RowStatistics& statistics = statistics_[slot];
+    const RowStatistics before = statistics;
+    int64_t scored = 0;
+    queries.mask().ForEachRun(stripe, kernel_.depth_grain, [&](Range keys) WEFT_SIMD {
+      const Matrix scores = scratch_.scores.From(scored, 0);
+      kernel_.multiply({.rows = keys.size(),
+                        .columns = kPanel,
+                        .depth = head_dim_,
+                        .a = k_.From(keys.begin, 0),
+                        .panels = panel.q_transposed,
+                        .c = scores},
+                       prefetcher);
+      Score(queries.mask(), keys, scores, statistics.maxima);
+      scored += keys.size();
+    });
+    if (scored == 0) return;
+    if (statistics.has_keys) Rescale(before.maxima, statistics, head_dim_, panel.out_transposed);
+
+    int64_t summed = 0;
+    queries.mask().ForEachKeyChunk(stripe, kernel_.depth_grain, [&](Range keys) WEFT_SIMD {
+      if (queries.drops()) queries.DrawDropout(keys, scratch_.dropout);
+      WithPairs(kernel_, [&](auto pairs) WEFT_SIMD {
+        Exponentiate<pairs()>(keys.size(), scratch_.scores.From(summed, 0),
+                              queries.drops() ? scratch_.dropout : Matrix(), statistics,
+                              {scratch_.weights, kPanel});
+      });
+      kernel_.multiply({.rows = head_dim_,
+                        .columns = kPanel,
+                        .depth = keys.size(),
+                        .a = scratch_.v_transposed.From(0, kernel_.Words(keys.begin)),
+                        .panels = scratch_.weights,
+                        .addend = statistics.has_keys ? panel.out_transposed : Matrix(),
+                        .c = panel.out_transposed},
+                       prefetcher);
+      statistics.has_keys = true;
+      summed += keys.size();
+    });
+  }
+
+  void Finish(int64_t slot, const QueryPanel& queries) const {
+    const Matrix out_transposed = ScratchOf(slot).out_transposed;
+    const RowStatistics& statistics = statistics_[slot];
+    float log_sums[kPanel];
+    for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
+      const Floats sums = Load(statistics.sums + lane);
+      Store(hn::Add(Load(statistics.maxima + lane), Log(sums)), log_sums + lane);
+      const auto sees_nothing = hn::Eq(sums, Zeros());
+      const Floats reciprocal = hn::Div(Splat(1), sums);
+      for (int64_t i = 0; i < head_dim_; ++i) {
+        float* sum = out_transposed[i] + lane;
+        Store(hn::IfThenZeroElse(sees_nothing, hn::Mul(Load(sum), reciprocal)), sum);
+      }
+    }
+    queries.Scatter(kernel_, out_transposed, scratch_.rows, out_);
+    for (int64_t i = 0; i < queries.size(); ++i) lse_[queries.row(i)] = log_sums[i];
+  }
+
+ private:
+  PanelScratch ScratchOf(int64_t slot) const { return {kernel_, head_dim_, scratch_.panels[slot]}; }
+
+  const Microkernel& kernel_;
+  int64_t head_dim_;
+  const void* q_;
+  ConstMatrix k_;
+  const Scratch& scratch_;
+  void* out_;
+  float* lse_;
+  RowStatistics statistics_[Blocking::kMostPanels] = {};
+};
 
 // Does panels `share`, `share + shares` and so on of one head.
 void AttendHead(const Microkernel& kernel, const AttentionShape& shape,
@@ -170,14 +239,9 @@ void AttendHead(const Microkernel& kernel, const AttentionShape& shape,
   }
   kernel.pack_rows({KeysOfHead(shape, head, inputs.v, kernel.dtype), /*depth_first=*/true},
                    shape.head_dim, shape.keys, scratch.v_transposed);
-  ForEachPanel(shape, inputs, /*lse=*/nullptr, kernel.dtype, head, share, shares,
-               [&](const QueryPanel& queries, const QueryPanel& next) WEFT_SIMD {
-                 Prefetcher prefetcher;
-                 queries.Prefetch(out, prefetcher);
-                 next.Prefetch(inputs.q, prefetcher);
-                 AttendPanel(kernel, queries, shape.head_dim, inputs.q, *k, scratch, prefetcher,
-                             out, lse);
-               });
+  Attender attender(kernel, shape.head_dim, inputs.q, *k, scratch, out, lse);
+  WorkInBands(shape, inputs, /*lse=*/nullptr, kernel.dtype, head, share, shares, scratch.blocking,
+              attender);
 }
 
 int64_t ScratchFloats(const Microkernel& kernel, const AttentionShape& shape) {

@@ -21,26 +21,43 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::runtime::HWY_NAMESPACE {
 namespace {
 
+// What a panel of rows keeps from one stripe of keys to the next.
+struct PanelScratch {
+  PanelScratch(const Microkernel& kernel, int64_t head_dim, float* start)
+      : cutter(kernel, start),
+        q(cutter.TakePanels(head_dim, kPanel)),
+        q_transposed(cutter.TakePanels(kPanel, head_dim)),
+        d_out(cutter.TakePanels(head_dim, kPanel)),
+        d_out_transposed(cutter.TakePanels(kPanel, head_dim)),
+        dq_transposed(cutter.TakeSums(head_dim, kPanel)) {}
+
+  ScratchCutter cutter;
+  float* q;
+  float* q_transposed;
+  float* d_out;
+  float* d_out_transposed;
+  Matrix dq_transposed;
+};
+
 struct Scratch {
   Scratch(const Microkernel& kernel, const AttentionShape& shape, float* start)
-      : cutter(kernel, start),
+      : blocking(kernel, shape, /*arrays=*/5),
+        cutter(kernel, start),
         k(cutter.TakeRows(shape.keys, shape.head_dim)),
         k_transposed(cutter.TakeRows(shape.head_dim, shape.keys)),
         v(cutter.TakeRows(shape.keys, shape.head_dim)),
         dk(cutter.TakeSums(shape.keys, shape.head_dim)),
         dv(cutter.TakeSums(shape.keys, shape.head_dim)),
         rows(cutter.TakeSums(kPanel, shape.head_dim)),
-        q(cutter.TakePanels(shape.head_dim, kPanel)),
-        q_transposed(cutter.TakePanels(kPanel, shape.head_dim)),
-        d_out(cutter.TakePanels(shape.head_dim, kPanel)),
-        d_out_transposed(cutter.TakePanels(kPanel, shape.head_dim)),
-        dq_transposed(cutter.TakeSums(shape.head_dim, kPanel)),
         scores(cutter.TakeSums(kKeyChunk, kPanel)),
         d_scores(cutter.TakeSums(kKeyChunk, kPanel)),
         d_scores_panel(kernel.pairs ? cutter.TakePanels(kPanel, kKeyChunk) : d_scores.data),
         dropout(cutter.TakeSums(kKeyChunk, kPanel)),
-        slopes(cutter.TakeSums(kKeyChunk, kPanel)) {}
+        slopes(cutter.TakeSums(kKeyChunk, kPanel)),
+        panels(cutter.Take(blocking.band_panels,
+                           PanelScratch(kernel, shape.head_dim, nullptr).cutter.floats())) {}
 
+  Blocking blocking;
   ScratchCutter cutter;
   Matrix k;
   Matrix k_transposed;
@@ -48,16 +65,12 @@ struct Scratch {
   Matrix dk;
   Matrix dv;
   Matrix rows;  // Of q, then of d_out, and at last of dq.
-  float* q;
-  float* q_transposed;
-  float* d_out;
-  float* d_out_transposed;
-  Matrix dq_transposed;
   Matrix scores;
   Matrix d_scores;
   float* d_scores_panel;
   Matrix dropout;
   Matrix slopes;  // Of the soft cap.
+  Matrix panels;  // Each row is a PanelScratch.
 };
 
 struct RowStatistics {
@@ -87,7 +100,8 @@ RowStatistics StatisticsOf(const QueryPanel& queries, int64_t head_dim, DType dt
 // Leaves the keys' adjusted dot products in scratch.scores and their probabilities' gradient dp in
 // scratch.d_scores, and fills scratch.dropout and scratch.slopes if they are needed.
 HWY_INLINE void MultiplyByKeys(const Microkernel& kernel, const QueryPanel& queries, Range keys,
-                               int64_t head_dim, const Scratch& scratch, Prefetcher& prefetcher) {
+                               int64_t head_dim, const Scratch& scratch, const PanelScratch& panel,
+                               Prefetcher& prefetcher) {
   const auto over_head_dim = [&](Matrix per_key, const float* per_query, Matrix c) WEFT_SIMD {
     kernel.multiply({.rows = keys.size(),
                      .columns = kPanel,
@@ -97,8 +111,8 @@ HWY_INLINE void MultiplyByKeys(const Microkernel& kernel, const QueryPanel& quer
                      .c = c},
                     prefetcher);
   };
-  over_head_dim(scratch.k, scratch.q_transposed, scratch.scores);
-  over_head_dim(scratch.v, scratch.d_out_transposed, scratch.d_scores);
+  over_head_dim(scratch.k, panel.q_transposed, scratch.scores);
+  over_head_dim(scratch.v, panel.d_out_transposed, scratch.d_scores);
   queries.mask().Adjust(keys, scratch.scores, scratch.slopes);
   if (queries.drops()) queries.DrawDropout(keys, scratch.dropout);
 }
@@ -154,51 +168,76 @@ HWY_INLINE void SoftmaxGrad(const QueryPanel& queries, Range keys, float scale, 
   }
 }
 
-// Adds a panel's part to scratch.dk and scratch.dv, and writes its rows of dq.
-void PanelGrad(const Microkernel& kernel, const QueryPanel& queries, int64_t head_dim,
-               const AttentionInputs& inputs, const AttentionGradArrays& arrays,
-               const Scratch& scratch, Prefetcher& prefetcher) {
-  const auto pack_both_ways = [&](const void* array, float* panels, float* transposed) WEFT_SIMD {
-    const ConstAnyMatrix rows = queries.Gather(array, scratch.rows);
-    kernel.pack_panels({rows, /*depth_first=*/true}, head_dim, kPanel, panels);
-    kernel.pack_panels({rows}, kPanel, head_dim, transposed);
-  };
-  pack_both_ways(inputs.q, scratch.q, scratch.q_transposed);
-  pack_both_ways(arrays.d_out, scratch.d_out, scratch.d_out_transposed);
-  const RowStatistics statistics = StatisticsOf(queries, head_dim, kernel.dtype, arrays);
+// A worker for WorkInBands. It adds each panel's part to scratch.dk and scratch.dv, and writes its
+// rows of dq.
+class Differentiator {
+ public:
+  Differentiator(const Microkernel& kernel, int64_t head_dim, const AttentionInputs& inputs,
+                 const AttentionGradArrays& arrays, const Scratch& scratch)
+      : kernel_(kernel), head_dim_(head_dim), inputs_(inputs), arrays_(arrays), scratch_(scratch) {}
 
-  const ConstMatrix slopes = inputs.soft_cap > 0 ? scratch.slopes : Matrix();
-  Matrix dq_so_far;
-  queries.mask().ForEachKeyChunk(kernel.depth_grain, [&](Range keys) WEFT_SIMD {
-    const auto over_queries = [&](Matrix weights, const float* per_query, Matrix sums) WEFT_SIMD {
-      kernel.multiply({.rows = keys.size(),
-                       .columns = head_dim,
-                       .depth = kPanel,
-                       .a = weights,
-                       .panels = per_query,
-                       .addend = sums.From(keys.begin, 0),
-                       .c = sums.From(keys.begin, 0)},
-                      prefetcher);
+  void Start(int64_t slot, const QueryPanel& queries, const QueryPanel& next,
+             Prefetcher& prefetcher) {
+    queries.Prefetch(arrays_.dq, prefetcher);
+    for (const void* array : {inputs_.q, arrays_.d_out, arrays_.out})
+      next.Prefetch(array, prefetcher);
+    const auto pack_both_ways = [&](const void* array, float* panels, float* transposed) WEFT_SIMD {
+      const ConstAnyMatrix rows = queries.Gather(array, scratch_.rows);
+      kernel_.pack_panels({rows, /*depth_first=*/true}, head_dim_, kPanel, panels);
+      kernel_.pack_panels({rows}, kPanel, head_dim_, transposed);
     };
-    MultiplyByKeys(kernel, queries, keys, head_dim, scratch, prefetcher);
-    WithPairs(kernel, [&](auto pairs) WEFT_SIMD {
-      SoftmaxGrad<pairs()>(queries, keys, inputs.scale, slopes, statistics, scratch);
+    const PanelScratch panel = ScratchOf(slot);
+    pack_both_ways(inputs_.q, panel.q, panel.q_transposed);
+    pack_both_ways(arrays_.d_out, panel.d_out, panel.d_out_transposed);
+    std::fill_n(panel.dq_transposed.data, head_dim_ * kPanel, 0.0F);
+    statistics_[slot] = StatisticsOf(queries, head_dim_, kernel_.dtype, arrays_);
+  }
+
+  void Add(int64_t slot, const QueryPanel& queries, Range stripe, Prefetcher& prefetcher) const {
+    const PanelScratch panel = ScratchOf(slot);
+    const ConstMatrix slopes = inputs_.soft_cap > 0 ? scratch_.slopes : Matrix();
+    queries.mask().ForEachKeyChunk(stripe, kernel_.depth_grain, [&](Range keys) WEFT_SIMD {
+      const auto over_queries = [&](Matrix weights, const float* per_query, Matrix sums) WEFT_SIMD {
+        kernel_.multiply({.rows = keys.size(),
+                          .columns = head_dim_,
+                          .depth = kPanel,
+                          .a = weights,
+                          .panels = per_query,
+                          .addend = sums.From(keys.begin, 0),
+                          .c = sums.From(keys.begin, 0)},
+                         prefetcher);
+      };
+      MultiplyByKeys(kernel_, queries, keys, head_dim_, scratch_, panel, prefetcher);
+      WithPairs(kernel_, [&](auto pairs) WEFT_SIMD {
+        SoftmaxGrad<pairs()>(queries, keys, inputs_.scale, slopes, statistics_[slot], scratch_);
+      });
+      kernel_.multiply({.rows = head_dim_,
+                        .columns = kPanel,
+                        .depth = keys.size(),
+                        .a = scratch_.k_transposed.From(0, kernel_.Words(keys.begin)),
+                        .panels = scratch_.d_scores_panel,
+                        .addend = panel.dq_transposed,
+                        .c = panel.dq_transposed},
+                       prefetcher);
+      over_queries(scratch_.d_scores, panel.q, scratch_.dk);
+      over_queries(scratch_.scores, panel.d_out, scratch_.dv);
     });
-    kernel.multiply({.rows = head_dim,
-                     .columns = kPanel,
-                     .depth = keys.size(),
-                     .a = scratch.k_transposed.From(0, kernel.Words(keys.begin)),
-                     .panels = scratch.d_scores_panel,
-                     .addend = dq_so_far,
-                     .c = scratch.dq_transposed},
-                    prefetcher);
-    dq_so_far = scratch.dq_transposed;
-    over_queries(scratch.d_scores, scratch.q, scratch.dk);
-    over_queries(scratch.scores, scratch.d_out, scratch.dv);
-  });
-  if (dq_so_far.data == nullptr) std::fill_n(scratch.dq_transposed.data, head_dim * kPanel, 0.0F);
-  queries.Scatter(kernel, scratch.dq_transposed, scratch.rows, arrays.dq);
-}
+  }
+
+  void Finish(int64_t slot, const QueryPanel& queries) const {
+    queries.Scatter(kernel_, ScratchOf(slot).dq_transposed, scratch_.rows, arrays_.dq);
+  }
+
+ private:
+  PanelScratch ScratchOf(int64_t slot) const { return {kernel_, head_dim_, scratch_.panels[slot]}; }
+
+  const Microkernel& kernel_;
+  int64_t head_dim_;
+  const AttentionInputs& inputs_;
+  const AttentionGradArrays& arrays_;
+  const Scratch& scratch_;
+  RowStatistics statistics_[Blocking::kMostPanels] = {};
+};
 
 // Does panels `share`, `share + shares` and so on of one head, and leaves dk and dv in the scratch.
 void HeadGrad(const Microkernel& kernel, const AttentionShape& shape, const AttentionInputs& inputs,
@@ -213,14 +252,9 @@ void HeadGrad(const Microkernel& kernel, const AttentionShape& shape, const Atte
                    scratch.v);
   for (const Matrix sums : {scratch.dk, scratch.dv})
     std::fill_n(sums.data, RoundUp(shape.keys, kPanel) * sums.stride, 0.0F);
-  ForEachPanel(shape, inputs, arrays.lse, kernel.dtype, head, share, shares,
-               [&](const QueryPanel& queries, const QueryPanel& next) WEFT_SIMD {
-                 Prefetcher prefetcher;
-                 queries.Prefetch(arrays.dq, prefetcher);
-                 for (const void* array : {inputs.q, arrays.d_out, arrays.out})
-                   next.Prefetch(array, prefetcher);
-                 PanelGrad(kernel, queries, shape.head_dim, inputs, arrays, scratch, prefetcher);
-               });
+  Differentiator differentiator(kernel, shape.head_dim, inputs, arrays, scratch);
+  WorkInBands(shape, inputs, arrays.lse, kernel.dtype, head, share, shares, scratch.blocking,
+              differentiator);
 }
 
 // Writes a head's dk and dv: the sums of what `shares` tasks left in the rows of `memory`.
@@ -249,18 +283,17 @@ void AddBiasGradOfHead(const Microkernel& kernel, const AttentionShape& shape,
                    scratch.k);
   kernel.pack_rows({KeysOfHead(shape, head, inputs.v, kernel.dtype)}, shape.keys, head_dim,
                    scratch.v);
+  const PanelScratch panel(kernel, head_dim, scratch.panels[0]);
   const auto add_panel = [&](const QueryPanel& queries, const QueryPanel& next) WEFT_SIMD {
     Prefetcher prefetcher;
     for (const void* array : {inputs.q, arrays.d_out, arrays.out}) next.Prefetch(array, prefetcher);
     kernel.pack_panels({queries.Gather(inputs.q, scratch.rows)}, kPanel, head_dim,
-                       scratch.q_transposed);
+                       panel.q_transposed);
     kernel.pack_panels({queries.Gather(arrays.d_out, scratch.rows)}, kPanel, head_dim,
-                       scratch.d_out_transposed);
+                       panel.d_out_transposed);
     const RowStatistics statistics = StatisticsOf(queries, head_dim, kernel.dtype, arrays);
-    queries.mask().ForEachKeyChunk(kernel.depth_grain, [&](Range chunk) WEFT_SIMD {
-      const Range keys{std::max(chunk.begin, owned.begin), std::min(chunk.end, owned.end)};
-      if (keys.begin >= keys.end) return;
-      MultiplyByKeys(kernel, queries, keys, head_dim, scratch, prefetcher);
+    queries.mask().ForEachKeyChunk(owned, kernel.depth_grain, [&](Range keys) WEFT_SIMD {
+      MultiplyByKeys(kernel, queries, keys, head_dim, scratch, panel, prefetcher);
       SoftmaxGrad</*kPairs=*/false>(queries, keys, /*scale=*/1, /*slopes=*/{}, statistics, scratch);
       queries.mask().AddToBias(keys, scratch.d_scores, d_bias);
     });

@@ -61,17 +61,19 @@ class PanelMask {
                                                             : static_cast<int32_t>(key);
   }
 
-  // Calls body(keys) for each run of keys that any row may see, in order. Runs are widened to
-  // multiples of `grain`, so one may pass the last key.
+  // Calls body(keys) for each run of keys in `stripe` that any row may see, in order. Runs are
+  // widened to multiples of `grain`, so one may pass the last key. The stripe is of whole chunks.
   template <typename Body>
-  HWY_INLINE void ForEachRun(int64_t grain, Body body) const {
-    for (Range run = RunFrom(0, grain); run.size() > 0; run = RunFrom(run.end, grain)) body(run);
+  HWY_INLINE void ForEachRun(Range stripe, int64_t grain, Body body) const {
+    for (Range run = FirstRun(stripe, grain); run.size() > 0;
+         run = FirstRun({run.end, stripe.end}, grain))
+      body(run);
   }
 
   // The same, in pieces of at most kKeyChunk keys.
   template <typename Body>
-  HWY_INLINE void ForEachKeyChunk(int64_t grain, Body body) const {
-    ForEachRun(grain, [&](Range run) WEFT_SIMD {
+  HWY_INLINE void ForEachKeyChunk(Range stripe, int64_t grain, Body body) const {
+    ForEachRun(stripe, grain, [&](Range run) WEFT_SIMD {
       for (int64_t first = run.begin; first < run.end; first += kKeyChunk)
         body(Range{first, std::min(first + kKeyChunk, run.end)});
     });
@@ -132,12 +134,13 @@ class PanelMask {
     return seen;
   }
 
-  // `key` is 0 or the end of the run before.
-  Range RunFrom(int64_t key, int64_t grain) const {
+  // Its size is 0 or less if there is none.
+  Range FirstRun(Range among, int64_t grain) const {
     const int32_t* positions = inputs_->key_positions;
     if (positions == nullptr) {
-      if (key >= seen_by_any_.end) return {};
-      return {seen_by_any_.begin / grain * grain, RoundUp(seen_by_any_.end, grain)};
+      if (among.begin >= seen_by_any_.end) return {};
+      return {std::max(among.begin, seen_by_any_.begin / grain * grain),
+              std::min(among.end, RoundUp(seen_by_any_.end, grain))};
     }
     // Whole blocks are taken or skipped, since shorter runs would multiply slowly.
     const int64_t block = RoundUp(kPanel, grain);
@@ -146,10 +149,12 @@ class PanelMask {
           positions + first, positions + std::min(first + block, keys_),
           [&](int32_t at) { return seen_by_any_.begin <= at && at < seen_by_any_.end; });
     };
-    while (key < keys_ && !is_seen(key)) key += block;
-    if (key >= keys_) return {};
+    const int64_t limit = std::min(among.end, keys_);
+    int64_t key = among.begin;
+    while (key < limit && !is_seen(key)) key += block;
+    if (key >= limit) return {};
     int64_t end = key + block;
-    while (end < keys_ && is_seen(end)) end += block;
+    while (end < limit && is_seen(end)) end += block;
     return {key, std::min(end, RoundUp(keys_, grain))};
   }
 

@@ -23,6 +23,23 @@ inline int64_t TasksPerHead(const Microkernel& kernel, const AttentionShape& sha
   return std::max<int64_t>(std::min(threads / heads, panels), 1);
 }
 
+// The keys of a long sequence do not fit in the L2 cache, and each panel of rows would read them
+// from memory again. So a band of panels works on one stripe of the keys before it takes the next.
+struct Blocking {
+  static constexpr int64_t kMostPanels = 16;
+
+  // A key has a row in each of `arrays` arrays of the scratch.
+  Blocking(const Microkernel& kernel, const AttentionShape& shape, int64_t arrays) {
+    const int64_t key_words = std::max<int64_t>(arrays * shape.head_dim, 1);
+    stripe_keys = std::max<int64_t>(kernel.block_words / key_words / kKeyChunk, 1) * kKeyChunk;
+    const int64_t panels = CeilDiv(shape.queries * shape.group, kernel.panel);
+    if (shape.keys > stripe_keys) band_panels = std::clamp<int64_t>(panels, 1, kMostPanels);
+  }
+
+  int64_t stripe_keys;
+  int64_t band_panels = 1;
+};
+
 // One head of k, v, dk or dv, as [keys, head_dim].
 template <typename Void>
 AnyMatrixView<Void> KeysOfHead(const AttentionShape& shape, int64_t head, Void* array,
@@ -52,15 +69,15 @@ class ScratchCutter {
     return Take(RoundUp(rows, kernel_.panel), RoundUp(columns, kernel_.panel));
   }
 
-  int64_t floats() const { return floats_; }
-
- private:
   Matrix Take(int64_t rows, int64_t columns) {
     const Matrix matrix = Matrix{start_, columns}.From(0, floats_);
     floats_ += RoundUp(rows * columns, kLineFloats);
     return matrix;
   }
 
+  int64_t floats() const { return floats_; }
+
+ private:
   const Microkernel& kernel_;
   float* start_;
   int64_t floats_ = 0;

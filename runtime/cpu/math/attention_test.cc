@@ -188,10 +188,22 @@ class AttentionTest : public MathTest {
     return expected;
   }
 
+  // Each also with no room in the cache, so that a stripe is one chunk of keys.
+  static std::vector<NamedMicrokernel> Kernels() {
+    std::vector<NamedMicrokernel> kernels;
+    for (NamedMicrokernel kernel : AllMicrokernels()) {
+      kernels.push_back(kernel);
+      kernel.block_words = 0;
+      kernel.name += " in stripes";
+      kernels.push_back(kernel);
+    }
+    return kernels;
+  }
+
   void Check(double float32_tolerance = 3e-6) {
     const AttentionResults<DoubleArray> wide = Expected(DType::kF32);
     const AttentionResults<DoubleArray> narrow = Expected(DType::kBF16);
-    for (const NamedMicrokernel& kernel : AllMicrokernels()) {
+    for (const NamedMicrokernel& kernel : Kernels()) {
       SCOPED_TRACE(testing::Message() << kernel.name << ", " << shape_.queries << " queries, "
                                       << shape_.keys << " keys, head_dim " << shape_.head_dim);
       const bool is_wide = kernel.dtype == DType::kF32;
@@ -371,10 +383,12 @@ TEST_P(AttentionTest, Dropout) {
 }
 
 TEST_P(AttentionTest, ScoresWhoseExponentialOverflowsAFloat) {
-  Draw({1, 40, 40, 1, 1, 8});
-  inputs_.scale = 16;
-  // Scores reach 200, where floats are 1.5e-5 apart, times the scale.
-  Check(/*float32_tolerance=*/5e-4);
+  for (const int64_t keys : {40, 300}) {
+    Draw({1, 40, keys, 1, 1, 8});
+    inputs_.scale = 16;
+    // Scores reach 200, where floats are 1.5e-5 apart, times the scale.
+    Check(/*float32_tolerance=*/5e-4);
+  }
 }
 
 TEST_P(AttentionTest, AQueryThatSeesNoKeyHasNoEffect) {
@@ -384,9 +398,9 @@ TEST_P(AttentionTest, AQueryThatSeesNoKeyHasNoEffect) {
 }
 
 TEST_P(AttentionTest, NanPropagates) {
-  Draw({1, 20, 20, 1, 1, 8});
+  Draw({1, 20, 200, 1, 1, 8});
   k_.front() = kNan;
-  for (const NamedMicrokernel& kernel : AllMicrokernels()) {
+  for (const NamedMicrokernel& kernel : Kernels()) {
     const auto [out, lse, dq, dk, dv, d_bias] = Run(kernel, /*in_place=*/false);
     for (const FloatArray& values : {out, lse, dq, dk, dv})
       EXPECT_TRUE(Near(values, DoubleArray(values.size(), kNan), 0)) << kernel.name;

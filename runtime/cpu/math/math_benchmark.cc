@@ -270,6 +270,8 @@ void RegisterAll() {
     RegisterAttention("llama-1m", {8, 128, 128, 2, 2, 32}, dtype);
     RegisterAttention("llama-30m", {8, 256, 256, 4, 2, 64}, dtype);
     RegisterAttention("gpt2-124m", {4, 256, 256, 12, 1, 64}, dtype);
+    RegisterAttention("long-8k", {1, 8192, 8192, 2, 2, 64}, dtype);
+    RegisterAttention("16k-keys", {1, 16384, 16384, 2, 1, 128}, dtype);
   }
   RegisterRowRoutines(1024, 128);
   RegisterRowRoutines(2048, 512);
