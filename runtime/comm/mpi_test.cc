@@ -148,7 +148,7 @@ TEST(MpiFailureTest, ADeathIsReportedWithTheCollectiveAndTheOp) {
   const JobResult job = RunJob(absl::InfiniteDuration(), [](Communicator& communicator) {
     const OpLabel label("the test's sum");
     std::vector<float> data(6);
-    // A watchdog starts to wait on its neighbour's death only after its current sleep.
+    // Lets the watchdogs end their first sleep. Until then the launcher could report a death first.
     absl::SleepFor(absl::Milliseconds(100));
     WEFT_RETURN_IF_ERROR(Sum(Open(communicator), data));
     if (communicator.rank() == 1) std::raise(SIGKILL);

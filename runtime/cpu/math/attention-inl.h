@@ -152,31 +152,32 @@ HWY_INLINE void ForEachPanel(const AttentionShape& shape, const AttentionInputs&
   }
 }
 
-// Works through the same panels a band at a time. For each it calls these on `worker`, where `slot`
-// is the panel's place in its band:
+// Works through the same panels a band at a time. For each it calls these on `visitor`, where
+// `slot` is the panel's place in its band:
 //
 //   Start(slot, panel, next, prefetcher)
 //   Add(slot, panel, stripe, prefetcher), for each stripe of keys in order
 //   Finish(slot, panel)
-template <typename Worker>
+template <typename Visitor>
 HWY_INLINE void WorkInBands(const AttentionShape& shape, const AttentionInputs& inputs,
                             const float* lse, DType dtype, int64_t head, int64_t share,
-                            int64_t shares, const Blocking& blocking, Worker& worker) {
+                            int64_t shares, const Blocking& blocking, Visitor& visitor) {
+  static_assert(kKeyChunk % kPanel == 0);
   const int64_t stripe = blocking.stripe_keys;
   absl::InlinedVector<QueryPanel, Blocking::kMostPanels> band;
   const auto add_to_band = [&](const QueryPanel& panel, const QueryPanel& next) WEFT_SIMD {
     // The first stripe is done now, since its products hide the fetching of the next panel's rows.
     Prefetcher prefetcher;
-    worker.Start(std::ssize(band), panel, next, prefetcher);
-    worker.Add(std::ssize(band), panel, {0, stripe}, prefetcher);
+    visitor.Start(std::ssize(band), panel, next, prefetcher);
+    visitor.Add(std::ssize(band), panel, {0, stripe}, prefetcher);
     band.push_back(panel);
     if (std::ssize(band) < blocking.band_panels && next.size() > 0) return;
 
     for (int64_t first = stripe; first < shape.keys; first += stripe) {
       for (int64_t slot = 0; slot < std::ssize(band); ++slot)
-        worker.Add(slot, band[slot], {first, first + stripe}, prefetcher);
+        visitor.Add(slot, band[slot], {first, first + stripe}, prefetcher);
     }
-    for (int64_t slot = 0; slot < std::ssize(band); ++slot) worker.Finish(slot, band[slot]);
+    for (int64_t slot = 0; slot < std::ssize(band); ++slot) visitor.Finish(slot, band[slot]);
     band.clear();
   };
   ForEachPanel(shape, inputs, lse, dtype, head, share, shares, add_to_band);

@@ -39,7 +39,7 @@ struct PanelScratch {
 
 struct Scratch {
   Scratch(const Microkernel& kernel, const AttentionShape& shape, float* start)
-      : blocking(kernel, shape, /*arrays=*/2),
+      : blocking(kernel, shape, /*arrays=*/2),  // k and v_transposed.
         cutter(kernel, start),
         k(cutter.TakeRows(shape.keys, shape.head_dim)),
         v_transposed(cutter.TakeRows(shape.head_dim, shape.keys)),
@@ -47,8 +47,8 @@ struct Scratch {
         scores(cutter.TakeSums(std::min(shape.keys, blocking.stripe_keys), kPanel)),
         dropout(cutter.TakeSums(kKeyChunk, kPanel)),
         weights(cutter.TakePanels(kPanel, kKeyChunk)),
-        panels(cutter.Take(blocking.band_panels,
-                           PanelScratch(kernel, shape.head_dim, nullptr).cutter.floats())) {}
+        band(cutter.Take(blocking.band_panels,
+                         PanelScratch(kernel, shape.head_dim, nullptr).cutter.floats())) {}
 
   Blocking blocking;
   ScratchCutter cutter;
@@ -58,14 +58,14 @@ struct Scratch {
   Matrix scores;
   Matrix dropout;
   float* weights;
-  Matrix panels;  // Each row is a PanelScratch.
+  Matrix band;  // Each row is a PanelScratch.
 };
 
 // Each row's largest score so far, and its sum of exp(score - max).
 struct RowStatistics {
   float maxima[kPanel];
   float sums[kPanel];
-  bool has_keys;  // Until it has, the panel's out_transposed is not set.
+  bool has_keys;  // Whether any key has been added. Until then out_transposed is not set.
 };
 
 // Turns the dot products [keys.size(), kPanel] into scores, and raises the maxima to theirs.
@@ -126,7 +126,7 @@ HWY_INLINE void Rescale(const float* old_maxima, RowStatistics& statistics, int6
   }
 }
 
-// Attention of one head's panels over its packed keys, as a worker for WorkInBands.
+// Attention of one head's panels over its packed keys, as a visitor for WorkInBands.
 class Attender {
  public:
   Attender(const Microkernel& kernel, int64_t head_dim, const void* q, ConstMatrix k,
@@ -210,7 +210,7 @@ class Attender {
   }
 
  private:
-  PanelScratch ScratchOf(int64_t slot) const { return {kernel_, head_dim_, scratch_.panels[slot]}; }
+  PanelScratch ScratchOf(int64_t slot) const { return {kernel_, head_dim_, scratch_.band[slot]}; }
 
   const Microkernel& kernel_;
   int64_t head_dim_;

@@ -41,7 +41,7 @@ struct PanelScratch {
 
 struct Scratch {
   Scratch(const Microkernel& kernel, const AttentionShape& shape, float* start)
-      : blocking(kernel, shape, /*arrays=*/5),
+      : blocking(kernel, shape, /*arrays=*/5),  // k, k_transposed, v, dk and dv.
         cutter(kernel, start),
         k(cutter.TakeRows(shape.keys, shape.head_dim)),
         k_transposed(cutter.TakeRows(shape.head_dim, shape.keys)),
@@ -54,8 +54,8 @@ struct Scratch {
         d_scores_panel(kernel.pairs ? cutter.TakePanels(kPanel, kKeyChunk) : d_scores.data),
         dropout(cutter.TakeSums(kKeyChunk, kPanel)),
         slopes(cutter.TakeSums(kKeyChunk, kPanel)),
-        panels(cutter.Take(blocking.band_panels,
-                           PanelScratch(kernel, shape.head_dim, nullptr).cutter.floats())) {}
+        band(cutter.Take(blocking.band_panels,
+                         PanelScratch(kernel, shape.head_dim, nullptr).cutter.floats())) {}
 
   Blocking blocking;
   ScratchCutter cutter;
@@ -70,7 +70,7 @@ struct Scratch {
   float* d_scores_panel;
   Matrix dropout;
   Matrix slopes;  // Of the soft cap.
-  Matrix panels;  // Each row is a PanelScratch.
+  Matrix band;    // Each row is a PanelScratch.
 };
 
 struct RowStatistics {
@@ -168,7 +168,7 @@ HWY_INLINE void SoftmaxGrad(const QueryPanel& queries, Range keys, float scale, 
   }
 }
 
-// A worker for WorkInBands. It adds each panel's part to scratch.dk and scratch.dv, and writes its
+// A visitor for WorkInBands. It adds each panel's part to scratch.dk and scratch.dv, and writes its
 // rows of dq.
 class Differentiator {
  public:
@@ -229,7 +229,7 @@ class Differentiator {
   }
 
  private:
-  PanelScratch ScratchOf(int64_t slot) const { return {kernel_, head_dim_, scratch_.panels[slot]}; }
+  PanelScratch ScratchOf(int64_t slot) const { return {kernel_, head_dim_, scratch_.band[slot]}; }
 
   const Microkernel& kernel_;
   int64_t head_dim_;
@@ -283,7 +283,7 @@ void AddBiasGradOfHead(const Microkernel& kernel, const AttentionShape& shape,
                    scratch.k);
   kernel.pack_rows({KeysOfHead(shape, head, inputs.v, kernel.dtype)}, shape.keys, head_dim,
                    scratch.v);
-  const PanelScratch panel(kernel, head_dim, scratch.panels[0]);
+  const PanelScratch panel(kernel, head_dim, scratch.band[0]);
   const auto add_panel = [&](const QueryPanel& queries, const QueryPanel& next) WEFT_SIMD {
     Prefetcher prefetcher;
     for (const void* array : {inputs.q, arrays.d_out, arrays.out}) next.Prefetch(array, prefetcher);

@@ -62,7 +62,8 @@ class PanelMask {
   }
 
   // Calls body(keys) for each run of keys in `stripe` that any row may see, in order. Runs are
-  // widened to multiples of `grain`, so one may pass the last key. The stripe is of whole chunks.
+  // widened to multiples of `grain`, so one may pass the last key. The stripe's ends are multiples
+  // of kPanel, so that no run passes them.
   template <typename Body>
   HWY_INLINE void ForEachRun(Range stripe, int64_t grain, Body body) const {
     for (Range run = FirstRun(stripe, grain); run.size() > 0;

@@ -188,7 +188,7 @@ class AttentionTest : public MathTest {
     return expected;
   }
 
-  // Each also with no room in the cache, so that a stripe is one chunk of keys.
+  // Every microkernel, and a copy of each whose stripes are one chunk of keys.
   static std::vector<NamedMicrokernel> Kernels() {
     std::vector<NamedMicrokernel> kernels;
     for (NamedMicrokernel kernel : AllMicrokernels()) {
