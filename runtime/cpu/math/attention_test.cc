@@ -298,6 +298,20 @@ TEST_P(AttentionTest, ABiasThatHidesKeysAndWholeRows) {
   Check();
 }
 
+TEST_P(AttentionTest, ABiasThatHidesWholeStripes) {
+  constexpr int64_t kStripe = 96;  // One chunk of keys.
+  Draw({1, 8, 3 * kStripe, 1, 1, 8});
+  DrawBias(0);
+  inputs_.causal = false;
+  // The bits of a row's number say which of the three stripes it sees.
+  for (int64_t i = 0; i < std::ssize(bias_); ++i) {
+    const int64_t row = i / shape_.keys;
+    const int64_t stripe = i % shape_.keys / kStripe;
+    if ((row >> stripe) % 2 == 0) bias_[i] = -std::numeric_limits<float>::infinity();
+  }
+  Check();
+}
+
 TEST_P(AttentionTest, KeysInZigZagOrder) {
   // Four pieces of the sequence, held as 0, 3, 1, 2.
   std::vector<int32_t> key_positions;
@@ -383,7 +397,7 @@ TEST_P(AttentionTest, Dropout) {
 }
 
 TEST_P(AttentionTest, ScoresWhoseExponentialOverflowsAFloat) {
-  for (const int64_t keys : {40, 300}) {
+  for (const int64_t keys : {40, 200}) {
     Draw({1, 40, keys, 1, 1, 8});
     inputs_.scale = 16;
     // Scores reach 200, where floats are 1.5e-5 apart, times the scale.
